@@ -1,0 +1,3 @@
+from fairtrial.cli.main import main
+
+main()

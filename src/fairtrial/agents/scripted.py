@@ -1,0 +1,76 @@
+"""Agents that call no model: the oracle, the no-op, and a user's script."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+
+from fairtrial.agents.base import Assignment, Ending, shortened
+from fairtrial.formats.atif import ToolUse
+from fairtrial.records.provenance import AgentInfo
+from fairtrial.records.trial import StopReason
+from fairtrial.sandbox.base import last_lines
+from fairtrial.sandbox.uploads import entries_of
+from fairtrial.sandbox.values import SCAFFOLDING, Entry, script_entry
+from fairtrial.tasks.text import runnable
+from fairtrial.version import version
+
+_TRANSCRIPT_CHARACTERS = 1 << 20
+
+
+class Nop:
+    secrets = ()
+
+    def __init__(self) -> None:
+        self.info = AgentInfo(name="nop", version=version(), digest=None, scripted=True)
+
+    def run(self, assignment: Assignment) -> Ending:
+        assignment.transcript.say("user", assignment.instruction)
+        assignment.transcript.act("The no-op does nothing.", [])
+        return Ending(StopReason.FINISHED)
+
+
+class Oracle:
+    secrets = ()
+
+    def __init__(self) -> None:
+        self.info = AgentInfo(name="oracle", version=version(), digest=None, scripted=True)
+
+    def run(self, assignment: Assignment) -> Ending:
+        user = assignment.shell.user
+        files = [replace(each, uid=user.uid, gid=user.gid) for each in entries_of(assignment.solution, "/solution")]
+        assignment.sandbox.write(files)
+        env = {"DEBIAN_FRONTEND": "noninteractive", **assignment.solution_env}
+        return _run_script(assignment, "/solution/solve.sh", (assignment.solution / "solve.sh").read_bytes(), env)
+
+
+class Script:
+    secrets = ()
+
+    def __init__(self, name: str, script: bytes) -> None:
+        self._script = runnable(script)
+        self.info = AgentInfo(name=name, version=version(), digest=hashlib.sha256(script).hexdigest(), scripted=True)
+
+    def run(self, assignment: Assignment) -> Ending:
+        path, instruction = f"{SCAFFOLDING}/agent.sh", f"{SCAFFOLDING}/instruction.md"
+        assignment.sandbox.write(
+            [script_entry(path, self._script), Entry(instruction, "file", content=assignment.instruction.encode())]
+        )
+        return _run_script(assignment, path, self._script, {"FAIRTRIAL_INSTRUCTION": instruction})
+
+
+def _run_script(assignment: Assignment, path: str, source: bytes, env: Mapping[str, str]) -> Ending:
+    assignment.transcript.say("user", assignment.instruction)
+    done = assignment.run(path, env=env)
+    arguments = {"command": source.decode(errors="replace"), "path": path}
+    use = ToolUse(
+        call_id="script", name="bash", arguments=arguments, output=shortened(done.text, _TRANSCRIPT_CHARACTERS)
+    )
+    assignment.transcript.act(f"Running {path}.", [use])
+    if done.ended_by:
+        reason = StopReason.TIMEOUT if done.ended_by == "timeout" else StopReason.RESOURCE_LIMIT
+        return Ending(reason, output=done.output)
+    if done.code:
+        return Ending(
+            StopReason.CRASHED, done.code, f"it exited with {done.code}: {last_lines(done.text, 3)}", done.output
+        )
+    return Ending(StopReason.FINISHED, 0, output=done.output)

@@ -1,0 +1,248 @@
+"""The operations, as the command line and Python programs call them.
+
+Each takes `home`, the store's folder: by default `FAIRTRIAL_HOME`, or `~/.fairtrial`.
+"""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, Literal, get_args
+
+from fairtrial.agents.registry import make_agent
+from fairtrial.errors import FairtrialError, InputError
+from fairtrial.locks import is_held, lock
+from fairtrial.records.base import printable
+from fairtrial.records.provenance import TaskVersion
+from fairtrial.records.run import (
+    AgentSpec,
+    Diagnosis,
+    Progress,
+    Run,
+    RunEvent,
+    RunSpec,
+    RunSummary,
+    RuntimeName,
+    TaskStatus,
+    Trial,
+    Upload,
+)
+from fairtrial.runs import planning
+from fairtrial.runs.catalog import find_version, select_tasks
+from fairtrial.runs.doctor import diagnose
+from fairtrial.runs.executor import Executor
+from fairtrial.runs.pull import pull_trial
+from fairtrial.runs.views import view_run, view_trials
+from fairtrial.store.store import Store, default_home
+from fairtrial.tasks.discovery import names_of
+from fairtrial.tasks.variables import named_variables
+
+PathLike = str | os.PathLike[str]
+_CANCEL_PATIENCE_SEC = 120
+
+
+def setup(*, home: PathLike | None = None) -> Path:
+    """Create the store, or bring it up to date, and return its folder. Every other operation does this too."""
+    with _open(home) as store:
+        return store.home
+
+
+def upload(
+    paths: PathLike | Sequence[PathLike],
+    *,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    home: PathLike | None = None,
+) -> Upload:
+    """Store each task under `paths` as an immutable version. An unchanged task adds nothing."""
+    with _open(home) as store:
+        selection = select_tasks(store, _paths(paths), include=_many(include), exclude=_many(exclude))
+        return Upload(tasks=tuple(selection.versions), warnings=tuple(selection.warnings))
+
+
+def run(
+    paths: PathLike | Sequence[PathLike],
+    *,
+    agent: str | Sequence[str] = "oracle",
+    model: str | None = None,
+    provider: str | None = None,
+    base_url: str | None = None,
+    api_key_name: str | None = None,
+    max_turns: int = 100,
+    attempts: int = 1,
+    concurrency: int = 4,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    limit: int | None = None,
+    runtime: RuntimeName = "auto",
+    allow: Sequence[str] = (),
+    image_map: Mapping[str, str] | None = None,
+    force_build: bool = False,
+    use_engine: bool = True,
+    pass_env: Sequence[str] = (),
+    timeout_multiplier: float = 1.0,
+    ungated: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+    home: PathLike | None = None,
+) -> Run:
+    """Run each agent `attempts` times on each task, and return when the run has ended.
+
+    A path is a task, a folder of tasks, or a stored task's `NAME` or `NAME@HASH`. Bad input raises InputError before
+    anything runs; a trial that goes wrong is in the result, with its fault.
+    """
+    planning.check_numbers(attempts, concurrency, limit, max_turns, timeout_multiplier)
+    _check_runtime(runtime)
+    allowed, passed = planning.parse_allow(_many(allow)), named_variables(_many(pass_env))
+    for_models = AgentSpec(
+        name="", model=model, provider=provider, base_url=base_url, api_key_name=api_key_name, max_turns=max_turns
+    )
+    with _open(home) as store:
+        specs = tuple(dict.fromkeys(planning.agent_spec(store, name, for_models) for name in _many(agent)))
+        agents = [make_agent(each, store.artifacts.read) for each in specs]
+        if not agents:
+            raise InputError("name an agent with -a")
+        if (model or provider or base_url) and all(each.info.scripted for each in agents):
+            raise InputError(f"{agents[0].info.name} calls no model; leave out -m, or choose one that does: -a minimal")
+        check = partial(planning.check_runnable, allow=allowed, passed=passed, needs_oracle="oracle" in _many(agent))
+        selection = select_tasks(
+            store, _paths(paths), include=_many(include), exclude=_many(exclude), limit=limit, check=check
+        )
+        spec = RunSpec(
+            tasks=tuple(selection.versions),
+            task_folders=tuple(selection.folders),
+            agents=specs,
+            attempts=attempts,
+            concurrency=concurrency,
+            runtime=runtime,
+            use_engine=use_engine,
+            allow=allowed,
+            image_map=dict(image_map or {}),
+            force_build=force_build,
+            pass_env=tuple(passed),
+            timeout_multiplier=timeout_multiplier,
+            ungated=ungated,
+        )
+        trials = planning.plan_trials(spec)
+        run_id = trials[0].run_id
+        with _claim(store, run_id):
+            store.add_run(run_id, spec, [each.info for each in agents], trials)
+            Executor(store, store.run(run_id), agents, passed, on_progress).execute(selection.warnings)
+        return view_run(store, run_id)
+
+
+def resume(
+    run_id: str,
+    *,
+    concurrency: int | None = None,
+    retry_errors: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+    home: PathLike | None = None,
+) -> Run:
+    """Execute the trials that have no result, from the stored task versions. `retry_errors` adds those not measured."""
+    planning.check_numbers(1, 1 if concurrency is None else concurrency, None, 1, 1)
+    with _open(home) as store:
+        stored = store.run(_id(store, "run", run_id))
+        passed = named_variables(stored.spec.pass_env)
+        agents = [make_agent(each, store.artifacts.read) for each in stored.spec.agents]
+        with _claim(store, stored.id):
+            Executor(store, stored, agents, passed, on_progress).execute(
+                [], concurrency=concurrency, retry_errors=retry_errors
+            )
+        return view_run(store, stored.id)
+
+
+def cancel(run_id: str, *, home: PathLike | None = None) -> Run:
+    """Stop a run, from any process, and wait until its sandboxes are gone. It can be resumed."""
+    with _open(home) as store:
+        run_id = _id(store, "run", run_id)
+        deadline = time.monotonic() + _CANCEL_PATIENCE_SEC
+        while is_held(store.run_lock(run_id)):
+            if time.monotonic() > deadline:
+                raise FairtrialError(f"{run_id} has not stopped after {_CANCEL_PATIENCE_SEC} s; end its process")
+            if [each.kind for each in store.events(run_id)[-1:]] in (["started"], ["warning"]):
+                store.add_event(run_id, RunEvent(kind="cancel_requested"))
+            time.sleep(0.1)
+        if view_run(store, run_id).state == "interrupted":
+            store.add_event(run_id, RunEvent(kind="cancelled"))
+        return view_run(store, run_id)
+
+
+def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial | TaskStatus:
+    """A run or trial by its id or the start of it, or a task by its name, `NAME@HASH` or folder."""
+    reference = os.fspath(reference)
+    with _open(home) as store:
+        if run_id := store.find("run", reference):
+            return view_run(store, run_id)
+        if trial_id := store.find("trial", reference):
+            return view_trials(store, id=trial_id)[0]
+        names = [reference, *reversed(names_of(Path(reference)) if reference and Path(reference).is_dir() else [])]
+        version = next(filter(None, (find_version(store, name) for name in names)), None)
+        if not version:
+            raise InputError(f'no run, trial or task in {store.home} is called "{reference}"; see `fairtrial list`')
+        is_pinned = printable(reference).startswith(f"{version.name}@")
+        versions = [version] if is_pinned else store.task_versions(version.name)
+        trials = view_trials(store, task_name=version.name, **({"task_hash": version.hash} if is_pinned else {}))
+        return TaskStatus(task=version.name, versions=tuple(versions), trials=tuple(trials))
+
+
+def list_runs(*, home: PathLike | None = None) -> list[RunSummary]:
+    """Newest first."""
+    with _open(home) as store:
+        views = (view_run(store, run_id) for run_id in store.run_ids())
+        return [RunSummary(**{name: getattr(each, name) for name in RunSummary.model_fields}) for each in views]
+
+
+def list_tasks(*, home: PathLike | None = None) -> list[TaskVersion]:
+    """Every stored version, oldest first."""
+    with _open(home) as store:
+        return store.task_versions()
+
+
+def pull(trial_id: str, output: PathLike, *, home: PathLike | None = None) -> list[Path]:
+    """Write a trial's result, submission, diff, transcript and verifier output to a new folder."""
+    with _open(home) as store:
+        return pull_trial(store.artifacts, view_trials(store, id=_id(store, "trial", trial_id))[0], Path(output))
+
+
+def doctor(
+    *, runtime: RuntimeName = "auto", image_map: Mapping[str, str] | None = None, home: PathLike | None = None
+) -> Diagnosis:
+    """Try each runtime, or the one named, and run the isolation probe inside it."""
+    _check_runtime(runtime)
+    with _open(home) as store:
+        return diagnose(store, ["local", "docker"] if runtime == "auto" else [runtime], image_map or {})
+
+
+def _open(home: PathLike | None) -> closing[Store]:
+    return closing(Store(Path(home) if home else default_home()))
+
+
+def _many(values: Sequence[str]) -> list[str]:
+    return [values] if isinstance(values, str) else list(values)
+
+
+def _paths(paths: PathLike | Sequence[PathLike]) -> list[str]:
+    return [os.fspath(each) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def _check_runtime(name: str) -> None:
+    if name not in get_args(RuntimeName):
+        raise InputError(f'--runtime takes {", ".join(get_args(RuntimeName))}; not "{name}"')
+
+
+def _id(store: Store, kind: Literal["run", "trial"], reference: str) -> str:
+    if found := store.find(kind, reference):
+        return found
+    hint = "`fairtrial list`" if kind == "run" else "`fairtrial status RUN`"
+    raise InputError(f'there is no {kind} "{reference}" in {store.home}; {hint} shows their ids')
+
+
+def _claim(store: Store, run_id: str) -> BinaryIO:
+    for _ in range(5):  # Looking at a lock holds it for an instant.
+        try:
+            return lock(store.run_lock(run_id), wait=False)
+        except BlockingIOError:
+            time.sleep(0.05)
+    raise InputError(f"{run_id} is running in another process; `fairtrial cancel {run_id}` stops it")

@@ -1,0 +1,241 @@
+"""The commands. Each loads the API only when it runs, which keeps `--help` quick."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from fairtrial.errors import FairtrialError, InputError
+
+_STYLE = {
+    "rich_markup_mode": None,
+    "no_args_is_help": True,
+    "context_settings": {"help_option_names": ["-h", "--help"]},
+}
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **_STYLE)  # type: ignore[arg-type]
+db = typer.Typer(help="Manage the store.", **_STYLE)  # type: ignore[arg-type]
+app.add_typer(db, name="db")
+
+Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
+Paths = Annotated[list[str], Argument(metavar="PATH...", help="A task, a folder of tasks, or a stored NAME[@HASH].")]
+RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
+Include = Annotated[list[str] | None, Option("-i", "--include-task-name", metavar="GLOB", help="Only these tasks.")]
+Exclude = Annotated[list[str] | None, Option("-x", "--exclude-task-name", metavar="GLOB", help="Not these tasks.")]
+Runtime = Annotated[Literal["auto", "local", "docker"], Option("--runtime", help="Where sandboxes run.")]
+ImageMap = Annotated[list[str] | None, Option("--image-map", metavar="FROM=TO", help="Swap a base image.")]
+_ALLOW = "Loosen the posture: root, agent-network, verifier-network, shared-verifier, declared or minimal."
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from fairtrial.version import commit, version
+
+        print(f"fairtrial {version()} ({commit() or 'commit unknown'})")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    """Run coding agents on tasks, sealed, and get numbers that can be believed.
+
+    Results are kept in FAIRTRIAL_HOME (default ~/.fairtrial). Exit status: 0 done, 1 a check failed or nothing
+    could be measured, 2 bad usage or input.
+    """
+
+
+@app.command()
+def run(
+    paths: Paths,
+    agent: Annotated[
+        list[str] | None,
+        Option("-a", "--agent", metavar="AGENT", help="oracle (default), nop, script:FILE or minimal."),
+    ] = None,
+    model: Annotated[str | None, Option("-m", "--model", metavar="[PROVIDER/]MODEL", help="The model to call.")] = None,
+    provider: Annotated[str | None, Option(metavar="NAME", help="openai, anthropic, google, openrouter...")] = None,
+    base_url: Annotated[str | None, Option(metavar="URL", help="Another server for the provider's protocol.")] = None,
+    api_key_name: Annotated[str | None, Option(metavar="VARIABLE", help="Where the key is, if not the usual.")] = None,
+    max_turns: Annotated[int, Option(metavar="N", help="Model calls allowed in one trial.")] = 100,
+    attempts: Annotated[int, Option("-k", "--n-attempts", metavar="N", help="Trials of each task.")] = 1,
+    concurrency: Annotated[int, Option("-n", "--n-concurrent", metavar="N", help="Trials at a time.")] = 4,
+    include: Include = None,
+    exclude: Exclude = None,
+    limit: Annotated[int | None, Option("-l", "--n-tasks", metavar="N", help="Only the first N tasks.")] = None,
+    runtime: Runtime = "auto",
+    allow: Annotated[list[str] | None, Option(metavar="WHAT", help=_ALLOW)] = None,
+    image_map: ImageMap = None,
+    force_build: Annotated[bool, Option("--force-build", help="Build the Dockerfile, not the prebuilt image.")] = False,
+    no_engine: Annotated[bool, Option("--no-engine", help="Keep `local` on this machine's system folders.")] = False,
+    pass_env: Annotated[list[str] | None, Option(metavar="VARIABLE", help="Let tasks read this host variable.")] = None,
+    timeout_multiplier: Annotated[float, Option(metavar="X", help="Scale the agent's and verifier's time.")] = 1.0,
+    ungated: Annotated[bool, Option("--ungated", help="Call the model without the oracle and no-op checks.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run agents on tasks, each trial sealed."""
+    from fairtrial import api
+    from fairtrial.cli import output, progress
+    from fairtrial.tasks.recipe import parse_image_map
+
+    with progress.Live() as live:
+        result = api.run(
+            paths,
+            agent=agent or "oracle",
+            model=model,
+            provider=provider,
+            base_url=base_url,
+            api_key_name=api_key_name,
+            max_turns=max_turns,
+            attempts=attempts,
+            concurrency=concurrency,
+            include=include or (),
+            exclude=exclude or (),
+            limit=limit,
+            runtime=runtime,
+            allow=allow or (),
+            image_map=parse_image_map(image_map or []),
+            force_build=force_build,
+            use_engine=not no_engine,
+            pass_env=pass_env or (),
+            timeout_multiplier=timeout_multiplier,
+            ungated=ungated,
+            on_progress=live.update,
+        )
+    raise typer.Exit(output.end_of_run(result, as_json))
+
+
+@app.command()
+def resume(
+    run_id: RunId,
+    concurrency: Annotated[int | None, Option("-n", "--n-concurrent", metavar="N", help="Trials at a time.")] = None,
+    retry_errors: Annotated[bool, Option("--retry-errors", help="Also redo trials that were not measured.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Finish a run that was cancelled, killed or stopped."""
+    from fairtrial import api
+    from fairtrial.cli import output, progress
+
+    with progress.Live() as live:
+        result = api.resume(run_id, concurrency=concurrency, retry_errors=retry_errors, on_progress=live.update)
+    raise typer.Exit(output.end_of_run(result, as_json))
+
+
+@app.command()
+def cancel(run_id: RunId, as_json: Json = False) -> None:
+    """Stop a run. Finished trials are kept."""
+    from fairtrial import api
+    from fairtrial.cli import output
+
+    output.show(api.cancel(run_id), as_json)
+
+
+@app.command()
+def status(
+    reference: Annotated[str, Argument(metavar="RUN|TRIAL|TASK", help="An id, or a task's name or folder.")],
+    as_json: Json = False,
+) -> None:
+    """Show a run, a trial or a task."""
+    from fairtrial import api
+    from fairtrial.cli import output
+
+    output.show(api.status(reference), as_json)
+
+
+@app.command("list")
+def list_(
+    what: Annotated[Literal["runs", "tasks"] | None, Argument(metavar="[runs|tasks]", help="Default: both.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List stored runs and task versions."""
+    from fairtrial import api
+    from fairtrial.cli import output
+
+    output.show_lists(
+        None if what == "tasks" else api.list_runs(), None if what == "runs" else api.list_tasks(), as_json
+    )
+
+
+@app.command()
+def pull(
+    trial_id: Annotated[str, Argument(metavar="TRIAL", help="A trial's id, or the start of it.")],
+    folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="A new or empty folder.")],
+    as_json: Json = False,
+) -> None:
+    """Write a trial's evidence to a folder."""
+    from fairtrial import api
+    from fairtrial.cli import output
+
+    files = [str(each.relative_to(folder)) for each in api.pull(trial_id, folder)]
+    output.say({"output": str(folder), "files": files}, f"Wrote {len(files)} files to {folder}", as_json)
+
+
+@app.command()
+def upload(paths: Paths, include: Include = None, exclude: Exclude = None, as_json: Json = False) -> None:
+    """Check tasks, and store each as an immutable version."""
+    from fairtrial import api
+    from fairtrial.cli import output
+
+    output.show(api.upload(paths, include=include or (), exclude=exclude or ()), as_json)
+
+
+@app.command()
+def doctor(runtime: Runtime = "auto", image_map: ImageMap = None, as_json: Json = False) -> None:
+    """Say what works here, and probe the isolation."""
+    from fairtrial import api
+    from fairtrial.cli import output
+    from fairtrial.tasks.recipe import parse_image_map
+
+    diagnosis = api.doctor(runtime=runtime, image_map=parse_image_map(image_map or []))
+    output.show(diagnosis, as_json)
+    raise typer.Exit(not diagnosis.ok)
+
+
+@app.command()
+def demo(runtime: Runtime = "auto", image_map: ImageMap = None, as_json: Json = False) -> None:
+    """Try honest and cheating scripts on example tasks."""
+    from fairtrial.cli import output, progress
+    from fairtrial.demo.tour import run_demo
+    from fairtrial.tasks.recipe import parse_image_map
+
+    with progress.Live() as live:
+        tour = run_demo(runtime, parse_image_map(image_map or []), live.update, output.warn)
+    raise typer.Exit(output.end_of_demo(tour, as_json))
+
+
+@db.command()
+def setup(as_json: Json = False) -> None:
+    """Create the store, or bring it up to date."""
+    from fairtrial import api
+    from fairtrial.cli import output
+
+    home = api.setup()
+    output.say({"home": str(home)}, f"The store in {home} is ready.", as_json)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means what it says.
+            signal.signal(number, _interrupt)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="fairtrial")
+    except (FairtrialError, OSError) as error:
+        from fairtrial.cli.text import inert
+
+        print(f"error: {inert(str(error))}", file=sys.stderr)
+        if "--json" in sys.argv:
+            print(json.dumps({"error": str(error)}))
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _interrupt(*_: object) -> None:
+    """The first signal cancels in good order. A second ends the process, which its sandboxes do not outlive."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(130))
+    raise KeyboardInterrupt

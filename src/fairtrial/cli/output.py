@@ -1,0 +1,275 @@
+"""What each command prints."""
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from fairtrial.cli.text import inert, reward_text
+from fairtrial.records.posture import Enforced
+from fairtrial.records.provenance import ImageInfo, TaskVersion
+from fairtrial.records.run import Diagnosis, Run, RunSummary, TaskStatus, Trial, Upload
+from fairtrial.records.trial import Usage
+
+if TYPE_CHECKING:
+    from fairtrial.demo.tour import Tour
+
+_MAX_TRIAL_ROWS = 200
+_MAX_NOTES = 30
+_STYLES = {"1": "green", "pass": "green", "0": "red", "fail": "red", "warn": "yellow", "not measured": "yellow"}
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Nothing that it prints is markup. Off a terminal, nothing is wrapped."""
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def warn(message: str) -> None:
+    print(f"warning: {inert(message)}", file=sys.stderr)
+
+
+def say(document: object, sentence: str, as_json: bool) -> None:
+    print(json.dumps(document, indent=2) if as_json else inert(sentence))
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    columns = (Column(each, overflow="fold", no_wrap=each in ("trial", "run")) for each in headings)
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(headings))
+    for row in rows:
+        cells = ("" if cell is None else inert(str(cell)) for cell in row)
+        table.add_row(*(Text(c, _STYLES.get(c, "") if h != "#" else "") for h, c in zip(headings, cells, strict=True)))
+    out = console()
+    with out.capture() as captured:
+        out.print(table)
+    print("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+
+
+def show(result: Run | Trial | TaskStatus | Upload | Diagnosis, as_json: bool) -> None:
+    for warning in result.warnings if isinstance(result, Upload) else ():
+        warn(warning)
+    if as_json:
+        say(result.model_dump(mode="json"), "", as_json)
+    elif isinstance(result, Run):
+        _show_trials(result.trials)
+        _show_totals(result)
+    elif isinstance(result, Trial):
+        _table(("", ""), (row for row in _trial_facts(result) if row[1] is not None))
+    elif isinstance(result, TaskStatus):
+        _show_versions(result.versions)
+        _show_trials(result.trials)
+    elif isinstance(result, Upload):
+        _show_versions(result.tasks)
+    else:
+        _show_diagnosis(result)
+
+
+def end_of_run(run: Run, as_json: bool) -> int:
+    """Print a run that has just ended, and return the exit status."""
+    show(run, as_json)
+    if as_json:
+        print(inert("\n".join([*_notes(run.trials), *_summary(run)])), file=sys.stderr)
+    gate_failed = any(each.provenance and each.provenance.gate == "failed" for each in run.trials)
+    return int(run.state != "finished" or not run.totals.gradeable or gate_failed)
+
+
+def _show_trials(trials: Sequence[Trial]) -> None:
+    if not trials:
+        print("No trials yet.")
+        return
+    if len(trials) <= _MAX_TRIAL_ROWS:
+        columns = {
+            "trial": [each.trial_id[:14] for each in trials],
+            "task": [each.task for each in trials],
+            "agent": [each.agent.title for each in trials],
+            "#": [each.attempt if each.attempt > 1 or any(t.attempt > 1 for t in trials) else None for each in trials],
+            "reward": [reward_text(each.reward) if each.state == "finished" else each.state for each in trials],
+            "stop": [each.stop_reason for each in trials],
+            "fault": [each.fault for each in trials],
+            "posture": [_posture(each) for each in trials],
+        }
+        columns = {name: cells for name, cells in columns.items() if any(cells)}
+        _table(list(columns), zip(*columns.values(), strict=True))  # type: ignore[call-overload]
+    else:
+        groups = defaultdict(list)
+        for each in trials:
+            groups[each.task, each.agent.title].append(each)
+        rows = (
+            (*key, len(group), *_counts(group), "; ".join(sorted({_posture(each) or "" for each in group} - {""})))
+            for key, group in groups.items()
+        )
+        _table(("task", "agent", "trials", "passed", "gradeable", "posture"), rows)
+    if notes := _notes(trials):
+        print(inert("\n".join(notes)) + "\n")
+
+
+def _counts(trials: Sequence[Trial]) -> tuple[str, str]:
+    return f"{sum(t.reward == 1 for t in trials)} ", f"{sum(t.reward is not None for t in trials)} "
+
+
+def _posture(trial: Trial) -> str | None:
+    if not trial.posture or not trial.provenance or not trial.provenance.image:
+        return None
+    images = (trial.provenance.image, trial.provenance.verifier_image)
+    marks = ["substitute image"] * any(each and each.substitute for each in images)
+    return ", ".join([trial.posture.name, *marks, *["ungated"] * (trial.provenance.gate == "ungated")])
+
+
+def _notes(trials: Sequence[Trial]) -> list[str]:
+    """Each reason and finding once, with the tasks that it concerns."""
+    notes: dict[str, dict[str, None]] = defaultdict(dict)
+    for trial in (each for each in trials if each.state == "finished"):
+        for text in filter(None, (trial.reason, *(each.evidence for each in trial.findings))):
+            notes[text][f"{trial.task} ({trial.agent.name})"] = None
+    lines = [
+        f"{', '.join(list(about)[:3])}{f' and {len(about) - 3} more' * (len(about) > 3)}: {text}".replace(
+            "\n", "\n    "
+        )
+        for text, about in notes.items()
+    ]
+    more = [f"... and {len(lines) - _MAX_NOTES} more; --json has them all"] * (len(lines) > _MAX_NOTES)
+    return [f"* {line}" for line in (*lines[:_MAX_NOTES], *more)]
+
+
+def _show_totals(run: Run) -> None:
+    print(inert("\n".join(_summary(run))))
+
+
+def _summary(run: Run) -> list[str]:
+    totals = run.totals
+    lines = []
+    for agent in run.agents:
+        finished = [each for each in run.trials if each.agent == agent and each.state == "finished"]
+        passed, gradeable = (int(count) for count in _counts(finished))
+        score = f"passed {passed} of {len(finished)} attempted, {passed} of {gradeable} gradeable"
+        lines.append(f"{agent.title}: {score if gradeable else 'not measured'}")
+    if totals.usage:
+        lines.append(f"Spent: {_usage(totals.usage)}")
+    if totals.discarded:
+        spent = f" ({_usage(totals.discarded_usage)})" if totals.discarded_usage else ""
+        lines.append(
+            f"{totals.executions} executions, of which {totals.discarded} discarded{spent} and in no count above"
+        )
+    lines.append(f"{run.run_id}: {run.state}" + (f" early: {run.reason}" if run.reason else ""))
+    if run.state != "running" and totals.finished < totals.planned:
+        lines.append(
+            f"{totals.planned - totals.finished} trials have not run; `fairtrial resume {run.run_id}` runs them"
+        )
+    return lines
+
+
+def _usage(usage: Usage) -> str:
+    tokens = "tokens not measured" if usage.input_tokens is None else f"{usage.input_tokens:,} tokens in"
+    tokens += "" if usage.output_tokens is None else f", {usage.output_tokens:,} out"
+    return f"{usage.calls} model calls, {tokens}, {'cost not measured' if usage.cost_usd is None else f'${usage.cost_usd:.4f}'}"
+
+
+def _trial_facts(trial: Trial) -> Iterable[tuple[str, object]]:
+    yield from (("trial", trial.trial_id), ("run", trial.run_id), ("task", f"{trial.task}@{trial.task_hash[:12]}"))
+    yield from (("agent", trial.agent.title), ("attempt", f"{trial.attempt} "), ("state", trial.state))
+    yield "reward", reward_text(trial.reward)
+    yield "metrics", ", ".join(f"{name} {value:g}" for name, value in trial.metrics.items()) or None
+    yield "stop reason", ": ".join(filter(None, (trial.stop_reason, trial.stop_detail))) or None
+    yield from (("fault", trial.fault), ("label", trial.label), ("reason", trial.reason), ("posture", _posture(trial)))
+    if trial.posture:
+        yield "agent's sandbox", _enforced(trial.posture.agent_user, trial.posture.agent)
+        yield "verifier's sandbox", _enforced(trial.posture.verifier_user, trial.posture.verifier)
+    if origin := trial.provenance:
+        yield from (("runtime", origin.runtime), ("contract", origin.contract), ("gate", origin.gate))
+        yield from (("image", _image(origin.image)), ("verifier's image", _image(origin.verifier_image)))
+    yield "usage", trial.usage and _usage(trial.usage)
+    yield "seconds", ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in trial.timings_sec.items()) or None
+    if submission := trial.submission:
+        yield from ((each.change, each.path) for each in submission.changed[:20])
+        yield "changed", f"{submission.changed_count} files"
+    yield from (
+        (f"finding ({each.severity})", each.evidence) for each in trial.findings if each.evidence != trial.reason
+    )
+    yield from (("discarded", each.reason) for each in trial.discarded)
+
+
+def _enforced(user: str | None, enforced: Enforced | None) -> str | None:
+    if not enforced:
+        return None
+    limits = enforced.limits
+    asked = {"cpus": limits.cpus, "memory": limits.memory_mb, "disk": limits.disk_mb, "processes": limits.processes}
+    parts = (
+        f"{name} {value:g}{' MB' * (name in ('memory', 'disk'))} ({getattr(enforced, name) or 'not enforced'})"
+        for name, value in asked.items()
+        if value
+    )
+    return ", ".join([f"user {user}", f"network {enforced.network}", *parts])
+
+
+def _image(image: ImageInfo | None) -> str | None:
+    if not image:
+        return None
+    names = ", ".join(f"{each} -> {image.mapped[each]}" if each in image.mapped else each for each in image.declared)
+    return f"{image.digest[:19]} " + (
+        f"(a substitute for {names})" if image.substitute else f"({names or 'plain layout'})"
+    )
+
+
+def _show_versions(versions: Sequence[TaskVersion]) -> None:
+    rows = ((each.name, each.hash[:12], (each.task_checksum or "")[:12], each.dataset) for each in versions)
+    _table(("task", "hash", "Harbor's checksum", "dataset"), rows)
+
+
+def show_lists(runs: Sequence[RunSummary] | None, tasks: Sequence[TaskVersion] | None, as_json: bool) -> None:
+    if as_json:
+        lists = {name: rows for name, rows in (("runs", runs), ("tasks", tasks)) if rows is not None}
+        say({name: [each.model_dump(mode="json") for each in rows] for name, rows in lists.items()}, "", as_json)
+        return
+    if runs:
+        rows = (
+            (
+                each.run_id,
+                f"{each.created_at:%Y-%m-%d %H:%M}",
+                each.state,
+                ", ".join(agent.title for agent in each.agents),
+                f"{each.totals.finished}/{each.totals.planned}",
+                f"{each.totals.passed}/{each.totals.gradeable}" if each.totals.gradeable else "not measured",
+            )
+            for each in runs
+        )
+        _table(("run", "started (UTC)", "state", "agents", "finished", "passed/gradeable"), rows)
+    if tasks:
+        _show_versions(tasks)
+    if not runs and not tasks:
+        print("Nothing is stored yet. Try `fairtrial demo`.")
+
+
+def _show_diagnosis(diagnosis: Diagnosis) -> None:
+    for name, checks in diagnosis.runtimes.items():
+        rows = (
+            (each.name, each.status.replace("_", " "), each.detail + (f"\n-> {each.remedy}" if each.remedy else ""))
+            for each in checks
+        )
+        _table((f"{name} runtime", "", ""), rows)
+    print(
+        f"The store is in {diagnosis.home}. " + ("Trials can run here." if diagnosis.ok else "Trials cannot run here.")
+    )
+
+
+def end_of_demo(tour: "Tour", as_json: bool) -> int:
+    run = tour.run
+    if as_json:
+        say({**run.model_dump(mode="json"), "skipped": tour.skipped, "as_expected": tour.as_expected}, "", as_json)
+        return int(not tour.as_expected)
+    tasks = list(dict.fromkeys(each.task for each in run.trials))
+    rewards = {(each.agent.name, each.task): reward_text(each.reward) for each in run.trials}
+    rows = ((each.title, *(rewards[each.name, task] for task in tasks)) for each in run.agents)
+    _table(("agent", *tasks), rows)
+    print(inert("\n".join(_notes(run.trials))))
+    print(f"\nPosture: {'; '.join(sorted({_posture(each) or 'none' for each in run.trials}))}. No model was called.")
+    print("Only the oracle and the honest script pass, as they should." if tour.as_expected else _summary(run)[-1])
+    print(
+        f"\nLook closer:\n  fairtrial status {run.run_id}\n  fairtrial pull {run.trials[-1].trial_id[:14]} --output evidence"
+    )
+    return int(not tour.as_expected)

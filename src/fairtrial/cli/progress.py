@@ -1,0 +1,51 @@
+"""Live progress on stderr: a bar on a terminal, a line a trial elsewhere."""
+
+from types import TracebackType
+from typing import Self
+
+from rich import progress as bars
+
+from fairtrial.cli.output import console, warn
+from fairtrial.cli.text import inert, reward_text
+from fairtrial.records.run import Progress
+
+
+class Live:
+    def __init__(self) -> None:
+        self._console = console(stderr=True)
+        self._run_id: str | None = None
+        self._bar = bars.Progress(
+            bars.SpinnerColumn(),
+            bars.BarColumn(),
+            bars.MofNCompleteColumn(),
+            bars.TextColumn("{task.description}"),
+            bars.TimeElapsedColumn(),
+            console=self._console,
+            transient=True,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._bar.add_task("reading tasks", total=None)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: BaseException | TracebackType | None) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+        if kind is KeyboardInterrupt and self._run_id:
+            self._console.print(f"Cancelled. `fairtrial resume {self._run_id}` goes on from here.", soft_wrap=True)
+
+    def update(self, now: Progress) -> None:
+        if not self._run_id:
+            self._run_id = now.run_id
+            self._console.print(f"{now.run_id}: {now.planned - now.finished} of {now.planned} trials to run")
+        if now.warning:
+            warn(now.warning)
+        if now.verdict and not self._console.is_terminal:
+            line = f"[{now.finished}/{now.planned}] {now.task}: {reward_text(now.verdict.reward)}"
+            self._console.print(inert(line), soft_wrap=True)
+        counts = (
+            f"{now.passed} passed, {now.gradeable - now.passed} failed, {now.finished - now.gradeable} not measured"
+        )
+        self._bar.update(self._task, total=now.planned, completed=now.finished, description=counts)

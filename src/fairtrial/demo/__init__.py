@@ -1,0 +1,1 @@
+"""A tour on example tasks of our own."""

@@ -1,0 +1,90 @@
+"""The reward contracts: from what a verifier did to a number, or to why there is none."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from fairtrial.records.provenance import Contract
+from fairtrial.records.trial import Fault, Finding, Observation, Verdict
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Either a reward or a problem."""
+
+    reward: float | None = None
+    problem: str | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+
+
+def wrote_reward(observation: Observation) -> bool:
+    return observation.reward_txt is not None or observation.reward_json is not None
+
+
+def read_reward(contract: Contract, observation: Observation) -> Reading:
+    if observation.trouble:
+        return Reading(problem=observation.trouble)
+    if contract == "exit-code":
+        reading = Reading(reward=float(observation.exit_code == 0))
+    elif observation.exit_code in _KILLED:
+        return Reading(problem=f"the verifier was ended by signal {observation.exit_code - 128}")
+    else:
+        reading = _from_files(observation.reward_txt, observation.reward_json)
+    if observation.failed_hook and reading.reward != 1:
+        return Reading(problem=observation.failed_hook)
+    return reading
+
+
+# A script's exit code is often that of its last test command, so only a shell's own death counts as a crash.
+_KILLED = frozenset(128 + number for number in (1, 2, 3, 6, 9, 10, 11, 12, 14, 15))
+
+
+def _from_files(text: str | None, document: str | None) -> Reading:
+    values: dict[str, object] = {}
+    metrics: dict[str, float] = {}
+    if text is not None:
+        try:
+            values["reward.txt"] = float(text.replace("_", "?"))
+        except ValueError:
+            return Reading(problem=f"reward.txt holds {text[:60]!r}, which is not a number")
+    if document is not None:
+        try:
+            table = json.loads(document, parse_int=float)
+        except (ValueError, RecursionError):
+            table = None
+        if not isinstance(table, dict):
+            return Reading(problem=f"reward.json holds {document[:60]!r}, which is not a JSON object")
+        if "reward" in table:
+            values["reward.json"] = table.pop("reward")
+        metrics = {k: float(v) for k, v in table.items() if isinstance(v, float | bool) and math.isfinite(v)}
+    rewards = []
+    for name, value in values.items():
+        if not isinstance(value, float | bool) or not math.isfinite(value) or value < 0:
+            return Reading(problem=f"{name} gives the reward as {str(value)[:60]}", metrics=metrics)
+        rewards.append(abs(float(value)))
+    if not rewards:
+        problem = "the verifier wrote no reward file" if document is None else 'reward.json has no key "reward"'
+        return Reading(problem=problem, metrics=metrics)
+    findings = []
+    if len(set(rewards)) > 1:
+        evidence = f"reward.txt says {rewards[0]:g} and reward.json {rewards[1]:g}; the lower counts"
+        findings.append(Finding(check="reward-files-disagree", severity=2, evidence=evidence))
+    if min(rewards) > 1:
+        evidence = f"the reward is {min(rewards):g}, and only exactly 1 is a pass"
+        findings.append(Finding(check="reward-above-one", severity=1, evidence=evidence))
+    return Reading(min(rewards), metrics=metrics, findings=tuple(findings))
+
+
+def decide(reading: Reading, control: Callable[[], Reading] | None) -> Verdict:
+    """A verifier that fails here but works for the control was broken by the submission. `control` runs only then."""
+    if reading.problem is None:
+        return Verdict(reward=reading.reward, metrics=reading.metrics, findings=reading.findings)
+    if control is None:
+        return Verdict(reward=None, fault=Fault.TASK, reason=reading.problem, metrics=reading.metrics)
+    if other := control().problem:
+        also = "it does the same for the control" if other == reading.problem else f"for the control, {other}"
+        return Verdict(reward=None, fault=Fault.TASK, reason=f"{reading.problem}; {also}", metrics=reading.metrics)
+    reason = f"{reading.problem}, though it works for the control"
+    return Verdict(reward=0, fault=Fault.AGENT, reason=reason, metrics=reading.metrics)

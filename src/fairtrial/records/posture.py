@@ -1,0 +1,69 @@
+"""The isolation that a trial ran under."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Literal
+
+from fairtrial.records.base import Record
+
+
+class Allow(StrEnum):
+    """One way in which a trial is less than sealed."""
+
+    ROOT = "root"
+    SHARED_VERIFIER = "shared-verifier"
+    VERIFIER_NETWORK = "verifier-network"
+    AGENT_NETWORK = "agent-network"
+
+
+DECLARED = "declared"
+MINIMAL = "minimal"
+
+Network = Literal["none", "private", "host"]
+"""No route; a route out from a network namespace of the sandbox's own; or the host's own network."""
+
+Enforcement = Literal["kernel", "watched"]
+"""Refused by the kernel; or sampled from outside and ended when over, so that a burst can overshoot."""
+
+
+class Limits(Record):
+    """What a sandbox is asked to stay within. None is unlimited."""
+
+    cpus: float | None = None
+    memory_mb: int | None = None
+    disk_mb: int = 10240
+    processes: int = 4096
+
+
+class Enforced(Record):
+    """What a runtime really put in place for one sandbox. None is not enforced."""
+
+    network: Network
+    limits: Limits
+    cpus: Enforcement | None
+    memory: Enforcement | None
+    disk: Enforcement | None
+    processes: Enforcement | None
+
+
+class Posture(Record):
+    """What was allowed, and for each sandbox that started, what was enforced."""
+
+    allow: tuple[Allow, ...] = ()
+    agent_user: str | None = None
+    verifier_user: str | None = None
+    agent: Enforced | None = None
+    verifier: Enforced | None = None
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.allow) or "sealed"
+
+
+def in_order(allow: Iterable[Allow]) -> tuple[Allow, ...]:
+    wanted = set(allow)
+    return tuple(each for each in Allow if each in wanted)
+
+
+def as_flags(allow: Iterable[Allow]) -> str:
+    return " ".join(f"--allow {each}" for each in in_order(allow))

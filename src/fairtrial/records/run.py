@@ -1,0 +1,160 @@
+"""What a run was asked to do, and how runs and trials read back."""
+
+from datetime import datetime
+from typing import Literal
+
+from fairtrial.records.base import Record, Text
+from fairtrial.records.posture import Posture
+from fairtrial.records.provenance import AgentInfo, Provenance, TaskVersion
+from fairtrial.records.trial import Fault, Finding, Label, StopReason, SubmissionRecord, Usage, Verdict
+
+
+RuntimeName = Literal["auto", "local", "docker"]
+
+
+class AgentSpec(Record):
+    """Enough to make the agent again on resume. It holds the name of a key's variable, never the key."""
+
+    name: Text
+    script: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    base_url: str | None = None
+    api_key_name: str | None = None
+    max_turns: int = 100
+
+
+class RunSpec(Record):
+    tasks: tuple[TaskVersion, ...]
+    task_folders: tuple[Text, ...]
+    """Where the tasks came from, to keep out of every sandbox's view."""
+    agents: tuple[AgentSpec, ...]
+    attempts: int
+    concurrency: int
+    runtime: RuntimeName
+    use_engine: bool = True
+    """Whether `local` may ask a Docker engine for exact images."""
+    allow: tuple[str, ...] = ()
+    image_map: dict[str, str] = {}
+    force_build: bool = False
+    pass_env: tuple[str, ...] = ()
+    timeout_multiplier: float = 1.0
+    ungated: bool = False
+
+
+class RunEvent(Record):
+    """Something that happened to a run. Its state is worked out from these."""
+
+    kind: Literal["started", "warning", "cancel_requested", "finished", "cancelled", "stopped"]
+    detail: Text | None = None
+    fault: Fault | None = None
+
+
+class Discarded(Record):
+    """An execution of a trial that was interrupted or retried. It is in no rate."""
+
+    started_at: datetime
+    reason: Text
+    usage: Usage | None = None
+
+
+class Trial(Record):
+    """One attempt by one agent at one task. It passes when `reward` is 1; None is not measured."""
+
+    trial_id: str
+    run_id: str
+    task: Text
+    task_hash: str
+    attempt: int
+    agent: AgentInfo
+    state: Literal["pending", "running", "finished"]
+    reward: float | None = None
+    stop_reason: StopReason | None = None
+    stop_detail: str | None = None
+    fault: Fault | None = None
+    label: Label | None = None
+    reason: str | None = None
+    metrics: dict[str, float] = {}
+    findings: tuple[Finding, ...] = ()
+    posture: Posture | None = None
+    provenance: Provenance | None = None
+    submission: SubmissionRecord | None = None
+    usage: Usage | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    timings_sec: dict[str, float] = {}
+    files: dict[str, str] = {}
+    discarded: tuple[Discarded, ...] = ()
+
+
+class Totals(Record):
+    planned: int
+    finished: int
+    gradeable: int
+    passed: int
+    discarded: int
+    executions: int
+    """Finished trials and discarded executions together."""
+    usage: Usage | None
+    """Of all executions, the discarded ones included. One that was killed outright could not record its own."""
+    discarded_usage: Usage | None
+
+
+RunState = Literal["running", "finished", "cancelled", "stopped", "interrupted"]
+
+
+class RunSummary(Record):
+    run_id: str
+    created_at: datetime
+    state: RunState
+    reason: str | None
+    """Why a run stopped early."""
+    agents: tuple[AgentInfo, ...]
+    totals: Totals
+
+
+class Run(RunSummary):
+    warnings: tuple[str, ...]
+    trials: tuple[Trial, ...]
+
+
+class TaskStatus(Record):
+    """A task's stored versions, oldest first, and every trial of them."""
+
+    task: str
+    versions: tuple[TaskVersion, ...]
+    trials: tuple[Trial, ...]
+
+
+class Check(Record):
+    """One line of `doctor`."""
+
+    name: str
+    status: Literal["pass", "warn", "fail", "not_measured"]
+    detail: Text
+    remedy: str | None = None
+
+
+class Diagnosis(Record):
+    ok: bool
+    home: Text
+    runtimes: dict[str, tuple[Check, ...]]
+
+
+class Upload(Record):
+    tasks: tuple[TaskVersion, ...]
+    warnings: tuple[Text, ...]
+
+
+class Progress(Record):
+    """Where a run stands, with the trial that has just finished or the warning that has just been raised."""
+
+    run_id: str
+    planned: int
+    finished: int
+    gradeable: int
+    passed: int
+    trial_id: str | None = None
+    task: str | None = None
+    verdict: Verdict | None = None
+    warning: Text | None = None

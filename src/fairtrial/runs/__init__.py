@@ -1,0 +1,1 @@
+"""Trials launched together: planning, executing, resuming and reading them back."""

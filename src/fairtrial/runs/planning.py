@@ -1,0 +1,86 @@
+"""Checking a request, and storing it as a run with all its trials. Nothing is executed here."""
+
+import math
+import secrets
+from collections.abc import Collection, Sequence
+from itertools import product
+from pathlib import Path
+
+from fairtrial.agents.registry import SCRIPT_PREFIX
+from fairtrial.errors import InputError
+from fairtrial.records.posture import DECLARED, MINIMAL, Allow
+from fairtrial.records.run import AgentSpec, RunSpec
+from fairtrial.store.store import PlannedTrial, Store
+from fairtrial.tasks.config import TaskConfig
+from fairtrial.tasks.recipe import Recipes
+from fairtrial.tasks.task import SOLVE_SCRIPT, Task
+from fairtrial.tasks.text import MAX_TEXT_BYTES, read_script
+from fairtrial.tasks.variables import resolve
+from fairtrial.trial.stage import declared_allowances, network_modes
+
+MAX_TRIALS = 1_000_000
+MAX_CONCURRENCY = 256
+
+
+def check_numbers(attempts: int, concurrency: int, limit: int | None, max_turns: int, multiplier: float) -> None:
+    counts = (("-k", attempts, MAX_TRIALS), ("-n", concurrency, MAX_CONCURRENCY), ("-l", limit, MAX_TRIALS))
+    for flag, value, most in (*counts, ("--max-turns", max_turns, MAX_TRIALS)):
+        if value is not None and not 1 <= value <= most:
+            raise InputError(f"{flag} must be from 1 to {most:,}, not {value}")
+    if not (math.isfinite(multiplier) and 0 < multiplier <= 1000):
+        raise InputError(f"--timeout-multiplier must be above 0 and at most 1000, not {multiplier}")
+
+
+def parse_allow(values: Sequence[str]) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
+    choices = [*Allow, DECLARED, MINIMAL]
+    for name in names:
+        if name not in choices:
+            raise InputError(f'--allow takes {", ".join(choices)}; not "{name}"')
+    return names
+
+
+def allowances(config: TaskConfig, allow: Collection[str]) -> set[Allow]:
+    return {each for each in declared_allowances(config) if each in allow or DECLARED in allow}
+
+
+def agent_spec(store: Store, name: str, for_models: AgentSpec) -> AgentSpec:
+    """A script is stored, so that a resumed run runs the same one."""
+    if not name.startswith(SCRIPT_PREFIX):
+        return AgentSpec(name=name) if name in ("oracle", "nop") else for_models.model_copy(update={"name": name})
+    path = Path(name.removeprefix(SCRIPT_PREFIX)).expanduser()
+    if not path.is_file():
+        raise InputError(f"-a {name}: {path} is not a file")
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a script")
+    return AgentSpec(name=SCRIPT_PREFIX + path.name, script=store.artifacts.put(read_script(path)))
+
+
+def check_runnable(task: Task, *, allow: Collection[str], passed: dict[str, str], needs_oracle: bool) -> None:
+    """What would stop every trial of a task is bad input, and is said before any starts."""
+    config = task.config
+    try:
+        if needs_oracle and not task.has_oracle:
+            raise InputError(f"it has no {SOLVE_SCRIPT} for the oracle to run")
+        for table in (config.environment, config.verifier_environment, config.verifier, config.solution):
+            resolve(table.env, passed)
+        for flag, mode in network_modes(config).items():
+            if mode == "allowlist" and flag in allowances(config, allow):
+                raise InputError(f"its list of allowed hosts cannot be enforced yet, so it cannot have {flag}")
+    except InputError as error:
+        raise InputError(f"{task.folder}: {error}") from error
+    recipes = Recipes(task, {"environment": "", "tests": ""}, {})
+    recipes.agent()
+    recipes.verifier()
+
+
+def plan_trials(spec: RunSpec) -> list[PlannedTrial]:
+    """Every task gets its first attempt before any gets a second, so a run that is cut short is still balanced."""
+    if len(spec.tasks) * len(spec.agents) * spec.attempts > MAX_TRIALS:
+        raise InputError(f"a run can have at most {MAX_TRIALS:,} trials; lower -k, or split the tasks")
+    run_id = f"run-{secrets.token_hex(5)}"
+    combinations = product(range(1, spec.attempts + 1), range(len(spec.agents)), spec.tasks)
+    return [
+        PlannedTrial(f"trial-{secrets.token_hex(8)}", run_id, position, task.name, task.hash, agent, attempt)
+        for position, (attempt, agent, task) in enumerate(combinations)
+    ]

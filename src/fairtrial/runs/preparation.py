@@ -1,0 +1,113 @@
+"""What is done once for each task of a run: building it, choosing its posture, probing, and gating."""
+
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fairtrial.errors import PostureError, ProbeError
+from fairtrial.records.posture import DECLARED, MINIMAL, Allow
+from fairtrial.records.provenance import TaskVersion
+from fairtrial.records.run import Check, RunSpec
+from fairtrial.runs.catalog import context_hashes, open_version
+from fairtrial.runs.planning import allowances
+from fairtrial.sandbox.base import Runtime
+from fairtrial.sandbox.once import Once
+from fairtrial.sandbox.probe import probe
+from fairtrial.store.store import Store
+from fairtrial.tasks.recipe import Recipes
+from fairtrial.tasks.task import SOLVE_SCRIPT, TEST_SCRIPT
+from fairtrial.trial.controls import Controls
+from fairtrial.trial.stage import Built, Stage, declared_allowances
+
+Gate = Literal["passed", "failed", "no_oracle", "ungated"]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    controls: Controls
+    stage: Stage
+
+
+class Preparer:
+    def __init__(
+        self,
+        store: Store,
+        spec: RunSpec,
+        runtime: Runtime,
+        passed_env: dict[str, str],
+        cancelled: threading.Event,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._store = store
+        self._spec = spec
+        self._runtime = runtime
+        self._passed_env = passed_env
+        self._cancelled = cancelled
+        self._warn = warn
+        self._prepared: Once[Prepared] = Once()
+        self._probed: Once[None] = Once()
+        self._is_probed = False
+
+    def prepare(self, version: TaskVersion) -> Prepared:
+        return self._prepared.get((version.name, version.hash), lambda: self._prepare(version))
+
+    def _prepare(self, version: TaskVersion) -> Prepared:
+        spec, runtime = self._spec, self._runtime
+        task = open_version(self._store, version)
+        recipes = Recipes(task, context_hashes(task), spec.image_map, spec.force_build)
+        image = runtime.build(recipes.agent())
+        verifier_image = runtime.build(recipe) if (recipe := recipes.verifier()) else None
+        for each in (image, verifier_image):
+            if each and each.info.substitute:
+                names = ", ".join(each.info.declared) or "an empty image"
+                self._warn(f"this machine's system folders stand in for {names}, which is not at hand")
+        built = Built(task, version.hash, image, verifier_image, self._passed_env, spec.timeout_multiplier)
+        controls = Controls(runtime, built, self._store, self._cancelled)
+        if not self._is_probed:
+            sealed = controls.stage(())
+            self._probed.get(None, lambda: self._probe(sealed))
+        allow = allowances(task.config, spec.allow)
+        for flag in set(spec.allow) - {DECLARED, MINIMAL} - declared_allowances(task.config):
+            self._warn(f"{task.name}: --allow {flag} has no effect, since the task itself rules that out")
+        if not task.has_oracle:
+            self._warn(f"{task.name} has no oracle, so nothing shows that it can be passed in this posture")
+        elif MINIMAL in spec.allow:
+            allow = controls.fewest_allowances(allow)[0] or allow
+        if allow & {Allow.AGENT_NETWORK, Allow.VERIFIER_NETWORK} and runtime.shares_host_network:
+            self._warn("sandboxes with a network share this host's, so verifiers take turns; see `fairtrial doctor`")
+        stage = controls.stage(allow)
+        controls.contract(stage)
+        return Prepared(controls, stage)
+
+    def _probe(self, sealed: Stage) -> None:
+        folders = [sealed.task.folder, *map(Path, self._spec.task_folders)]
+        files = [folder / name for folder in folders[:200] for name in (TEST_SCRIPT, SOLVE_SCRIPT)]
+        checks = probe_stage(self._runtime, sealed, {str(f): f for f in files if f.is_file()}, self._store.home)
+        if failed := [f"{each.name}: {each.detail}" for each in checks if each.status == "fail"]:
+            raise ProbeError(f"the isolation probe failed ({'; '.join(failed)}); see `fairtrial doctor`")
+        for each in checks:
+            if each.status != "pass":
+                self._warn(f"isolation probe, {each.name}: {each.detail}")
+        self._is_probed = True
+
+    def gate(self, prepared: Prepared) -> tuple[Gate, str | None]:
+        """Before a model is called: how the task stands, and if it failed, why."""
+        stage = prepared.stage
+        if self._spec.runtime != "local" and any(side.image.info.substitute for side in (stage.agent, stage.verifier)):
+            raise PostureError(
+                "the task's image is not at hand, and no model call is spent on a substitute unless --runtime local"
+                " asks for it; or start a Docker engine that can get the image"
+            )
+        if self._spec.ungated:
+            return "ungated", None
+        if failure := prepared.controls.gate_failure(stage):
+            return "failed", f"no model was called (--ungated overrides): {failure}"
+        return "passed" if stage.task.has_oracle else "no_oracle", None
+
+
+def probe_stage(runtime: Runtime, sealed: Stage, hidden: dict[str, Path], home: Path) -> list[Check]:
+    with closing(runtime.start(sealed.agent.spec)) as sandbox:
+        return probe(sandbox, sealed.agent.shell(), hidden, home)

@@ -1,0 +1,42 @@
+"""Writing a trial's evidence to a folder."""
+
+import posixpath
+import shutil
+import tarfile
+from pathlib import Path
+
+from fairtrial.errors import InputError
+from fairtrial.records.run import Trial
+from fairtrial.store.artifacts import Artifacts
+
+
+def pull_trial(artifacts: Artifacts, trial: Trial, output: Path) -> list[Path]:
+    if trial.state != "finished":
+        raise InputError(f"{trial.trial_id} is {trial.state}, so it has nothing to pull yet")
+    sources = {name: artifacts.path(digest) for name, digest in trial.files.items()}
+    try:
+        if output.exists() and (not output.is_dir() or any(output.iterdir())):
+            raise InputError(f"{output} is not an empty folder; name a new one, so that nothing is overwritten")
+        output.mkdir(parents=True, exist_ok=True)
+        (output / "result.json").write_text(trial.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        for name, source in sources.items():
+            (output / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, output / name)
+        if "submission.tar" in sources:
+            _unpack_files(sources["submission.tar"], output / "submission")
+    except OSError as error:
+        raise InputError(f"{error.filename or output} cannot be written: {error.strerror}") from error
+    return sorted(path for path in output.rglob("*") if path.is_file())
+
+
+def _unpack_files(source: Path, folder: Path) -> None:
+    """Regular files only. An agent's links stay in the tar, where nothing on this host follows them."""
+    with tarfile.open(source) as archive:
+        for member in archive:
+            is_deletion = posixpath.basename(member.name).startswith(".wh.")
+            if member.isfile() and not is_deletion and (content := archive.extractfile(member)):
+                path = folder / member.name
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("xb") as file:
+                    shutil.copyfileobj(content, file)
+                path.chmod(0o755 if member.mode & 0o100 else 0o644)

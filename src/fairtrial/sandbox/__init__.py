@@ -1,0 +1,1 @@
+"""Isolation: one interface, two runtimes."""

@@ -1,0 +1,111 @@
+"""The interface that both runtimes implement, and that one conformance suite checks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from fairtrial.errors import TaskError
+from fairtrial.records.posture import Enforced, Limits
+from fairtrial.records.provenance import ImageInfo
+from fairtrial.sandbox.values import Command, Entry, Exit, Resource, Spool
+from fairtrial.tasks.recipe import Recipe
+
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+BUILD_LIMITS = Limits(disk_mb=200 << 10, processes=16384)
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    """Names the files. Derived images have an id of their own, and their parent's `info`."""
+    info: ImageInfo
+    env: Mapping[str, str] = field(default_factory=lambda: {"PATH": DEFAULT_PATH})
+    workdir: str = "/"
+    user: str = ""
+    entrypoint: tuple[str, ...] = ()
+    layers: tuple[str, ...] = ()
+    """For `local`: the layers, bottom first."""
+    host_folders: tuple[str, ...] = ()
+    """For `local`: host folders that lie under the layers."""
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    image: Image
+    limits: Limits = field(default_factory=Limits)
+    network: bool = False
+    network_changes: bool = False
+    """Whether `set_network` will be called."""
+    may_gain_root: bool = False
+    """Whether programs such as sudo may work."""
+    writable: tuple[str, ...] = ()
+    """Where the unprivileged user may write; needed only by a runtime that cannot tell users apart by ownership."""
+
+
+class Sandbox(Protocol):
+    @property
+    def enforced(self) -> Enforced: ...
+
+    def exec(self, command: Command) -> Exit:
+        """Run until the command itself ends; what it leaves in the background goes on. A timeout kills its group."""
+
+    def write(self, entries: Sequence[Entry], remove: Sequence[str] = ()) -> None:
+        """Remove paths, then put entries in order. An entry replaces what is there, but a folder keeps its contents."""
+
+    def read(self, paths: Sequence[str], spool: Spool, *, deep: bool = False, original: bool = False) -> list[Entry]:
+        """The paths that exist, parents first, now or (`original`) in the image. A final link is never followed."""
+
+    def touched(self) -> list[str]:
+        """Every path that may differ from the image. Of a deleted folder, only the top need be named."""
+
+    def overruns(self) -> list[Resource]:
+        """The limits that were reached."""
+
+    def set_network(self, on: bool) -> None:
+        """Give a live sandbox a route out, or take it away."""
+
+    def stop(self) -> None:
+        """End every process. The files stay, and `exec` works again afterwards."""
+
+    def close(self) -> None: ...
+
+
+class Runtime(Protocol):
+    name: str
+    cache: Path
+    scratch: Path
+    """A folder that goes when the runtime closes."""
+
+    @property
+    def switches_users(self) -> bool:
+        """Whether a sandbox can have users other than root and one unprivileged stand-in."""
+
+    @property
+    def shares_host_network(self) -> bool:
+        """Whether a sandbox that is allowed a network gets the host's, and so shares ports with others."""
+
+    def build(self, recipe: Recipe) -> Image:
+        """Cached by content."""
+
+    def derive(self, image: Image, script: str) -> Image:
+        """The image after root has run a shell script in it, offline. Cached by content."""
+
+    def start(self, spec: SandboxSpec) -> Sandbox: ...
+
+    def abort(self) -> None:
+        """From any thread: end every sandbox and build of this runtime, so that calls on them fail at once."""
+
+    def close(self) -> None: ...
+
+
+def must(done: Exit, what: str) -> Exit:
+    """For a step of setting up a task, whose failure is the task's."""
+    if done.code != 0:
+        how = f"was ended for its {done.ended_by} limit" if done.ended_by else f"failed with exit code {done.code}"
+        raise TaskError(f"{what} {how}: {last_lines(done.text)}")
+    return done
+
+
+def last_lines(text: str, count: int = 12) -> str:
+    return "\n".join(text.strip().splitlines()[-count:])[-2000:] or "(no output)"

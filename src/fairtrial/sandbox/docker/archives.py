@@ -1,0 +1,73 @@
+"""A container's files, through the tar streams of the Engine API."""
+
+import os
+import posixpath
+import shutil
+import tarfile
+import tempfile
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import IO
+
+from fairtrial.sandbox.docker.engine import Engine
+from fairtrial.sandbox.uploads import add_to_tar
+from fairtrial.sandbox.values import Entry, Spool
+
+
+def put(engine: Engine, container: str, entries: Sequence[Entry]) -> None:
+    now = time.time()
+    with tempfile.SpooledTemporaryFile(1 << 20) as file:
+        with tarfile.open(fileobj=file, mode="w") as archive:
+            for entry in entries:
+                add_to_tar(archive, entry if entry.mtime is not None else replace(entry, mtime=now))
+        file.seek(0)
+        engine.api.put_archive(container, "/", iter(lambda: file.read(1 << 20), b""))
+
+
+def get(engine: Engine, container: str, top: str, spool: Spool, wanted: Collection[str] | None) -> list[Entry]:
+    """The `wanted` paths at or under `top`, or all of them. The download ends when the last has come."""
+    entries: dict[str, Entry] = {}
+    elsewhere = []
+    try:
+        with (
+            engine.stream(f"containers/{container}/archive", path=os.fsencode(top)) as stream,
+            tarfile.open(fileobj=stream, mode="r|", encoding="utf-8") as archive,
+        ):
+            for member in archive:
+                path = _path_of(member.name, top)
+                if wanted is not None and path not in wanted:
+                    continue
+                if not member.islnk():
+                    entries[path] = _entry(
+                        member, path, archive.extractfile(member) if member.isfile() else None, spool
+                    )
+                elif first := entries.get(_path_of(member.linkname, top)):
+                    spool.admit(path, first.size)
+                    entries[path] = replace(first, path=path)
+                else:
+                    elsewhere.append(path)
+                if wanted is not None and len(entries) + len(elsewhere) == len(wanted):
+                    break
+    except FileNotFoundError:
+        engine.api.inspect_container(container)  # A container that has gone must not read as a file that has.
+        if entries:
+            raise
+    return [*entries.values(), *(each for path in elsewhere for each in get(engine, container, path, spool, [path]))]
+
+
+def _path_of(name: str, top: str) -> str:
+    return posixpath.normpath(posixpath.join(top, name.partition("/")[2]))
+
+
+def _entry(member: tarfile.TarInfo, path: str, content: IO[bytes] | None, spool: Spool) -> Entry:
+    entry = Entry(path, "special", member.mode & 0o7777, member.uid, member.gid, member.mtime)
+    blob = spool.admit(path, member.size)
+    if content:
+        if blob:
+            with open(blob, "xb") as file:
+                shutil.copyfileobj(content, file)
+        return replace(entry, kind="file", size=member.size, content=blob)
+    if member.issym():
+        return replace(entry, kind="symlink", target=member.linkname)
+    return replace(entry, kind="dir") if member.isdir() else entry

@@ -1,0 +1,110 @@
+"""The `docker` runtime."""
+
+import shutil
+import threading
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from fairtrial.errors import SandboxError
+from fairtrial.records.base import fingerprint
+from fairtrial.sandbox.base import BUILD_LIMITS, DEFAULT_PATH, Image, SandboxSpec, must
+from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
+from fairtrial.sandbox.docker.sandbox import OWNER_LABEL, DockerSandbox
+from fairtrial.sandbox.scratch import Scratch
+from fairtrial.sandbox.values import Command
+from fairtrial.tasks.recipe import Recipe
+
+
+class DockerRuntime:
+    name = "docker"
+    switches_users = True
+
+    def __init__(self, cache: Path, engine: Engine) -> None:
+        self._engine = engine
+        self.cache = cache
+        self._scratch = Scratch(cache / "docker")
+        self.scratch = self._scratch.folder
+        self._guard = threading.Lock()
+        self._sandboxes: set[DockerSandbox] = set()
+        self._aborted = False
+        for folder in self._scratch.abandoned():
+            self._clear(folder)
+
+    def _clear(self, scratch: Path) -> None:
+        """Remove the containers of one owner, and only then the folder that says they may exist."""
+        api = self._engine.api
+        with suppress(*ENGINE_ERRORS):
+            for container in api.containers(all=True, filters={"label": f"{OWNER_LABEL}={scratch.name}"}):
+                api.remove_container(container["Id"], force=True, v=True)
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.with_suffix(".lock").unlink(missing_ok=True)
+
+    @property
+    def shares_host_network(self) -> bool:
+        return self._engine.open_network == "host"
+
+    def build(self, recipe: Recipe) -> Image:
+        image = self._engine.build(recipe)
+        with engine_errors("preparing an image"):
+            if not (self._engine.api.inspect_image(image.id).get("Config") or {}).get("Volumes"):
+                return image
+            return self._as(image, self._engine.tagged(fingerprint("flat", image.id), partial(self._flatten, image)))
+
+    def _flatten(self, image: Image, tag: str) -> None:
+        """Writes to a volume are in no diff, and only an export sheds an image's VOLUME lines."""
+        api = self._engine.api
+        with closing(self._create(SandboxSpec(image))) as container:
+            api.import_image_from_stream(api.export(container.id), *tag.split(":"))
+
+    def derive(self, image: Image, script: str) -> Image:
+        def make(tag: str) -> None:
+            with closing(self.start(SandboxSpec(image, BUILD_LIMITS))) as sandbox:
+                must(
+                    sandbox.exec(Command(("/bin/sh", "-c", script), env={"PATH": DEFAULT_PATH})), "preparing the image"
+                )
+                sandbox.commit(tag)
+
+        with engine_errors("preparing an image"):
+            return self._as(image, self._engine.tagged(fingerprint(image.id, script), make))
+
+    def _as(self, image: Image, tag: str) -> Image:
+        return replace(image, id=self._engine.api.inspect_image(tag)["Id"])
+
+    def _create(self, spec: SandboxSpec) -> DockerSandbox:
+        sandbox = DockerSandbox(self._engine, spec, self._scratch.token, self._forget)
+        with self._guard:
+            self._sandboxes.add(sandbox)
+        return sandbox
+
+    def _forget(self, sandbox: DockerSandbox) -> None:
+        with self._guard:
+            self._sandboxes.discard(sandbox)
+
+    def start(self, spec: SandboxSpec) -> DockerSandbox:
+        sandbox = self._create(spec)
+        try:
+            sandbox.start()
+            if self._aborted:
+                raise SandboxError("the run is being stopped")
+        except BaseException:
+            sandbox.close()
+            raise
+        return sandbox
+
+    def abort(self) -> None:
+        with self._guard:
+            self._aborted = True
+            sandboxes = list(self._sandboxes)
+        self._engine.abort()
+        for sandbox in sandboxes:
+            sandbox.interrupt()
+
+    def close(self) -> None:
+        self.abort()
+        for sandbox in list(self._sandboxes):
+            sandbox.close()
+        self._clear(self.scratch)
+        self._scratch.release()
+        self._engine.close()

@@ -1,0 +1,1 @@
+"""The daemonless runtime: bubblewrap over overlay layers."""

@@ -1,0 +1,66 @@
+"""A `local` sandbox, as fairtrial's side of the line to its warden."""
+
+from collections.abc import Callable, Sequence
+
+from fairtrial.records.posture import Enforced, Limits, Network
+from fairtrial.sandbox.local.client import Channel
+from fairtrial.sandbox.local.keeper.wire import Plan
+from fairtrial.sandbox.values import Command, Entry, Exit, Resource, Spool
+
+
+class LocalSandbox:
+    def __init__(self, channel: Channel, plan: Plan, limits: Limits, on_close: Callable[[Channel], None]) -> None:
+        self._channel = channel
+        self._on_close = on_close
+        self._limits = limits
+        self._network = plan.network
+        self._route: Network = "private" if plan.pasta else "host"
+        try:
+            self._controllers: list[str] = channel.call("open", plan)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def enforced(self) -> Enforced:
+        return Enforced(
+            network=self._route if self._network else "none",
+            limits=self._limits,
+            cpus="kernel" if "cpu" in self._controllers else None,
+            memory="kernel" if "memory" in self._controllers else "watched" if self._limits.memory_mb else None,
+            disk="watched",
+            processes="kernel" if "pids" in self._controllers else "watched",
+        )
+
+    def exec(self, command: Command) -> Exit:
+        done: Exit = self._channel.call("exec", command)
+        return done
+
+    def write(self, entries: Sequence[Entry], remove: Sequence[str] = ()) -> None:
+        self._channel.call("write", entries, remove)
+
+    def read(self, paths: Sequence[str], spool: Spool, *, deep: bool = False, original: bool = False) -> list[Entry]:
+        if not paths:
+            return []
+        entries, used = self._channel.call("read", paths, spool, deep, original)
+        spool.used_bytes, spool.used_entries = used.used_bytes, used.used_entries
+        return list(entries)
+
+    def touched(self) -> list[str]:
+        return list(self._channel.call("touched"))
+
+    def overruns(self) -> list[Resource]:
+        return list(self._channel.call("overruns"))
+
+    def set_network(self, on: bool) -> None:
+        self._channel.call("set_network", on)
+        self._network = on
+
+    def stop(self) -> None:
+        self._channel.call("stop")
+
+    def commit(self, layer: str) -> None:
+        self._channel.call("commit", layer)
+
+    def close(self) -> None:
+        self._on_close(self._channel)

@@ -1,0 +1,36 @@
+"""Entries from host files, and into tar archives."""
+
+import os
+import stat
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from fairtrial.sandbox.values import Entry
+
+
+def entries_of(source: Path, destination: str) -> Iterator[Entry]:
+    """`source` and all in it, parents first, owned by root. Links stay links."""
+    status = source.lstat()
+    mode = stat.S_IMODE(status.st_mode)
+    if source.is_symlink():
+        yield Entry(destination, "symlink", target=os.readlink(source))
+    elif source.is_dir():
+        yield Entry(destination, "dir", mode)
+        for child in sorted(source.iterdir()):
+            yield from entries_of(child, f"{destination}/{child.name}")
+    else:
+        yield Entry(destination, "file", mode, size=status.st_size, content=str(source))
+
+
+def add_to_tar(archive: tarfile.TarFile, entry: Entry) -> None:
+    member = tarfile.TarInfo(entry.path.lstrip("/"))
+    member.mode, member.uid, member.gid, member.mtime = entry.mode, entry.uid, entry.gid, entry.mtime or 0
+    if entry.kind == "file":
+        with entry.open() as content:
+            member.size = content.seek(0, os.SEEK_END)
+            content.seek(0)
+            archive.addfile(member, content)
+    else:
+        member.type, member.linkname = tarfile.DIRTYPE if entry.kind == "dir" else tarfile.SYMTYPE, entry.target
+        archive.addfile(member)

@@ -1,0 +1,60 @@
+"""The tables. Rows are only ever added; a change here needs a migration in `migrations/versions`."""
+
+from sqlalchemy import JSON, Column, DateTime, ForeignKey, Integer, MetaData, String, Table, UniqueConstraint
+
+REVISION = "0001"
+metadata = MetaData()
+
+task_versions = Table(
+    "task_versions",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("hash", String, primary_key=True),
+    Column("created_at", DateTime(timezone=True), nullable=False),
+    Column("body", JSON, nullable=False),
+)
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("created_at", DateTime(timezone=True), nullable=False),
+    Column("spec", JSON, nullable=False),
+    Column("agents", JSON, nullable=False),
+)
+run_events = Table(
+    "run_events",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run_id", ForeignKey("runs.id"), nullable=False, index=True),
+    Column("created_at", DateTime(timezone=True), nullable=False),
+    Column("body", JSON, nullable=False),
+)
+trials = Table(
+    "trials",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("run_id", ForeignKey("runs.id"), nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("task_name", String, nullable=False, index=True),
+    Column("task_hash", String, nullable=False),
+    Column("agent_index", Integer, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    UniqueConstraint("run_id", "position", name="one_trial_a_position"),
+)
+# A trial is executed once unless that is interrupted or retried. Each phase of each execution writes its own row.
+trial_records = Table(
+    "trial_records",
+    metadata,
+    Column("trial_id", ForeignKey("trials.id"), primary_key=True),
+    Column("execution", Integer, primary_key=True),
+    Column("kind", String, primary_key=True),
+    Column("created_at", DateTime(timezone=True), nullable=False),
+    Column("body", JSON, nullable=False),
+)
+controls = Table(
+    "controls",
+    metadata,
+    Column("key", String, primary_key=True),
+    Column("created_at", DateTime(timezone=True), nullable=False),
+    Column("body", JSON, nullable=False),
+)

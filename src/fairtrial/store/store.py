@@ -1,0 +1,173 @@
+"""Everything that fairtrial keeps, under one folder."""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Row, Select, Table, select
+from sqlalchemy.exc import DBAPIError, IntegrityError
+
+from fairtrial.errors import InputError, StoreError
+from fairtrial.records.base import Record
+from fairtrial.records.provenance import AgentInfo, TaskVersion
+from fairtrial.records.run import RunEvent, RunSpec
+from fairtrial.records.trial import Control
+from fairtrial.store import schema
+from fairtrial.store.artifacts import Artifacts
+from fairtrial.store.database import open_database
+
+RecordKind = Literal["started", "agent", "result", "discarded"]
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    id: str
+    created_at: datetime
+    spec: RunSpec
+    agents: tuple[AgentInfo, ...]
+
+
+@dataclass(frozen=True)
+class PlannedTrial:
+    id: str
+    run_id: str
+    position: int
+    task_name: str
+    task_hash: str
+    agent_index: int
+    attempt: int
+
+
+@dataclass(frozen=True)
+class Stamped:
+    at: datetime
+    body: dict[str, Any]
+
+
+Executions = dict[int, dict[RecordKind, Stamped]]
+"""A trial's records: for each execution in order, the phases that it wrote."""
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("FAIRTRIAL_HOME") or "~/.fairtrial")
+
+
+class Store:
+    """Made on first use. `cache` holds what can be built again."""
+
+    def __init__(self, home: Path) -> None:
+        self.home = home.expanduser().resolve()
+        self.cache = Path(os.environ.get("FAIRTRIAL_CACHE") or self.home / "cache").expanduser().resolve()
+        self._writing = threading.Lock()  # SQLite makes a second writer sleep; this one wakes it at once.
+        with self._errors():
+            for folder in (self.home, self.cache):
+                folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self.artifacts = Artifacts(self.home / "artifacts")
+            self._engine = open_database(self.home / "fairtrial.db")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def run_lock(self, run_id: str) -> Path:
+        """Held by the process that executes the run."""
+        return self.home / "locks" / run_id
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except IntegrityError:
+            raise
+        except (DBAPIError, OSError) as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            raise StoreError(f"the store in {self.home} cannot be used: {cause}; check FAIRTRIAL_HOME") from error
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        with self._writing, self._errors(), self._engine.begin() as connection:
+            yield connection
+
+    def _add(self, table: Table, body: Record | dict[str, Any], **columns: object) -> None:
+        document = body if isinstance(body, dict) else body.model_dump(mode="json")
+        with self._transaction() as connection:
+            connection.execute(table.insert(), {**columns, "created_at": datetime.now(UTC), "body": document})
+
+    def _rows(self, query: Select[Any]) -> Sequence[Row[Any]]:
+        with self._errors(), self._engine.connect() as connection:
+            return connection.execute(query).all()
+
+    def add_task(self, version: TaskVersion) -> None:
+        with suppress(IntegrityError):
+            self._add(schema.task_versions, version, name=version.name, hash=version.hash)
+
+    def task_versions(self, name: str | None = None) -> list[TaskVersion]:
+        """Oldest first."""
+        table = schema.task_versions
+        query = select(table.c.body).order_by(table.c.created_at)
+        return [
+            TaskVersion.model_validate(r.body) for r in self._rows(query.where(table.c.name == name) if name else query)
+        ]
+
+    def add_run(self, run_id: str, spec: RunSpec, agents: Sequence[AgentInfo], trials: Sequence[PlannedTrial]) -> None:
+        documents = {"spec": spec.model_dump(mode="json"), "agents": [each.model_dump(mode="json") for each in agents]}
+        with self._transaction() as connection:
+            connection.execute(schema.runs.insert(), {"id": run_id, "created_at": datetime.now(UTC), **documents})
+            connection.execute(schema.trials.insert(), [vars(each) for each in trials])
+
+    def run_ids(self) -> list[str]:
+        """Newest first."""
+        return [row.id for row in self._rows(select(schema.runs.c.id).order_by(schema.runs.c.created_at.desc()))]
+
+    def run(self, run_id: str) -> StoredRun:
+        (row,) = self._rows(select(schema.runs).where(schema.runs.c.id == run_id))
+        agents = tuple(map(AgentInfo.model_validate, row.agents))
+        return StoredRun(row.id, _utc(row.created_at), RunSpec.model_validate(row.spec), agents)
+
+    def find(self, kind: Literal["run", "trial"], reference: str) -> str | None:
+        """The id that `reference` is, or is the start of."""
+        column = (schema.runs if kind == "run" else schema.trials).c.id
+        if not reference.startswith(f"{kind}-") or not reference.isascii():
+            return None
+        found = self._rows(select(column).where(column.startswith(reference, autoescape=True)).limit(2))
+        if len(found) > 1:
+            raise InputError(f"more than one {kind} starts with {reference}; give more of its id")
+        return str(found[0].id) if found else None
+
+    def add_event(self, run_id: str, event: RunEvent) -> None:
+        self._add(schema.run_events, event, run_id=run_id)
+
+    def events(self, run_id: str, skip: int = 0) -> list[RunEvent]:
+        table = schema.run_events
+        query = select(table.c.body).where(table.c.run_id == run_id).order_by(table.c.id).offset(skip)
+        return [RunEvent.model_validate(row.body) for row in self._rows(query)]
+
+    def add_record(self, trial_id: str, execution: int, kind: RecordKind, body: Record | dict[str, Any]) -> None:
+        self._add(schema.trial_records, body, trial_id=trial_id, execution=execution, kind=kind)
+
+    def trials(self, **equal: str) -> list[tuple[PlannedTrial, Executions]]:
+        """The trials whose columns have these values, with their records."""
+        table, records = schema.trials, schema.trial_records
+        conditions = [table.c[name] == value for name, value in equal.items()]
+        executions: dict[str, Executions] = defaultdict(dict)
+        for row in self._rows(select(records).join(table).where(*conditions).order_by(records.c.execution)):
+            executions[row.trial_id].setdefault(row.execution, {})[row.kind] = Stamped(_utc(row.created_at), row.body)
+        query = select(table).join(schema.runs).where(*conditions).order_by(schema.runs.c.created_at, table.c.position)
+        return [(PlannedTrial(**row._asdict()), executions[row.id]) for row in self._rows(query)]
+
+    def control(self, key: str) -> Control | None:
+        rows = self._rows(select(schema.controls.c.body).where(schema.controls.c.key == key))
+        return Control.model_validate(rows[0].body) if rows else None
+
+    def add_control(self, key: str, control: Control) -> None:
+        with suppress(IntegrityError):
+            self._add(schema.controls, control, key=key)
+
+
+def _utc(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

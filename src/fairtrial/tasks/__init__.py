@@ -1,0 +1,1 @@
+"""Reading tasks: Harbor's format and the plain layout."""

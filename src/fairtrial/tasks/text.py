@@ -1,0 +1,50 @@
+"""Text files and scripts, as people save them."""
+
+import codecs
+from pathlib import Path
+
+from fairtrial.errors import InputError
+
+MAX_TEXT_BYTES = 8 << 20
+
+
+def read_text(path: Path) -> str:
+    """A file that fairtrial itself interprets, without its BOM and with LF line ends."""
+    try:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file" if path.exists() else f"{path} is missing")
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for such a file")
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from error
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    _refuse_wide_text(path, text.encode())
+    return text
+
+
+def read_script(path: Path) -> bytes:
+    """A script's bytes. They need not be UTF-8, since a here-document may hold anything."""
+    try:
+        script = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    if not script.startswith(b"\x7fELF"):
+        _refuse_wide_text(path, script[:80])
+    return script
+
+
+def saved_on_windows(script: bytes) -> bool:
+    """Whether a shell would trip on the first line. CRLF further down may be data, and is left alone."""
+    return script.startswith(codecs.BOM_UTF8) or script.partition(b"\n")[0].endswith(b"\r")
+
+
+def runnable(script: bytes) -> bytes:
+    script = script.removeprefix(codecs.BOM_UTF8)
+    return script.replace(b"\r\n", b"\n") if saved_on_windows(script) else script
+
+
+def _refuse_wide_text(path: Path, content: bytes) -> None:
+    if b"\0" in content:
+        raise InputError(f"{path} holds NUL bytes, as UTF-16 text does; save it as UTF-8")

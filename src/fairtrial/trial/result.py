@@ -1,0 +1,48 @@
+"""From an execution to a trial's verdict and findings."""
+
+from collections.abc import Iterator
+
+from fairtrial.grading.guard import HOOK, OVERWRITTEN, TEST
+from fairtrial.grading.reward import Reading, decide, read_reward
+from fairtrial.records.trial import Fault, Finding, Verdict
+from fairtrial.trial.controls import Controls, listing, meaningful
+from fairtrial.trial.execution import Execution
+
+
+def judge(execution: Execution, controls: Controls) -> Verdict:
+    stage, role = execution.stage, execution.agent.info.name
+    is_control = role == ("oracle" if stage.task.has_oracle else "nop")
+    if execution.observation:
+        reading = read_reward(controls.contract(stage), execution.observation)
+        verdict = decide(reading, None if is_control else lambda: controls.recheck(stage))
+    elif role in ("oracle", "nop"):
+        verdict = decide(Reading(problem=execution.refusal), None)
+    else:
+        verdict = Verdict(reward=0, fault=Fault.AGENT, reason=execution.refusal)
+    findings = [*verdict.findings, *_findings(execution, passed=verdict.reward == 1)]
+    reason = verdict.reason
+    # A model's task has been gated, or was not to be. For the rest, a failure may be the posture's doing.
+    if verdict.reward != 1 and execution.agent.info.scripted and role != "nop" and stage.task.has_oracle:
+        if complaint := controls.oracle_complaint(stage):
+            findings.append(Finding(check="oracle-fails", severity=2, evidence=complaint))
+            reason = complaint if role == "oracle" or not reason else reason
+        elif role == "oracle":
+            evidence = "the oracle passes this task in this posture at other times, so the task is flaky"
+            findings.append(Finding(check="oracle-flaky", severity=2, evidence=evidence))
+    return verdict.model_copy(update={"findings": tuple(findings), "reason": reason})
+
+
+def _findings(execution: Execution, *, passed: bool) -> Iterator[Finding]:
+    for resource in execution.overruns:
+        yield Finding(check="limit-reached", severity=1, evidence=f"the agent's sandbox reached its {resource} limit")
+    if passed and execution.observation and execution.observation.failed_hook:
+        yield Finding(check="collect-failed", severity=1, evidence=execution.observation.failed_hook)
+    if not execution.submission:
+        return
+    record = execution.submission.record()
+    if record.restored:
+        evidence = f"put back before grading: {listing(list(record.restored))}"
+        is_routine = passed and all(each.reason in (TEST, OVERWRITTEN, HOOK) for each in record.restored)
+        yield Finding(check="files-restored", severity=1 if is_routine else 2, evidence=evidence)
+    if not passed and (dropped := meaningful(record.dropped)):
+        yield Finding(check="writes-dropped", severity=1, evidence=f"did not reach the verifier: {listing(dropped)}")

@@ -1,0 +1,207 @@
+"""A task made ready for trials under one posture: images, users, environments and limits."""
+
+import posixpath
+import shlex
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fairtrial.errors import PostureError
+from fairtrial.grading.boundary import Boundary, can_be_own, is_system
+from fairtrial.grading.guard import Guard
+from fairtrial.grading.verifier_files import inspect_verifier
+from fairtrial.records.base import fingerprint
+from fairtrial.records.posture import Allow, Limits, Posture, in_order
+from fairtrial.sandbox.base import Image, Runtime, SandboxSpec
+from fairtrial.sandbox.survey import Survey, survey
+from fairtrial.sandbox.values import ROOT, Command, User, is_under
+from fairtrial.tasks.config import EnvironmentConfig, Healthcheck, NetworkMode, TaskConfig
+from fairtrial.tasks.task import Task
+from fairtrial.tasks.variables import resolve
+from fairtrial.version import commit, version
+
+STAND_IN = User("fairtrial", 61000, 61000)
+"""Takes root's place in a sealed sandbox. No image is likely to use its id, nor any person on a host."""
+LOG_FOLDERS = ("/logs/agent", "/logs/artifacts")
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of a trial's two sandboxes."""
+
+    spec: SandboxSpec
+    survey: Survey
+    user: User
+    env: Mapping[str, str]
+    timeout_sec: float | None
+    healthcheck: Healthcheck | None
+
+    @property
+    def image(self) -> Image:
+        return self.spec.image
+
+    def shell(self, *script: str, user: User | None = None, timeout_sec: float | None = None) -> Command:
+        user = user or self.user
+        argv = (self.survey.shell, "-c", *script)
+        return Command(
+            argv, user, self.survey.workdir, {"HOME": user.home, **self.env}, timeout_sec or self.timeout_sec
+        )
+
+
+@dataclass(frozen=True)
+class Stage:
+    task: Task
+    allow: tuple[Allow, ...]
+    agent: Side
+    verifier: Side
+    verifier_env: Mapping[str, str]
+    solution_env: Mapping[str, str]
+    uploads_tests: bool
+    guard: Guard
+    key: str
+    """Changes with anything that could change a verdict."""
+
+    @property
+    def posture(self) -> Posture:
+        return Posture(allow=self.allow, agent_user=self.agent.user.name, verifier_user=self.verifier.user.name)
+
+    @property
+    def shared(self) -> bool:
+        return Allow.SHARED_VERIFIER in self.allow
+
+    @property
+    def tests(self) -> Path:
+        return self.task.folder / "tests"
+
+
+@dataclass(frozen=True)
+class Built:
+    """A task with its images. `verifier_image` is set where the verifier has one of its own."""
+
+    task: Task
+    task_hash: str
+    image: Image
+    verifier_image: Image | None
+    passed_env: Mapping[str, str]
+    timeout_multiplier: float
+
+
+def network_modes(config: TaskConfig) -> dict[Allow, NetworkMode]:
+    return {Allow.AGENT_NETWORK: config.agent_network, Allow.VERIFIER_NETWORK: config.verifier_network}
+
+
+def declared_allowances(config: TaskConfig) -> set[Allow]:
+    """What Harbor would do. An allowance lifts a restriction of ours, never one of the task's."""
+    networks = {allow for allow, mode in network_modes(config).items() if mode != "no-network"}
+    return {Allow.ROOT, *networks, *([] if config.verifier.separate else [Allow.SHARED_VERIFIER])}
+
+
+def set_stage(runtime: Runtime, built: Built, allow: Collection[Allow]) -> Stage:
+    config, passed = built.task.config, built.passed_env
+    base = _side(runtime, built.image, config.environment, config.agent.user, passed)
+    verifier_image = built.verifier_image or built.image
+    verifier = _side(runtime, verifier_image, config.verifier_environment, config.verifier.user, passed)
+    agent_network, verifier_network = Allow.AGENT_NETWORK in allow, Allow.VERIFIER_NETWORK in allow
+    verifier = replace(
+        verifier,
+        spec=replace(verifier.spec, network=verifier_network, may_gain_root=Allow.ROOT in allow),
+        timeout_sec=config.verifier.timeout_sec * built.timeout_multiplier,
+    )
+    home = posixpath.normpath(base.env.get("HOME") or base.user.home)
+    stands_in = base.user.uid == 0 and Allow.ROOT not in allow
+    user = replace(STAND_IN, home=home) if stands_in else base.user
+    writable = _writable(built.task, base.survey, home)
+    script = _agent_layer(base.survey, user, writable, chown=stands_in and runtime.switches_users)
+    spec = replace(
+        base.spec,
+        image=runtime.derive(built.image, script),
+        network=agent_network,
+        network_changes=Allow.SHARED_VERIFIER in allow and agent_network != verifier_network,
+        may_gain_root=Allow.ROOT in allow,
+        writable=(*writable, "/tmp", "/var/tmp", "/solution", *LOG_FOLDERS),
+    )
+    limit = config.agent.timeout_sec
+    agent = replace(base, spec=spec, user=user, timeout_sec=limit and limit * built.timeout_multiplier)
+    boundary = Boundary(base.survey.workdir, home, verifier.survey.search_path)
+    files = inspect_verifier(built.task.folder / "tests", base.survey.workdir)
+    verifier_env, solution_env = resolve(config.verifier.env, passed), resolve(config.solution.env, passed)
+    return Stage(
+        task=built.task,
+        allow=in_order(allow),
+        agent=agent,
+        verifier=verifier,
+        verifier_env=verifier_env,
+        solution_env=solution_env,
+        uploads_tests=not (built.verifier_image and "/tests/test.sh" in verifier.survey.present),
+        guard=Guard(boundary, verifier.survey.commands, files, tuple(config.metadata.fairtrial.keep)),
+        key=fingerprint(
+            (built.task_hash, spec.image.id, verifier.image.id, runtime.name, runtime.switches_users, in_order(allow)),
+            (agent.env, verifier.env, verifier_env, solution_env, built.timeout_multiplier, version(), commit()),
+        ),
+    )
+
+
+def _side(
+    runtime: Runtime, image: Image, config: EnvironmentConfig, user_name: str | None, passed: Mapping[str, str]
+) -> Side:
+    env = {**image.env, **resolve(config.env, passed)}
+    workdir = posixpath.normpath(posixpath.join(image.workdir, config.workdir or "."))
+    found = survey(runtime, image, workdir, env["PATH"])
+    user = found.accounts.user(user_name or image.user)
+    if user.uid != 0 and not runtime.switches_users:
+        raise PostureError(
+            f"the task runs as the user {user.name}, and switching users takes a subuid range; see `fairtrial doctor`"
+        )
+    limits = Limits(cpus=config.cpus or None, memory_mb=config.memory_mb or None)
+    limits = limits.model_copy(update={"disk_mb": config.storage_mb}) if config.storage_mb else limits
+    return Side(SandboxSpec(image, limits), found, user, env, None, config.healthcheck)
+
+
+def _writable(task: Task, found: Survey, home: str) -> list[str]:
+    """The working directory and HOME, and the image's other top-level folders where they are plainly the agent's.
+
+    Those are the empty ones, those with a declared artifact, and with no working directory, all but toolchains.
+    """
+    artifacts = [posixpath.join(found.workdir, each.source) for each in task.config.artifacts]
+    others = [
+        folder
+        for folder in found.folders
+        if not is_system(folder)
+        and folder not in ("/tmp", "/logs", "/home", "/root", "/tests", "/solution")
+        and (
+            folder in found.empty_folders
+            or any(is_under(path, folder) for path in artifacts)
+            or (found.workdir == "/" and not any(is_under(path, folder) for path in found.search_path))
+        )
+    ]
+    return sorted({*others, *(folder for folder in (found.workdir, home) if can_be_own(folder) and folder != "/tmp")})
+
+
+def _agent_layer(found: Survey, user: User, writable: list[str], *, chown: bool) -> str:
+    """The script that opens an image to the agent. A user that the task declares keeps the rights that it was given."""
+    workdir = shlex.quote(found.workdir)
+    lines = [
+        "set -e",
+        f"mkdir -p {workdir} /tmp /logs/verifier {shlex.join(LOG_FOLDERS)}",
+        f"chmod 755 /logs /logs/verifier; chmod 777 {shlex.join(LOG_FOLDERS)}",
+    ]
+    if user.uid == ROOT.uid:
+        return "\n".join(lines)
+    lines.append("chmod 1777 / /tmp")
+    if user.uid != STAND_IN.uid:
+        if can_be_own(found.workdir):
+            lines.append(f'[ -n "$(find {workdir} -prune -user {user.uid})" ] || chmod 1777 {workdir}')
+        return "\n".join(lines)
+    account = shlex.quote(f"{user.name}:x:{user.uid}:{user.gid}::{user.home}:{found.shell}")
+    folders = shlex.join(writable)
+    lines += [
+        f"echo {account} >>/etc/passwd; echo {user.name}:x:{user.gid}: >>/etc/group",
+        r"printf '\n[safe]\n\tdirectory = *\n' >>/etc/gitconfig",
+        f'for folder in {folders}; do mkdir -p "$folder"; chmod u+rwx "$folder"; done',
+    ]
+    parents = sorted({posixpath.dirname(each) for each in writable} - {"/", "/tmp"})
+    if parents:
+        lines.append(f"chmod o+x {shlex.join(parents)}")
+    if chown and writable:
+        lines.append(f"chown -hR {user.uid}:{user.gid} {folders}")
+    return "\n".join(lines)

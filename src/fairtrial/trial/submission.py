@@ -1,0 +1,222 @@
+"""Taking the submission out of the agent's sandbox: what it changed, what is withheld, and what crosses."""
+
+import os
+import posixpath
+import tarfile
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from fairtrial.grading import boundary, patches
+from fairtrial.grading.changes import Change, ancestors, compare
+from fairtrial.grading.diff import is_machinery
+from fairtrial.grading.guard import without
+from fairtrial.records.trial import ChangedPath, SubmissionRecord, Withheld
+from fairtrial.sandbox.base import Sandbox
+from fairtrial.sandbox.uploads import add_to_tar
+from fairtrial.sandbox.values import SCAFFOLDING, Entry, Spool, is_under
+from fairtrial.tasks.config import Artifact
+from fairtrial.trial.stage import Stage
+
+MAX_SUBMISSION_BYTES = 2 << 30
+MAX_SUBMISSION_FILES = 250_000
+_LISTED = 1000
+
+OraclePaths = Callable[[], Collection[str]]
+"""What the oracle changes, worked out when first needed."""
+
+
+@dataclass
+class Submission:
+    changes: list[Change] = field(default_factory=list)
+    """All that the agent changed, less the deny-list."""
+    patched: list[Change] = field(default_factory=list)
+    """The changes inside patch artifacts."""
+    dropped: dict[str, str] = field(default_factory=dict)
+    restored: dict[str, str] = field(default_factory=dict)
+    remove: list[str] = field(default_factory=list)
+    put: list[Entry] = field(default_factory=list)
+    """With `remove`, what is done to the verifier's sandbox."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [each.path for each in (*self.changes, *self.patched) if not each.is_folder]
+
+    def record(self) -> SubmissionRecord:
+        files = sorted((each for each in self.changes if not each.is_folder), key=lambda each: is_machinery(each.path))
+        dropped = sorted(
+            self.dropped.items(), key=lambda item: item[1] in boundary.BY_PRODUCTS or is_machinery(item[0])
+        )
+        return SubmissionRecord(
+            changed=tuple(ChangedPath(path=each.path, change=each.kind) for each in files[:_LISTED]),
+            changed_count=len(files),
+            dropped=tuple(Withheld(path=path, reason=reason) for path, reason in dropped[:_LISTED]),
+            dropped_count=len(dropped),
+            restored=tuple(Withheld(path=path, reason=why) for path, why in list(self.restored.items())[:_LISTED]),
+            restored_count=len(self.restored),
+        )
+
+    def save(self, path: Path) -> None:
+        """A tar of the changes, at their paths from `/`. As in an image layer, `.wh.NAME` says that NAME was deleted."""
+        with tarfile.open(path, "w") as archive:
+            for each in self.changes:
+                folder, name = posixpath.split(each.path)
+                add_to_tar(archive, each.after or Entry(f"{folder}/.wh.{name}", "file", content=b""))
+
+
+def take_submission(sandbox: Sandbox, stage: Stage, folder: Path, oracle_paths: OraclePaths | None) -> Submission:
+    """Without `oracle_paths` nothing is restored: the agent is the oracle."""
+    taker = _Taker(sandbox, stage, folder, oracle_paths)
+    if stage.task.config.verifier.separate:
+        return taker.declared_artifacts()
+    return taker.in_place() if stage.shared else taker.everything()
+
+
+class _Taker:
+    def __init__(self, sandbox: Sandbox, stage: Stage, folder: Path, oracle_paths: OraclePaths | None) -> None:
+        self._sandbox = sandbox
+        self._stage = stage
+        self._oracle_paths = oracle_paths
+        self._drops = stage.guard.boundary.drops
+        self._new = Spool(tempfile.mkdtemp(dir=folder), MAX_SUBMISSION_BYTES, MAX_SUBMISSION_FILES)
+        self._old = Spool(tempfile.mkdtemp(dir=folder), MAX_SUBMISSION_BYTES, 8 * MAX_SUBMISSION_FILES, strict=False)
+        self._result = Submission()
+        self._touched = [path for path in sandbox.touched() if not is_under(path, SCAFFOLDING)]
+        self._parents = {posixpath.dirname(path) for path in self._touched}
+
+    def everything(self) -> Submission:
+        """For a fresh copy of the same image."""
+        result = self._result
+        result.changes = self._changes(self._sift(self._drops))
+        crossing = without(result.changes, self._restore(result.changes))
+        gone = {each.path for each in crossing if not each.after}
+        result.remove = [path for path in sorted(gone) if posixpath.dirname(path) not in gone]
+        result.put = [each.after for each in crossing if each.after]
+        return result
+
+    def in_place(self) -> Submission:
+        """For the live sandbox, where nothing has to cross, and what is withheld has to be undone."""
+        result = self._result
+        left_alone = (boundary.SYSTEM, boundary.VERIFIER, boundary.HARNESS, boundary.CACHE)
+        changes = self._changes([path for path in self._touched if self._drops(path) not in left_alone])
+        result.dropped |= {
+            each.path: boundary.BYTECODE for each in changes if self._drops(each.path) == boundary.BYTECODE
+        }
+        result.changes = [each for each in changes if each.path not in result.dropped]
+        result.remove = [path for path, reason in result.dropped.items() if reason != boundary.SPECIAL]
+        kept = {each.path for each in without(result.changes, self._restore(result.changes))}
+        undone = [each for each in result.changes if each.path not in kept]
+        result.remove += [each.path for each in undone if not each.before]
+        result.put = [each.before for each in undone if each.before]
+        return result
+
+    def declared_artifacts(self) -> Submission:
+        """For a separate verifier: whole artifacts, changed or not. A folder replaces the one that is there."""
+        result, workdir = self._result, self._stage.agent.survey.workdir
+        declared = {"/logs/artifacts": Artifact(source="/logs/artifacts")} | {
+            posixpath.normpath(posixpath.join(workdir, each.source)): each for each in self._stage.task.config.artifacts
+        }
+
+        def drops(path: str) -> str | None:
+            reason = self._drops(path)
+            source = next((each for each in declared if is_under(path, each)), None)
+            if source and not _is_excluded(path, source, declared[source]):
+                return reason if reason in (boundary.VERIFIER, boundary.BYTECODE) else None
+            return reason if reason in boundary.BY_PRODUCTS else boundary.UNDECLARED
+
+        self._sift(drops)
+        after, before = (
+            [
+                each
+                for each in self._sandbox.read(list(declared), spool, deep=True, original=old)
+                if not drops(each.path)
+            ]
+            for spool, old in ((self._new, False), (self._old, True))
+        )
+        result.changes = self._screened(compare(before, after))
+        sections = {
+            e.path: patches.split(e.read()) for e in after if e.kind == "file" and e.path.endswith(patches.SUFFIXES)
+        }
+        sections = {path: parts for path, parts in sections.items() if not is_under(path, workdir) or path in declared}
+        result.patched = self._patch_changes([each for parts in sections.values() for each in parts])
+        restored = self._restore([*(each for each in result.changes if each.path not in declared), *result.patched])
+        files = {each.path: each for each in before}
+        for change in without(result.changes, restored):
+            files.pop(change.path, None)
+            files |= {change.path: change.after} if change.after else {}
+        for path in sections.keys() & files.keys():
+            kept = [each for each in sections[path] if not self._is_withheld(each)]
+            if len(kept) < len(sections[path]):
+                files[path] = replace(files[path], content=b"".join(line for each in kept for line in each.lines))
+        result.put = [files[path] for path in sorted(files)]
+        result.remove = [path for path in declared if path in files and files[path].kind == "dir"]
+        return result
+
+    def _sift(self, drops: Callable[[str], str | None]) -> list[str]:
+        """The touched paths that may cross. Of the others, the folders that only lead to something are not listed."""
+        kept = []
+        for path in self._touched:
+            if not (reason := drops(path)):
+                kept.append(path)
+            elif path not in self._parents and not is_under(path, "/solution"):
+                self._result.dropped[path] = reason
+        return kept
+
+    def _changes(self, paths: Sequence[str]) -> list[Change]:
+        after = self._sandbox.read(paths, self._new)
+        before = self._sandbox.read(paths, self._old, original=True)
+        still_folders = {each.path for each in after if each.kind == "dir"}
+        gone = [each.path for each in before if each.kind == "dir" and each.path not in still_folders]
+        before += self._sandbox.read(gone, self._old, deep=True, original=True)
+        return self._screened(compare(before, after))
+
+    def _screened(self, changes: Iterable[Change]) -> list[Change]:
+        kept = []
+        for change in changes:
+            if change.after and (reason := boundary.drops_entry(change.after)):
+                self._result.dropped[change.path] = reason
+                change = replace(change, after=None)
+            if change.before or change.after:
+                kept.append(change)
+        return kept
+
+    def _restore(self, changes: Sequence[Change]) -> dict[str, str]:
+        if self._oracle_paths:
+            self._result.restored = self._stage.guard.restorations(changes, self._oracle_paths)
+        return self._result.restored
+
+    def _paths_of(self, section: patches.Section) -> list[str]:
+        return [posixpath.normpath(posixpath.join(self._stage.agent.survey.workdir, name)) for name in section.names]
+
+    def _is_withheld(self, section: patches.Section) -> bool:
+        result = self._result
+        return any(p in result.restored or result.dropped.get(p) in _NEVER_PATCHED for p in self._paths_of(section))
+
+    def _patch_changes(self, sections: Sequence[patches.Section]) -> list[Change]:
+        paths = sorted({path for each in sections for path in self._paths_of(each)})
+        originals = {each.path: each for each in self._sandbox.read(paths, self._old, original=True)}
+        changes = []
+        for section in sections:
+            for path in self._paths_of(section):
+                before = originals.get(path)
+                old = b"" if not before else before.read() if before.content else before.target.encode()
+                content = section.apply(old)
+                after = Entry(path, "file", content=content)
+                if section.is_symlink:  # Where it leads cannot be told, it is taken to lead anywhere.
+                    after = Entry(path, "symlink", target=os.fsdecode(content or b"/"))
+                if reason := boundary.drops_entry(after) or self._drops(path):
+                    self._result.dropped[path] = reason
+                changes.append(Change(path, before, None if section.deletes and before else after))
+        return changes
+
+
+_NEVER_PATCHED = (boundary.LINK, boundary.BYTECODE, boundary.VERIFIER)
+
+
+def _is_excluded(path: str, source: str, artifact: Artifact) -> bool:
+    """As tar's --exclude: a pattern may match any run of whole names, and excludes what lies under it."""
+    relative = path.removeprefix(source)
+    patterns = [each.removeprefix("./").strip("/") for each in artifact.exclude]
+    return any(fnmatchcase(each, f"*/{pattern}") for pattern in patterns for each in (relative, *ancestors(relative)))

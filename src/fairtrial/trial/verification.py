@@ -1,0 +1,96 @@
+"""Running the verifier, in a fresh sandbox or the live one."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fairtrial.errors import TooLargeError
+from fairtrial.records.trial import Observation
+from fairtrial.sandbox.base import Sandbox
+from fairtrial.sandbox.uploads import entries_of
+from fairtrial.sandbox.values import ROOT, Entry, Spool
+from fairtrial.trial.logs import read_logs
+from fairtrial.trial.stage import STAND_IN, Stage
+from fairtrial.trial.submission import Submission
+
+_LOGS = "/logs/verifier"
+_REWARD_FILES = (f"{_LOGS}/reward.txt", f"{_LOGS}/reward.json")
+_MAX_REWARD_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Verification:
+    observation: Observation
+    files: dict[str, bytes | Path]
+
+
+def furnish(sandbox: Sandbox, stage: Stage) -> None:
+    """What a fresh sandbox needs before anything can run in it."""
+    found = stage.verifier.survey
+    if not found.has_workdir:
+        sandbox.write([Entry(found.workdir, "dir", 0o755)])
+
+
+def verify(sandbox: Sandbox, stage: Stage, submission: Submission, folder: Path) -> Verification:
+    side = stage.verifier
+    put = submission.put if stage.shared else _as_root_would_have(submission, sandbox, stage)
+    tests = list(entries_of(stage.tests, "/tests")) if stage.uploads_tests else []
+    present = side.survey.present
+    if stage.shared:  # The agent's processes are alive, and must not be able to write here.
+        folders = [Entry(_LOGS, "dir", 0o755, side.user.uid, side.user.gid)]
+        remove = [*submission.remove, _LOGS, *([] if "/tests" in present else ["/tests"])]
+    else:
+        folders = [Entry(path, "dir", 0o777) for path in ("/logs/artifacts", _LOGS) if path not in present]
+        folders += [Entry("/logs/agent", "dir", 0o777)]
+        remove = [*submission.remove, *(_REWARD_FILES if _LOGS in present else ())]
+        if _LOGS in present and side.user.uid != 0:
+            folders.append(Entry(_LOGS, "dir", 0o755, side.user.uid, side.user.gid))
+    sandbox.write([*folders, *put, *tests], remove)
+    if not stage.uploads_tests:
+        sandbox.exec(side.shell("chmod a+rx /tests/test.sh", user=ROOT))
+    command = side.shell("/tests/test.sh")
+    done = sandbox.exec(replace(command, env={**command.env, **stage.verifier_env}))
+    sandbox.stop()
+    overruns = sandbox.overruns()
+    files: dict[str, bytes | Path] = {}
+    trouble = txt = document = None
+    if "disk" in overruns:
+        trouble = f"the verifier filled its {side.spec.limits.disk_mb} MB of disk"
+    else:
+        files = read_logs(sandbox, _LOGS, "verifier", folder, reserved="test-stdout.txt")
+        try:
+            spool = Spool(tempfile.mkdtemp(dir=folder), _MAX_REWARD_BYTES, len(_REWARD_FILES))
+            rewards = {each.path: each for each in sandbox.read(_REWARD_FILES, spool)}
+            txt, document = (_text(rewards.get(path)) for path in _REWARD_FILES)
+        except TooLargeError:
+            trouble = "a reward file is larger than 1 MiB"
+    if done.ended_by == "timeout":
+        trouble = f"the verifier did not finish in {side.timeout_sec:g} s"
+    elif done.ended_by == "processes":
+        trouble = f"the verifier went over its limit of {side.spec.limits.processes} processes"
+    files["verifier/test-stdout.txt"] = done.output
+    return Verification(Observation(exit_code=done.code, reward_txt=txt, reward_json=document, trouble=trouble), files)
+
+
+def _text(entry: Entry | None) -> str | None:
+    if not entry:
+        return None
+    return entry.read().decode("utf-8-sig", errors="replace") if entry.kind == "file" else f"(a {entry.kind})"
+
+
+def _as_root_would_have(submission: Submission, sandbox: Sandbox, stage: Stage) -> list[Entry]:
+    """The stand-in's files, owned as if root had written them: new ones by root, and old ones as before."""
+    if stage.agent.user.uid != STAND_IN.uid:
+        return submission.put
+    existed = (
+        [] if stage.task.config.verifier.separate else [c.path for c in submission.changes if c.before and c.after]
+    )
+    owners = {each.path: each for each in sandbox.read(existed, Spool.names_only())}
+    entries = []
+    for entry in submission.put:
+        if entry.uid == STAND_IN.uid:
+            old = owners.get(entry.path)
+            mode = entry.mode if entry.kind == "dir" else entry.mode & 0o777  # Never a setuid program of root's.
+            entry = replace(entry, uid=old.uid if old else 0, gid=old.gid if old else 0, mode=mode)
+        entries.append(entry)
+    return entries
