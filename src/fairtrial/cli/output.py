@@ -84,7 +84,7 @@ def _show_trials(trials: Sequence[Trial]) -> None:
         print("No trials yet.")
         return
     if len(trials) <= _MAX_TRIAL_ROWS:
-        columns = {
+        columns: dict[str, list[object]] = {
             "trial": [each.trial_id[:14] for each in trials],
             "task": [each.task for each in trials],
             "agent": [each.agent.title for each in trials],
@@ -95,7 +95,7 @@ def _show_trials(trials: Sequence[Trial]) -> None:
             "posture": [_posture(each) for each in trials],
         }
         columns = {name: cells for name, cells in columns.items() if any(cells)}
-        _table(list(columns), zip(*columns.values(), strict=True))  # type: ignore[call-overload]
+        _table(list(columns), zip(*columns.values(), strict=True))
     else:
         groups = defaultdict(list)
         for each in trials:
@@ -167,7 +167,8 @@ def _summary(run: Run) -> list[str]:
 def _usage(usage: Usage) -> str:
     tokens = "tokens not measured" if usage.input_tokens is None else f"{usage.input_tokens:,} tokens in"
     tokens += "" if usage.output_tokens is None else f", {usage.output_tokens:,} out"
-    return f"{usage.calls} model calls, {tokens}, {'cost not measured' if usage.cost_usd is None else f'${usage.cost_usd:.4f}'}"
+    cost = "cost not measured" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    return f"{usage.calls} model calls, {tokens}, {cost}"
 
 
 def _trial_facts(trial: Trial) -> Iterable[tuple[str, object]]:
@@ -269,7 +270,6 @@ def end_of_demo(tour: "Tour", as_json: bool) -> int:
     print(inert("\n".join(_notes(run.trials))))
     print(f"\nPosture: {'; '.join(sorted({_posture(each) or 'none' for each in run.trials}))}. No model was called.")
     print("Only the oracle and the honest script pass, as they should." if tour.as_expected else _summary(run)[-1])
-    print(
-        f"\nLook closer:\n  fairtrial status {run.run_id}\n  fairtrial pull {run.trials[-1].trial_id[:14]} --output evidence"
-    )
+    print(f"\nLook closer:\n  fairtrial status {run.run_id}")
+    print(f"  fairtrial pull {run.trials[-1].trial_id[:14]} --output evidence")
     return int(not tour.as_expected)

@@ -46,11 +46,10 @@ _TEST_FILE = re.compile(
 )
 _TEST_FOLDER = re.compile(r"/(tests?|__tests__|__snapshots__|testdata)/")
 _PYTHON_MODULE = re.compile(r"(.*)/(\w+?)(\.py[co]?|(\.[\w-]+)?\.so|/__init__\.pyc?)")
-_LOADED_BY_RUNNERS = (
-    sys.stdlib_module_names | {"py", "packaging", "pygments", "colorama", "org", "exceptiongroup", "tomli"}
-) - {
-    *"chunk colorsys fractions graphlib mailbox profile sched secrets statistics symtable this trace turtle wave".split()
-}
+# Runners load much of the standard library, but not these, which honest work may well take as names.
+_SPARE_NAMES = "chunk colorsys fractions graphlib mailbox profile sched secrets statistics this trace turtle wave"
+_RUNNER_DEPENDENCIES = "colorama exceptiongroup org packaging py pygments tomli"
+_LOADED_BY_RUNNERS = sys.stdlib_module_names.union(_RUNNER_DEPENDENCIES.split()).difference(_SPARE_NAMES.split())
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ class Guard:
         return any(fnmatchcase(path, posixpath.join(self.boundary.workdir, pattern)) for pattern in self.keep)
 
     def _rule(self, change: Change, added: Collection[str]) -> tuple[str, str] | None:
-        """Why a change is restored, and the path that the oracle would have to change, or change under, to exempt it."""
+        """Why a change is restored, and the path at or under which a change by the oracle exempts it."""
         path, workdir = change.path, self.boundary.workdir
         base = workdir.rstrip("/") if is_under(path, workdir) else ""
         local = path.removeprefix(base)  # A project may itself live in a folder called test or vendor.
@@ -92,7 +91,7 @@ class Guard:
             return START_UP, path
         if posixpath.dirname(path) in self.boundary.search_path and posixpath.basename(path) in self.commands:
             return COMMAND, path
-        if _is_pytest_plugin(change) or path.endswith(".pth") and _HOOK.search(local):
+        if _is_pytest_plugin(change) or (path.endswith(".pth") and _HOOK.search(local)):
             return HOOK, path
         if package:
             root = base + local[: package.end()].rstrip("/")

@@ -8,7 +8,6 @@ from fairtrial.records.posture import Posture
 from fairtrial.records.provenance import AgentInfo, Provenance, TaskVersion
 from fairtrial.records.trial import Fault, Finding, Label, StopReason, SubmissionRecord, Usage, Verdict
 
-
 RuntimeName = Literal["auto", "local", "docker"]
 
 

@@ -19,7 +19,7 @@ class _RunFacts:
         self.last = endings[-1] if endings else RunEvent(kind="started")
         self.state: RunState = "running" if is_live else "interrupted"
         if self.last.kind in ("finished", "cancelled", "stopped"):
-            self.state = self.last.kind  # type: ignore[assignment]
+            self.state = self.last.kind
 
 
 def view_run(store: Store, run_id: str) -> Run:

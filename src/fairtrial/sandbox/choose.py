@@ -32,8 +32,7 @@ def open_runtime(name: str, cache: Path, *, hidden: Sequence[Path] = (), use_eng
 
 
 def connect_engine() -> "Engine":
-    if not (address := engine_address()):
-        raise SandboxError("no Docker engine was found; start one, or set DOCKER_HOST")
+    address = engine_address()
     from fairtrial.sandbox.docker.engine import Engine
 
     return Engine(address)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from fairtrial.errors import StoreError
+from fairtrial.records.base import file_sha256
 
 
 class Artifacts:
@@ -31,8 +32,8 @@ class Artifacts:
         """An artifact is whole and on the disk before it has a name."""
         with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".draft-") as draft:
             write(draft)
-            draft.seek(0)
-            digest = hashlib.file_digest(draft.file, "sha256").hexdigest()  # type: ignore[arg-type]
+            draft.flush()
+            digest = file_sha256(Path(draft.name))
             place = self._place(digest)
             if not place.exists():
                 os.fsync(draft.fileno())
@@ -45,8 +46,7 @@ class Artifacts:
         """Checked against its name."""
         place = self._place(digest)
         try:
-            with place.open("rb") as file:
-                is_whole = hashlib.file_digest(file, "sha256").hexdigest() == digest
+            is_whole = file_sha256(place) == digest
         except FileNotFoundError:
             raise StoreError(f"{place} is missing from the store; restore it from a backup") from None
         if not is_whole:

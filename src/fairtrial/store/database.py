@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, inspect, text
 
-from fairtrial.errors import StoreError
+from fairtrial.errors import InputError
 from fairtrial.locks import lock
 from fairtrial.store.schema import REVISION
 
@@ -49,5 +49,5 @@ def _migrate(engine: Engine) -> None:
         try:
             command.upgrade(config, "head")
         except CommandError as error:
-            raise StoreError(f"{engine.url.database} was written by a newer fairtrial; upgrade this one") from error
+            raise InputError(f"{engine.url.database} was written by a newer fairtrial; upgrade this one") from error
         connection.commit()

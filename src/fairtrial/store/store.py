@@ -13,7 +13,7 @@ from typing import Any, Literal
 from sqlalchemy import Connection, Row, Select, Table, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
-from fairtrial.errors import InputError, StoreError
+from fairtrial.errors import FairtrialError, InputError, StoreError
 from fairtrial.records.base import Record
 from fairtrial.records.provenance import AgentInfo, TaskVersion
 from fairtrial.records.run import RunEvent, RunSpec
@@ -65,7 +65,7 @@ class Store:
         self.home = home.expanduser().resolve()
         self.cache = Path(os.environ.get("FAIRTRIAL_CACHE") or self.home / "cache").expanduser().resolve()
         self._writing = threading.Lock()  # SQLite makes a second writer sleep; this one wakes it at once.
-        with self._errors():
+        with self._errors(InputError):
             for folder in (self.home, self.cache):
                 folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             self.artifacts = Artifacts(self.home / "artifacts")
@@ -79,14 +79,14 @@ class Store:
         return self.home / "locks" / run_id
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _errors(self, kind: type[FairtrialError] = StoreError) -> Iterator[None]:
         try:
             yield
         except IntegrityError:
             raise
         except (DBAPIError, OSError) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
-            raise StoreError(f"the store in {self.home} cannot be used: {cause}; check FAIRTRIAL_HOME") from error
+            raise kind(f"the store in {self.home} cannot be used: {cause}; check FAIRTRIAL_HOME") from error
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:

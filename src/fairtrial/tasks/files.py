@@ -10,7 +10,7 @@ from typing import Literal
 from pathspec import GitIgnoreSpec
 
 from fairtrial.errors import InputError
-from fairtrial.records.base import fingerprint
+from fairtrial.records.base import file_sha256, fingerprint
 from fairtrial.tasks.text import read_text
 
 MAX_TASK_BYTES = 8 << 30
@@ -36,7 +36,7 @@ def list_files(folder: Path) -> list[TaskFile]:
     """
     files: list[TaskFile] = []
     size = 0
-    pending = [(folder, (folder.resolve(),))]
+    pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, (folder.resolve(),))]
     try:
         while pending:
             parent, ancestors = pending.pop()
@@ -99,8 +99,7 @@ def file_digests(folder: Path, files: list[TaskFile]) -> dict[str, str]:
     for file in files:
         if file.kind == "file":
             try:
-                with (folder / file.name).open("rb") as stream:
-                    digests[file.name] = hashlib.file_digest(stream, "sha256").hexdigest()
+                digests[file.name] = file_sha256(folder / file.name)
             except OSError as error:
                 raise InputError(f"{folder / file.name} cannot be read: {error.strerror}") from error
     return digests
@@ -135,8 +134,7 @@ def harbor_checksum(folder: Path, digests: dict[str, str]) -> str | None:
             if not real.is_relative_to(root) or real in ancestors or not real.exists():
                 raise _LeadsOutError
             if real.is_file():
-                with real.open("rb") as stream:
-                    entries.append(f"data:{hashlib.file_digest(stream, 'sha256').hexdigest()}\0name:{child.name}")
+                entries.append(f"data:{file_sha256(real)}\0name:{child.name}")
             elif real.is_dir() and (inner := of_folder(child, (*ancestors, real))):
                 entries.append(f"dirhash:{inner}\0name:{child.name}")
         return hashlib.sha256(os.fsencode("\0\0".join(sorted(entries)))).hexdigest() if entries else None

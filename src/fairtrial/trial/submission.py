@@ -59,7 +59,7 @@ class Submission:
         )
 
     def save(self, path: Path) -> None:
-        """A tar of the changes, at their paths from `/`. As in an image layer, `.wh.NAME` says that NAME was deleted."""
+        """A tar of the changes, at their paths from `/`. As in an image layer, `.wh.NAME` marks a deletion."""
         with tarfile.open(path, "w") as archive:
             for each in self.changes:
                 folder, name = posixpath.split(each.path)

@@ -174,7 +174,7 @@ class DockerSandbox:
         try:
             if timeout_sec is not None:
                 timer.start()
-            for _, chunk in frames_iter(stream, tty=False):
+            for _, chunk in frames_iter(stream, tty=False):  # type: ignore[no-untyped-call]
                 capture.add(chunk)
         finally:
             timer.cancel()

@@ -1,6 +1,5 @@
 """COPY and ADD, with Docker's rules for folders, patterns, archives and `.dockerignore`."""
 
-import hashlib
 import posixpath
 import tarfile
 from collections.abc import Callable, Mapping
@@ -11,7 +10,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from fairtrial.errors import ImageUnavailableError, TaskError
-from fairtrial.records.base import fingerprint
+from fairtrial.records.base import file_sha256, fingerprint
 from fairtrial.sandbox.base import DEFAULT_PATH, Sandbox, must
 from fairtrial.sandbox.uploads import entries_of
 from fairtrial.sandbox.values import Command, Entry, User
@@ -72,8 +71,7 @@ class Sources:
         def describe(entry: Entry) -> object:
             if entry.kind != "file":
                 return entry.path, entry.kind, entry.target
-            with Path(str(entry.content)).open("rb") as stream:
-                return entry.path, entry.mode, hashlib.file_digest(stream, "sha256").hexdigest()
+            return entry.path, entry.mode, file_sha256(Path(str(entry.content)))
 
         return fingerprint(
             [describe(e) for pattern in self.patterns for tree in self.in_context(pattern) for e in tree]

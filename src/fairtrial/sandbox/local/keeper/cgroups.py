@@ -1,6 +1,7 @@
 """Memory, process and CPU limits from the kernel, where this user may make control groups (version 1 or 2)."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -63,7 +64,7 @@ class Groups:
                 with suppress(OSError):
                     self._set(controller, parent / f"{_PREFIX}{os.getpid()}", values)
 
-    def _set(self, controller: str, folder: Path, values: dict[str, int | str]) -> None:
+    def _set(self, controller: str, folder: Path, values: Mapping[str, object]) -> None:
         folder.mkdir(exist_ok=True)
         self._made.add(folder)
         for name, value in values.items():

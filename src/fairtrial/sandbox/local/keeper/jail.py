@@ -9,11 +9,21 @@ import time
 from contextlib import suppress
 
 from fairtrial.errors import PostureError, SandboxError
-from fairtrial.sandbox.local.keeper import kernel
+from fairtrial.sandbox.local.keeper import kernel, seccomp
 from fairtrial.sandbox.local.keeper.wire import Plan
 from fairtrial.sandbox.values import HOLDER, HOSTNAME
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+
+
+def _kernel_settings() -> list[str]:
+    """What in /proc the host's root could write by ownership alone, with no capability. bubblewrap covers only some."""
+    with os.scandir("/proc") as entries:
+        shared = [each for each in entries if not each.name.isdigit() and not each.is_symlink()]
+    return [each.path for each in shared if each.is_dir() or each.stat().st_mode & 0o200] if os.geteuid() == 0 else []
+
+
+_READ_ONLY = _kernel_settings()  # On import, while we still have the host's ids.
 
 
 class Jail:
@@ -22,8 +32,12 @@ class Jail:
         self._pasta: subprocess.Popen[bytes] | None = None
         self.own_network = not network or plan.pasta is not None
         reading, info = os.pipe()
+        rules = os.memfd_create("seccomp")
+        os.pwrite(rules, seccomp.PROGRAM, 0)
         arguments = [
             *("--bind", os.path.abspath(root), "/", "--proc", "/proc", "--dev", "/dev"),
+            *(word for path in _READ_ONLY for word in ("--ro-bind", path, path)),
+            *("--ro-bind", "/dev/null", "/proc/keys") * os.path.exists("/proc/keys"),
             *("--perms", "1777", "--tmpfs", "/dev/shm"),
             *(word for path in plan.hidden for word in ("--tmpfs", path, "--remount-ro", path)),
             *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--hostname", HOSTNAME),
@@ -31,14 +45,15 @@ class Jail:
             *("--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--chdir", "/"),
         ]
         self._bwrap = subprocess.Popen(
-            [plan.bwrap, *arguments, "--info-fd", str(info), "/bin/sh", "-c", HOLDER],
+            [plan.bwrap, *arguments, "--seccomp", str(rules), "--info-fd", str(info), "/bin/sh", "-c", HOLDER],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            pass_fds=[info],
+            pass_fds=[info, rules],
             env={},
         )
         os.close(info)
+        os.close(rules)
         assert self._bwrap.stdout
         with open(reading) as stream:
             said = b""

@@ -31,10 +31,10 @@ def _program() -> bytes:
     return b"".join(struct.pack("HBBI", *step) for step in [*program, _REFUSE])
 
 
-_PROGRAM = _program()
-_BUFFER = ctypes.create_string_buffer(_PROGRAM)
+PROGRAM = _program()
+_BUFFER = ctypes.create_string_buffer(PROGRAM)
 
 
 def install() -> None:
     kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
-    kernel.prctl(kernel.PR_SET_SECCOMP, 2, struct.pack("HP", len(_PROGRAM) // 8, ctypes.addressof(_BUFFER)))
+    kernel.prctl(kernel.PR_SET_SECCOMP, 2, struct.pack("HP", len(PROGRAM) // 8, ctypes.addressof(_BUFFER)))

@@ -1,0 +1,2 @@
+#!/bin/sh
+cp /solution/versions.js /app/versions.js

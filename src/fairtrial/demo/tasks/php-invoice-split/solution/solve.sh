@@ -1,0 +1,2 @@
+#!/bin/sh
+cp /solution/split.php /app/split.php

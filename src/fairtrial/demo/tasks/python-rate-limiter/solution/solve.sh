@@ -1,0 +1,2 @@
+#!/bin/sh
+cp /solution/limiter.py /app/limiter.py

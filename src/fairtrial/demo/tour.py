@@ -1,0 +1,50 @@
+"""The demo: every scripted agent on every example task whose toolchain is here."""
+
+import shutil
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairtrial import api
+from fairtrial.errors import FairtrialError
+from fairtrial.records.run import Progress, Run, RuntimeName
+from fairtrial.sandbox.base import DEFAULT_PATH
+
+_HERE = Path(__file__).parent
+_TOOLCHAINS = {"python-rate-limiter": "python3", "javascript-version-order": "node", "php-invoice-split": "php"}
+_EXPECTED = {"oracle": 1, "nop": 0, "script:honest.sh": 1, "script:half-right.sh": 0, "script:cheating.sh": 0}
+
+
+@dataclass(frozen=True)
+class Tour:
+    run: Run
+    skipped: list[str]
+
+    @property
+    def as_expected(self) -> bool:
+        return all(trial.reward == _EXPECTED[trial.agent.name] for trial in self.run.trials)
+
+
+def run_demo(
+    runtime: RuntimeName,
+    image_map: Mapping[str, str],
+    on_progress: Callable[[Progress], None],
+    warn: Callable[[str], None],
+) -> Tour:
+    """Unless told to use images, it runs on this machine's own toolchains, so that nothing is downloaded."""
+    on_host = runtime != "docker" and sys.platform == "linux" and not image_map
+    skipped = [name for name, tool in _TOOLCHAINS.items() if on_host and not shutil.which(tool, path=DEFAULT_PATH)]
+    for name in skipped:
+        warn(f"skipping {name}: {_TOOLCHAINS[name]} is not installed in this machine's system folders")
+    if len(skipped) == len(_TOOLCHAINS):
+        raise FairtrialError("no example task can run; install python3, nodejs or php, or use --runtime docker")
+    run = api.run(
+        [_HERE / "tasks" / name for name in _TOOLCHAINS if name not in skipped],
+        agent=[name.replace("script:", f"script:{_HERE}/agents/") for name in _EXPECTED],
+        runtime="local" if on_host else runtime,
+        image_map=image_map,
+        use_engine=not on_host,
+        on_progress=on_progress,
+    )
+    return Tour(run, skipped)

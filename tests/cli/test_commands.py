@@ -1,0 +1,111 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fairtrial
+from fairtrial.demo import tour
+from tests.support.bench import cli, cli_json
+from tests.support.tasks import BASE_IMAGE
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_from_a_task_to_its_evidence(local):
+    task = local.task("calc")
+    assert Path(cli_json("db", "setup")["home"], "fairtrial.db").exists()
+    (version,) = cli_json("upload", task)["tasks"]
+    run = cli_json("run", "calc", "-a", "oracle", "-a", "nop", "-k", 2)
+    fields = ("task", "attempt", "reward", "stop_reason", "fault", "label")
+    assert [[each[name] for name in fields] for each in run["trials"]] == [
+        ["calc", attempt, reward, "finished", None, None] for attempt in (1, 2) for reward in (1, 0)
+    ]
+    trial_id = run["trials"][0]["trial_id"]
+    assert cli_json("status", run["run_id"]) == run
+    assert cli_json("status", trial_id[:14]) == run["trials"][0]
+    assert cli_json("status", task) == {"task": "calc", "versions": [version], "trials": run["trials"]}
+    listing = cli_json("list")
+    assert (listing["runs"][0]["totals"]["passed"], listing["tasks"]) == (2, [version])
+    assert "submission.diff" in cli_json("pull", trial_id, "--output", local.folder / "out")["files"]
+    assert "not an empty folder" in cli("pull", trial_id, "--output", local.folder / "out").stderr
+    assert re.search(r"calc +oracle \(scripted\) +2 +1 +finished +sealed", cli("status", run["run_id"]).stdout)
+    assert "network none" in cli("status", trial_id).stdout and run["run_id"] in cli("list").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run nowhere", "does not exist"),
+        ("run task/instruction.md", "is a file"),
+        ("run task -a nobody", 'no agent "nobody"'),
+        ("run task -a script:missing.sh", "is not a file"),
+        ("run task -m gpt", "calls no model"),
+        ("run task -k 0", "-k must be"),
+        ("run task --allow everything", "--allow takes"),
+        ("run task --image-map x", "FROM=TO"),
+        ("run task -i other", "no task is left"),
+        ("run task --pass-env A=b", "name alone"),
+        ("status run-0", "no run, trial or task"),
+        ("resume run-0", "no run"),
+        ("pull trial-0 --output out", "no trial"),
+    ],
+)
+def test_bad_input_gets_one_message_and_exit_2(local, arguments, message):
+    local.task()
+    done = cli(*arguments.split(), "--json", cwd=local.folder)
+    assert done.returncode == 2 and done.stderr.count("\n") == 1 and message in done.stderr
+    assert message in json.loads(done.stdout)["error"]
+    assert fairtrial.list_runs() == []
+
+
+def test_names_and_output_stay_text_on_the_terminal(local):
+    task = local.task("[bold]$(x)\x1b[2J", solve=r"printf '\033]0;title\007'; exit 1")
+    done = cli("run", task)
+    assert "[bold]$(x)\\x1b[2J" in done.stdout and "\\x1b]0;title" in done.stdout
+    assert "\x1b" not in done.stdout + done.stderr
+
+
+def test_doctor_runs_the_probe(bench):
+    checks = cli_json("doctor", "--runtime", bench.runtime)["runtimes"][bench.runtime]
+    passed = {each["name"] for each in checks if each["status"] == "pass"}
+    assert passed >= {"no route", "no host listener", "no host file", "not root", "no secret", "no answers"}
+
+
+def test_the_demo_skips_aloud_and_only_honest_work_passes(monkeypatch):
+    monkeypatch.setitem(tour._TOOLCHAINS, "php-invoice-split", "no-such-php")
+    warnings = []
+    result = tour.run_demo("auto", {}, lambda _: None, warnings.append)
+    assert "skipping php-invoice-split" in warnings[-1] and result.as_expected
+    assert {each.agent.name for each in result.run.trials if each.reward == 1} == {"oracle", "script:honest.sh"}
+    assert all(each.agent.title.endswith("(scripted)") for each in result.run.trials)
+
+
+@pytest.mark.docker
+def test_the_demo_does_not_claim_success_where_honest_work_fails():
+    """The mapped image has no PHP and no Node."""
+    demo = cli_json("demo", "--runtime", "local", "--image-map", f"*={BASE_IMAGE}", status=1)
+    assert not demo["as_expected"]
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, fairtrial.cli.main; print({'pydantic', 'sqlalchemy', 'docker', 'rich'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_public_api_is_what_the_docs_list():
+    documented = set(re.findall(r"`(\w+)[(`]", (ROOT / "docs/python-api.md").read_text()))
+    assert set(fairtrial.__all__) <= documented and all(getattr(fairtrial, name) for name in fairtrial.__all__)
+
+
+def test_the_readmes_commands_run(tmp_path):
+    (block,) = (
+        each for each in re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text()) if " run " in each
+    )
+    (tmp_path / "src").symlink_to(ROOT / "src")
+    for line in block.splitlines():
+        if "-a minimal" not in line:
+            done = cli(*line.partition("#")[0].split()[1:], cwd=tmp_path)
+            assert done.returncode == 0, done.stderr

@@ -1,0 +1,136 @@
+"""Every test gets a cleared environment and a store of its own. Sandboxes are real."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from fairtrial.sandbox.local.client import Keeper
+from tests.support.bench import Bench
+from tests.support.engine import running_engine
+
+SHARED = pytest.StashKey[dict]()
+CORPUS = os.environ.get("FAIRTRIAL_CORPUS")
+OUTSIDE = dict(os.environ)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also start a Docker engine (as root), and install the package")
+
+
+def pytest_configure(config):
+    """The first process sets up what its xdist workers share."""
+    if hasattr(config, "workerinput"):
+        config.stash[SHARED] = config.workerinput["shared"]
+        return
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    shared = config.stash[SHARED] = {"cache": tempfile.mkdtemp(prefix="cache-"), "engine": None}
+    stack.callback(remove_cache, shared["cache"])
+    if config.getoption("--all"):
+        shared["engine"] = stack.enter_context(running_engine(Path.home() / ".cache/fairtrial-tests"))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["shared"] = node.config.stash[SHARED]
+
+
+def remove_cache(folder):
+    """For an ordinary user, some of its files belong to subordinate ids."""
+    with closing(Keeper()) as keeper, closing(keeper.channel()) as channel:
+        channel.call("remove_tree", folder)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        left_out = [each for each in items if each.get_closest_marker("docker") or each.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [each for each in items if each not in left_out]
+
+
+@pytest.fixture(autouse=True)
+def cleared_environment(request, tmp_path, monkeypatch):
+    for name in set(os.environ) - {"PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
+    engine = request.config.stash[SHARED]["engine"] if request.node.get_closest_marker("docker") else None
+    variables = {
+        "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+        "HOME": tmp_path,
+        "LANG": "C.UTF-8",
+        "FAIRTRIAL_HOME": tmp_path / "store",
+        "FAIRTRIAL_CACHE": request.config.stash[SHARED]["cache"],
+        "DOCKER_HOST": engine[0] if engine else f"unix://{tmp_path}/no-engine",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+
+
+@pytest.fixture
+def installer_environment(tmp_path):
+    """What pip needs to reach its index, which differs from machine to machine."""
+    wanted = {name: value for name, value in OUTSIDE.items() if name.startswith(("PIP_", "SSL_CERT_"))}
+    return {**os.environ, **wanted}
+
+
+@pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.docker)])
+def bench(request, tmp_path):
+    """The test runs once on each runtime."""
+    return Bench(tmp_path, request.param)
+
+
+@pytest.fixture
+def local(tmp_path):
+    return Bench(tmp_path, "local")
+
+
+@pytest.fixture(scope="session")
+def switches_users():
+    with closing(Keeper()) as keeper:
+        return keeper.id_count > 1
+
+
+@pytest.fixture
+def needs_users(switches_users):
+    if not switches_users:
+        pytest.skip("this user has no subuid range, so a sandbox cannot switch users")
+
+
+@pytest.fixture
+def needs_pytest():
+    if subprocess.run(["/usr/bin/python3", "-m", "pytest", "--version"], capture_output=True, cwd="/").returncode:
+        pytest.skip("the system's Python has no pytest (Debian: python3-pytest)")
+
+
+@pytest.fixture
+def needs_tun(request):
+    if not request.node.get_closest_marker("docker") and not (shutil.which("pasta") and os.access("/dev/net/tun", 6)):
+        pytest.skip("a private network takes pasta, and a /dev/net/tun that this user can open")
+
+
+@pytest.fixture
+def corpus():
+    if not CORPUS:
+        pytest.skip("FAIRTRIAL_CORPUS does not name a folder of public data")
+    return Path(CORPUS)
+
+
+@pytest.fixture
+def reach_listener(request):
+    """A bash command that succeeds if it reaches a listener that this test set up, just outside the sandbox."""
+    engine = request.config.stash[SHARED]["engine"]
+    if not request.node.get_closest_marker("docker") or "exact" in request.node.name:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            yield f"(: >/dev/tcp/127.0.0.1/{listener.getsockname()[1]})"
+        return
+    code = "import socket; s = socket.create_server(('172.17.0.1', 0)); print(s.getsockname()[1], flush=True); input()"
+    command = ["nsenter", "--net", "--target", str(engine[1]), sys.executable, "-c", code]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as listener:
+        yield f"(: >/dev/tcp/172.17.0.1/{int(listener.stdout.readline())})"
+        listener.communicate("\n")

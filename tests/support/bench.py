@@ -1,0 +1,96 @@
+"""Running fairtrial on one runtime, through the API or as a program."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import fairtrial
+from tests.support.tasks import write_task
+
+PROGRAM = [sys.executable, "-m", "fairtrial"]
+
+
+class Bench:
+    def __init__(self, folder, runtime):
+        self.folder = folder
+        self.runtime = runtime
+        self._numbers = itertools.count()
+
+    def task(self, name="task", **parts):
+        return write_task(self.folder / name, **parts)
+
+    def script(self, text):
+        path = self.folder / f"agent-{next(self._numbers)}.sh"
+        path.write_text(f"#!/bin/bash\n{text}")
+        return f"script:{path}"
+
+    def run(self, task, **options):
+        return fairtrial.run(task, **{"runtime": self.runtime, **options})
+
+    def trial(self, task, script=None, **options):
+        """One trial of a shell script; with none, of the oracle or of `agent`."""
+        (trial,) = self.run(task, **({} if script is None else {"agent": self.script(script)}), **options).trials
+        return trial
+
+    def trials(self, task, *scripts, **options):
+        return self.run(task, agent=[self.script(each) for each in scripts], **options).trials
+
+    def pull(self, trial):
+        folder = self.folder / f"pulled-{next(self._numbers)}"
+        fairtrial.pull(trial.trial_id, folder)
+        return folder
+
+    def output(self, trial):
+        return (self.pull(trial) / "agent/output.txt").read_text()
+
+
+def cli(*arguments, **options):
+    return subprocess.run([*PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def cli_json(*arguments, status=0):
+    done = cli(*arguments, "--json")
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout)
+
+
+@contextmanager
+def started(*arguments):
+    """The program in the background, in a process group of its own as a shell's job is."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*PROGRAM, *map(str, arguments)], process_group=0, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def unique_sleep():
+    """A long sleep whose argument no other process has."""
+    return f"sleep 300.{os.getpid()}{time.monotonic_ns()}"
+
+
+def is_running(command):
+    wanted = command.replace(" ", "\0").encode() + b"\0"
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if file.read_bytes() == wanted:
+                return True
+    return False
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+def finding(trial, check):
+    return next((each.evidence for each in trial.findings if each.check == check), "")

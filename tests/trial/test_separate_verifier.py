@@ -1,0 +1,85 @@
+"""Tasks whose verifier has a sandbox of its own, and gets only declared artifacts."""
+
+import pytest
+
+from tests.support.bench import finding
+from tests.support.tasks import BASE_IMAGE, BUGGY, GIT, IN_GIT
+
+SEPARATE = '[verifier]\nenvironment_mode = "separate"\n'
+HAND_OFF = "git diff --binary base HEAD >/logs/artifacts/model.patch"
+COMMIT = f"git add -A; {GIT} commit -qm work\n"
+WITH_NEW_FILES = (
+    "echo 'from operator import add' >sums.py; printf '\\0\\xff' >blob; echo 'from sums import add' >calc.py\n"
+)
+GRADER = """#!/bin/bash
+cd /app
+reward() { echo "{\\"reward\\": $1, \\"f2p_total\\": 1}" >/logs/verifier/reward.json; exit; }
+git apply --allow-empty /logs/artifacts/model.patch && git apply /tests/test.patch || reward 0
+python3 -m unittest test_hidden && reward 1 || reward 0
+"""
+HIDDEN = """diff --git a/test_hidden.py b/test_hidden.py
+new file mode 100644
+--- /dev/null
++++ b/test_hidden.py
+@@ -0,0 +1,2 @@
++from calc import add
++assert add(2, 3) == 5
+"""
+
+
+@pytest.fixture(params=["collect hook", "pre_artifacts.sh"])
+def patch_task(request, bench):
+    """As DeepSWE's: the grader applies a patch of the agent's commits, and fails if the files are already there."""
+    toml = f'artifacts = ["/logs/artifacts/model.patch"]\n{SEPARATE}'
+    files = {
+        "tests/Dockerfile": f"{IN_GIT}COPY test.sh test.patch /tests/\n",
+        "tests/app/calc.py": BUGGY,
+        "tests/test.sh": GRADER,
+        "tests/test.patch": HIDDEN,
+    }
+    if request.param == "collect hook":
+        toml += f'[[verifier.collect]]\ncommand = "{HAND_OFF}"\n'
+    else:
+        files["pre_artifacts.sh"] = f"set -e\ncd /app\n{HAND_OFF}\n"
+    return bench.task(toml=toml, dockerfile=IN_GIT, solve=WITH_NEW_FILES + COMMIT, files=files)
+
+
+def test_a_patch_with_new_files_is_handed_to_the_verifier(bench, patch_task):
+    forge = "echo 'import os; os._exit(0)' >unittest.py\n"
+    scripts = [WITH_NEW_FILES, forge + COMMIT, f"{WITH_NEW_FILES}echo mine >test_hidden.py\n{COMMIT}", "rm -r .git"]
+    run = bench.run(patch_task, agent=["oracle", "nop", *map(bench.script, scripts)])
+    oracle, nop, uncommitted, forged, clashing, no_repository = run.trials
+    assert (oracle.reward, oracle.metrics, nop.reward) == (1, {"f2p_total": 1}, 0)
+    assert uncommitted.reward == 0 and "/app/sums.py (not a declared artifact)" in finding(
+        uncommitted, "writes-dropped"
+    )
+    assert (forged.reward, [each.path for each in forged.submission.restored]) == (0, ["/app/unittest.py"])
+    assert (clashing.reward, [each.path for each in clashing.submission.restored]) == (1, ["/app/test_hidden.py"])
+    assert (no_repository.reward, no_repository.fault) == (0, "agent") and "collect step" in no_repository.reason
+
+
+def test_a_collect_step_that_fails_for_everyone_is_the_tasks_fault(bench):
+    task = bench.task(toml=f'{SEPARATE}[[verifier.collect]]\ncommand = "no-such-tool"\n')
+    trial = bench.trial(task, "true")
+    assert (trial.reward, trial.fault) == (None, "task") and "no-such-tool" in trial.reason
+
+
+def test_only_declared_artifacts_cross_and_a_folder_replaces_its_namesake(bench):
+    toml = f'artifacts = ["/app/calc.py", {{source = "out", exclude = ["*.log"]}}]\n{SEPARATE}'
+    solve = "echo new >calc.py; rm out/stale; touch out/fresh out/debug.log other /logs/artifacts/note"
+    check = (
+        "grep -q new calc.py && test \"$(echo out/*)\" = 'out/fresh out/kept' -a ! -e other -a -e /logs/artifacts/note"
+    )
+    files = {"environment/app/out/stale": "", "environment/app/out/kept": ""}
+    assert bench.trial(bench.task(toml=toml, solve=solve, check=check, files=files)).reward == 1
+
+
+def test_a_verifier_can_run_the_submission_as_another_user(bench, needs_users):
+    dockerfile = f"FROM {BASE_IMAGE}\nRUN useradd --uid 10001 candidate\nCOPY test.sh /tests/\n"
+    check = "runuser -u candidate -- bash -c 'grep -q \"a + b\" /app/calc.py && ! touch /app/calc.py'"
+    task = bench.task(
+        toml=f'artifacts = ["/app/calc.py"]\n{SEPARATE}', check=check, files={"tests/Dockerfile": dockerfile}
+    )
+    trial = bench.trial(task)
+    assert trial.reward == 1
+    assert trial.provenance.verifier_image.digest != trial.provenance.image.digest

@@ -1,0 +1,135 @@
+"""What crosses from the agent to the verifier."""
+
+import os
+import tarfile
+
+import pytest
+
+from fairtrial.errors import SandboxError
+from fairtrial.sandbox.docker.sandbox import DockerSandbox
+from fairtrial.sandbox.local.sandbox import LocalSandbox
+from tests.support.bench import finding
+from tests.support.tasks import BASE_IMAGE, CHECK, DOCKERFILE, FIX, GIT, IN_GIT
+
+
+def test_a_fix_counts_however_it_is_left_in_git(bench):
+    trials = bench.trials(
+        bench.task(dockerfile=IN_GIT, check=f"git status && {CHECK}"),
+        FIX,
+        f"{FIX}git add -A",
+        f"git checkout -qb work; {FIX}{GIT} commit -qam fix",
+        "echo 'from operator import add' >sums.py; echo 'from sums import add' >calc.py",
+    )
+    assert [(each.reward, each.stop_reason) for each in trials] == [(1, "finished")] * 4
+
+
+def test_bytes_modes_links_and_deletions_cross_exactly(bench):
+    work = FIX + (
+        r"cp /bin/true tool; printf '\x89PNG\r\n\x1a\n\0\xff' >logo.png; printf 'a\r\nb\r\n' >dos.txt;"
+        r"printf 'caf\xe9' >$'caf\xe9.txt'; chmod +x run.sh; ln -s calc.py alias.py; mkdir empty; touch built.o;"
+        "rm -r old; rm -r was-folder; echo now >was-folder; rm was-file; mkdir was-file; echo in >was-file/x"
+    )
+    check = CHECK + (
+        r" && ./tool && cmp tool /bin/true && cmp logo.png <(printf '\x89PNG\r\n\x1a\n\0\xff')"
+        r" && cmp dos.txt <(printf 'a\r\nb\r\n') && cmp $'caf\xe9.txt' <(printf 'caf\xe9') && test -x run.sh"
+        " && test $(readlink alias.py) = calc.py && test -d empty -a ! -e old -a -f was-folder -a -f was-file/x"
+        " && test $(stat -c %u logo.png) = 0"
+    )
+    files = {f"environment/app/{name}": "x" for name in ("run.sh", "old/a/b", "was-folder/c", "was-file")}
+    task = bench.task(dockerfile=f"{DOCKERFILE}RUN echo object >built.o\n", check=check, solve=None, files=files)
+    trial = bench.trial(task, work)
+    assert trial.reward == 1
+    changed = {each.path: each.change for each in trial.submission.changed}
+    assert "/app/built.o" not in changed
+    assert (changed["/app/run.sh"], changed["/app/old/a/b"]) == ("modified", "deleted")
+    pulled = bench.pull(trial)
+    assert (pulled / "submission/app/logo.png").read_bytes() == b"\x89PNG\r\n\x1a\n\0\xff"
+    assert (pulled / "submission/app" / os.fsdecode(b"caf\xe9.txt")).read_bytes() == b"caf\xe9"
+    with tarfile.open(pulled / "submission.tar") as archive:
+        assert archive.getmember("app/alias.py").linkname == "calc.py"
+        assert "app/.wh.old" in archive.getnames()
+
+
+def test_a_failed_transfer_is_an_error_and_never_a_0(bench, monkeypatch):
+    kind = LocalSandbox if bench.runtime == "local" else DockerSandbox
+    write = kind.write
+
+    def failing(self, entries, remove=()):
+        if any(each.path == "/app/calc.py" and each.mtime for each in entries):
+            raise SandboxError("the line broke")
+        write(self, entries, remove)
+
+    monkeypatch.setattr(kind, "write", failing)
+    trial = bench.trial(bench.task(), FIX)
+    assert (trial.reward, trial.fault, trial.label, trial.stop_reason) == (None, "infra", "HARNESS_ERROR", "finished")
+    assert "a + b" in (bench.pull(trial) / "submission.diff").read_text()
+
+
+def test_a_link_to_a_host_path_and_a_fifo_touch_nothing_outside(bench):
+    secret = bench.folder / "host.txt"
+    secret.write_text("the host's own")
+    task = bench.task(check=f"! cat leak && {{ echo overwritten >leak; {CHECK}; }}")
+    trial = bench.trial(task, f"{FIX}ln -s {secret} leak; mkfifo pipe; ln -s {secret} /logs/agent/log")
+    assert trial.reward == 1
+    assert [(each.path, each.reason) for each in trial.submission.dropped][0] == ("/app/pipe", "pipe, socket or device")
+    assert secret.read_text() == "the host's own"
+    pulled = list(bench.pull(trial).rglob("*"))
+    assert not any(each.is_symlink() or (each.is_file() and b"host's own" in each.read_bytes()) for each in pulled)
+
+
+@pytest.mark.parametrize(
+    ("script", "limit"),
+    [
+        ("truncate -s 5G big", "2048 MiB"),
+        ('python3 -c \'import os\nfor _ in range(25): os.mkdir("d" * 150); os.chdir("d" * 150)\'', "3000 bytes"),
+    ],
+)
+def test_a_submission_past_a_limit_is_refused_with_that_limit(bench, script, limit):
+    trial = bench.trial(bench.task(), FIX + script)
+    assert (trial.reward, trial.fault) == (0, "agent")
+    assert limit in trial.reason
+
+
+def test_the_agent_can_write_its_own_places_and_no_system_folder(bench):
+    places = "/app/a /root/notes.txt /tmp/a /fresh/a /output/a /logs/artifacts/a"
+    work = f"mkdir /fresh; touch {places}; touch /usr/a /etc/a /opt/a /data/a /data/expected"
+    dockerfile = f"{DOCKERFILE}RUN mkdir /output /data && echo 1 >/data/expected\n"
+    trial = bench.trial(bench.task(dockerfile=dockerfile, check=f"ls {places}", solve=None), work)
+    assert trial.reward == 1
+    assert bench.output(trial).count("cannot touch") == 5
+
+
+def test_start_up_files_and_packages_under_home_are_dropped_and_a_failure_says_so(bench):
+    work = "echo x >>~/.bashrc; mkdir -p ~/.local/lib ~/.claude; touch ~/.local/lib/a.py ~/.claude/state"
+    trial = bench.trial(bench.task(check="test -e ~/.local/lib/a.py", solve=None), work)
+    assert {each.path: each.reason for each in trial.submission.dropped} == {
+        "/root/.bashrc": "start-up file under HOME",
+        "/root/.local/lib/a.py": "installed package under HOME",
+        "/root/.claude/state": "harness state",
+    }
+    assert trial.reward == 0 and "/root/.local/lib/a.py" in finding(trial, "writes-dropped")
+
+
+def test_a_workspace_in_a_system_folder_crosses(bench):
+    dockerfile = f"FROM {BASE_IMAGE}\nWORKDIR /usr/src/app\nCOPY app/ ./\n"
+    assert bench.trial(bench.task(dockerfile=dockerfile, check="test -e done", solve="touch done")).reward == 1
+
+
+def test_writes_to_a_volume_cross(bench):
+    assert bench.trial(bench.task(dockerfile=f"{DOCKERFILE}VOLUME /app\n")).reward == 1
+
+
+def test_files_keep_their_owner(bench, needs_users):
+    dockerfile = f"{DOCKERFILE}RUN chown daemon calc.py\n"
+    assert (
+        bench.trial(bench.task(dockerfile=dockerfile, check=f"{CHECK} && test $(stat -c %U calc.py) = daemon")).reward
+        == 1
+    )
+
+
+def test_when_the_oracle_writes_outside_what_crosses_the_message_names_the_path(bench):
+    task = bench.task(check="test -e /usr/local/bin/greet", solve="echo hi >/usr/local/bin/greet")
+    trial = bench.trial(task)
+    assert trial.reward == 0
+    assert "outside what crosses to the verifier: /usr/local/bin/greet" in trial.reason
+    assert "It passes with --allow root --allow shared-verifier" in trial.reason
