@@ -48,7 +48,11 @@ def remove_cache(folder):
         channel.call("remove_tree", folder)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for each in items:
+        if "needs_users" in each.fixturenames:
+            each.add_marker("switches_users")
     if not config.getoption("--all"):
         left_out = [each for each in items if each.get_closest_marker("docker") or each.get_closest_marker("slow")]
         config.hook.pytest_deselected(items=left_out)

@@ -175,7 +175,9 @@ def test_root_cannot_change_the_hosts_kernel_settings(rig):
     assert not [each for each in writable if re.search("core_pattern|modprobe|sysrq|/vm/|/fs/binfmt|/irq/", each)]
 
 
+@pytest.mark.parametrize("rig", ["local"], indirect=True)
 def test_a_socket_to_the_hypervisor_cannot_be_opened(rig):
+    """On `docker` that is up to the engine's own seccomp profile."""
     code = "import socket; socket.socket(socket.AF_VSOCK)"
     assert "PermissionError" in rig.start().exec(shell(f"python3 -c '{code}'")).text
 

@@ -11,6 +11,8 @@ from fairtrial.sandbox.local.sandbox import LocalSandbox
 from tests.support.bench import finding
 from tests.support.tasks import BASE_IMAGE, CHECK, DOCKERFILE, FIX, GIT, IN_GIT
 
+SOCKET = """python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind("socket")'"""
+
 
 def test_a_fix_counts_however_it_is_left_in_git(bench):
     trials = bench.trials(
@@ -69,9 +71,9 @@ def test_a_link_to_a_host_path_and_a_fifo_touch_nothing_outside(bench):
     secret = bench.folder / "host.txt"
     secret.write_text("the host's own")
     task = bench.task(check=f"! cat leak && {{ echo overwritten >leak; {CHECK}; }}")
-    trial = bench.trial(task, f"{FIX}ln -s {secret} leak; mkfifo pipe; ln -s {secret} /logs/agent/log")
+    trial = bench.trial(task, f"{FIX}ln -s {secret} leak; mkfifo pipe; {SOCKET}; ln -s {secret} /logs/agent/log")
     assert trial.reward == 1
-    assert [(each.path, each.reason) for each in trial.submission.dropped][0] == ("/app/pipe", "pipe, socket or device")
+    assert [each.path for each in trial.submission.dropped if "pipe" in each.reason] == ["/app/pipe", "/app/socket"]
     assert secret.read_text() == "the host's own"
     pulled = list(bench.pull(trial).rglob("*"))
     assert not any(each.is_symlink() or (each.is_file() and b"host's own" in each.read_bytes()) for each in pulled)

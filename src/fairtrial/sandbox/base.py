@@ -39,6 +39,8 @@ class SandboxSpec:
     """Whether `set_network` will be called."""
     may_gain_root: bool = False
     """Whether programs such as sudo may work."""
+    open_root: bool = False
+    """Whether every user may add to `/`, as to `/tmp`."""
     writable: tuple[str, ...] = ()
     """Where the unprivileged user may write; needed only by a runtime that cannot tell users apart by ownership."""
 

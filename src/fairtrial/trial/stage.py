@@ -118,6 +118,7 @@ def set_stage(runtime: Runtime, built: Built, allow: Collection[Allow]) -> Stage
         network=agent_network,
         network_changes=Allow.SHARED_VERIFIER in allow and agent_network != verifier_network,
         may_gain_root=Allow.ROOT in allow,
+        open_root=user.uid != 0,
         writable=(*writable, "/tmp", "/var/tmp", "/solution", *LOG_FOLDERS),
     )
     limit = config.agent.timeout_sec
@@ -187,7 +188,7 @@ def _agent_layer(found: Survey, user: User, writable: list[str], *, chown: bool)
     ]
     if user.uid == ROOT.uid:
         return "\n".join(lines)
-    lines.append("chmod 1777 / /tmp")
+    lines.append("chmod 1777 /tmp")
     if user.uid != STAND_IN.uid:
         if can_be_own(found.workdir):
             lines.append(f'[ -n "$(find {workdir} -prune -user {user.uid})" ] || chmod 1777 {workdir}')

@@ -10,9 +10,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import IO
 
+from fairtrial.errors import SandboxError
 from fairtrial.sandbox.docker.engine import Engine
 from fairtrial.sandbox.uploads import add_to_tar
-from fairtrial.sandbox.values import Entry, Spool
+from fairtrial.sandbox.values import Entry, Spool, is_under
+
+_SOCKET = 1 << 24  # Go's os.ModeSocket
 
 
 def put(engine: Engine, container: str, entries: Sequence[Entry]) -> None:
@@ -25,8 +28,10 @@ def put(engine: Engine, container: str, entries: Sequence[Entry]) -> None:
         engine.api.put_archive(container, "/", iter(lambda: file.read(1 << 20), b""))
 
 
-def get(engine: Engine, container: str, top: str, spool: Spool, wanted: Collection[str] | None) -> list[Entry]:
-    """The `wanted` paths at or under `top`, or all of them. The download ends when the last has come."""
+def get(
+    engine: Engine, container: str, top: str, spool: Spool, wanted: Collection[str], *, deep: bool = False
+) -> list[Entry]:
+    """The `wanted` paths at or under `top`, and with `deep` all in them; without, the download ends at the last."""
     entries: dict[str, Entry] = {}
     elsewhere = []
     try:
@@ -36,7 +41,7 @@ def get(engine: Engine, container: str, top: str, spool: Spool, wanted: Collecti
         ):
             for member in archive:
                 path = _path_of(member.name, top)
-                if wanted is not None and path not in wanted:
+                if path not in wanted and not (deep and any(is_under(path, each) for each in wanted)):
                     continue
                 if not member.islnk():
                     entries[path] = _entry(
@@ -47,13 +52,24 @@ def get(engine: Engine, container: str, top: str, spool: Spool, wanted: Collecti
                     entries[path] = replace(first, path=path)
                 else:
                     elsewhere.append(path)
-                if wanted is not None and len(entries) + len(elsewhere) == len(wanted):
+                if not deep and len(entries) + len(elsewhere) == len(wanted):
                     break
     except FileNotFoundError:
         engine.api.inspect_container(container)  # A container that has gone must not read as a file that has.
         if entries:
             raise
     return [*entries.values(), *(each for path in elsewhere for each in get(engine, container, path, spool, [path]))]
+
+
+def left_out(engine: Engine, container: str, path: str) -> Entry | None:
+    """For a new path that did not come: a socket never does, and a live sandbox may have removed it since."""
+    try:
+        status = engine.stat(container, path)
+    except FileNotFoundError:
+        return None
+    if not status["mode"] & _SOCKET:
+        raise SandboxError(f"the engine did not send {path}")
+    return Entry(path, "special")
 
 
 def _path_of(name: str, top: str) -> str:

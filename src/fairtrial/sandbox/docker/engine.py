@@ -1,6 +1,8 @@
 """Images on a Docker engine: pulling, building and reading them. Both runtimes get exact images here."""
 
+import base64
 import io
+import json
 import os
 import shutil
 import subprocess
@@ -161,6 +163,16 @@ class Engine:
         with engine_errors("inspecting an image"):
             return list(self.api.inspect_image(image_id)["RootFS"]["Layers"])
 
+    def url(self, route: str) -> str:
+        return f"{self.api.base_url}/v{self.api.api_version}/{route}"
+
+    def stat(self, container: str, path: str) -> dict[str, Any]:
+        response = self.api.head(self.url(f"containers/{container}/archive"), params={"path": os.fsencode(path)})
+        if response.status_code == 404:
+            raise FileNotFoundError(path)
+        response.raise_for_status()
+        return dict(json.loads(base64.b64decode(response.headers["X-Docker-Container-Path-Stat"])))
+
     @contextmanager
     def save(self, image_id: str) -> Iterator[IO[bytes]]:
         with engine_errors("saving an image"), self.stream(f"images/{image_id}/get") as stream:
@@ -169,9 +181,8 @@ class Engine:
     @contextmanager
     def stream(self, route: str, **query: bytes) -> Iterator[IO[bytes]]:
         """A download that can be dropped half way, which the SDK's own cannot."""
-        url = f"{self.api.base_url}/v{self.api.api_version}/{route}"
         options = {"headers": {"Accept-Encoding": "identity"}, "stream": True, "timeout": _CALL_TIMEOUT_SEC}
-        with self.api.get(url, params=query, **options) as response:
+        with self.api.get(self.url(route), params=query, **options) as response:
             if not response.ok:
                 if response.status_code == 404 or "not a directory" in response.text:
                     raise FileNotFoundError(response.text.strip())

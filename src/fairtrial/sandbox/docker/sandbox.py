@@ -15,6 +15,7 @@ from docker.errors import APIError, NotFound
 from docker.utils.socket import frames_iter
 
 from fairtrial.errors import PostureError, SandboxError
+from fairtrial.records.base import printable
 from fairtrial.records.posture import Enforced, Network
 from fairtrial.sandbox.base import DEFAULT_PATH, SandboxSpec
 from fairtrial.sandbox.docker import archives
@@ -35,7 +36,8 @@ OWNER_LABEL = "fairtrial.owner"
 _ADDED = 1
 _WATCH_SEC = 0.5
 _TOOLS = {"PATH": DEFAULT_PATH}
-_LAUNCH = 'exec 2>&1; echo "$$"; cd "$0" || exit 126; exec "$@"'
+_LAUNCH = 'exec 2>&1; echo "$$" "$(readlink /proc/$$/fd/1 2>/dev/null)"; cd "$0" || exit 126; exec "$@"'
+_DRAIN = 'for fd in /proc/[0-9]*/fd/[12]; do [ "$(readlink $fd)" = "$0" ] && exec cat $fd >/dev/null; done'
 _EDITED = "find / -xdev -type f -cnewer /etc/hostname -print0 2>/dev/null"
 
 
@@ -90,6 +92,8 @@ class DockerSandbox:
 
     def start(self) -> None:
         self._ensure_running()
+        if self._spec.open_root and (done := self._tool("chmod 1777 /")).code:  # A layer does not keep this.
+            raise SandboxError(f"the container's / cannot be opened to the agent: {done.text.strip()}")
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _ensure_running(self) -> None:
@@ -116,20 +120,27 @@ class DockerSandbox:
 
     def exec(self, command: Command) -> Exit:
         self._ensure_running()
-        user = command.user
+        # Named alone, a user gets its other groups too.
+        user = str(command.user.uid) if command.user.groups else f"{command.user.uid}:{command.user.gid}"
+        began = time.monotonic()
         with engine_errors("running a command"):
             job = self._api.exec_create(
                 self.id,
                 ["/bin/sh", "-c", _LAUNCH, command.cwd, *command.argv],
-                # Named alone, a user gets its other groups too.
-                user=str(user.uid) if user.groups else f"{user.uid}:{user.gid}",
+                user=user,
                 environment=dict(command.env),
             )
             was_full = "disk" in self._overruns
             output, timed_out = self._follow(job, command.timeout_sec)
             while (state := self._api.exec_inspect(job))["Running"] or state["ExitCode"] is None:
                 time.sleep(0.01)
-        pid, _, rest = output.partition(b"\n")
+        first_line, _, rest = output.partition(b"\n")
+        pid, _, pipe = first_line.decode(errors="replace").partition(" ")
+        if time.monotonic() - began > 1 and pipe.startswith("pipe:"):
+            # If a background process holds the output, the engine waits a little and then stops reading it.
+            with suppress(*ENGINE_ERRORS):
+                drain = self._api.exec_create(self.id, ["/bin/sh", "-c", _DRAIN, pipe], user=user, environment=_TOOLS)
+                self._api.exec_start(drain, detach=True)
         ended_by: Literal["timeout", "disk"] | None = "timeout" if timed_out else None
         if "disk" in self._overruns and not was_full:
             ended_by = "disk"
@@ -158,7 +169,7 @@ class DockerSandbox:
 
         def expire() -> None:
             expired.set()
-            pid = capture.value().partition(b"\n")[0].decode(errors="replace")
+            pid = capture.value().partition(b" ")[0].decode(errors="replace")
             with suppress(SandboxError, *ENGINE_ERRORS):
                 kill = self._api.exec_create(self.id, ["/bin/sh", "-c", 'kill -9 "-$0"', pid], user="0:0")
                 if pid.isdigit():
@@ -204,6 +215,8 @@ class DockerSandbox:
             top = path  # One download serves all of a new folder.
             while not deep and not original and posixpath.dirname(top) in self._added:
                 top = posixpath.dirname(top)
+            while printable(top) != top:  # The engine finds a name that is not UTF-8 only inside its folder.
+                top = posixpath.dirname(top)
             groups[top].add(path)
         with engine_errors("copying files out"):
             if original and paths and not self._original:
@@ -212,8 +225,10 @@ class DockerSandbox:
             entries = [
                 entry
                 for top, wanted in groups.items()
-                for entry in archives.get(self._engine, container, top, spool, None if deep else wanted)
+                for entry in archives.get(self._engine, container, top, spool, wanted, deep=deep)
             ]
+            lost = self._added.intersection(paths).difference(each.path for each in entries)
+            entries += filter(None, (archives.left_out(self._engine, container, path) for path in lost))
         return sorted(entries, key=lambda entry: entry.path)
 
     def touched(self) -> list[str]:
@@ -246,7 +261,7 @@ class DockerSandbox:
 
     def _measure(self) -> None:
         with engine_errors("measuring a container"):
-            url = f"{self._api.base_url}/v{self._api.api_version}/containers/{self.id}/json"
+            url = self._engine.url(f"containers/{self.id}/json")
             with closing(self._api.get(url, params={"size": 1}, timeout=600)) as response:
                 response.raise_for_status()
                 details = response.json()

@@ -181,6 +181,7 @@ class LocalRuntime:
             pasta=pasta,
             network=spec.network,
             single_id=not self.switches_users,
+            open_root=spec.open_root,
             writable=spec.writable,
             **spec.limits.model_dump(),
         )

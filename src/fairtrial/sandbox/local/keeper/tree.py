@@ -52,7 +52,7 @@ class Tree:
             upper, work, lowers = f"{self.upper}/{index}", f"{plan.folder}/work/{index}", self._lowers(index)
             os.makedirs(upper)
             os.makedirs(work)
-            os.chmod(upper, stat.S_IMODE(os.stat(lowers[0]).st_mode))
+            os.chmod(upper, 0o1777 if plan.open_root and not point else stat.S_IMODE(os.stat(lowers[0]).st_mode))
             options = f"volatile,lowerdir={':'.join(lowers)},upperdir={upper},workdir={work}"
             kernel.mount_overlay(self.root + point, options)
         self._mounted.append(self.root)

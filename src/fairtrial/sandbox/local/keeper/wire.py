@@ -19,6 +19,7 @@ class Plan:
     pasta: str | None
     network: bool
     single_id: bool
+    open_root: bool
     writable: tuple[str, ...]
     cpus: float | None
     memory_mb: int | None

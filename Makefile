@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TEST_OPTIONS ?=
+
+.PHONY: demo test lint benchmark install pin
+
+demo: install
+	$(BIN)/fairtrial demo
+
+test: install
+	$(BIN)/pytest -q -n 3 $(TEST_OPTIONS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+benchmark: install
+	$(BIN)/python benchmarks/overhead.py
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements-dev.txt
+	sh scripts/system-packages.sh
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable '.[dev]'
+	touch $@
+
+pin:
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	head -n 1 requirements-dev.txt > .venv/pins
+	$(BIN)/pip freeze --exclude-editable >> .venv/pins
+	mv .venv/pins requirements-dev.txt
