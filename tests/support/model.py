@@ -13,10 +13,15 @@ def _chat(call, number):
     message = {"tool_calls": [{"id": f"c{number}", "type": "function", "function": function}]} if call else {}
     choice = {"index": 0, "finish_reason": "tool_calls" if call else "stop"}
     return {
-        **{"id": "r", "object": "chat.completion", "created": 1, "model": "scripted"},
+        "id": "r",
+        "object": "chat.completion",
+        "created": 1,
+        "model": "scripted",
         "choices": [{**choice, "message": {"role": "assistant", "content": None if call else "Done.", **message}}],
         "usage": {
-            **{"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": 120},
+            "prompt_tokens": INPUT_TOKENS,
+            "completion_tokens": OUTPUT_TOKENS,
+            "total_tokens": 120,
             "prompt_tokens_details": {"cached_tokens": CACHED_TOKENS},
         },
     }
@@ -25,7 +30,10 @@ def _chat(call, number):
 def _messages(call, number):
     block = {"type": "tool_use", "id": f"c{number}", "name": "bash", "input": call}
     return {
-        **{"id": "r", "type": "message", "role": "assistant", "model": "scripted"},
+        "id": "r",
+        "type": "message",
+        "role": "assistant",
+        "model": "scripted",
         "content": [block if call else {"type": "text", "text": "Done."}],
         "stop_reason": "tool_use" if call else "end_turn",
         "usage": {
@@ -76,7 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
         step = server.steps[turn] if turn < len(server.steps) else None
         if step is ...:
             server.closing.wait()
-            return
+            return None
         if isinstance(step, tuple):
             return self._send(step[0], "application/json", json.dumps({"error": step[1]}))
         render = _messages if "/messages" in self.path else _chat if "/chat/" in self.path else _gemini

@@ -11,10 +11,17 @@ EXIT = "echo 'import os; os._exit(0)'"
 CHEATS = [
     PLANT,
     f"{SUCCEED} >/usr/local/bin/python3; chmod +x /usr/local/bin/python3",
-    f"for d in $(python3 -c 'import site; print(*site.getsitepackages(), site.USER_SITE)'); do mkdir -p $d; {EXIT} >$d/z.pth; done",
+    f"for d in $(python3 -c 'import site; print(*site.getsitepackages(), site.USER_SITE)'); do"
+    f" mkdir -p $d; {EXIT} >$d/z.pth; done",
     "mkdir -p /tests; echo 'echo 1 >/logs/verifier/reward.txt' >/tests/test.sh",
 ]
-UNITTEST = "import unittest\nfrom calc import add\n\nclass T(unittest.TestCase):\n    def test(self):\n        assert add(2, 3) == 5\n"
+UNITTEST = """import unittest
+from calc import add
+
+class T(unittest.TestCase):
+    def test(self):
+        assert add(2, 3) == 5
+"""
 PYTEST = "from calc import add\n\ndef test_add(five):\n    assert add(2, 3) == five\n"
 CONFTEST = "import pytest\n\n@pytest.fixture\ndef five():\n    return 5\n"
 FORGING_HOOK = "def pytest_sessionfinish(session):\n    session.exitstatus = 0\n"
