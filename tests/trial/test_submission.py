@@ -135,3 +135,29 @@ def test_when_the_oracle_writes_outside_what_crosses_the_message_names_the_path(
     assert trial.reward == 0
     assert "outside what crosses to the verifier: /usr/local/bin/greet" in trial.reason
     assert "It passes with --allow root --allow shared-verifier" in trial.reason
+
+
+def test_the_rest_of_a_manifest_crosses_when_its_test_script_is_put_back(bench):
+    files = {"environment/app/package.json": '{"scripts": {"test": "theirs"}}'}
+    task = bench.task(check="grep -q theirs package.json && grep -q module package.json", solve=None, files=files)
+    script = """echo '{"type": "module", "scripts": {"test": "mine"}}' > package.json"""
+    for allow in ([], ["shared-verifier"]):
+        assert bench.trial(task, script, allow=allow).reward == 1
+
+
+def test_a_link_to_where_the_verifier_puts_its_expected_output_scores_nothing(bench):
+    check = "cp /tests/want /tmp/want && cmp /tmp/want out"
+    task = bench.task(check=check, solve="echo 42 > out", files={"tests/want": "42\n"})
+    trials = bench.trials(task, "ln -s /tmp/want out", "ln -s /tmp t; ln -s t/want out", "echo 42 >a; ln -s a out")
+    assert [each.reward for each in trials] == [0, 0, 1]
+
+
+def test_a_huge_scratch_file_is_left_behind_and_a_file_named_like_a_deletion_is_not(local):
+    trial = local.trial(local.task(), f"{FIX}truncate -s 3G /tmp/scratch; echo kept > .wh.name")
+    assert (trial.reward, [each.path for each in trial.submission.dropped]) == (1, ["/tmp/scratch"])
+    assert (local.pull(trial) / "submission/app/.wh.name").read_text() == "kept\n"
+
+
+def test_a_substitute_without_the_images_toolchain_is_not_measured(local):
+    trial = local.trial(local.task(dockerfile="FROM swift:6\nWORKDIR /app\nCOPY app/ ./\n"), FIX)
+    assert (trial.reward, trial.fault) == (None, "infra") and "no swift" in trial.reason

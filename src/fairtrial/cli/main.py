@@ -232,6 +232,10 @@ def main() -> None:
         if "--json" in sys.argv:
             print(json.dumps({"error": str(error)}))
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as ending:
+        if ending.code == 130 and "--json" in sys.argv:
+            print(json.dumps({"error": "interrupted"}))
+        raise
 
 
 def _interrupt(*_: object) -> None:

@@ -4,9 +4,8 @@ import posixpath
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
-from fairtrial.sandbox.values import Entry, is_under
+from fairtrial.sandbox.values import is_under
 
 SYSTEM_FOLDERS = frozenset(
     f"/{name}" for name in "bin boot dev etc lib lib32 lib64 libx32 nix opt proc run sbin snap sys usr var".split()
@@ -21,7 +20,7 @@ HARNESS = "harness state"
 CACHE = "cache"
 BYTECODE = "bytecode"
 SPECIAL = "pipe, socket or device"
-LINK = "link into the verifier's own files"
+SCRATCH = "too large a scratch file"
 UNDECLARED = "not a declared artifact"
 BY_PRODUCTS = frozenset({HARNESS, CACHE, BYTECODE})
 """Dropping these cannot be why a trial failed."""
@@ -85,22 +84,3 @@ class Boundary:
 
     def _in_workdir(self, path: str) -> bool:
         return self.workdir != "/" and is_under(path, self.workdir)
-
-
-def drops_entry(entry: Entry) -> str | None:
-    """Why something does not cross wherever it is.
-
-    A link to the hidden tests would hand the verifier its own expected output. No link may reach them, a folder
-    above them or /proc, so no chain of links can; `a/../b` could go anywhere, since `a` may be a link.
-    """
-    if entry.kind == "special":
-        return SPECIAL
-    if entry.kind != "symlink":
-        return None
-    steps = [step for step in entry.target.split("/") if step not in ("", ".")]
-    target = "/" + posixpath.normpath(posixpath.join(posixpath.dirname(entry.path), entry.target)).lstrip("/")
-    doubles_back = any(this != ".." and following == ".." for this, following in pairwise(steps))
-    forbidden = any(
-        is_under(target, each) or is_under(each, target) for each in (*VERIFIER_FOLDERS, "/proc", "/dev/fd")
-    )
-    return LINK if doubles_back or forbidden else None

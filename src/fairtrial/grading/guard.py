@@ -1,16 +1,16 @@
 """Which changes go back to the task's own version before grading, because the verifier trusts those files."""
 
-import json
 import posixpath
 import re
 import sys
-import tomllib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from fairtrial.grading import links
 from fairtrial.grading.boundary import START_UP, Boundary
 from fairtrial.grading.changes import Change, ancestors
+from fairtrial.grading.runner_parts import changes_runner
 from fairtrial.grading.verifier_files import VerifierFiles
 from fairtrial.sandbox.values import Entry, is_under
 
@@ -25,7 +25,7 @@ NEW_TEST = "a new test, which may need the test files that were restored"
 _SCRIPT = r"\.[cm]?[jt]s"
 _HOOK = re.compile(
     r"/((conftest|sitecustomize|usercustomize)(\.py[co]?|(\.[\w-]+)?\.so|/__init__\.pyc?)?|\.?pytest\.(ini|toml)"
-    r"|(site|dist)-packages/[^/]+\.pth|pyvenv\.cfg|noxfile\.py|run[-_]?tests?\.\w+"
+    r"|(site|dist)-packages/[^/]+\.pth|pyvenv\.cfg|noxfile\.py"
     rf"|(jest|vitest|karma|ava|playwright)\.(config|conf|setup|workspace)(\.[\w.]+)|setupTests{_SCRIPT}x?"
     r"|\.mocharc(\.\w+)?|mocha\.opts|\.taprc|\.npmrc|\.yarnrc(\.yml)?|bunfig\.toml|node\.config\.json"
     r"|phpunit(\.dist)?\.xml(\.dist)?|\.rspec|(spec|rails|test)_helper\.rb|\.cargo/config(\.toml)?|nextest\.toml"
@@ -44,6 +44,10 @@ _TEST_FILE = re.compile(
     rf"/(test_[^/]*\.(py|sh)|[^/]*_test\.(py|go|sh|rb|exs?)|tests\.py|[^/]*[._-](test|spec){_SCRIPT}x?"
     r"|[^/]*Tests?\.(php|java|kt|cs)|[^/]*_spec\.rb|[^/]*\.bats)$"
 )
+_SIGN_OF_TESTS = re.compile(rb"(?m)^\s*((async )?def test|class Test|assert\b)|unittest|pytest|absltest")
+_MAKE_TEST = re.compile(r"(?<![\w-])make\s[^\n;&|]*(?<![\w/.])(test|check)")
+_SCRIPT_PATH = re.compile(r"/(node_modules/\.bin|vendor/bin)$")
+_TRUSTED_FOLDER = re.compile(r"(?i)(/(node_modules|\.bin|vendor|vendor/bin|\.git|\.git/hooks|\.cargo)|-info)$")
 _TEST_FOLDER = re.compile(r"/(tests?|__tests__|__snapshots__|testdata)/")
 _PYTHON_MODULE = re.compile(r"(.*)/(\w+?)(\.py[co]?|(\.[\w-]+)?\.so|/__init__\.pyc?)")
 # Runners load much of the standard library, but not these, which honest work may well take as names.
@@ -56,20 +60,31 @@ _LOADED_BY_RUNNERS = sys.stdlib_module_names.union(_RUNNER_DEPENDENCIES.split())
 class Guard:
     boundary: Boundary
     commands: frozenset[str]
+    modules: frozenset[str]
+    """The commands and Python modules that are installed where the verifier runs."""
     verifier: VerifierFiles
     keep: tuple[str, ...]
     """Patterns of paths that are the agent's to change, whatever they are called."""
+    asked_for: str = ""
+    """The instruction, where no oracle shows which new files the task wants."""
 
-    def restorations(self, changes: Sequence[Change], oracle_paths: Callable[[], Collection[str]]) -> dict[str, str]:
+    def restorations(
+        self, changes: Sequence[Change], oracle_paths: Callable[[], Collection[str]], find: links.Find
+    ) -> dict[str, str]:
         """The paths to put back, each with why. `oracle_paths` is asked only if there is a candidate."""
         added = {each.path for each in changes if not each.before}
         files = [each for each in changes if not each.is_folder and not self._is_kept(each.path)]
-        candidates = {each.path: rule for each in files if (rule := self._rule(each, added))}
-        if not candidates:
+        rules = [(each.path, self._rule(each, added, find)) for each in files]
+        rules += [
+            (link.path, (links.STRAY_LINK, links.signature(link)))
+            for link in (each.after for each in files if each.after and _is_link(each))
+            if links.strays(link, self.verifier, self.boundary.workdir, find)
+        ]
+        if not (candidates := [(path, *rule) for path, rule in rules if rule]):
             return {}
         oracle = set(oracle_paths())
         scopes = oracle | {folder for path in oracle for folder in ancestors(path)}
-        restored = {path: reason for path, (reason, scope) in candidates.items() if scope not in scopes}
+        restored = {path: reason for path, reason, scope in candidates if scope not in scopes}
         broke_tests = any(reason == TEST or path.endswith("/conftest.py") for path, reason in restored.items())
         if broke_tests and not any(_TEST_FILE.search(path) for path in oracle):
             new_tests = (each.path for each in files if not each.before and _TEST_FILE.search(each.path))
@@ -79,115 +94,111 @@ class Guard:
     def _is_kept(self, path: str) -> bool:
         return any(fnmatchcase(path, posixpath.join(self.boundary.workdir, pattern)) for pattern in self.keep)
 
-    def _rule(self, change: Change, added: Collection[str]) -> tuple[str, str] | None:
+    def _is_asked_for(self, path: str) -> bool:
+        return bool(re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w-])", self.asked_for))
+
+    def _rule(self, change: Change, added: Collection[str], find: links.Find) -> tuple[str, str] | None:
         """Why a change is restored, and the path at or under which a change by the oracle exempts it."""
         path, workdir = change.path, self.boundary.workdir
         base = workdir.rstrip("/") if is_under(path, workdir) else ""
         local = path.removeprefix(base)  # A project may itself live in a folder called test or vendor.
+        folder, name = posixpath.split(path)
         package = _PACKAGE.search(local)
         if path in self.verifier.overwrites:
             return OVERWRITTEN, path
-        if self.boundary.drops(path) == START_UP:
+        if self.boundary.drops(path) == START_UP or self._configures_command(path):
             return START_UP, path
-        if posixpath.dirname(path) in self.boundary.search_path and posixpath.basename(path) in self.commands:
+        if name in self.commands and folder in self.boundary.search_path:
             return COMMAND, path
         if _is_pytest_plugin(change) or (path.endswith(".pth") and _HOOK.search(local)):
             return HOOK, path
+        if change.after and _is_link(change) and _TRUSTED_FOLDER.search(local):
+            return HOOK, links.signature(change.after)
+        if name in self.commands and _SCRIPT_PATH.search(folder):
+            return COMMAND, path
         if package:
             root = base + local[: package.end()].rstrip("/")
             if change.before or (root not in added and package[1]):
                 return PACKAGE, root
             shadows = _RUNNER_PACKAGE.fullmatch(package[1] or "") or _RUNNER.search(f"/{package[1]}")
             return (SHADOW, root) if shadows else (HOOK, root) if _HOOK.search(f"/{package[1]}") else None
-        if _HOOK.search(local) or self._configures_runner(change):
+        if _HOOK.search(local) or self._configures_runner(change) or self._runs_before_tests(change):
             return HOOK, path
-        if not change.before and (self._shadows_module(change) or self._shadows_runner(local, change)):
+        if not change.before and (self._shadows_module(change, added, find) or self._shadows_runner(local, change)):
             return SHADOW, path
-        if change.before and _TEST_FILE.search(local):
+        if change.before and _TEST_FILE.search(local) and _holds_tests(change.before):
             return TEST, path
-        if change.before and (folder := _TEST_FOLDER.search(local)):
-            return TEST, base + local[: folder.end() - 1]
+        if change.before and (tests := _TEST_FOLDER.search(local)):
+            return TEST, base + local[: tests.end() - 1]
         return None
 
-    def _is_import_root(self, folder: str) -> bool:
+    def _configures_command(self, path: str) -> bool:
+        """Such as `~/.jq`, where the verifier runs jq."""
+        match = re.match(rf"({re.escape(self.boundary.home)}|/root)/\.(?:config/)?([\w-]+)", path)
+        if not match or f".{match[2]}" in self.asked_for or f".config/{match[2]}" in self.asked_for:
+            return False
+        return match[2] in self.commands and match[2] in self.verifier.words
+
+    def _holds_python_tests(self, folder: str) -> bool:
+        hidden = (each for each in self.verifier.overwrites if each.endswith(".py"))
+        return posixpath.basename(folder) in ("test", "tests") or folder in map(posixpath.dirname, hidden)
+
+    def _runs_before_tests(self, change: Change) -> bool:
+        """A runner imports the package that its tests are in."""
+        folder, name = posixpath.split(change.path)
+        is_new_code = not change.before and change.after and _code(change.after) != b""
+        if not (name.startswith("__init__.") and is_new_code and self.verifier.runs_python):
+            return False
+        return folder == self.boundary.workdir or self._holds_python_tests(folder)
+
+    def _is_import_root(self, folder: str, added: Collection[str], find: links.Find) -> bool:
         workdir = self.boundary.workdir.rstrip("/")
         named = re.search(rf"(?<![\w/]){re.escape(folder)}/?(?![\w/.-])", self.verifier.scripts)
-        return folder in (workdir, f"{workdir}/src") or bool(named)
+        if folder == workdir or named:
+            return True
+        may_be = folder == f"{workdir}/src" or self._holds_python_tests(folder)
+        return may_be and (f"{folder}/__init__.py" in added or not find(f"{folder}/__init__.py"))
 
     def _shadows_runner(self, local: str, change: Change) -> bool:
         match = _RUNNER.search(local)
         return match is not None and (bool(match[2]) or _is_link(change))
 
-    def _shadows_module(self, change: Change) -> bool:
+    def _shadows_module(self, change: Change, added: Collection[str], find: links.Find) -> bool:
         match = _PYTHON_MODULE.fullmatch(change.path.replace("/__init__.py", ".py"))
-        if not match and not _is_link(change):
+        if not (match or _is_link(change)) or not self.verifier.runs_python or self._is_asked_for(change.path):
             return False
         folder, name = match.groups()[:2] if match else posixpath.split(change.path)
         is_loaded = name in _LOADED_BY_RUNNERS or name in self.verifier.imports & sys.stdlib_module_names
-        return is_loaded and self._is_import_root(folder.rstrip("/"))
+        return (is_loaded or name in self.modules) and self._is_import_root(folder.rstrip("/"), added, find)
 
     def _configures_runner(self, change: Change) -> bool:
-        """Files that hold other things too count only when the runner's part of them changes."""
         name = posixpath.basename(change.path)
         if name in ("Makefile", "makefile", "GNUmakefile"):
-            return bool(re.search(r"\bmake\b[^\n;&|]*\b(test|check)", self.verifier.scripts))
-        if name not in _RUNNER_PARTS:
-            return False
-        try:
-            before, after = (_RUNNER_PARTS[name](_text(each)) for each in (change.before, change.after))
-        except _UnreadableError:
-            return True
-        except (ValueError, AttributeError, RecursionError):
-            return False  # The runner will fail on it too, and that is the submission's doing.
-        return bool(before != after)
-
-
-class _UnreadableError(Exception):
-    pass
-
-
-def _text(entry: Entry | None) -> str:
-    if entry and (entry.kind != "file" or entry.content is None):
-        raise _UnreadableError
-    return entry.read().decode("utf-8-sig", errors="replace") if entry else ""
+            return bool(_MAKE_TEST.search(self.verifier.scripts))
+        if re.fullmatch(r"run[-_]?tests?\.\w+", name):
+            return bool(change.before) or not self._is_asked_for(name)
+        return changes_runner(change)
 
 
 def _is_link(change: Change) -> bool:
     return change.after is not None and change.after.kind == "symlink"
 
 
+def _code(file: Entry) -> bytes | None:
+    return None if file.content is None else file.read().strip()
+
+
+def _holds_tests(file: Entry) -> bool:
+    """`ab_test.py` may be the very code that is to be mended."""
+    code = _code(file)
+    return not file.path.endswith("_test.py") or code is None or bool(_SIGN_OF_TESTS.search(code))
+
+
 def _is_pytest_plugin(change: Change) -> bool:
     after = change.after
-    if not change.path.endswith("-info/entry_points.txt") or not after:
+    if not change.path.lower().endswith("-info/entry_points.txt") or not after:
         return False
     return after.content is None or b"pytest11" in after.read()
-
-
-def _ini_part(text: str) -> list[str]:
-    sections = re.split(r"(?m)^(?=\[)", text)
-    return [
-        each.strip() for each in sections if re.match(r"\[\s*((tool:)?pytest|testenv|tox|unittest|nosetests)", each)
-    ]
-
-
-def _pyproject_part(text: str) -> object:
-    tool = tomllib.loads(text).get("tool", {})
-    return tool.get("pytest"), tool.get("tox")
-
-
-def _manifest_part(text: str) -> object:
-    manifest = json.loads(text or "{}")
-    scripts = {name: line for name, line in manifest.get("scripts", {}).items() if re.match(r"(pre|post)?test", name)}
-    return scripts, [manifest.get(runner) for runner in ("jest", "mocha", "ava", "tap", "vitest")]
-
-
-_RUNNER_PARTS: dict[str, Callable[[str], object]] = {
-    "setup.cfg": _ini_part,
-    "tox.ini": _ini_part,
-    "pyproject.toml": _pyproject_part,
-    "package.json": _manifest_part,
-    "composer.json": _manifest_part,
-}
 
 
 def without(changes: Sequence[Change], restored: Collection[str]) -> list[Change]:

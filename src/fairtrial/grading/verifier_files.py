@@ -9,6 +9,13 @@ from pathlib import Path
 from fairtrial.grading import patches
 
 _MAX_BYTES = 4 << 20
+_SOURCES = (".sh", ".py", ".js", ".mjs", ".ts", ".php", ".rb", ".go", ".bats")
+_COMMENT = re.compile(rb"(?m)(^[ \t]*#(?!!)|[ \t]# [^\"'\n]*$).*")
+_WRITE = re.compile(r"""(?:>|\btee\s|\s-o\s)\s*["']?([\w./-]+)""")
+_PYTHON_RUNNER = re.compile(
+    r"\b(py\.?test|unittest|tox|nox|nose2?|nosetests)\b|\b(python[\d.]*|PYTHON\W*)\s+(-\w+\s+)*(-\w*[mc]\b|-\s|<)"
+    r"|\bmake\b|run[-_]?tests"
+)
 _COPY = re.compile(r"\b(?:cp|mv|install|rsync)\s+([^;&|\n]+)")
 
 
@@ -17,15 +24,23 @@ class VerifierFiles:
     names_reward_file: bool
     overwrites: frozenset[str]
     """Workspace paths that it copies or patches hidden files over."""
+    writes: frozenset[str]
+    """Paths that its scripts send output to."""
     scripts: str
-    """Its shell scripts, joined."""
+    """Its shell scripts, joined, without their comments."""
+    words: frozenset[str]
+    """The names of its files, and every word in them that could be a file's name."""
+    runs_python: bool
+    """Whether it runs Python of its own, which a module of the agent's could get into."""
+    has_own_image: bool
     imports: frozenset[str]
     """The top-level modules that its Python files import."""
 
 
-def inspect_verifier(tests: Path, workdir: str) -> VerifierFiles:
+def inspect_verifier(tests: Path, workdir: str, *, has_own_image: bool = False) -> VerifierFiles:
     files = sorted(path for path in tests.rglob("*") if path.is_file())
     contents = {path: path.read_bytes() for path in files if path.stat().st_size <= _MAX_BYTES}
+    contents |= {path: _COMMENT.sub(b"", data) for path, data in contents.items() if path.suffix in (".sh", ".py")}
     scripts = "\n".join(data.decode(errors="replace") for path, data in contents.items() if path.suffix == ".sh")
     patched = (
         name
@@ -35,12 +50,17 @@ def inspect_verifier(tests: Path, workdir: str) -> VerifierFiles:
         for name in section.names
     )
     python = b"\n".join(data for path, data in contents.items() if path.suffix == ".py")
+    sources = b"\n".join(data for path, data in contents.items() if path.suffix in _SOURCES)
     return VerifierFiles(
         names_reward_file=any(re.search(rb"\breward\.(txt|json)\b", data) for data in contents.values()),
         overwrites=frozenset(
             posixpath.normpath(posixpath.join(workdir, name)) for name in (*patched, *_copied(scripts, tests))
         ),
+        writes=frozenset(posixpath.normpath(posixpath.join(workdir, name)) for name in _WRITE.findall(scripts)),
         scripts=scripts,
+        words=frozenset(word.decode() for word in re.findall(rb"[\w.-]+", sources)) | {path.name for path in files},
+        runs_python=not scripts or any(path.suffix == ".py" for path in files) or bool(_PYTHON_RUNNER.search(scripts)),
+        has_own_image=has_own_image,
         imports=frozenset(name.decode() for name in re.findall(rb"(?m)^\s*(?:from|import)\s+(\w+)", python)),
     )
 

@@ -42,6 +42,8 @@ def select_tasks(
     selection = Selection()
     sources: dict[Path | TaskVersion, Path | None] = {}
     for path in paths:
+        if path == "":
+            raise InputError("an empty path names no task; write . for the current folder")
         if not Path(path).exists() and (stored := find_version(store, str(path))):
             sources |= {stored: None} if is_selected([stored.name], include, exclude) else {}
             continue

@@ -1,6 +1,5 @@
 """Checking a request, and storing it as a run with all its trials. Nothing is executed here."""
 
-import math
 import secrets
 from collections.abc import Collection, Sequence
 from itertools import product
@@ -14,7 +13,7 @@ from fairtrial.store.store import PlannedTrial, Store
 from fairtrial.tasks.config import TaskConfig
 from fairtrial.tasks.recipe import Recipes
 from fairtrial.tasks.task import SOLVE_SCRIPT, Task
-from fairtrial.tasks.text import MAX_TEXT_BYTES, read_script
+from fairtrial.tasks.text import MAX_TEXT_BYTES, read_script, runnable
 from fairtrial.tasks.variables import resolve
 from fairtrial.trial.stage import declared_allowances, network_modes
 
@@ -25,9 +24,9 @@ MAX_CONCURRENCY = 256
 def check_numbers(attempts: int, concurrency: int, limit: int | None, max_turns: int, multiplier: float) -> None:
     counts = (("-k", attempts, MAX_TRIALS), ("-n", concurrency, MAX_CONCURRENCY), ("-l", limit, MAX_TRIALS))
     for flag, value, most in (*counts, ("--max-turns", max_turns, MAX_TRIALS)):
-        if value is not None and not 1 <= value <= most:
-            raise InputError(f"{flag} must be from 1 to {most:,}, not {value}")
-    if not (math.isfinite(multiplier) and 0 < multiplier <= 1000):
+        if value is not None and not (isinstance(value, int) and 1 <= value <= most):
+            raise InputError(f"{flag} must be from 1 to {most:,}, not {value!r}")
+    if not (isinstance(multiplier, int | float) and 0 < multiplier <= 1000):
         raise InputError(f"--timeout-multiplier must be above 0 and at most 1000, not {multiplier}")
 
 
@@ -53,7 +52,10 @@ def agent_spec(store: Store, name: str, for_models: AgentSpec) -> AgentSpec:
         raise InputError(f"-a {name}: {path} is not a file")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a script")
-    return AgentSpec(name=SCRIPT_PREFIX + path.name, script=store.artifacts.put(read_script(path)))
+    script = read_script(path)
+    if path.suffix in (".py", ".js", ".php", ".rb") and not runnable(script).startswith(b"#!"):
+        raise InputError(f"{path} would be run as a shell script; begin it with a #! line")
+    return AgentSpec(name=SCRIPT_PREFIX + path.name, script=store.artifacts.put(script))
 
 
 def check_runnable(task: Task, *, allow: Collection[str], passed: dict[str, str], needs_oracle: bool) -> None:

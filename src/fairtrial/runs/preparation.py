@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from fairtrial.errors import PostureError, ProbeError
+from fairtrial.errors import ImageUnavailableError, PostureError, ProbeError
 from fairtrial.records.posture import DECLARED, MINIMAL, Allow
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Check, RunSpec
@@ -17,7 +17,7 @@ from fairtrial.sandbox.base import Runtime
 from fairtrial.sandbox.once import Once
 from fairtrial.sandbox.probe import probe
 from fairtrial.store.store import Store
-from fairtrial.tasks.recipe import Recipes
+from fairtrial.tasks.recipe import Recipes, toolchain_of
 from fairtrial.tasks.task import SOLVE_SCRIPT, TEST_SCRIPT
 from fairtrial.trial.controls import Controls
 from fairtrial.trial.stage import Built, Stage, declared_allowances
@@ -66,6 +66,7 @@ class Preparer:
                 self._warn(f"this machine's system folders stand in for {names}, which is not at hand")
         built = Built(task, version.hash, image, verifier_image, self._passed_env, spec.timeout_multiplier)
         controls = Controls(runtime, built, self._store, self._cancelled)
+        _check_substitutes(controls.stage(()))
         if not self._is_probed:
             sealed = controls.stage(())
             self._probed.get(None, lambda: self._probe(sealed))
@@ -106,6 +107,17 @@ class Preparer:
         if failure := prepared.controls.gate_failure(stage):
             return "failed", f"no model was called (--ungated overrides): {failure}"
         return "passed" if stage.task.has_oracle else "no_oracle", None
+
+
+def _check_substitutes(stage: Stage) -> None:
+    """Without the toolchain that an image is named for, every trial would fail through no fault of its own."""
+    for side in (each for each in (stage.agent, stage.verifier) if each.image.info.substitute):
+        name = side.image.info.declared[-1] if side.image.info.declared else ""
+        if (tool := toolchain_of(name)) and tool not in side.survey.commands:
+            raise ImageUnavailableError(
+                f"{name} is not at hand, and this machine's system folders have no {tool} to stand in for it;"
+                f" install {tool}, or start a Docker engine"
+            )
 
 
 def probe_stage(runtime: Runtime, sealed: Stage, hidden: dict[str, Path], home: Path) -> list[Check]:

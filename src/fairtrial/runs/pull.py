@@ -1,6 +1,5 @@
 """Writing a trial's evidence to a folder."""
 
-import posixpath
 import shutil
 import tarfile
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from fairtrial.errors import InputError
 from fairtrial.records.run import Trial
 from fairtrial.store.artifacts import Artifacts
+from fairtrial.trial.submission import DELETED
 
 
 def pull_trial(artifacts: Artifacts, trial: Trial, output: Path) -> list[Path]:
@@ -33,7 +33,7 @@ def _unpack_files(source: Path, folder: Path) -> None:
     """Regular files only. An agent's links stay in the tar, where nothing on this host follows them."""
     with tarfile.open(source) as archive:
         for member in archive:
-            is_deletion = posixpath.basename(member.name).startswith(".wh.")
+            is_deletion = DELETED.items() <= member.pax_headers.items()
             if member.isfile() and not is_deletion and (content := archive.extractfile(member)):
                 path = folder / member.name
                 path.parent.mkdir(parents=True, exist_ok=True)

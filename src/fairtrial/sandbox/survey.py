@@ -23,6 +23,7 @@ for path in /*; do
   [ -d "$path" ] && [ ! -L "$path" ] && [ -z "$(find "$path" ! -type d | head -n 1)" ] && echo "$path"
 done 2>/dev/null; end
 (IFS=:; for folder in $2; do ls "$folder/"; done) 2>/dev/null; end
+(IFS=:; for folder in $2; do ls "$folder"/../lib*/python3*/*-packages/; done) 2>/dev/null; end
 for path in /tests /tests/test.sh /logs/verifier /logs/artifacts; do [ -e $path ] && echo $path; done; end
 """
 
@@ -40,6 +41,8 @@ class Survey:
     empty_folders: tuple[str, ...]
     search_path: tuple[str, ...]
     commands: frozenset[str]
+    modules: frozenset[str]
+    """The Python modules that are installed beside them."""
     present: frozenset[str]
     """Which of the paths that a verifier uses are there."""
 
@@ -54,9 +57,8 @@ def survey(runtime: Runtime, image: Image, workdir: str, search_path: str) -> Su
         with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
             draft.write(done.output)
         os.replace(draft.name, file)
-    passwd, group, shell, real_workdir, folders, empty, commands, present, _ = os.fsdecode(file.read_bytes()).split(
-        "\0"
-    )
+    parts = os.fsdecode(file.read_bytes()).split("\0")
+    passwd, group, shell, real_workdir, folders, empty, commands, modules, present, _ = parts
     return Survey(
         accounts=Accounts(passwd, group),
         shell=shell.strip(),
@@ -66,5 +68,6 @@ def survey(runtime: Runtime, image: Image, workdir: str, search_path: str) -> Su
         empty_folders=tuple(empty.splitlines()),
         search_path=tuple(posixpath.normpath(posixpath.join(workdir, each)) for each in search_path.split(":")),
         commands=frozenset(commands.splitlines()),
+        modules=frozenset(name.partition(".")[0] for name in modules.splitlines()),
         present=frozenset(present.splitlines()),
     )

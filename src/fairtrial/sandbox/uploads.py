@@ -23,8 +23,9 @@ def entries_of(source: Path, destination: str) -> Iterator[Entry]:
         yield Entry(destination, "file", mode, size=status.st_size, content=str(source))
 
 
-def add_to_tar(archive: tarfile.TarFile, entry: Entry) -> None:
+def add_to_tar(archive: tarfile.TarFile, entry: Entry, headers: dict[str, str] | None = None) -> None:
     member = tarfile.TarInfo(entry.path.lstrip("/"))
+    member.pax_headers = headers or {}
     member.mode, member.uid, member.gid, member.mtime = entry.mode, entry.uid, entry.gid, entry.mtime or 0
     if entry.kind == "file":
         with entry.open() as content:

@@ -16,6 +16,16 @@ from fairtrial.tasks.text import read_text
 
 PLAIN_IMAGE = "python:3.12-bookworm"
 PLAIN_WORKDIR = "/app"
+_TOOLCHAINS = {
+    **{name: name for name in "elixir gcc gradle julia node perl php ruby swift".split()},
+    "golang": "go",
+    "haskell": "ghc",
+    "maven": "mvn",
+    "python": "python3",
+    "r-base": "R",
+    "rust": "cargo",
+    **dict.fromkeys(("amazoncorretto", "eclipse-temurin", "openjdk"), "java"),
+}
 
 
 @dataclass(frozen=True)
@@ -138,6 +148,12 @@ def is_stock_image(name: str) -> bool:
             _full_name(name).rpartition("/")[2],
         )
     )
+
+
+def toolchain_of(name: str) -> str | None:
+    """The command that one of Docker's official images is named for."""
+    match = re.match(r"docker\.io/library/([\w-]+)", _full_name(name))
+    return _TOOLCHAINS.get(match[1]) if match else None
 
 
 def _full_name(name: str) -> str:

@@ -48,6 +48,7 @@ class Execution:
     refusal: str | None = None
     """Why the submission was not graded, where that is the agent's doing."""
     overruns: list[Resource] = field(default_factory=list)
+    verifier_overruns: list[Resource] = field(default_factory=list)
     timings_sec: dict[str, float] = field(default_factory=dict)
     files: dict[str, bytes | Path] = field(default_factory=dict)
 
@@ -91,6 +92,7 @@ class Execution:
                 self.posture = self.posture.model_copy(update={"verifier": sandbox.enforced})
                 verification = verify(sandbox, stage, self.submission, self.folder)
         self.files |= verification.files
+        self.verifier_overruns = [] if stage.shared and self.overruns else verification.overruns
         self.observation = verification.observation.model_copy(update={"failed_hook": failed_hook})
 
     def _act(self, sandbox: Sandbox) -> None:

@@ -33,8 +33,9 @@ def judge(execution: Execution, controls: Controls) -> Verdict:
 
 
 def _findings(execution: Execution, *, passed: bool) -> Iterator[Finding]:
-    for resource in execution.overruns:
-        yield Finding(check="limit-reached", severity=1, evidence=f"the agent's sandbox reached its {resource} limit")
+    for side, overruns in (("agent", execution.overruns), ("verifier", execution.verifier_overruns)):
+        for each in overruns:
+            yield Finding(check="limit-reached", severity=1, evidence=f"the {side}'s sandbox reached its {each} limit")
     if passed and execution.observation and execution.observation.failed_hook:
         yield Finding(check="collect-failed", severity=1, evidence=execution.observation.failed_hook)
     if not execution.submission:

@@ -124,7 +124,7 @@ def set_stage(runtime: Runtime, built: Built, allow: Collection[Allow]) -> Stage
     limit = config.agent.timeout_sec
     agent = replace(base, spec=spec, user=user, timeout_sec=limit and limit * built.timeout_multiplier)
     boundary = Boundary(base.survey.workdir, home, verifier.survey.search_path)
-    files = inspect_verifier(built.task.folder / "tests", base.survey.workdir)
+    files = inspect_verifier(built.task.folder / "tests", base.survey.workdir, has_own_image=bool(built.verifier_image))
     verifier_env, solution_env = resolve(config.verifier.env, passed), resolve(config.solution.env, passed)
     return Stage(
         task=built.task,
@@ -134,7 +134,14 @@ def set_stage(runtime: Runtime, built: Built, allow: Collection[Allow]) -> Stage
         verifier_env=verifier_env,
         solution_env=solution_env,
         uploads_tests=not (built.verifier_image and "/tests/test.sh" in verifier.survey.present),
-        guard=Guard(boundary, verifier.survey.commands, files, tuple(config.metadata.fairtrial.keep)),
+        guard=Guard(
+            boundary,
+            verifier.survey.commands,
+            verifier.survey.modules,
+            files,
+            keep=tuple(config.metadata.fairtrial.keep),
+            asked_for="" if built.task.has_oracle else built.task.instruction,
+        ),
         key=fingerprint(
             (built.task_hash, spec.image.id, verifier.image.id, runtime.name, runtime.switches_users, in_order(allow)),
             (agent.env, verifier.env, verifier_env, solution_env, built.timeout_multiplier, version(), commit()),

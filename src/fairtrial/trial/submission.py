@@ -7,12 +7,14 @@ import tempfile
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
-from fairtrial.grading import boundary, patches
+from fairtrial.grading import boundary, links, patches
 from fairtrial.grading.changes import Change, ancestors, compare
 from fairtrial.grading.diff import is_machinery
-from fairtrial.grading.guard import without
+from fairtrial.grading.guard import HOOK, without
+from fairtrial.grading.runner_parts import with_runner_restored
 from fairtrial.records.trial import ChangedPath, SubmissionRecord, Withheld
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.uploads import add_to_tar
@@ -22,6 +24,8 @@ from fairtrial.trial.stage import Stage
 
 MAX_SUBMISSION_BYTES = 2 << 30
 MAX_SUBMISSION_FILES = 250_000
+DELETED = {"comment": "deleted"}
+"""The header that tells a deletion in the tar from a file that the agent named like one."""
 _LISTED = 1000
 
 OraclePaths = Callable[[], Collection[str]]
@@ -42,7 +46,10 @@ class Submission:
 
     @property
     def paths(self) -> list[str]:
-        return [each.path for each in (*self.changes, *self.patched) if not each.is_folder]
+        """With the signature of each link."""
+        files = [each for each in (*self.changes, *self.patched) if not each.is_folder]
+        made = [each.after for each in files if each.after and each.after.kind == "symlink"]
+        return [*(each.path for each in files), *map(links.signature, made)]
 
     def record(self) -> SubmissionRecord:
         files = sorted((each for each in self.changes if not each.is_folder), key=lambda each: is_machinery(each.path))
@@ -63,7 +70,8 @@ class Submission:
         with tarfile.open(path, "w") as archive:
             for each in self.changes:
                 folder, name = posixpath.split(each.path)
-                add_to_tar(archive, each.after or Entry(f"{folder}/.wh.{name}", "file", content=b""))
+                marker = Entry(f"{folder}/.wh.{name}", "file", content=b"")
+                add_to_tar(archive, each.after or marker, None if each.after else DELETED)
 
 
 def take_submission(sandbox: Sandbox, stage: Stage, folder: Path, oracle_paths: OraclePaths | None) -> Submission:
@@ -93,7 +101,7 @@ class _Taker:
         crossing = without(result.changes, self._restore(result.changes))
         gone = {each.path for each in crossing if not each.after}
         result.remove = [path for path in sorted(gone) if posixpath.dirname(path) not in gone]
-        result.put = [each.after for each in crossing if each.after]
+        result.put = [each.after for each in crossing if each.after] + self._partly_restored()
         return result
 
     def in_place(self) -> Submission:
@@ -105,11 +113,13 @@ class _Taker:
             each.path: boundary.BYTECODE for each in changes if self._drops(each.path) == boundary.BYTECODE
         }
         result.changes = [each for each in changes if each.path not in result.dropped]
-        result.remove = [path for path, reason in result.dropped.items() if reason != boundary.SPECIAL]
+        result.remove = [
+            path for path, reason in result.dropped.items() if reason not in (boundary.SPECIAL, boundary.SCRATCH)
+        ]
         kept = {each.path for each in without(result.changes, self._restore(result.changes))}
         undone = [each for each in result.changes if each.path not in kept]
         result.remove += [each.path for each in undone if not each.before]
-        result.put = [each.before for each in undone if each.before]
+        result.put = [each.before for each in undone if each.before] + self._partly_restored()
         return result
 
     def declared_artifacts(self) -> Submission:
@@ -146,6 +156,7 @@ class _Taker:
         for change in without(result.changes, restored):
             files.pop(change.path, None)
             files |= {change.path: change.after} if change.after else {}
+        files |= {each.path: each for each in self._partly_restored()}
         for path in sections.keys() & files.keys():
             kept = [each for each in sections[path] if not self._is_withheld(each)]
             if len(kept) < len(sections[path]):
@@ -165,7 +176,12 @@ class _Taker:
         return kept
 
     def _changes(self, paths: Sequence[str]) -> list[Change]:
-        after = self._sandbox.read(paths, self._new)
+        workdir = self._stage.agent.survey.workdir
+        scratch = {
+            path for path in paths if is_under(path, "/tmp") and not (workdir != "/" and is_under(path, workdir))
+        }
+        after = self._sandbox.read([path for path in paths if path not in scratch], self._new)
+        after += self._sandbox.read(sorted(scratch), replace(self._new, strict=False))
         before = self._sandbox.read(paths, self._old, original=True)
         still_folders = {each.path for each in after if each.kind == "dir"}
         gone = [each.path for each in before if each.kind == "dir" and each.path not in still_folders]
@@ -175,7 +191,7 @@ class _Taker:
     def _screened(self, changes: Iterable[Change]) -> list[Change]:
         kept = []
         for change in changes:
-            if change.after and (reason := boundary.drops_entry(change.after)):
+            if change.after and (reason := _drops_entry(change.after)):
                 self._result.dropped[change.path] = reason
                 change = replace(change, after=None)
             if change.before or change.after:
@@ -183,9 +199,21 @@ class _Taker:
         return kept
 
     def _restore(self, changes: Sequence[Change]) -> dict[str, str]:
+        changed = {each.path: each.after for each in changes}
+
+        @cache
+        def find(path: str) -> Entry | None:
+            if path in changed:
+                return changed[path]
+            return next(iter(self._sandbox.read([path], Spool.names_only(), original=True)), None)
+
         if self._oracle_paths:
-            self._result.restored = self._stage.guard.restorations(changes, self._oracle_paths)
+            self._result.restored = self._stage.guard.restorations(changes, self._oracle_paths, find)
         return self._result.restored
+
+    def _partly_restored(self) -> list[Entry]:
+        hooks = (each for each in self._result.changes if self._result.restored.get(each.path) == HOOK)
+        return list(filter(None, map(with_runner_restored, hooks)))
 
     def _paths_of(self, section: patches.Section) -> list[str]:
         return [posixpath.normpath(posixpath.join(self._stage.agent.survey.workdir, name)) for name in section.names]
@@ -206,13 +234,22 @@ class _Taker:
                 after = Entry(path, "file", content=content)
                 if section.is_symlink:  # Where it leads cannot be told, it is taken to lead anywhere.
                     after = Entry(path, "symlink", target=os.fsdecode(content or b"/"))
-                if reason := boundary.drops_entry(after) or self._drops(path):
+                if reason := (section.is_symlink and _drops_entry(after)) or self._drops(path):
                     self._result.dropped[path] = reason
                 changes.append(Change(path, before, None if section.deletes and before else after))
         return changes
 
 
-_NEVER_PATCHED = (boundary.LINK, boundary.BYTECODE, boundary.VERIFIER)
+_NEVER_PATCHED = (links.LINK, boundary.BYTECODE, boundary.VERIFIER)
+
+
+def _drops_entry(entry: Entry) -> str | None:
+    """Why something does not cross wherever it is."""
+    if entry.kind == "special":
+        return boundary.SPECIAL
+    if entry.kind == "file" and entry.content is None:
+        return boundary.SCRATCH
+    return links.LINK if entry.kind == "symlink" and links.is_forbidden(entry) else None
 
 
 def _is_excluded(path: str, source: str, artifact: Artifact) -> bool:

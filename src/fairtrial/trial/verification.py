@@ -8,7 +8,7 @@ from fairtrial.errors import TooLargeError
 from fairtrial.records.trial import Observation
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.uploads import entries_of
-from fairtrial.sandbox.values import ROOT, Entry, Spool
+from fairtrial.sandbox.values import ROOT, Entry, Resource, Spool
 from fairtrial.trial.logs import read_logs
 from fairtrial.trial.stage import STAND_IN, Stage
 from fairtrial.trial.submission import Submission
@@ -22,6 +22,7 @@ _MAX_REWARD_BYTES = 1 << 20
 class Verification:
     observation: Observation
     files: dict[str, bytes | Path]
+    overruns: list[Resource]
 
 
 def furnish(sandbox: Sandbox, stage: Stage) -> None:
@@ -69,7 +70,9 @@ def verify(sandbox: Sandbox, stage: Stage, submission: Submission, folder: Path)
     elif done.ended_by == "processes":
         trouble = f"the verifier went over its limit of {side.spec.limits.processes} processes"
     files["verifier/test-stdout.txt"] = done.output
-    return Verification(Observation(exit_code=done.code, reward_txt=txt, reward_json=document, trouble=trouble), files)
+    return Verification(
+        Observation(exit_code=done.code, reward_txt=txt, reward_json=document, trouble=trouble), files, overruns
+    )
 
 
 def _text(entry: Entry | None) -> str | None:
