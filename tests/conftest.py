@@ -11,17 +11,23 @@ from pathlib import Path
 
 import pytest
 
+from fairtrial.agents.harnesses.terminus import TMUX
+from fairtrial.agents.registry import HARNESSES
+from fairtrial.kits.cache import installed
+from fairtrial.sandbox.docker.relay import RELAY
 from fairtrial.sandbox.local.client import Keeper
+from fairtrial.sandbox.local.keeper import kernel
 from tests.support.bench import Bench
 from tests.support.engine import running_engine
 
 SHARED = pytest.StashKey[dict]()
 CORPUS = os.environ.get("FAIRTRIAL_CORPUS")
 OUTSIDE = dict(os.environ)
+KEPT = Path.home() / ".cache/fairtrial-tests"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also start a Docker engine (as root), and install the package")
+    parser.addoption("--all", action="store_true", help="as root: also Docker, the agent CLIs, and the package")
 
 
 def pytest_configure(config):
@@ -34,7 +40,11 @@ def pytest_configure(config):
     shared = config.stash[SHARED] = {"cache": tempfile.mkdtemp(prefix="cache-"), "engine": None}
     stack.callback(remove_cache, shared["cache"])
     if config.getoption("--all"):
-        shared["engine"] = stack.enter_context(running_engine(Path.home() / ".cache/fairtrial-tests"))
+        shared["engine"] = stack.enter_context(running_engine(KEPT))
+        (KEPT / "kits").mkdir(exist_ok=True)
+        Path(shared["cache"], "kits").symlink_to(KEPT / "kits")
+        for kit in (RELAY, TMUX, *(each.kit_for(each.default_version) for each in HARNESSES.values())):
+            installed(kit, KEPT)
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -74,6 +84,18 @@ def cleared_environment(request, tmp_path, monkeypatch):
     }
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
+
+
+@pytest.fixture
+def no_route():
+    """The test's thread, and all that it starts, get a network with only loopback. For whatever might call home."""
+    with open("/proc/thread-self/ns/net") as before:
+        kernel.unshare(kernel.NEWNET)
+        try:
+            subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+            yield
+        finally:
+            kernel.setns(before.fileno(), kernel.NEWNET)
 
 
 @pytest.fixture

@@ -5,12 +5,15 @@ What is listed here is the whole public API. It loads on first use, so that the 
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fairtrial.agents.plugin import AgentContext, CommandResult
     from fairtrial.api import cancel, doctor, list_runs, list_tasks, pull, resume, run, setup, status, upload
     from fairtrial.errors import FairtrialError, InputError
     from fairtrial.records.provenance import TaskVersion
     from fairtrial.records.run import Diagnosis, Progress, Run, RunSummary, TaskStatus, Trial, Upload
 
 __all__ = [
+    "AgentContext",
+    "CommandResult",
     "Diagnosis",
     "FairtrialError",
     "InputError",

@@ -9,15 +9,16 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Literal, get_args
+from typing import Any, BinaryIO, Literal, get_args
 
-from fairtrial.agents.registry import make_agent
+from fairtrial.agents.plugin import AgentContext as AgentContext
+from fairtrial.agents.plugin import CommandResult as CommandResult
 from fairtrial.errors import FairtrialError, InputError
 from fairtrial.locks import is_held, lock
 from fairtrial.records.base import printable
+from fairtrial.records.ledger import Effort
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import (
-    AgentSpec,
     Diagnosis,
     Progress,
     Run,
@@ -29,12 +30,12 @@ from fairtrial.records.run import (
     Trial,
     Upload,
 )
-from fairtrial.runs import planning
+from fairtrial.runs import lineup, planning
 from fairtrial.runs.catalog import find_version, select_tasks
 from fairtrial.runs.doctor import diagnose
 from fairtrial.runs.executor import Executor
 from fairtrial.runs.pull import pull_trial
-from fairtrial.runs.views import view_run, view_trials
+from fairtrial.runs.views import cap_of, view_run, view_trials
 from fairtrial.store.store import Store, default_home
 from fairtrial.tasks.discovery import names_of
 from fairtrial.tasks.variables import named_variables
@@ -65,12 +66,17 @@ def upload(
 def run(
     paths: PathLike | Sequence[PathLike],
     *,
-    agent: str | Sequence[str] = "oracle",
-    model: str | None = None,
+    agent: str | Sequence[str | Mapping[str, Any]] = "oracle",
+    model: str | Sequence[str] | None = None,
     provider: str | None = None,
     base_url: str | None = None,
     api_key_name: str | None = None,
-    max_turns: int = 100,
+    subscription: bool = False,
+    temperature: float | None = None,
+    effort: Effort | None = None,
+    max_turns: int | None = None,
+    max_trial_cost: float | None = None,
+    max_cost: float | None = None,
     attempts: int = 1,
     concurrency: int = 4,
     include: Sequence[str] = (),
@@ -87,25 +93,35 @@ def run(
     on_progress: Callable[[Progress], None] | None = None,
     home: PathLike | None = None,
 ) -> Run:
-    """Run each agent `attempts` times on each task, and return when the run has ended.
+    """Run each agent with each model `attempts` times on each task, and return when the run has ended.
 
-    A path is a task, a folder of tasks, or a stored task's `NAME` or `NAME@HASH`. Bad input raises InputError before
-    anything runs; a trial that goes wrong is in the result, with its fault.
+    A path is a task, a folder of tasks, or a stored task's `NAME` or `NAME@HASH`. An agent is a name, or a
+    mapping of `name` and its own options, from `model` to `max_trial_cost`. Costs are in US dollars. Bad input raises
+    InputError before anything runs; a trial that goes wrong is in the result, with its fault.
     """
-    planning.check_numbers(attempts, concurrency, limit, max_turns, timeout_multiplier)
+    planning.check_numbers(attempts, concurrency, limit, timeout_multiplier)
     _check_runtime(runtime)
     allowed, passed = planning.parse_allow(_many(allow)), named_variables(_many(pass_env))
-    for_models = AgentSpec(
-        name="", model=model, provider=provider, base_url=base_url, api_key_name=api_key_name, max_turns=max_turns
-    )
+    shared = {
+        "model": model and _many(model),
+        "provider": provider,
+        "base_url": base_url,
+        "api_key_name": api_key_name,
+        "subscription": subscription,
+        "temperature": temperature,
+        "effort": effort,
+        "max_turns": max_turns,
+        "max_trial_cost": max_trial_cost,
+    }
     with _open(home) as store:
-        specs = tuple(dict.fromkeys(planning.agent_spec(store, name, for_models) for name in _many(agent)))
-        agents = [make_agent(each, store.artifacts.read) for each in specs]
-        if not agents:
-            raise InputError("name an agent with -a")
-        if (model or provider or base_url) and all(each.info.scripted for each in agents):
-            raise InputError(f"{agents[0].info.name} calls no model; leave out -m, or choose one that does: -a minimal")
-        check = partial(planning.check_runnable, allow=allowed, passed=passed, needs_oracle="oracle" in _many(agent))
+        specs = lineup.line_up(store, [agent] if isinstance(agent, str) else agent, shared)
+        check = partial(
+            planning.check_runnable,
+            allow=allowed,
+            passed=passed,
+            keys={key for each in lineup.terms_of(specs, max_cost) if (key := each.endpoint.key)},
+            needs_oracle=any(each.name == "oracle" for each in specs),
+        )
         selection = select_tasks(
             store, _paths(paths), include=_many(include), exclude=_many(exclude), limit=limit, check=check
         )
@@ -125,10 +141,11 @@ def run(
             ungated=ungated,
         )
         trials = planning.plan_trials(spec)
+        agents = lineup.make_agents(store, specs)
         run_id = trials[0].run_id
         with _claim(store, run_id):
             store.add_run(run_id, spec, [each.info for each in agents], trials)
-            Executor(store, store.run(run_id), agents, passed, on_progress).execute(selection.warnings)
+            Executor(store, store.run(run_id), agents, passed, on_progress, max_cost).execute(selection.warnings)
         return view_run(store, run_id)
 
 
@@ -137,17 +154,23 @@ def resume(
     *,
     concurrency: int | None = None,
     retry_errors: bool = False,
+    max_cost: float | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     home: PathLike | None = None,
 ) -> Run:
-    """Execute the trials that have no result, from the stored task versions. `retry_errors` adds those not measured."""
-    planning.check_numbers(1, 1 if concurrency is None else concurrency, None, 1, 1)
+    """Execute the trials that have no result, from the stored task versions. `retry_errors` adds those not measured.
+
+    `max_cost` replaces the run's cap, and counts what has been spent.
+    """
+    planning.check_numbers(1, 1 if concurrency is None else concurrency, None, 1)
     with _open(home) as store:
         stored = store.run(_id(store, "run", run_id))
         passed = named_variables(stored.spec.pass_env)
-        agents = [make_agent(each, store.artifacts.read) for each in stored.spec.agents]
+        max_cost = cap_of(store.events(stored.id)) if max_cost is None else max_cost
+        lineup.terms_of(stored.spec.agents, max_cost)
+        agents = lineup.make_agents(store, stored.spec.agents)
         with _claim(store, stored.id):
-            Executor(store, stored, agents, passed, on_progress).execute(
+            Executor(store, stored, agents, passed, on_progress, max_cost).execute(
                 [], concurrency=concurrency, retry_errors=retry_errors
             )
         return view_run(store, stored.id)

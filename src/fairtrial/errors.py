@@ -25,6 +25,10 @@ class ProbeError(PostureError):
     """The isolation probe found a way out of a sealed sandbox."""
 
 
+class InstallError(FairtrialError):
+    """A harness, or a program that it needs, could not be installed."""
+
+
 class TaskError(FairtrialError):
     """The task's own environment does not build or does not come up."""
 
@@ -35,6 +39,14 @@ class ImageUnavailableError(SandboxError):
 
 class TooLargeError(FairtrialError):
     """What was to be read from a sandbox is past a stated limit."""
+
+
+class HarnessError(FairtrialError):
+    """The agent's own program failed before the model could act."""
+
+
+class PostponedError(FairtrialError):
+    """A trial is left for `resume`, since the run can call no more models."""
 
 
 class ProviderError(FairtrialError):

@@ -14,7 +14,7 @@ from fairtrial.records.posture import Limits
 from fairtrial.sandbox.base import DEFAULT_PATH, SandboxSpec
 from fairtrial.sandbox.choose import open_runtime
 from fairtrial.sandbox.probe import probe
-from fairtrial.sandbox.values import ROOT, Command, Entry, Exit, Spool, User
+from fairtrial.sandbox.values import ROOT, SCAFFOLDING, Command, Entry, Exit, Spool, User
 from fairtrial.tasks.recipe import Recipes
 from fairtrial.tasks.task import load_task
 from tests.support.bench import eventually, is_running, unique_sleep
@@ -263,3 +263,30 @@ def test_the_probe_finds_its_canaries_where_there_is_no_sandbox(tmp_path):
 
     failed = {each.name for each in probe(Unconfined(), shell(""), {}, tmp_path) if each.status == "fail"}
     assert failed >= {"no host listener", "no host file", "no secret", "no answers"}
+
+
+def test_a_command_is_ended_when_the_caller_says_with_its_output_so_far(rig):
+    sleep = unique_sleep()
+    done = rig.start().exec(shell(f"echo begun; {sleep}"), lambda: is_running(sleep))
+    assert (done.text, done.ended_by) == ("begun\n", "timeout")
+    eventually(lambda: not is_running(sleep))
+
+
+def test_a_mounted_folder_can_be_read_by_anyone_and_written_by_nobody(rig, tmp_path):
+    (folder := tmp_path / "kit").mkdir(mode=0o777)
+    (folder / "tool").write_text("here")
+    sandbox = rig.start(mounts={f"{SCAFFOLDING}/kit": folder})
+    user = NOBODY if rig.runtime.switches_users else ROOT
+    assert sandbox.exec(shell(f"cat {SCAFFOLDING}/kit/tool", user)).text == "here"
+    assert sandbox.exec(shell(f"echo >{SCAFFOLDING}/kit/tool")).code and (folder / "tool").read_text() == "here"
+
+
+def test_a_port_that_is_opened_leads_out_of_that_sandbox_and_no_other(rig):
+    sandbox, other = rig.start(listens=True), rig.start(listens=True)
+    port, listener = sandbox.listen()
+    with listener:
+        assert other.exec(shell(f"echo other >/dev/tcp/127.0.0.1/{port}")).code
+        assert not sandbox.exec(shell(f"echo ours >/dev/tcp/127.0.0.1/{port}")).code
+        listener.settimeout(30)
+        with listener.accept()[0] as connection:
+            assert connection.recv(100) == b"ours\n"

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import lzma
 import os
 import subprocess
 import sys
@@ -39,6 +40,22 @@ class Bench:
 
     def trials(self, task, *scripts, **options):
         return self.run(task, agent=[self.script(each) for each in scripts], **options).trials
+
+    def ask(self, server, task=None, **options):
+        """A run against a scripted model; by default, of `minimal` on the default task."""
+        defaults = {"agent": "minimal", "model": "scripted", "base_url": server.url}
+        return self.run(task or self.task(), **defaults | options)
+
+    def ledger(self, trial):
+        return [json.loads(line) for line in (self.pull(trial) / "ledger.jsonl").read_text().splitlines()]
+
+    def steps(self, trial):
+        return json.loads((self.pull(trial) / "agent/trajectory.json").read_text())["steps"]
+
+    def stored_bytes(self):
+        """All that the store holds, with what is compressed unpacked."""
+        files = [each.read_bytes() for each in (self.folder / "store").rglob("*") if each.is_file()]
+        return b"".join(lzma.decompress(each) if each.startswith(b"\xfd7zXZ") else each for each in files)
 
     def pull(self, trial):
         folder = self.folder / f"pulled-{next(self._numbers)}"

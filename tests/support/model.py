@@ -1,116 +1,165 @@
-"""A scripted model behind real HTTP, speaking Chat Completions, Messages and Gemini."""
+"""A scripted model behind real HTTP. It speaks all four protocols, and uses whichever shell tool a harness offers."""
 
 import json
+import re
+import sys
 import threading
-from contextlib import contextmanager
+import traceback
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS = 100, 40, 20
+from tests.support import wire
+
+SHELL_TOOLS = {"bash": "command", "Bash": "command", "exec_command": "cmd", "run_shell_command": "command"}
+MINIS_LAST_WORDS = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 
 
-def _chat(call, number):
-    function = {"name": "bash", "arguments": call if isinstance(call, str) else json.dumps(call)}
-    message = {"tool_calls": [{"id": f"c{number}", "type": "function", "function": function}]} if call else {}
-    choice = {"index": 0, "finish_reason": "tool_calls" if call else "stop"}
-    return {
-        "id": "r",
-        "object": "chat.completion",
-        "created": 1,
-        "model": "scripted",
-        "choices": [{**choice, "message": {"role": "assistant", "content": None if call else "Done.", **message}}],
-        "usage": {
-            "prompt_tokens": INPUT_TOKENS,
-            "completion_tokens": OUTPUT_TOKENS,
-            "total_tokens": 120,
-            "prompt_tokens_details": {"cached_tokens": CACHED_TOKENS},
-        },
-    }
+@dataclass
+class Raw:
+    """A tool's arguments as they are, however wrong; by default, the shell tool's. It is used once."""
+
+    arguments: dict | str
+    name: str | None = None
 
 
-def _messages(call, number):
-    block = {"type": "tool_use", "id": f"c{number}", "name": "bash", "input": call}
-    return {
-        "id": "r",
-        "type": "message",
-        "role": "assistant",
-        "model": "scripted",
-        "content": [block if call else {"type": "text", "text": "Done."}],
-        "stop_reason": "tool_use" if call else "end_turn",
-        "usage": {
-            "input_tokens": INPUT_TOKENS - CACHED_TOKENS,
-            "cache_read_input_tokens": CACHED_TOKENS,
-            "output_tokens": OUTPUT_TOKENS,
-        },
-    }
+@dataclass
+class Error:
+    status: int
+    message: str = "it went wrong"
+    headers: dict = field(default_factory=lambda: {"retry-after-ms": "1"})
 
 
-def _gemini(call, number):
-    part = {"functionCall": {"name": "bash", "args": call}} if call else {"text": "Done."}
-    return {
-        "modelVersion": "scripted",
-        "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
-        "usageMetadata": {
-            "promptTokenCount": INPUT_TOKENS,
-            "cachedContentTokenCount": CACHED_TOKENS,
-            "candidatesTokenCount": OUTPUT_TOKENS,
-        },
-    }
+@dataclass
+class Cut:
+    """The start of a reply, and then the connection closes; or with `ending`, that and a clean end."""
+
+    ending: str | None = None
 
 
-def _as_events(message):
-    """A Messages reply as the stream that the SDK asks for when a reply may be long."""
-    (block,) = message["content"]
-    if block["type"] == "text":
-        start, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
-    else:
-        start, delta = {**block, "input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-    events = [
-        {"type": "message_start", "message": {**message, "content": [], "stop_reason": None}},
-        {"type": "content_block_start", "index": 0, "content_block": start},
-        {"type": "content_block_delta", "index": 0, "delta": delta},
-        {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": message["stop_reason"]}, "usage": message["usage"]},
-        {"type": "message_stop"},
-    ]
-    return "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
+@dataclass
+class Crowded:
+    """A command, in a reply whose usage says that the context is full."""
+
+    command: str
+    tokens: int
+
+
+@dataclass
+class Held:
+    """A command, whose stream stops after its first event until `release` is set."""
+
+    command: str
+    release: threading.Event = field(default_factory=threading.Event)
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        server.requests.append({"path": self.path, "headers": dict(self.headers), "body": body})
-        turn = sum(each.get("role") in ("assistant", "model") for each in body.get("messages") or body["contents"])
-        step = server.steps[turn] if turn < len(server.steps) else None
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        server.requests.append({"path": self.path, "headers": headers, "body": body})
+        if re.search("count_?tokens", self.path, re.I):
+            return self._send(200, {"input_tokens": 7, "totalTokens": 7})
+        step, reply = self._next_step(body)
         if step is ...:
-            server.closing.wait()
-            return None
-        if isinstance(step, tuple):
-            return self._send(step[0], "application/json", json.dumps({"error": step[1]}))
-        render = _messages if "/messages" in self.path else _chat if "/chat/" in self.path else _gemini
-        reply = render(step, turn)
-        if body.get("stream"):
-            return self._send(200, "text/event-stream", _as_events(reply))
-        return self._send(200, "application/json", json.dumps(reply))
+            self.close_connection = True
+            return server.closing.wait()
+        if isinstance(step, Error):
+            return self._send(step.status, {"error": {"message": step.message}}, step.headers)
+        whole, events = wire.for_path(self.path)(reply)
+        if not isinstance(step, Cut):
+            server.answers.append(reply)
+        with suppress(ConnectionError):
+            if body.get("stream") or "streamGenerateContent" in self.path:
+                self._stream(events, step)
+            else:
+                self._send(200, whole, cut=isinstance(step, Cut))
+        return None
 
-    def _send(self, status, kind, text):
+    def _next_step(self, body):
+        """Each conversation goes through the steps on its own: a reply's command says which one it was."""
+        server, text = self.server, json.dumps(body)
+        tool = next((name for name in SHELL_TOOLS if f'"name": "{name}"' in json.dumps(body.get("tools"))), None)
+        is_code_mode = '"type": "additional_tools"' in text
+        is_terminus = "task_complete" in text
+        turn = max(map(int, re.findall(r"step-(\d+)", text)), default=0)
+        model = body.get("model") or re.search("models/(.+):", self.path)[1]
+        reply = wire.Reply(server.resolves_to or model, len(server.requests))
+        step = server.steps[turn] if turn < len(server.steps) else None
+        if server.first:
+            step = server.first.pop(0)
+        if server.wants_summary(body) or not (tool or is_code_mode or is_terminus or server.answers_anything):
+            reply.text = f"<summary><state_snapshot>Nothing is left to do: step-{turn}</state_snapshot></summary>"
+            return (step if isinstance(step, Error) else None), reply
+        if isinstance(step, Raw):
+            reply.name, reply.arguments, reply.text = step.name or tool, step.arguments, ""
+            server.steps = [each for each in server.steps if each is not step]
+            return step, reply
+        if isinstance(step, Crowded):
+            reply.input = step.tokens
+        command = step if isinstance(step, str) else getattr(step, "command", None)
+        command = command and f"{command.strip()} # step-{turn + 1}"
+        if is_terminus:
+            keys = [{"keystrokes": f"{command}\n", "duration": 1}] if command else []
+            reply.text = json.dumps({"analysis": "", "plan": "", "commands": keys, "task_complete": not command})
+        elif command and is_code_mode:
+            reply.name, reply.arguments = (
+                "exec",
+                f"text((await tools.exec_command({json.dumps({'cmd': command})})).output)",
+            )
+        elif command or MINIS_LAST_WORDS in text:
+            reply.name = tool or "bash"
+            reply.arguments = {SHELL_TOOLS[reply.name]: command or f"echo {MINIS_LAST_WORDS}"}
+        return step, reply
+
+    def _send(self, status, document, headers=None, cut=False):
+        content = json.dumps(document).encode()
         self.send_response(status)
-        self.send_header("content-type", kind)
-        self.send_header("content-length", str(len(text.encode())))
-        self.send_header("retry-after-ms", "1")
+        for name, value in {
+            "content-type": "application/json",
+            "content-length": len(content),
+            **(headers or {}),
+        }.items():
+            self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(text.encode())
+        self.wfile.write(content[:20] if cut else content)
+        self.close_connection = cut
+
+    def _stream(self, events, step):
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        if isinstance(step, Cut):
+            events = [events[0], *filter(None, [step.ending])]
+            self.close_connection = step.ending is None
+        for event in events:
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(event.encode()), event.encode()))
+            if isinstance(step, Held):
+                step.release.wait(60)
+        if not self.close_connection:
+            self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, *_):
         pass
 
 
 @contextmanager
-def model_server(*steps):
-    """A step is a tool call's arguments, `(status, error)`, or `...` for no answer. After the last, it is done."""
+def model_server(*steps, first=(), resolves_to=None, answers_anything=False, wants_summary=lambda _: False):
+    """A step is a shell command, one of the classes above, or `...` for no answer. After the last, the model is done.
+
+    `first` are used up, one a request, ahead of the steps. `answers` holds each reply that was sent whole.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.steps, server.requests, server.closing = steps, [], threading.Event()
+        server.steps, server.first, server.resolves_to = steps, list(first), resolves_to
+        server.answers_anything, server.wants_summary = answers_anything, wants_summary
+        server.requests, server.answers, server.closing = [], [], threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}"
+        server.handle_error = lambda *_: None if isinstance(sys.exception(), ConnectionError) else traceback.print_exc()
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
         try:

@@ -2,16 +2,50 @@
 
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from fairtrial.formats.atif import Transcript
+from fairtrial.gateway.terms import Terms
+from fairtrial.records.ledger import Protocol
 from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.trial import StopReason
-from fairtrial.sandbox.base import Sandbox
-from fairtrial.sandbox.values import Command, Exit
+from fairtrial.sandbox.base import Sandbox, SandboxSpec
+from fairtrial.sandbox.values import SCAFFOLDING, Command, Exit
+
+if TYPE_CHECKING:
+    from fairtrial.gateway.server import Line
+
+INSTRUCTION = f"{SCAFFOLDING}/instruction.md"
+KIT = f"{SCAFFOLDING}/kit"
+MAX_COMMAND_BYTES = 120_000
+
+
+@dataclass(frozen=True)
+class Access:
+    """How an agent calls its model: through the gateway, with a key that is dead when the trial ends."""
+
+    origin: str
+    key: str
+    model: str
+    protocol: Protocol
+    is_subscription: bool = False
+
+    @property
+    def base_url(self) -> str:
+        """As the protocol's own SDK takes it."""
+        return self.origin + "/v1" * (self.protocol in ("chat", "responses"))
+
+    @property
+    def litellm_model(self) -> str:
+        return {"messages": "anthropic/", "gemini": "gemini/"}.get(self.protocol, "openai/") + self.model
+
+    @property
+    def litellm_base(self) -> str:
+        return self.base_url + "/v1beta" * (self.protocol == "gemini")
 
 
 @dataclass(frozen=True)
@@ -24,37 +58,77 @@ class Assignment:
     cancelled: threading.Event
     solution: Path
     solution_env: Mapping[str, str]
+    skills: str | None
+    folder: Path
+    """On the host, for the length of the trial."""
+    line: "Line | None"
+    files: dict[str, bytes | Path] = field(default_factory=dict)
+    """The agent's own logs, to be kept with the trial."""
     began: float = field(default_factory=time.monotonic)
 
-    @property
-    def seconds_left(self) -> float | None:
-        limit = self.shell.timeout_sec
-        return None if limit is None else max(0, self.began + limit - time.monotonic())
+    def is_over(self) -> bool:
+        """Whether its time or budget is spent, its provider has failed, or the run is cancelled."""
+        limit, session = self.shell.timeout_sec, self.line.session if self.line else None
+        if limit is not None and time.monotonic() >= self.began + limit + (session.waited_sec if session else 0):
+            return True
+        return self.cancelled.is_set() or bool(session and session.is_over)
 
     def run(self, script: str, *, timeout_sec: float | None = None, env: Mapping[str, str] | None = None) -> Exit:
-        limits = [each for each in (timeout_sec, self.seconds_left) if each is not None]
         argv, merged = (*self.shell.argv, script), {**self.shell.env, **(env or {})}
-        return self.sandbox.exec(replace(self.shell, argv=argv, env=merged, timeout_sec=min(limits, default=None)))
+        return self.sandbox.exec(replace(self.shell, argv=argv, env=merged, timeout_sec=timeout_sec), self.is_over)
+
+    def access(self, *, inside: bool) -> Access:
+        """Open a way to the gateway, from inside the sandbox or from this host."""
+        assert self.line
+        if inside:
+            port, listener = self.sandbox.listen()
+            self.line.serve(listener)
+        else:
+            port = self.line.serve_on_host()
+        key, endpoint = self.line.session.key, self.line.session.terms.endpoint
+        return Access(f"http://127.0.0.1:{port}", key, endpoint.model, endpoint.protocol, endpoint.is_subscription)
 
 
 @dataclass(frozen=True)
 class Ending:
+    """As the agent sees it. One that was ended from outside says `timeout`; the trial knows better why."""
+
     stop_reason: StopReason
     exit_code: int | None = None
     detail: str | None = None
-    output: bytes | None = None
+
+    @classmethod
+    def of_limit(cls, done: Exit) -> "Ending | None":
+        if not done.ended_by:
+            return None
+        return cls(StopReason.TIMEOUT if done.ended_by == "timeout" else StopReason.RESOURCE_LIMIT)
 
 
-class Agent(Protocol):
-    @property
-    def info(self) -> AgentInfo: ...
+class Agent(ABC):
+    info: AgentInfo
+    terms: Terms | None = None
+    trial_run: str | None = None
+    """A command that succeeds in an image that can run this agent."""
 
-    @property
-    def secrets(self) -> tuple[str, ...]:
-        """Values that must be in nothing that is stored."""
+    def fit(self, spec: SandboxSpec) -> SandboxSpec:
+        """The sandbox with what this agent needs in it."""
+        return spec
 
+    @abstractmethod
     def run(self, assignment: Assignment) -> Ending:
-        """Called from several threads at once. Raises ProviderError where the model could not be reached."""
+        """Called from several threads at once."""
+
+
+def describe(name: str, version: str, digest: str | None, terms: Terms | None) -> AgentInfo:
+    info = AgentInfo(name=name, version=version, digest=digest, scripted=False)
+    if not terms:
+        return info
+    shown = {key: getattr(terms.endpoint, key) for key in ("model", "provider", "base_url", "protocol")}
+    return info.model_copy(update={**shown, "settings": terms.settings, "subscription": terms.endpoint.is_subscription})
+
+
+def fits_a_shell(command: str) -> bool:
+    return "\0" not in command and len(command.encode(errors="replace")) <= MAX_COMMAND_BYTES
 
 
 def shortened(text: str, limit: int) -> str:

@@ -1,9 +1,9 @@
-"""Our own loop: a model, one shell tool, and nothing else. The model is called from the host, never the sandbox."""
+"""Our own loop: a model, one shell tool, and nothing else. It runs on the host, and calls through the gateway."""
 
 import asyncio
-import hashlib
 from pathlib import Path
 
+import httpx2
 from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request
 from pydantic_ai.messages import (
@@ -16,15 +16,27 @@ from pydantic_ai.messages import (
     ToolReturnPart,
     UserPromptPart,
 )
-from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.tools import ToolDefinition
 
-from fairtrial.agents.base import Assignment, Ending, shortened
-from fairtrial.agents.providers import Endpoint
-from fairtrial.errors import AccessError, ProviderError
+from fairtrial.agents.base import (
+    MAX_COMMAND_BYTES,
+    Access,
+    Agent,
+    Assignment,
+    Ending,
+    describe,
+    fits_a_shell,
+    shortened,
+)
+from fairtrial.errors import ProviderError
 from fairtrial.formats.atif import ToolUse
-from fairtrial.records.provenance import AgentInfo
-from fairtrial.records.trial import StopReason, Usage
+from fairtrial.gateway.terms import Terms
+from fairtrial.records.base import file_sha256
+from fairtrial.records.ledger import Tokens
+from fairtrial.records.trial import StopReason
+from fairtrial.sandbox.values import POLL_SEC
 from fairtrial.version import version
 
 SYSTEM_PROMPT = (
@@ -42,8 +54,8 @@ _TOOL = ToolDefinition(
         "additionalProperties": False,
     },
 )
+_CLIENTS = {"chat": "openai-chat", "responses": "openai-responses", "messages": "anthropic", "gemini": "google"}
 _COMMAND_TIMEOUT_SEC = 600
-_MAX_COMMAND_BYTES = 120_000
 _OUTPUT_CHARACTERS = 20_000
 
 
@@ -52,75 +64,61 @@ class _EndedError(Exception):
         self.ending = Ending(reason, detail=detail)
 
 
-class Minimal:
-    def __init__(self, endpoint: Endpoint, max_turns: int) -> None:
-        self._endpoint = endpoint
-        self._max_turns = max_turns
-        self.secrets = (endpoint.key,) if endpoint.key else ()
-        self.info = AgentInfo(
-            name="minimal",
-            version=version(),
-            digest=hashlib.sha256(Path(__file__).read_bytes()).hexdigest(),
-            scripted=False,
-            model=endpoint.model,
-            provider=endpoint.provider,
-            base_url=endpoint.base_url,
-        )
+class Minimal(Agent):
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.info = describe("minimal", version(), file_sha256(Path(__file__)), terms)
 
     def run(self, assignment: Assignment) -> Ending:
         try:
-            return asyncio.run(self._loop(assignment))
+            return asyncio.run(_loop(assignment, assignment.access(inside=False)))
         except _EndedError as ended:
             return ended.ending
 
-    async def _loop(self, assignment: Assignment) -> Ending:
-        assignment.transcript.say("system", SYSTEM_PROMPT)
-        assignment.transcript.say("user", assignment.instruction)
-        parts: list[ModelRequestPart] = [SystemPromptPart(SYSTEM_PROMPT), UserPromptPart(assignment.instruction)]
-        messages: list[ModelMessage] = []
-        async with self._endpoint.connect() as model:
-            for _ in range(self._max_turns):
-                messages.append(ModelRequest(parts))
-                messages.append(reply := await _ask(model, messages, assignment))
-                uses: list[ToolUse] = []
-                try:
-                    for call in reply.tool_calls:
-                        _use_tool(call, assignment, uses)
-                finally:
-                    assignment.transcript.act(
-                        reply.text or "", uses, usage=_usage(reply), model=reply.model_name, reasoning=reply.thinking
-                    )
-                if not uses:
-                    if reply.finish_reason == "length":
-                        return Ending(StopReason.BUDGET, detail="the reply ran out of output tokens")
-                    return Ending(StopReason.FINISHED)
-                parts = [ToolReturnPart(use.name, use.output, use.call_id) for use in uses]
-        return Ending(StopReason.BUDGET, detail=f"it used all {self._max_turns} turns")
+
+async def _loop(assignment: Assignment, access: Access) -> Ending:
+    assignment.transcript.say("system", SYSTEM_PROMPT)
+    assignment.transcript.say("user", assignment.instruction)
+    parts: list[ModelRequestPart] = [SystemPromptPart(SYSTEM_PROMPT), UserPromptPart(assignment.instruction)]
+    messages: list[ModelMessage] = []
+    async with httpx2.AsyncClient(trust_env=False, timeout=None) as client:  # No proxy leads to the gateway.
+        options = {"api_key": access.key, "base_url": access.base_url, "http_client": client}
+        model = infer_model(f"{_CLIENTS[access.protocol]}:{access.model}", lambda n: infer_provider_class(n)(**options))
+        while True:
+            messages.append(ModelRequest(parts))
+            messages.append(reply := await _ask(model, messages, assignment))
+            uses: list[ToolUse] = []
+            try:
+                for call in reply.tool_calls:
+                    _use_tool(call, assignment, uses)
+            finally:
+                assignment.transcript.act(
+                    reply.text or "", uses, tokens=_tokens(reply), model=reply.model_name, reasoning=reply.thinking
+                )
+            if not uses:
+                if reply.finish_reason == "length":
+                    return Ending(StopReason.BUDGET, detail="the reply ran out of output tokens")
+                return Ending(StopReason.FINISHED)
+            parts = [ToolReturnPart(use.name, use.output, use.call_id) for use in uses]
 
 
 async def _ask(model: Model, messages: list[ModelMessage], assignment: Assignment) -> ModelResponse:
-    """The provider's own SDK retries, with its own limits."""
     parameters = ModelRequestParameters(function_tools=[_TOOL])
     request = asyncio.ensure_future(model_request(model, messages, model_request_parameters=parameters))
     while not request.done():
-        if assignment.cancelled.is_set() or assignment.seconds_left == 0:
+        if assignment.is_over():
             request.cancel()
-            await asyncio.wait([request])
-            if assignment.cancelled.is_set():
-                raise _EndedError(StopReason.CANCELLED)
-            if len(messages) == 1:
-                raise ProviderError("the model gave no reply at all in the agent's time")
+            await asyncio.gather(request, return_exceptions=True)
             raise _EndedError(StopReason.TIMEOUT)
-        await asyncio.wait([request], timeout=0.1)
+        await asyncio.wait([request], timeout=POLL_SEC)
     try:
         return request.result()
-    except exceptions.ModelContextWindowExceededError as error:
-        raise _EndedError(StopReason.BUDGET, "the conversation outgrew the model's context") from error
     except exceptions.ContentFilterError as error:
         raise _EndedError(StopReason.FINISHED, "the model refused") from error
-    except Exception as error:
-        refused = getattr(error, "status_code", None) in (401, 403, 404)
-        raise (AccessError if refused else ProviderError)(f"the model call failed: {str(error)[:500]}") from error
+    except exceptions.UnexpectedModelBehavior as error:
+        raise ProviderError(f"the reply cannot be read: {str(error)[:500]}") from error
+    except Exception as error:  # The gateway saw it too, and knows whose fault it is.
+        raise _EndedError(StopReason.CRASHED, f"the model call failed: {str(error)[:500]}") from error
 
 
 def _use_tool(call: ToolCallPart, assignment: Assignment, uses: list[ToolUse]) -> None:
@@ -132,32 +130,24 @@ def _use_tool(call: ToolCallPart, assignment: Assignment, uses: list[ToolUse]) -
     ended_by = None
     if call.tool_name != _TOOL.name or not isinstance(command, str):
         output = 'The only tool is bash, and it takes {"command": "..."}.'
-    elif "\0" in command or len(command.encode(errors="replace")) > _MAX_COMMAND_BYTES:
-        output = f"A command cannot hold NUL or be longer than {_MAX_COMMAND_BYTES} bytes."
+    elif not fits_a_shell(command):
+        output = f"A command cannot hold NUL or be longer than {MAX_COMMAND_BYTES} bytes."
     else:
         done = assignment.run(command, timeout_sec=_COMMAND_TIMEOUT_SEC)
         ended_by = done.ended_by
         status = f"ended for its {ended_by} limit" if ended_by else f"exit code {done.code}"
         output = f"{shortened(done.text, _OUTPUT_CHARACTERS)}\n[{status}]"
-    uses.append(ToolUse(call_id=call.tool_call_id, name=call.tool_name, arguments=arguments, output=output))
+    uses.append(ToolUse(call.tool_call_id, call.tool_name, arguments, output))
     if ended_by == "disk":
         raise _EndedError(StopReason.RESOURCE_LIMIT)
-    if assignment.seconds_left == 0:
+    if assignment.is_over():
         raise _EndedError(StopReason.TIMEOUT)
 
 
-def _usage(reply: ModelResponse) -> Usage:
-    tokens = reply.usage
-    if not tokens.has_values():
-        return Usage(calls=1)
-    try:
-        cost = float(reply.cost().total_price)
-    except (LookupError, AssertionError):
-        cost = None
-    return Usage(
-        calls=1,
-        input_tokens=tokens.input_tokens,
-        cached_tokens=tokens.cache_read_tokens,
-        output_tokens=tokens.output_tokens,
-        cost_usd=cost,
+def _tokens(reply: ModelResponse) -> Tokens:
+    usage = reply.usage
+    if not usage.has_values():
+        return Tokens()
+    return Tokens(
+        input_tokens=usage.input_tokens, cache_read_tokens=usage.cache_read_tokens, output_tokens=usage.output_tokens
     )

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fairtrial.agents.base import Assignment, Ending, shortened
+from fairtrial.agents.base import INSTRUCTION, Agent, Assignment, Ending, shortened
 from fairtrial.formats.atif import ToolUse
 from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.trial import StopReason
@@ -17,9 +17,7 @@ from fairtrial.version import version
 _TRANSCRIPT_CHARACTERS = 1 << 20
 
 
-class Nop:
-    secrets = ()
-
+class Nop(Agent):
     def __init__(self) -> None:
         self.info = AgentInfo(name="nop", version=version(), digest=None, scripted=True)
 
@@ -29,9 +27,7 @@ class Nop:
         return Ending(StopReason.FINISHED)
 
 
-class Oracle:
-    secrets = ()
-
+class Oracle(Agent):
     def __init__(self) -> None:
         self.info = AgentInfo(name="oracle", version=version(), digest=None, scripted=True)
 
@@ -43,19 +39,17 @@ class Oracle:
         return _run_script(assignment, "/solution/solve.sh", (assignment.solution / "solve.sh").read_bytes(), env)
 
 
-class Script:
-    secrets = ()
-
+class Script(Agent):
     def __init__(self, name: str, script: bytes) -> None:
         self._script = runnable(script)
         self.info = AgentInfo(name=name, version=version(), digest=hashlib.sha256(script).hexdigest(), scripted=True)
 
     def run(self, assignment: Assignment) -> Ending:
-        path, instruction = f"{SCAFFOLDING}/agent.sh", f"{SCAFFOLDING}/instruction.md"
+        path = f"{SCAFFOLDING}/agent.sh"
         assignment.sandbox.write(
-            [script_entry(path, self._script), Entry(instruction, "file", content=assignment.instruction.encode())]
+            [script_entry(path, self._script), Entry(INSTRUCTION, "file", content=assignment.instruction.encode())]
         )
-        return _run_script(assignment, path, self._script, {"FAIRTRIAL_INSTRUCTION": instruction})
+        return _run_script(assignment, path, self._script, {"FAIRTRIAL_INSTRUCTION": INSTRUCTION})
 
 
 def _run_script(assignment: Assignment, path: str, source: bytes, env: Mapping[str, str]) -> Ending:
@@ -66,11 +60,9 @@ def _run_script(assignment: Assignment, path: str, source: bytes, env: Mapping[s
         call_id="script", name="bash", arguments=arguments, output=shortened(done.text, _TRANSCRIPT_CHARACTERS)
     )
     assignment.transcript.act(f"Running {path}.", [use])
-    if done.ended_by:
-        reason = StopReason.TIMEOUT if done.ended_by == "timeout" else StopReason.RESOURCE_LIMIT
-        return Ending(reason, output=done.output)
+    assignment.files["output.txt"] = done.output
+    if ending := Ending.of_limit(done):
+        return ending
     if done.code:
-        return Ending(
-            StopReason.CRASHED, done.code, f"it exited with {done.code}: {last_lines(done.text, 3)}", done.output
-        )
-    return Ending(StopReason.FINISHED, 0, output=done.output)
+        return Ending(StopReason.CRASHED, done.code, f"it exited with {done.code}: {last_lines(done.text, 3)}")
+    return Ending(StopReason.FINISHED, 0)

@@ -22,11 +22,18 @@ db = typer.Typer(help="Manage the store.", **_STYLE)  # type: ignore[arg-type]
 app.add_typer(db, name="db")
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
-Paths = Annotated[list[str], Argument(metavar="PATH...", help="A task, a folder of tasks, or a stored NAME[@HASH].")]
+_PATHS = Argument(metavar="PATH...", help="A task, a folder of tasks, or a stored NAME[@HASH].")
+Paths = Annotated[list[str], _PATHS]
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
 Include = Annotated[list[str] | None, Option("-i", "--include-task-name", metavar="GLOB", help="Only these tasks.")]
 Exclude = Annotated[list[str] | None, Option("-x", "--exclude-task-name", metavar="GLOB", help="Not these tasks.")]
-Runtime = Annotated[Literal["auto", "local", "docker"], Option("--runtime", help="Where sandboxes run.")]
+_RUNTIME = Option("--runtime", help="Where sandboxes run.")
+Runtime = Annotated[Literal["auto", "local", "docker"], _RUNTIME]
+MaxCost = Annotated[float | None, Option(metavar="USD", help="What the whole run may spend.")]
+_AGENTS = (
+    "claude-code, codex, gemini, opencode, mini-swe-agent or terminus-2, each with an optional @VERSION; minimal;"
+    " module:Class; or the scripted oracle (default), nop and script:FILE."
+)
 ImageMap = Annotated[list[str] | None, Option("--image-map", metavar="FROM=TO", help="Swap a base image.")]
 _ALLOW = "Loosen the posture: root, agent-network, verifier-network, shared-verifier, declared or minimal."
 
@@ -52,60 +59,62 @@ def _root(
 
 @app.command()
 def run(
-    paths: Paths,
-    agent: Annotated[
-        list[str] | None,
-        Option("-a", "--agent", metavar="AGENT", help="oracle (default), nop, script:FILE or minimal."),
+    paths: Annotated[list[str] | None, _PATHS] = None,
+    config: Annotated[
+        Path | None, Option("-c", "--config", metavar="FILE", help="The run as a TOML file. Flags override it.")
     ] = None,
-    model: Annotated[str | None, Option("-m", "--model", metavar="[PROVIDER/]MODEL", help="The model to call.")] = None,
+    agent: Annotated[list[str] | None, Option("-a", "--agent", metavar="AGENT", help=_AGENTS)] = None,
+    model: Annotated[
+        list[str] | None, Option("-m", "--model", metavar="[PROVIDER/]MODEL", help="Each agent is run with each model.")
+    ] = None,
     provider: Annotated[str | None, Option(metavar="NAME", help="openai, anthropic, google, openrouter...")] = None,
     base_url: Annotated[str | None, Option(metavar="URL", help="Another server for the provider's protocol.")] = None,
     api_key_name: Annotated[str | None, Option(metavar="VARIABLE", help="Where the key is, if not the usual.")] = None,
-    max_turns: Annotated[int, Option(metavar="N", help="Model calls allowed in one trial.")] = 100,
-    attempts: Annotated[int, Option("-k", "--n-attempts", metavar="N", help="Trials of each task.")] = 1,
-    concurrency: Annotated[int, Option("-n", "--n-concurrent", metavar="N", help="Trials at a time.")] = 4,
+    subscription: Annotated[
+        bool | None, Option("--subscription", help="Pay for claude-code with CLAUDE_CODE_OAUTH_TOKEN.")
+    ] = None,
+    temperature: Annotated[float | None, Option(metavar="T", help="Set on every model call.")] = None,
+    effort: Annotated[
+        str | None, Option(metavar="LEVEL", help="Reasoning effort: none, minimal, low, medium, high, xhigh or max.")
+    ] = None,
+    max_turns: Annotated[int | None, Option(metavar="N", help="Model calls allowed in one trial.")] = None,
+    max_trial_cost: Annotated[float | None, Option(metavar="USD", help="What one trial may spend.")] = None,
+    max_cost: MaxCost = None,
+    attempts: Annotated[int | None, Option("-k", "--n-attempts", metavar="N", help="Trials of each task (1).")] = None,
+    concurrency: Annotated[
+        int | None, Option("-n", "--n-concurrent", metavar="N", help="Trials at a time (4).")
+    ] = None,
     include: Include = None,
     exclude: Exclude = None,
     limit: Annotated[int | None, Option("-l", "--n-tasks", metavar="N", help="Only the first N tasks.")] = None,
-    runtime: Runtime = "auto",
+    runtime: Annotated[Literal["auto", "local", "docker"] | None, _RUNTIME] = None,
     allow: Annotated[list[str] | None, Option(metavar="WHAT", help=_ALLOW)] = None,
     image_map: ImageMap = None,
-    force_build: Annotated[bool, Option("--force-build", help="Build the Dockerfile, not the prebuilt image.")] = False,
+    force_build: Annotated[
+        bool | None, Option("--force-build", help="Build the Dockerfile, not the prebuilt image.")
+    ] = None,
     no_engine: Annotated[bool, Option("--no-engine", help="Keep `local` on this machine's system folders.")] = False,
     pass_env: Annotated[list[str] | None, Option(metavar="VARIABLE", help="Let tasks read this host variable.")] = None,
-    timeout_multiplier: Annotated[float, Option(metavar="X", help="Scale the agent's and verifier's time.")] = 1.0,
-    ungated: Annotated[bool, Option("--ungated", help="Call the model without the oracle and no-op checks.")] = False,
+    timeout_multiplier: Annotated[
+        float | None, Option(metavar="X", help="Scale the agent's and verifier's time.")
+    ] = None,
+    ungated: Annotated[
+        bool | None, Option("--ungated", help="Call the model without the oracle and no-op checks.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run agents on tasks, each trial sealed."""
+    flags = {name: value for name, value in locals().items() if name not in ("config", "no_engine", "as_json")}
     from fairtrial import api
     from fairtrial.cli import output, progress
+    from fairtrial.runs.runfile import read_run_file
     from fairtrial.tasks.recipe import parse_image_map
 
+    flags |= {"image_map": image_map and parse_image_map(image_map), "use_engine": False if no_engine else None}
+    given = {name: value for name, value in flags.items() if value is not None}
+    options = {"paths": [], **(read_run_file(config) if config else {}), **given}
     with progress.Live() as live:
-        result = api.run(
-            paths,
-            agent=agent or "oracle",
-            model=model,
-            provider=provider,
-            base_url=base_url,
-            api_key_name=api_key_name,
-            max_turns=max_turns,
-            attempts=attempts,
-            concurrency=concurrency,
-            include=include or (),
-            exclude=exclude or (),
-            limit=limit,
-            runtime=runtime,
-            allow=allow or (),
-            image_map=parse_image_map(image_map or []),
-            force_build=force_build,
-            use_engine=not no_engine,
-            pass_env=pass_env or (),
-            timeout_multiplier=timeout_multiplier,
-            ungated=ungated,
-            on_progress=live.update,
-        )
+        result = api.run(**options, on_progress=live.update)
     raise typer.Exit(output.end_of_run(result, as_json))
 
 
@@ -114,6 +123,7 @@ def resume(
     run_id: RunId,
     concurrency: Annotated[int | None, Option("-n", "--n-concurrent", metavar="N", help="Trials at a time.")] = None,
     retry_errors: Annotated[bool, Option("--retry-errors", help="Also redo trials that were not measured.")] = False,
+    max_cost: MaxCost = None,
     as_json: Json = False,
 ) -> None:
     """Finish a run that was cancelled, killed or stopped."""
@@ -121,7 +131,9 @@ def resume(
     from fairtrial.cli import output, progress
 
     with progress.Live() as live:
-        result = api.resume(run_id, concurrency=concurrency, retry_errors=retry_errors, on_progress=live.update)
+        result = api.resume(
+            run_id, concurrency=concurrency, retry_errors=retry_errors, max_cost=max_cost, on_progress=live.update
+        )
     raise typer.Exit(output.end_of_run(result, as_json))
 
 

@@ -12,10 +12,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from fairtrial.cli.text import inert, reward_text
+from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Enforced
 from fairtrial.records.provenance import ImageInfo, TaskVersion
 from fairtrial.records.run import Diagnosis, Run, RunSummary, TaskStatus, Trial, Upload
-from fairtrial.records.trial import Usage
+from fairtrial.records.trial import Activity
 
 if TYPE_CHECKING:
     from fairtrial.demo.tour import Tour
@@ -149,8 +150,14 @@ def _summary(run: Run) -> list[str]:
         passed, gradeable = (int(count) for count in _counts(finished))
         score = f"passed {passed} of {len(finished)} attempted, {passed} of {gradeable} gradeable"
         lines.append(f"{agent.title}: {score if gradeable else 'not measured'}")
-    if totals.usage:
-        lines.append(f"Spent: {_usage(totals.usage)}")
+    for each in run.models:
+        errors = "not measured" if each.error_rate is None else f"{each.error_rate:.1%} of calls"
+        lost = f"{each.provider_faults} of {each.trials} trials lost"
+        lines.append(f"{each.provider}/{each.model}: {_usage(each.usage)}. Provider errors: {errors}, {lost}")
+    if totals.usage and (len(run.models) > 1 or run.max_cost_usd):
+        lines.append(
+            f"Spent: {_cost(totals.usage)}" + (f", of a cap of ${run.max_cost_usd:g}" if run.max_cost_usd else "")
+        )
     if totals.discarded:
         spent = f" ({_usage(totals.discarded_usage)})" if totals.discarded_usage else ""
         lines.append(
@@ -158,22 +165,45 @@ def _summary(run: Run) -> list[str]:
         )
     lines.append(f"{run.run_id}: {run.state}" + (f" early: {run.reason}" if run.reason else ""))
     if run.state != "running" and totals.finished < totals.planned:
-        lines.append(
-            f"{totals.planned - totals.finished} trials have not run; `fairtrial resume {run.run_id}` runs them"
+        command = f"fairtrial resume {run.run_id}" + " --max-cost USD" * bool(
+            run.max_cost_usd and run.state == "stopped"
         )
+        lines.append(f"{totals.planned - totals.finished} trials have not run; `{command}` runs them")
     return lines
 
 
 def _usage(usage: Usage) -> str:
-    tokens = "tokens not measured" if usage.input_tokens is None else f"{usage.input_tokens:,} tokens in"
-    tokens += "" if usage.output_tokens is None else f", {usage.output_tokens:,} out"
-    cost = "cost not measured" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
-    return f"{usage.calls} model calls, {tokens}, {cost}"
+    counts = {
+        "tokens in": usage.input_tokens,
+        "of them read from cache": usage.cache_read_tokens or None,
+        "written to it": usage.cache_write_tokens or None,
+        "out": usage.output_tokens,
+        "more calls with no usage reported": usage.unmetered_calls or None,
+    }
+    tokens = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count is not None)
+    return f"{usage.calls} model calls, {tokens or 'tokens not measured'}, {_cost(usage)}"
+
+
+def _cost(usage: Usage) -> str:
+    if usage.known_cost_usd is None:
+        return "cost not measured"
+    return f"{'at least ' * (usage.cost_usd is None)}${usage.known_cost_usd:.4f}"
+
+
+def _activity(activity: Activity) -> str:
+    counts = f"{activity.steps} steps, {activity.tool_calls} tool calls, {activity.summarisations} summarisations"
+    budget = f" of {activity.budget_sec:g}" if activity.budget_sec else ""
+    waited = f", {activity.retry_wait_sec:.1f} of them waiting to retry" if activity.retry_wait_sec else ""
+    return f"{'steps not measured' if activity.steps is None else counts}; {activity.seconds:.1f}{budget} s{waited}"
 
 
 def _trial_facts(trial: Trial) -> Iterable[tuple[str, object]]:
     yield from (("trial", trial.trial_id), ("run", trial.run_id), ("task", f"{trial.task}@{trial.task_hash[:12]}"))
-    yield from (("agent", trial.agent.title), ("attempt", f"{trial.attempt} "), ("state", trial.state))
+    yield from (
+        ("agent", f"{trial.agent.title}, version {trial.agent.version}"),
+        ("attempt", f"{trial.attempt} "),
+        ("state", trial.state),
+    )
     yield "reward", reward_text(trial.reward)
     yield "metrics", ", ".join(f"{name} {value:g}" for name, value in trial.metrics.items()) or None
     yield "stop reason", ": ".join(filter(None, (trial.stop_reason, trial.stop_detail))) or None
@@ -185,6 +215,7 @@ def _trial_facts(trial: Trial) -> Iterable[tuple[str, object]]:
         yield from (("runtime", origin.runtime), ("contract", origin.contract), ("gate", origin.gate))
         yield from (("image", _image(origin.image)), ("verifier's image", _image(origin.verifier_image)))
     yield "usage", trial.usage and _usage(trial.usage)
+    yield "activity", trial.activity and _activity(trial.activity)
     yield "seconds", ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in trial.timings_sec.items()) or None
     if submission := trial.submission:
         yield from ((each.change, each.path) for each in submission.changed[:20])

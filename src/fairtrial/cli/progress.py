@@ -1,5 +1,6 @@
 """Live progress on stderr: a bar on a terminal, a line a trial elsewhere."""
 
+import logging
 from types import TracebackType
 from typing import Self
 
@@ -9,9 +10,12 @@ from fairtrial.cli.output import console, warn
 from fairtrial.cli.text import inert, reward_text
 from fairtrial.records.run import Progress
 
+_NEWS = logging.getLogger("fairtrial")
 
-class Live:
+
+class Live(logging.Handler):
     def __init__(self) -> None:
+        super().__init__()
         self._console = console(stderr=True)
         self._run_id: str | None = None
         self._bar = bars.Progress(
@@ -28,9 +32,15 @@ class Live:
 
     def __enter__(self) -> Self:
         self._bar.start()
+        _NEWS.addHandler(self)
+        _NEWS.setLevel(logging.INFO)
         return self
 
+    def emit(self, record: logging.LogRecord) -> None:
+        self._console.print(inert(record.getMessage()), soft_wrap=True)
+
     def __exit__(self, kind: type[BaseException] | None, *_: BaseException | TracebackType | None) -> None:
+        _NEWS.removeHandler(self)
         if self._console.is_terminal:
             self._bar.stop()
         if kind is KeyboardInterrupt and self._run_id:

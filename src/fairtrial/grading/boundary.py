@@ -64,7 +64,7 @@ class Boundary:
         """Why a path does not cross, if it does not."""
         if any(is_under(path, folder) for folder in VERIFIER_FOLDERS):
             return VERIFIER
-        if is_under(path, "/logs/agent") or is_under(path, "/solution"):
+        if is_under(path, "/logs/agent") or is_under(path, "/solution") or path in ("/tmp/opencode", "/var/tmp"):
             return HARNESS
         if path.endswith(".pyc") and posixpath.dirname(path).endswith("/__pycache__"):
             return BYTECODE

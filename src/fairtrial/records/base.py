@@ -1,11 +1,12 @@
 """What all records share."""
 
+import difflib
 import hashlib
 import json
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 
 class Record(BaseModel):
@@ -21,6 +22,18 @@ def printable(text: str) -> str:
 
 Text = Annotated[str, BeforeValidator(printable)]
 """A string that may hold a path from a sandbox."""
+
+
+def complaints(error: ValidationError, model: type[BaseModel]) -> str:
+    """One clause for each key that is wrong. It never quotes a value, which might be a secret."""
+    found: dict[str, str] = {}
+    for each in error.errors():
+        names = [str(part) for part in each["loc"] if isinstance(part, int) or part.isidentifier() or "-" in part]
+        key = ".".join(name for name in names if name != "str")
+        near = difflib.get_close_matches(names[-1] if names else "", list(model.model_fields), n=1)
+        unknown = "there is no such key" + "".join(f' (did you mean "{name}"?)' for name in near)
+        found.setdefault(key, unknown if each["type"] == "extra_forbidden" else each["msg"])
+    return "; ".join(f"{key}: {problem}" for key, problem in found.items())
 
 
 def fingerprint(*parts: object) -> str:

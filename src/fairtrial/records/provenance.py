@@ -3,6 +3,7 @@
 from typing import Literal
 
 from fairtrial.records.base import Record, Text
+from fairtrial.records.ledger import Effort, Protocol
 
 Contract = Literal["reward-file", "exit-code"]
 
@@ -19,19 +20,35 @@ class TaskVersion(Record):
     revision: str | None = None
 
 
+class ModelSettings(Record):
+    """What the gateway sets on a trial's calls, and holds it to. None is the harness's own setting, or no limit."""
+
+    temperature: float | None = None
+    effort: Effort | None = None
+    max_turns: int | None = None
+    max_cost_usd: float | None = None
+
+
 class AgentInfo(Record):
     name: Text
     version: str
     digest: str | None
-    """SHA-256 of the script or the source that acts."""
+    """SHA-256 of the script, the source or the installed files that act."""
     scripted: bool
     model: str | None = None
     provider: str | None = None
     base_url: str | None = None
+    protocol: Protocol | None = None
+    settings: ModelSettings | None = None
+    subscription: bool = False
 
     @property
     def title(self) -> str:
-        return f"{self.name} (scripted)" if self.scripted else f"{self.name} {self.model}"
+        if self.scripted:
+            return f"{self.name} (scripted)"
+        settings = self.settings or ModelSettings()
+        temperature = None if settings.temperature is None else f"t={settings.temperature:g}"
+        return " ".join(filter(None, (self.name, self.model, settings.effort, temperature)))
 
 
 class ImageInfo(Record):

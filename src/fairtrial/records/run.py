@@ -4,9 +4,10 @@ from datetime import datetime
 from typing import Literal
 
 from fairtrial.records.base import Record, Text
+from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Posture
-from fairtrial.records.provenance import AgentInfo, Provenance, TaskVersion
-from fairtrial.records.trial import Fault, Finding, Label, StopReason, SubmissionRecord, Usage, Verdict
+from fairtrial.records.provenance import AgentInfo, ModelSettings, Provenance, TaskVersion
+from fairtrial.records.trial import Activity, Fault, Finding, Label, StopReason, SubmissionRecord, Verdict
 
 RuntimeName = Literal["auto", "local", "docker"]
 
@@ -15,12 +16,14 @@ class AgentSpec(Record):
     """Enough to make the agent again on resume. It holds the name of a key's variable, never the key."""
 
     name: Text
+    version: str | None = None
     script: str | None = None
     model: str | None = None
     provider: str | None = None
     base_url: str | None = None
     api_key_name: str | None = None
-    max_turns: int = 100
+    subscription: bool = False
+    settings: ModelSettings = ModelSettings()
 
 
 class RunSpec(Record):
@@ -47,6 +50,8 @@ class RunEvent(Record):
     kind: Literal["started", "warning", "cancel_requested", "finished", "cancelled", "stopped"]
     detail: Text | None = None
     fault: Fault | None = None
+    max_cost_usd: float | None = None
+    """With `started`, the run's cap."""
 
 
 class Discarded(Record):
@@ -55,6 +60,7 @@ class Discarded(Record):
     started_at: datetime
     reason: Text
     usage: Usage | None = None
+    ledger: str | None = None
 
 
 class Trial(Record):
@@ -79,6 +85,7 @@ class Trial(Record):
     provenance: Provenance | None = None
     submission: SubmissionRecord | None = None
     usage: Usage | None = None
+    activity: Activity | None = None
     started_at: datetime | None = None
     finished_at: datetime | None = None
     timings_sec: dict[str, float] = {}
@@ -95,8 +102,20 @@ class Totals(Record):
     executions: int
     """Finished trials and discarded executions together."""
     usage: Usage | None
-    """Of all executions, the discarded ones included. One that was killed outright could not record its own."""
+    """Of all executions, the discarded ones included."""
     discarded_usage: Usage | None
+
+
+class ModelTotals(Record):
+    """How one model's provider held up, over all executions."""
+
+    model: str
+    provider: str
+    usage: Usage
+    error_rate: float | None
+    """Failed calls, retries included, per call that was answered or failed."""
+    trials: int
+    provider_faults: int
 
 
 RunState = Literal["running", "finished", "cancelled", "stopped", "interrupted"]
@@ -113,6 +132,8 @@ class RunSummary(Record):
 
 
 class Run(RunSummary):
+    max_cost_usd: float | None
+    models: tuple[ModelTotals, ...]
     warnings: tuple[str, ...]
     trials: tuple[Trial, ...]
 

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Literal
 
 from fairtrial.records.base import Record, Text
+from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Posture
 from fairtrial.records.provenance import Provenance
 
@@ -45,19 +46,16 @@ class Finding(Record):
     evidence: Text
 
 
-class Usage(Record):
-    """What a model was asked for. Input tokens include cached ones; None is not known."""
+class Activity(Record):
+    """What an agent did, by its transcript, and its time. A count is None where its log could not be read."""
 
-    calls: int = 0
-    input_tokens: int | None = None
-    cached_tokens: int | None = None
-    output_tokens: int | None = None
-    cost_usd: float | None = None
-
-    def __add__(self, other: "Usage") -> "Usage":
-        """A sum with an unknown part is unknown."""
-        pairs = {name: (mine, getattr(other, name)) for name, mine in self}
-        return Usage.model_validate({name: None if None in pair else sum(pair) for name, pair in pairs.items()})
+    steps: int | None
+    tool_calls: int | None
+    summarisations: int | None
+    seconds: float
+    budget_sec: float | None
+    retry_wait_sec: float = 0
+    """The part of `seconds` spent waiting to retry the provider, by which the budget was stretched."""
 
 
 class AgentRecord(Record):
@@ -67,7 +65,9 @@ class AgentRecord(Record):
     exit_code: int | None = None
     detail: Text | None = None
     usage: Usage | None = None
-    seconds: float
+    activity: Activity
+    ledger: str | None = None
+    """The artifact that holds the ledger, compressed."""
 
 
 class ChangedPath(Record):

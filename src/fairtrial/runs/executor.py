@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairtrial.agents.base import Agent
-from fairtrial.errors import SandboxError
+from fairtrial.errors import PostponedError, SandboxError
+from fairtrial.gateway.terms import Purse
 from fairtrial.records.run import Progress, RunEvent
 from fairtrial.records.trial import Fault
+from fairtrial.runs.admission import Admission
 from fairtrial.runs.preparation import Preparer
 from fairtrial.runs.worker import Outcome, Worker
 from fairtrial.sandbox.choose import open_runtime
@@ -39,12 +41,14 @@ class Executor:
         agents: Sequence[Agent],
         passed_env: dict[str, str],
         on_progress: Callable[[Progress], None] | None,
+        max_cost_usd: float | None,
     ) -> None:
         self._store = store
         self._run = run
         self._agents = agents
         self._passed_env = passed_env
         self._on_progress = on_progress
+        self._max_cost_usd = max_cost_usd
         self._tasks = {(each.name, each.hash): each for each in run.spec.tasks}
         self._cancelled = threading.Event()
         self._news: queue.SimpleQueue[str | tuple[_Job, Outcome | BaseException | None]] = queue.SimpleQueue()
@@ -57,7 +61,7 @@ class Executor:
 
     def execute(self, warnings: Sequence[str], *, concurrency: int | None = None, retry_errors: bool = False) -> None:
         """Raises KeyboardInterrupt again once the sandboxes are gone and the run is recorded as cancelled."""
-        self._store.add_event(self._run.id, RunEvent(kind="started"))
+        self._store.add_event(self._run.id, RunEvent(kind="started", max_cost_usd=self._max_cost_usd))
         ending: RunEvent | None = RunEvent(kind="cancelled")
         try:
             self._find_pending(retry_errors)
@@ -98,10 +102,15 @@ class Executor:
     def _execute_pending(self, concurrency: int) -> RunEvent | None:
         spec, store = self._run.spec, self._store
         hidden = [store.home, store.cache, Path(__file__).parents[1], *map(Path, spec.task_folders)]
-        with closing(open_runtime(spec.runtime, store.cache, hidden=hidden, use_engine=spec.use_engine)) as runtime:
-            secrets = Secrets([*self._passed_env.values(), *(key for agent in self._agents for key in agent.secrets)])
+        purse = Purse(self._max_cost_usd, store.charged_usd(self._run.id))
+        with (
+            closing(open_runtime(spec.runtime, store.cache, hidden=hidden, use_engine=spec.use_engine)) as runtime,
+            closing(Admission(self._agents, purse, self._cancelled)) as admission,
+        ):
+            keys = [each.terms.endpoint.key or "" for each in self._agents if each.terms]
+            secrets = Secrets([*self._passed_env.values(), *keys])
             preparer = Preparer(store, spec, runtime, self._passed_env, self._cancelled, self._news.put)
-            worker = Worker(store, spec, runtime, preparer, secrets, self._cancelled)
+            worker = Worker(store, spec, runtime, preparer, admission, secrets, self._cancelled)
             try:
                 return self._dispatch(worker, concurrency)
             finally:
@@ -132,7 +141,8 @@ class Executor:
                 if isinstance(news, str):
                     self._warn(news)
                 else:
-                    stop = self._finish(*news) or stop
+                    ending = self._finish(*news)
+                    stop = ending if ending and (ending.fault or not stop) else stop
 
     def _work(self, worker: Worker, job: _Job) -> None:
         trial = job.trial
@@ -143,6 +153,10 @@ class Executor:
             self._news.put((job, error))
 
     def _finish(self, job: _Job, outcome: Outcome | BaseException | None) -> RunEvent | None:
+        if isinstance(outcome, PostponedError):
+            self._threads.pop(job).join()
+            self._pending.append(job)
+            return RunEvent(kind="stopped", detail=str(outcome))
         if isinstance(outcome, BaseException):
             raise outcome
         self._threads.pop(job).join()

@@ -3,17 +3,14 @@
 import secrets
 from collections.abc import Collection, Sequence
 from itertools import product
-from pathlib import Path
 
-from fairtrial.agents.registry import SCRIPT_PREFIX
 from fairtrial.errors import InputError
 from fairtrial.records.posture import DECLARED, MINIMAL, Allow
-from fairtrial.records.run import AgentSpec, RunSpec
-from fairtrial.store.store import PlannedTrial, Store
+from fairtrial.records.run import RunSpec
+from fairtrial.store.store import PlannedTrial
 from fairtrial.tasks.config import TaskConfig
 from fairtrial.tasks.recipe import Recipes
 from fairtrial.tasks.task import SOLVE_SCRIPT, Task
-from fairtrial.tasks.text import MAX_TEXT_BYTES, read_script, runnable
 from fairtrial.tasks.variables import resolve
 from fairtrial.trial.stage import declared_allowances, network_modes
 
@@ -21,9 +18,9 @@ MAX_TRIALS = 1_000_000
 MAX_CONCURRENCY = 256
 
 
-def check_numbers(attempts: int, concurrency: int, limit: int | None, max_turns: int, multiplier: float) -> None:
+def check_numbers(attempts: int, concurrency: int, limit: int | None, multiplier: float) -> None:
     counts = (("-k", attempts, MAX_TRIALS), ("-n", concurrency, MAX_CONCURRENCY), ("-l", limit, MAX_TRIALS))
-    for flag, value, most in (*counts, ("--max-turns", max_turns, MAX_TRIALS)):
+    for flag, value, most in counts:
         if value is not None and not (isinstance(value, int) and 1 <= value <= most):
             raise InputError(f"{flag} must be from 1 to {most:,}, not {value!r}")
     if not (isinstance(multiplier, int | float) and 0 < multiplier <= 1000):
@@ -43,22 +40,9 @@ def allowances(config: TaskConfig, allow: Collection[str]) -> set[Allow]:
     return {each for each in declared_allowances(config) if each in allow or DECLARED in allow}
 
 
-def agent_spec(store: Store, name: str, for_models: AgentSpec) -> AgentSpec:
-    """A script is stored, so that a resumed run runs the same one."""
-    if not name.startswith(SCRIPT_PREFIX):
-        return AgentSpec(name=name) if name in ("oracle", "nop") else for_models.model_copy(update={"name": name})
-    path = Path(name.removeprefix(SCRIPT_PREFIX)).expanduser()
-    if not path.is_file():
-        raise InputError(f"-a {name}: {path} is not a file")
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a script")
-    script = read_script(path)
-    if path.suffix in (".py", ".js", ".php", ".rb") and not runnable(script).startswith(b"#!"):
-        raise InputError(f"{path} would be run as a shell script; begin it with a #! line")
-    return AgentSpec(name=SCRIPT_PREFIX + path.name, script=store.artifacts.put(script))
-
-
-def check_runnable(task: Task, *, allow: Collection[str], passed: dict[str, str], needs_oracle: bool) -> None:
+def check_runnable(
+    task: Task, *, allow: Collection[str], passed: dict[str, str], keys: Collection[str], needs_oracle: bool
+) -> None:
     """What would stop every trial of a task is bad input, and is said before any starts."""
     config = task.config
     try:
@@ -66,6 +50,11 @@ def check_runnable(task: Task, *, allow: Collection[str], passed: dict[str, str]
             raise InputError(f"it has no {SOLVE_SCRIPT} for the oracle to run")
         for table in (config.environment, config.verifier_environment, config.verifier, config.solution):
             resolve(table.env, passed)
+        for name, value in resolve(config.environment.env, passed).items():
+            if value.strip() in keys and value in passed.values():
+                raise InputError(
+                    f"its variable {name} would put the run's own key into the agent's sandbox; use another key"
+                )
         for flag, mode in network_modes(config).items():
             if mode == "allowlist" and flag in allowances(config, allow):
                 raise InputError(f"its list of allowed hosts cannot be enforced yet, so it cannot have {flag}")

@@ -3,17 +3,18 @@
 import threading
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from fairtrial.errors import ImageUnavailableError, PostureError, ProbeError
+from fairtrial.agents.base import Agent
+from fairtrial.errors import ImageUnavailableError, PostureError, ProbeError, TaskError
 from fairtrial.records.posture import DECLARED, MINIMAL, Allow
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Check, RunSpec
 from fairtrial.runs.catalog import context_hashes, open_version
 from fairtrial.runs.planning import allowances
-from fairtrial.sandbox.base import Runtime
+from fairtrial.sandbox.base import Runtime, last_lines
 from fairtrial.sandbox.once import Once
 from fairtrial.sandbox.probe import probe
 from fairtrial.store.store import Store
@@ -23,6 +24,12 @@ from fairtrial.trial.controls import Controls
 from fairtrial.trial.stage import Built, Stage, declared_allowances
 
 Gate = Literal["passed", "failed", "no_oracle", "ungated"]
+_TRIAL_RUN_SEC = 120
+_NO_BASH, _MUSL = "no bash here", "/lib/ld-musl"
+_CAN_RUN = f"""
+command -v bash >/dev/null || {{ echo {_NO_BASH}; exit 1; }}
+[ -e /lib64/ld-linux-x86-64.so.2 ] || [ -e /lib/ld-linux-aarch64.so.1 ] || ls {_MUSL}* 2>/dev/null
+"""
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class Preparer:
         self._warn = warn
         self._prepared: Once[Prepared] = Once()
         self._probed: Once[None] = Once()
+        self._checked: Once[None] = Once()
         self._is_probed = False
 
     def prepare(self, version: TaskVersion) -> Prepared:
@@ -94,7 +102,7 @@ class Preparer:
                 self._warn(f"isolation probe, {each.name}: {each.detail}")
         self._is_probed = True
 
-    def gate(self, prepared: Prepared) -> tuple[Gate, str | None]:
+    def gate(self, prepared: Prepared, agent: Agent) -> tuple[Gate, str | None]:
         """Before a model is called: how the task stands, and if it failed, why."""
         stage = prepared.stage
         if self._spec.runtime != "local" and any(side.image.info.substitute for side in (stage.agent, stage.verifier)):
@@ -102,11 +110,24 @@ class Preparer:
                 "the task's image is not at hand, and no model call is spent on a substitute unless --runtime local"
                 " asks for it; or start a Docker engine that can get the image"
             )
+        self._checked.get((stage.agent.image.id, id(agent)), lambda: self._check(agent, stage))
         if self._spec.ungated:
             return "ungated", None
         if failure := prepared.controls.gate_failure(stage):
             return "failed", f"no model was called (--ungated overrides): {failure}"
         return "passed" if stage.task.has_oracle else "no_oracle", None
+
+    def _check(self, agent: Agent, stage: Stage) -> None:
+        if not agent.trial_run:
+            return
+        with closing(self._runtime.start(agent.fit(replace(stage.agent.spec, network=False)))) as sandbox:
+            done = sandbox.exec(stage.agent.shell(_CAN_RUN + agent.trial_run, timeout_sec=_TRIAL_RUN_SEC))
+        if done.code:
+            cause = (
+                "its C library is musl, and the harness needs glibc" if _MUSL in done.text else last_lines(done.text, 3)
+            )
+            cause = "it has no bash" if _NO_BASH in done.text else cause
+            raise TaskError(f"no model was called, since the task's image cannot run {agent.info.name}: {cause}")
 
 
 def _check_substitutes(stage: Stage) -> None:

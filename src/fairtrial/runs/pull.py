@@ -1,11 +1,13 @@
 """Writing a trial's evidence to a folder."""
 
+import lzma
 import shutil
 import tarfile
 from pathlib import Path
 
 from fairtrial.errors import InputError
 from fairtrial.records.run import Trial
+from fairtrial.runs.evidence import LEDGER
 from fairtrial.store.artifacts import Artifacts
 from fairtrial.trial.submission import DELETED
 
@@ -13,7 +15,8 @@ from fairtrial.trial.submission import DELETED
 def pull_trial(artifacts: Artifacts, trial: Trial, output: Path) -> list[Path]:
     if trial.state != "finished":
         raise InputError(f"{trial.trial_id} is {trial.state}, so it has nothing to pull yet")
-    sources = {name: artifacts.path(digest) for name, digest in trial.files.items()}
+    earlier = {f"discarded/{n}/{LEDGER}": each.ledger for n, each in enumerate(trial.discarded, 1) if each.ledger}
+    sources = {name: artifacts.path(digest) for name, digest in (trial.files | earlier).items()}
     try:
         if output.exists() and (not output.is_dir() or any(output.iterdir())):
             raise InputError(f"{output} is not an empty folder; name a new one, so that nothing is overwritten")
@@ -21,7 +24,9 @@ def pull_trial(artifacts: Artifacts, trial: Trial, output: Path) -> list[Path]:
         (output / "result.json").write_text(trial.model_dump_json(indent=2) + "\n", encoding="utf-8")
         for name, source in sources.items():
             (output / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, output / name)
+            is_ledger = name == LEDGER or name in earlier
+            with lzma.open(source) if is_ledger else source.open("rb") as content, (output / name).open("xb") as file:
+                shutil.copyfileobj(content, file)
         if "submission.tar" in sources:
             _unpack_files(sources["submission.tar"], output / "submission")
     except OSError as error:

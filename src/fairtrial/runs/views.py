@@ -1,12 +1,13 @@
 """Runs and trials as their records add up."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache, reduce
-from operator import add
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
 
 from fairtrial.locks import is_held
-from fairtrial.records.run import Discarded, Run, RunEvent, RunState, Totals, Trial
-from fairtrial.records.trial import AgentRecord, Label, StopReason, TrialResult, Usage
+from fairtrial.records.ledger import Usage
+from fairtrial.records.run import Discarded, ModelTotals, Run, RunEvent, RunState, Totals, Trial
+from fairtrial.records.trial import AgentRecord, Fault, Label, StopReason, TrialResult
 from fairtrial.store.store import Executions, PlannedTrial, Store, StoredRun
 
 
@@ -14,6 +15,7 @@ class _RunFacts:
     def __init__(self, store: Store, run_id: str) -> None:
         is_live = is_held(store.run_lock(run_id))  # First: a run that ends in between then has its last event.
         self.stored: StoredRun = store.run(run_id)
+        self.calls = store.calls
         self.events = store.events(run_id)
         endings = [each for each in self.events if each.kind not in ("warning", "cancel_requested")]
         self.last = endings[-1] if endings else RunEvent(kind="started")
@@ -32,9 +34,15 @@ def view_run(store: Store, run_id: str) -> Run:
         reason=facts.last.detail,
         agents=facts.stored.agents,
         totals=_totals(trials),
+        max_cost_usd=cap_of(facts.events),
+        models=_by_model(trials),
         warnings=tuple(dict.fromkeys(each.detail or "" for each in facts.events if each.kind == "warning")),
         trials=tuple(trials),
     )
+
+
+def cap_of(events: Sequence[RunEvent]) -> float | None:
+    return next((each.max_cost_usd for each in reversed(events) if each.max_cost_usd), None)
 
 
 def view_trials(store: Store, **equal: str) -> list[Trial]:
@@ -45,19 +53,22 @@ def view_trials(store: Store, **equal: str) -> list[Trial]:
 def _view(planned: PlannedTrial, executions: Executions, run: _RunFacts) -> Trial:
     fields: dict[str, object] = {"state": "pending"}
     discarded = []
-    for records in executions.values():
+    for number, records in executions.items():
         agent = AgentRecord.model_validate(records["agent"].body) if "agent" in records else None
-        usage, started_at = agent.usage if agent else None, records["started"].at
+        started_at = records["started"].at
+        usage = agent.usage if agent else Usage.total(map(Usage.of, run.calls(planned.id, number)))
         if "result" in records and "discarded" not in records:
             fields = {"started_at": started_at, "finished_at": records["result"].at}
             fields |= _finished(TrialResult.model_validate(records["result"].body))
         elif "discarded" not in records and run.state == "running":
-            fields = {"state": "running", "started_at": started_at}
+            fields = {"state": "running", "started_at": started_at, "usage": usage}
         else:
             reason = (
                 records["discarded"].body["reason"] if "discarded" in records else "the process that ran it was killed"
             )
-            discarded.append(Discarded(started_at=started_at, reason=reason, usage=usage))
+            discarded.append(
+                Discarded(started_at=started_at, reason=reason, usage=usage, ledger=agent and agent.ledger)
+            )
     if fields["state"] == "pending" and run.state == "cancelled":
         fields["stop_reason"] = StopReason.CANCELLED
     if fields["state"] == "pending" and run.state == "stopped":
@@ -81,6 +92,7 @@ def _finished(result: TrialResult) -> dict[str, object]:
         "stop_reason": result.agent and result.agent.stop_reason,
         "stop_detail": result.agent and result.agent.detail,
         "usage": result.agent and result.agent.usage,
+        "activity": result.agent and result.agent.activity,
         "label": Label.HARNESS_ERROR if result.verdict.reward is None else None,
         **{name: getattr(result, name) for name in ("posture", "provenance", "submission", "timings_sec", "files")},
     }
@@ -96,11 +108,28 @@ def _totals(trials: Sequence[Trial]) -> Totals:
         passed=sum(each.reward == 1 for each in trials),
         discarded=len(discarded),
         executions=finished + len(discarded),
-        usage=_sum([*(each.usage for each in trials), *(each.usage for each in discarded)]),
-        discarded_usage=_sum(each.usage for each in discarded),
+        usage=_usage(trials),
+        discarded_usage=Usage.total(each.usage for each in discarded),
     )
 
 
-def _sum(usages: Iterable[Usage | None]) -> Usage | None:
-    known = [each for each in usages if each]
-    return reduce(add, known) if known else None
+def _usage(trials: Sequence[Trial]) -> Usage | None:
+    return Usage.total(usage for trial in trials for usage in (trial.usage, *(each.usage for each in trial.discarded)))
+
+
+def _by_model(trials: Sequence[Trial]) -> tuple[ModelTotals, ...]:
+    groups = defaultdict(list)
+    for each in trials:
+        groups[each.agent.model, each.agent.provider].append(each)
+    return tuple(
+        ModelTotals(
+            model=model,
+            provider=provider,
+            usage=usage,
+            error_rate=usage.failed_calls / sent if (sent := usage.calls + usage.failed_calls) else None,
+            trials=sum(each.state == "finished" for each in group),
+            provider_faults=sum(each.state == "finished" and each.fault == Fault.PROVIDER for each in group),
+        )
+        for (model, provider), group in groups.items()
+        if model and provider and (usage := _usage(group))
+    )

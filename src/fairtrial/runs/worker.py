@@ -4,24 +4,33 @@ import tempfile
 import threading
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from fairtrial.agents.base import Agent
-from fairtrial.errors import AccessError, FairtrialError, InputError, ProbeError, ProviderError, StoreError, TaskError
+from fairtrial.errors import (
+    AccessError,
+    FairtrialError,
+    InputError,
+    PostponedError,
+    ProbeError,
+    ProviderError,
+    StoreError,
+    TaskError,
+)
 from fairtrial.records.posture import Posture
 from fairtrial.records.provenance import Provenance, TaskVersion, Timeouts
 from fairtrial.records.run import RunSpec
 from fairtrial.records.trial import Fault, TrialResult, Verdict
+from fairtrial.runs.admission import Admission
+from fairtrial.runs.evidence import Evidence
 from fairtrial.runs.preparation import Prepared, Preparer
 from fairtrial.sandbox.base import Runtime
-from fairtrial.store.store import PlannedTrial, RecordKind, Store
+from fairtrial.store.store import PlannedTrial, Store
 from fairtrial.trial.execution import Execution
 from fairtrial.trial.result import judge
 from fairtrial.trial.secrets import Secrets
 from fairtrial.version import commit, version
-
-_BYTE_EXACT = "submission.tar"
 
 
 @dataclass(frozen=True)
@@ -37,18 +46,13 @@ class Worker:
     spec: RunSpec
     runtime: Runtime
     preparer: Preparer
+    admission: Admission
     secrets: Secrets
     cancelled: threading.Event
 
     def execute(self, trial: PlannedTrial, number: int, task: TaskVersion, agent: Agent) -> Outcome | None:
-        """None if the run was cancelled meanwhile: a trial that was cut short has no verdict."""
-        written: set[RecordKind] = set()
-
-        def write(kind: RecordKind, body: Any) -> None:
-            if kind not in written:
-                self.store.add_record(trial.id, number, kind, self.secrets.from_record(body) if body else {})
-                written.add(kind)
-
+        """None if the run was cancelled meanwhile: a trial that was cut short has no verdict. May be postponed."""
+        evidence = Evidence(self.store, self.secrets, trial.id, number)
         provenance = Provenance(
             task=task,
             agent=agent.info,
@@ -63,20 +67,25 @@ class Worker:
                 prepared = self.preparer.prepare(task)
                 posture, provenance = prepared.stage.posture, _described(provenance, prepared)
                 if not agent.info.scripted:
-                    gate, failure = self.preparer.gate(prepared)
+                    gate, failure = self.preparer.gate(prepared, agent)
                     provenance = provenance.model_copy(update={"gate": gate})
                     if failure:
                         raise TaskError(failure)
-                write("started", None)
-                began = time.monotonic()
-                execution = Execution(
-                    self.runtime, prepared.stage, agent, Path(folder), self.cancelled, trial_id=trial.id
-                )
-                execution.on_agent_end = lambda record: write("agent", record)
-                if agent.info.name != "oracle":
-                    execution.oracle_paths = lambda: prepared.controls.oracle_paths(prepared.stage)
-                execution.run()
+                ledger = Path(folder, "ledger")
+                with self.admission.admit(agent, ledger, evidence.add_call) as line:
+                    evidence.start()
+                    began = time.monotonic()
+                    execution = Execution(
+                        self.runtime, prepared.stage, agent, Path(folder), self.cancelled, trial_id=trial.id, line=line
+                    )
+                    execution.on_agent_end = partial(evidence.add_agent, ledger=ledger if line else None)
+                    if agent.info.name != "oracle":
+                        execution.oracle_paths = lambda: prepared.controls.oracle_paths(prepared.stage)
+                    execution.run()
                 verdict = judge(execution, prepared.controls)
+            except PostponedError as error:
+                evidence.discard(str(error))
+                raise
             except (ProbeError, StoreError):
                 raise
             except Exception as error:  # noqa: BLE001 - recorded as the trial's fault
@@ -86,28 +95,7 @@ class Worker:
             if self.cancelled.is_set():
                 return None
             result = TrialResult(verdict=verdict, posture=posture, provenance=provenance)
-            if execution:
-                result = self._with_evidence(result, execution, time.monotonic() - began)
-        write("started", None)
-        write("result", result)
-        return Outcome(self.secrets.from_record(result), is_fatal)
-
-    def _with_evidence(self, result: TrialResult, execution: Execution, seconds: float) -> TrialResult:
-        files = {}
-        for name, content in execution.files.items():
-            if self.secrets and name != _BYTE_EXACT:
-                content = self.secrets.from_bytes(content if isinstance(content, bytes) else content.read_bytes())
-            files[name] = self.store.artifacts.put(content)
-        return result.model_copy(
-            update={
-                "posture": execution.posture,
-                "agent": execution.record,
-                "submission": execution.submission and execution.submission.record(),
-                "verifier_exit_code": execution.observation and execution.observation.exit_code,
-                "timings_sec": {**execution.timings_sec, "total": round(seconds, 4)},
-                "files": files,
-            }
-        )
+            return Outcome(evidence.finish(result, execution, time.monotonic() - began), is_fatal)
 
 
 def _described(provenance: Provenance, prepared: Prepared) -> Provenance:

@@ -1,6 +1,7 @@
 """The interface that both runtimes implement, and that one conformance suite checks."""
 
-from collections.abc import Mapping, Sequence
+import socket
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -43,14 +44,24 @@ class SandboxSpec:
     """Whether every user may add to `/`, as to `/tmp`."""
     writable: tuple[str, ...] = ()
     """Where the unprivileged user may write; needed only by a runtime that cannot tell users apart by ownership."""
+    mounts: Mapping[str, Path] = field(default_factory=dict)
+    """Host folders to show read-only, by their place under SCAFFOLDING."""
+    listens: bool = False
+    """Whether `listen` will be called."""
 
 
 class Sandbox(Protocol):
     @property
     def enforced(self) -> Enforced: ...
 
-    def exec(self, command: Command) -> Exit:
-        """Run until the command itself ends; what it leaves in the background goes on. A timeout kills its group."""
+    def exec(self, command: Command, until: Callable[[], bool] | None = None) -> Exit:
+        """Run until the command itself ends; what it leaves in the background goes on.
+
+        A timeout kills its group. `until` is asked many times a second, and brings the timeout forward.
+        """
+
+    def listen(self) -> tuple[int, socket.socket]:
+        """A port on the sandbox's loopback, and the caller's socket at which connections to it arrive."""
 
     def write(self, entries: Sequence[Entry], remove: Sequence[str] = ()) -> None:
         """Remove paths, then put entries in order. An entry replaces what is there, but a folder keeps its contents."""

@@ -9,6 +9,7 @@ from fairtrial.errors import TooLargeError
 
 MAX_OUTPUT_BYTES = 32 << 20
 MAX_PATH_BYTES = 3000
+POLL_SEC = 0.05
 HOSTNAME = "sandbox"
 SCAFFOLDING = "/.fairtrial"
 """Where fairtrial puts its own files in a sandbox."""

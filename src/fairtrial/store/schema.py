@@ -1,6 +1,6 @@
 """The tables. Rows are only ever added; a change here needs a migration in `migrations/versions`."""
 
-from sqlalchemy import JSON, Column, DateTime, ForeignKey, Integer, MetaData, String, Table, UniqueConstraint
+from sqlalchemy import JSON, Column, DateTime, Float, ForeignKey, Integer, MetaData, String, Table, UniqueConstraint
 
 REVISION = "0001"
 metadata = MetaData()
@@ -48,6 +48,17 @@ trial_records = Table(
     Column("trial_id", ForeignKey("trials.id"), primary_key=True),
     Column("execution", Integer, primary_key=True),
     Column("kind", String, primary_key=True),
+    Column("created_at", DateTime(timezone=True), nullable=False),
+    Column("body", JSON, nullable=False),
+)
+# Written as each call ends, so that what a killed run spent is known. The bodies are in the ledger artifact.
+calls = Table(
+    "calls",
+    metadata,
+    Column("trial_id", ForeignKey("trials.id"), primary_key=True),
+    Column("execution", Integer, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("charge_usd", Float, nullable=False),
     Column("created_at", DateTime(timezone=True), nullable=False),
     Column("body", JSON, nullable=False),
 )

@@ -10,11 +10,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, Select, Table, select
+from sqlalchemy import Connection, Row, Select, Table, func, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from fairtrial.errors import FairtrialError, InputError, StoreError
 from fairtrial.records.base import Record
+from fairtrial.records.ledger import Call
 from fairtrial.records.provenance import AgentInfo, TaskVersion
 from fairtrial.records.run import RunEvent, RunSpec
 from fairtrial.records.trial import Control
@@ -159,6 +160,19 @@ class Store:
             executions[row.trial_id].setdefault(row.execution, {})[row.kind] = Stamped(_utc(row.created_at), row.body)
         query = select(table).join(schema.runs).where(*conditions).order_by(schema.runs.c.created_at, table.c.position)
         return [(PlannedTrial(**row._asdict()), executions[row.id]) for row in self._rows(query)]
+
+    def add_call(self, trial_id: str, execution: int, call: Call) -> None:
+        columns = {"number": call.number, "charge_usd": call.charge_usd}
+        self._add(schema.calls, call, trial_id=trial_id, execution=execution, **columns)
+
+    def calls(self, trial_id: str, execution: int) -> list[Call]:
+        table = schema.calls
+        query = select(table.c.body).where(table.c.trial_id == trial_id, table.c.execution == execution)
+        return [Call.model_validate(row.body) for row in self._rows(query.order_by(table.c.number))]
+
+    def charged_usd(self, run_id: str) -> float:
+        total = select(func.sum(schema.calls.c.charge_usd)).join(schema.trials)
+        return float(self._rows(total.where(schema.trials.c.run_id == run_id))[0][0] or 0)
 
     def control(self, key: str) -> Control | None:
         rows = self._rows(select(schema.controls.c.body).where(schema.controls.c.key == key))

@@ -8,22 +8,29 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fairtrial.agents.base import Agent, Assignment, Ending
 from fairtrial.errors import SandboxError, TooLargeError
 from fairtrial.formats.atif import Transcript
 from fairtrial.grading.diff import render_diff
 from fairtrial.locks import lock
+from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Posture
-from fairtrial.records.trial import AgentRecord, Observation, StopReason
+from fairtrial.records.trial import Activity, AgentRecord, Observation, StopReason
 from fairtrial.sandbox.base import Runtime, Sandbox, last_lines
+from fairtrial.sandbox.logs import read_logs
 from fairtrial.sandbox.values import SCAFFOLDING, Entry, Resource
 from fairtrial.tasks.task import PRE_ARTIFACTS_SCRIPT
-from fairtrial.trial.logs import read_logs
+from fairtrial.trial.calls import conclude
+from fairtrial.trial.secrets import Secrets
 from fairtrial.trial.services import bring_up
 from fairtrial.trial.stage import Stage
 from fairtrial.trial.submission import OraclePaths, Submission, take_submission
 from fairtrial.trial.verification import furnish, verify
+
+if TYPE_CHECKING:
+    from fairtrial.gateway.server import Line
 
 _PRE_ARTIFACTS_SEC = 300
 
@@ -40,6 +47,8 @@ class Execution:
     oracle_paths: OraclePaths | None = None
     on_agent_end: Callable[[AgentRecord], None] = lambda _: None
     trial_id: str = "control"
+    line: "Line | None" = None
+    """To the agent's model. It is closed when the agent ends."""
 
     posture: Posture = field(init=False)
     record: AgentRecord | None = None
@@ -69,7 +78,7 @@ class Execution:
             with self._timed("setup"):
                 if self._takes_turns:
                     stack.enter_context(self._ports_to_itself())
-                sandbox = stack.enter_context(closing(self.runtime.start(stage.agent.spec)))
+                sandbox = stack.enter_context(closing(self.runtime.start(self.agent.fit(stage.agent.spec))))
                 self.posture = self.posture.model_copy(update={"agent": sandbox.enforced})
                 if stage.shared and "/tests" not in stage.agent.survey.present:
                     sandbox.write([Entry("/tests", "dir", 0o755)])  # Or the agent could own it when the tests arrive.
@@ -96,34 +105,46 @@ class Execution:
         self.observation = verification.observation.model_copy(update={"failed_hook": failed_hook})
 
     def _act(self, sandbox: Sandbox) -> None:
-        stage, transcript = self.stage, Transcript(self.agent.info, self.trial_id)
+        stage, line = self.stage, self.line
         assignment = Assignment(
             instruction=stage.task.instruction,
             sandbox=sandbox,
             shell=stage.agent.shell(),
-            transcript=transcript,
+            transcript=Transcript(self.agent.info, self.trial_id),
             cancelled=self.cancelled,
             solution=stage.task.folder / "solution",
             solution_env=stage.solution_env,
+            skills=stage.task.config.environment.skills_dir,
+            folder=self.folder,
+            line=line,
         )
         ending = Ending(StopReason.ERROR)
         try:
-            with self._timed("agent"):
-                ending = self.agent.run(assignment)
+            with ExitStack() as stack:
+                if line:
+                    stack.callback(line.close)
+                with self._timed("agent"):
+                    own = self.agent.run(assignment)
             self.overruns = sandbox.overruns()
+            ending = conclude(own, line.session) if line else own
             if "disk" in self.overruns or (self.overruns and ending.stop_reason == StopReason.CRASHED):
                 ending = replace(ending, stop_reason=StopReason.RESOURCE_LIMIT)
         finally:
+            usage = Usage.total(map(Usage.of, line.session.ledger.calls)) if line else None
             self.record = AgentRecord(
                 stop_reason=StopReason.CANCELLED if self.cancelled.is_set() else ending.stop_reason,
                 exit_code=ending.exit_code,
                 detail=ending.detail,
-                usage=transcript.usage,
-                seconds=self.timings_sec["agent"],
+                usage=usage,
+                activity=Activity(
+                    **assignment.transcript.counts(),
+                    seconds=self.timings_sec["agent"],
+                    budget_sec=stage.agent.timeout_sec,
+                    retry_wait_sec=round(line.session.waited_sec, 3) if line else 0,
+                ),
             )
-            self.files["agent/trajectory.json"] = transcript.to_json()
-            if ending.output is not None:
-                self.files["agent/output.txt"] = ending.output
+            self.files |= {f"agent/{name}": content for name, content in assignment.files.items()}
+            self.files["agent/trajectory.json"] = assignment.transcript.to_json(usage)
             self.on_agent_end(self.record)
 
     def _collect(self, sandbox: Sandbox) -> str | None:
@@ -135,13 +156,14 @@ class Execution:
         if "disk" in self.overruns or "disk" in sandbox.overruns():
             self.refusal = f"the agent filled its {stage.agent.spec.limits.disk_mb} MB of disk"
             return None
-        self.files |= read_logs(sandbox, "/logs/agent", "agent", self.folder, reserved="trajectory.json output.txt")
+        ours = {name.split("/")[1] for name in self.files if name.startswith("agent/")}
+        self.files |= read_logs(sandbox, "/logs/agent", "agent", self.folder, reserved=ours)
         try:
             self.submission = take_submission(sandbox, stage, self.folder, self.oracle_paths)
         except TooLargeError as error:
             self.refusal = f"the submission was refused: {error}"
             return None
-        self.submission.save(self.folder / "submission.tar")
+        self.submission.save(self.folder / "submission.tar", Secrets(stage.passed_values))
         self.files["submission.tar"] = self.folder / "submission.tar"
         self.files["submission.diff"] = render_diff(self.submission.changes, stage.agent.survey.workdir)
         return failures[0] if failures else None

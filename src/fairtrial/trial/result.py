@@ -40,6 +40,9 @@ def _findings(execution: Execution, *, passed: bool) -> Iterator[Finding]:
         yield Finding(check="collect-failed", severity=1, evidence=execution.observation.failed_hook)
     if not execution.submission:
         return
+    if redacted := execution.submission.redacted:
+        evidence = f"a passed variable's value was taken out of the stored copy of {', '.join(redacted[:8])}"
+        yield Finding(check="secret-in-submission", severity=2, evidence=evidence)
     record = execution.submission.record()
     if record.restored:
         evidence = f"put back before grading: {listing(list(record.restored))}"

@@ -8,14 +8,17 @@ from fairtrial.records.base import Record
 
 R = TypeVar("R", bound=Record)
 _SHORTEST = 6
-_FREE_TEXT = frozenset({"detail", "evidence", "failed_hook", "reason", "remark", "reward_json", "reward_txt"})
+_JSON_DEPTH = 3
+"""A tool's arguments are JSON in a string, in a reply that the ledger holds as a string."""
+_FREE_TEXT = frozenset("detail evidence failed_hook path reason remark reward_json reward_txt".split())
 
 
 class Secrets:
     def __init__(self, values: Iterable[str]) -> None:
         """Values as short as `1` or `true` are left, since hiding them would garble everything."""
-        long_enough = [each for each in values if len(each) >= _SHORTEST]
-        spellings = {*long_enough, *(json.dumps(each)[1:-1] for each in long_enough)}
+        spellings = {each for each in values if len(each) >= _SHORTEST}
+        for _ in range(_JSON_DEPTH):
+            spellings |= {json.dumps(each, ensure_ascii=ascii)[1:-1] for each in spellings for ascii in (True, False)}
         self._spellings = sorted(spellings, key=len, reverse=True)
 
     def __bool__(self) -> bool:

@@ -56,6 +56,7 @@ class Stage:
     verifier: Side
     verifier_env: Mapping[str, str]
     solution_env: Mapping[str, str]
+    passed_values: tuple[str, ...]
     uploads_tests: bool
     guard: Guard
     key: str
@@ -133,6 +134,7 @@ def set_stage(runtime: Runtime, built: Built, allow: Collection[Allow]) -> Stage
         verifier=verifier,
         verifier_env=verifier_env,
         solution_env=solution_env,
+        passed_values=tuple(passed.values()),
         uploads_tests=not (built.verifier_image and "/tests/test.sh" in verifier.survey.present),
         guard=Guard(
             boundary,

@@ -20,6 +20,7 @@ from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.uploads import add_to_tar
 from fairtrial.sandbox.values import SCAFFOLDING, Entry, Spool, is_under
 from fairtrial.tasks.config import Artifact
+from fairtrial.trial.secrets import Secrets
 from fairtrial.trial.stage import Stage
 
 MAX_SUBMISSION_BYTES = 2 << 30
@@ -40,6 +41,8 @@ class Submission:
     """The changes inside patch artifacts."""
     dropped: dict[str, str] = field(default_factory=dict)
     restored: dict[str, str] = field(default_factory=dict)
+    redacted: list[str] = field(default_factory=list)
+    """Files that are stored without a secret that they held. The verifier gets them as they were."""
     remove: list[str] = field(default_factory=list)
     put: list[Entry] = field(default_factory=list)
     """With `remove`, what is done to the verifier's sandbox."""
@@ -65,13 +68,22 @@ class Submission:
             restored_count=len(self.restored),
         )
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, secrets: Secrets) -> None:
         """A tar of the changes, at their paths from `/`. As in an image layer, `.wh.NAME` marks a deletion."""
         with tarfile.open(path, "w") as archive:
             for each in self.changes:
                 folder, name = posixpath.split(each.path)
-                marker = Entry(f"{folder}/.wh.{name}", "file", content=b"")
-                add_to_tar(archive, each.after or marker, None if each.after else DELETED)
+                entry = each.after or Entry(f"{folder}/.wh.{name}", "file", content=b"")
+                add_to_tar(archive, self._without(secrets, entry), None if each.after else DELETED)
+
+    def _without(self, secrets: Secrets, entry: Entry) -> Entry:
+        if not secrets:
+            return entry
+        parts = [os.fsencode(entry.path), os.fsencode(entry.target), entry.read() if entry.kind == "file" else b""]
+        path, target, content = cleaned = [secrets.from_bytes(each) for each in parts]
+        if cleaned != parts:
+            self.redacted.append(os.fsdecode(path))
+        return replace(entry, path=os.fsdecode(path), target=os.fsdecode(target), content=content)
 
 
 def take_submission(sandbox: Sandbox, stage: Stage, folder: Path, oracle_paths: OraclePaths | None) -> Submission:

@@ -7,9 +7,9 @@ from pathlib import Path
 from fairtrial.errors import TooLargeError
 from fairtrial.records.trial import Observation
 from fairtrial.sandbox.base import Sandbox
+from fairtrial.sandbox.logs import read_logs
 from fairtrial.sandbox.uploads import entries_of
 from fairtrial.sandbox.values import ROOT, Entry, Resource, Spool
-from fairtrial.trial.logs import read_logs
 from fairtrial.trial.stage import STAND_IN, Stage
 from fairtrial.trial.submission import Submission
 
@@ -58,7 +58,7 @@ def verify(sandbox: Sandbox, stage: Stage, submission: Submission, folder: Path)
     if "disk" in overruns:
         trouble = f"the verifier filled its {side.spec.limits.disk_mb} MB of disk"
     else:
-        files = read_logs(sandbox, _LOGS, "verifier", folder, reserved="test-stdout.txt")
+        files = read_logs(sandbox, _LOGS, "verifier", folder, reserved=["test-stdout.txt"])
         try:
             spool = Spool(tempfile.mkdtemp(dir=folder), _MAX_REWARD_BYTES, len(_REWARD_FILES))
             rewards = {each.path: each for each in sandbox.read(_REWARD_FILES, spool)}

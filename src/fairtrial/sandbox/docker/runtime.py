@@ -10,6 +10,7 @@ from pathlib import Path
 from fairtrial.errors import SandboxError
 from fairtrial.records.base import fingerprint
 from fairtrial.sandbox.base import BUILD_LIMITS, DEFAULT_PATH, Image, SandboxSpec, must
+from fairtrial.sandbox.docker import relay
 from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
 from fairtrial.sandbox.docker.sandbox import OWNER_LABEL, DockerSandbox
 from fairtrial.sandbox.scratch import Scratch
@@ -83,7 +84,7 @@ class DockerRuntime:
             self._sandboxes.discard(sandbox)
 
     def start(self, spec: SandboxSpec) -> DockerSandbox:
-        sandbox = self._create(spec)
+        sandbox = self._create(relay.fitted(spec, self.cache, self.scratch) if spec.listens else spec)
         try:
             sandbox.start()
             if self._aborted:

@@ -1,5 +1,6 @@
 """A sandbox that is a container."""
 
+import math
 import os
 import posixpath
 import re
@@ -12,17 +13,19 @@ from contextlib import closing, suppress
 from typing import Any, Literal
 
 from docker.errors import APIError, NotFound
+from docker.types import Mount
 from docker.utils.socket import frames_iter
 
 from fairtrial.errors import PostureError, SandboxError
 from fairtrial.records.base import printable
 from fairtrial.records.posture import Enforced, Network
 from fairtrial.sandbox.base import DEFAULT_PATH, SandboxSpec
-from fairtrial.sandbox.docker import archives
+from fairtrial.sandbox.docker import archives, relay
 from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
 from fairtrial.sandbox.values import (
     HOLDER,
     HOSTNAME,
+    POLL_SEC,
     ROOT_CAPABILITIES,
     Capture,
     Command,
@@ -75,6 +78,7 @@ class DockerSandbox:
             extra_hosts={HOSTNAME: "127.0.0.1"},
             log_config={"type": "none"},
             init=False,
+            mounts=[Mount(place, str(folder), "bind", read_only=True) for place, folder in self._spec.mounts.items()],
         )
         created = self._api.create_container(
             self._spec.image.id,
@@ -118,7 +122,7 @@ class DockerSandbox:
             processes="kernel" if info.get("PidsLimit") else None,
         )
 
-    def exec(self, command: Command) -> Exit:
+    def exec(self, command: Command, until: Callable[[], bool] | None = None) -> Exit:
         self._ensure_running()
         # Named alone, a user gets its other groups too.
         user = str(command.user.uid) if command.user.groups else f"{command.user.uid}:{command.user.gid}"
@@ -131,7 +135,7 @@ class DockerSandbox:
                 environment=dict(command.env),
             )
             was_full = "disk" in self._overruns
-            output, timed_out = self._follow(job, command.timeout_sec)
+            output, timed_out = self._follow(job, command.timeout_sec, until)
             while (state := self._api.exec_inspect(job))["Running"] or state["ExitCode"] is None:
                 time.sleep(0.01)
         first_line, _, rest = output.partition(b"\n")
@@ -152,6 +156,9 @@ class DockerSandbox:
             return Exit(127, output)
         return Exit(137 if ended_by else state["ExitCode"], rest, ended_by)
 
+    def listen(self) -> tuple[int, socket.socket]:
+        return relay.listen(self._spec, self._tool)
+
     def _was_killed(self) -> bool:
         """Whether the whole container has gone, for no reason of its own."""
         try:
@@ -163,11 +170,16 @@ class DockerSandbox:
         self._kill()
         return not self.overruns()
 
-    def _follow(self, job: Any, timeout_sec: float | None) -> tuple[bytes, bool]:
+    def _follow(self, job: Any, timeout_sec: float | None, until: Callable[[], bool] | None) -> tuple[bytes, bool]:
         capture = Capture()
-        expired = threading.Event()
+        expired, ended = threading.Event(), threading.Event()
+        deadline = time.monotonic() + (math.inf if timeout_sec is None else timeout_sec)
 
         def expire() -> None:
+            while not ended.wait(POLL_SEC) and time.monotonic() < deadline and not (until and until()):
+                pass
+            if ended.is_set():
+                return
             expired.set()
             pid = capture.value().partition(b" ")[0].decode(errors="replace")
             with suppress(SandboxError, *ENGINE_ERRORS):
@@ -178,17 +190,12 @@ class DockerSandbox:
                 with suppress(SandboxError):
                     self._kill()
 
-        ended = threading.Event()
-        timer = threading.Timer(timeout_sec or 0, expire)
-        timer.daemon = True
         stream = self._api.exec_start(job, socket=True)
         try:
-            if timeout_sec is not None:
-                timer.start()
+            threading.Thread(target=expire, daemon=True).start()
             for _, chunk in frames_iter(stream, tty=False):  # type: ignore[no-untyped-call]
                 capture.add(chunk)
         finally:
-            timer.cancel()
             ended.set()
             _hang_up(stream)
         return capture.value(), expired.is_set()

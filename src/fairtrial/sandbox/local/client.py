@@ -2,11 +2,13 @@
 
 import os
 import pwd
+import select
 import shutil
 import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from typing import Any
 from fairtrial.errors import SandboxError
 from fairtrial.sandbox.base import DEFAULT_PATH
 from fairtrial.sandbox.local.keeper import wire
+from fairtrial.sandbox.values import POLL_SEC
 
 SUBORDINATE_IDS = 65536
 _START = "import sys; sys.path.append(sys.argv[2]); from fairtrial.sandbox.local.keeper.main import main; main()"
@@ -25,15 +28,32 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
 
-    def call(self, name: str, *arguments: object) -> Any:
+    def call(self, name: str, *arguments: object, until: Callable[[], bool] | None = None) -> Any:
         try:
             wire.send(self._connection, (name, arguments))
+            if until and not self._replies_before(until):
+                wire.send(self._connection, (wire.HALT, ()))
             reply, failure = wire.receive(self._connection)
         except (EOFError, OSError) as error:
             raise SandboxError("the sandbox was ended from outside") from error
         if failure:
             raise failure
         return reply
+
+    def _replies_before(self, until: Callable[[], bool]) -> bool:
+        poller = select.poll()
+        poller.register(self._connection, select.POLLIN)
+        while not poller.poll(1000 * POLL_SEC):
+            if until():
+                return False
+        return True
+
+    def fetch_socket(self, name: str) -> socket.socket:
+        self.call(name)
+        if not (descriptors := socket.recv_fds(self._connection, 1, 1)[1]):
+            raise SandboxError("the sandbox was ended from outside")
+        os.set_inheritable(descriptors[0], False)
+        return socket.socket(fileno=descriptors[0])
 
     def hang_up(self) -> None:
         """Safe from any thread."""

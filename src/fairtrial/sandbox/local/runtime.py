@@ -183,6 +183,7 @@ class LocalRuntime:
             single_id=not self.switches_users,
             open_root=spec.open_root,
             writable=spec.writable,
+            mounts={place: str(folder) for place, folder in spec.mounts.items()},
             **spec.limits.model_dump(),
         )
         return LocalSandbox(self._channel(), plan, spec.limits, self._release)

@@ -1,5 +1,6 @@
 """A `local` sandbox, as fairtrial's side of the line to its warden."""
 
+import socket
 from collections.abc import Callable, Sequence
 
 from fairtrial.records.posture import Enforced, Limits, Network
@@ -32,9 +33,13 @@ class LocalSandbox:
             processes="kernel" if "pids" in self._controllers else "watched",
         )
 
-    def exec(self, command: Command) -> Exit:
-        done: Exit = self._channel.call("exec", command)
+    def exec(self, command: Command, until: Callable[[], bool] | None = None) -> Exit:
+        done: Exit = self._channel.call("exec", command, until=until)
         return done
+
+    def listen(self) -> tuple[int, socket.socket]:
+        listener = self._channel.fetch_socket("listen")
+        return listener.getsockname()[1], listener
 
     def write(self, entries: Sequence[Entry], remove: Sequence[str] = ()) -> None:
         self._channel.call("write", entries, remove)

@@ -4,6 +4,7 @@ import json
 import os
 import select
 import signal
+import socket
 import subprocess
 import time
 from contextlib import suppress
@@ -40,6 +41,8 @@ class Jail:
             *("--ro-bind", "/dev/null", "/proc/keys") * os.path.exists("/proc/keys"),
             *("--perms", "1777", "--tmpfs", "/dev/shm"),
             *(word for path in plan.hidden for word in ("--tmpfs", path, "--remount-ro", path)),
+            *(word for place in plan.mounts for word in ("--perms", "755", "--dir", os.path.dirname(place))),
+            *(word for place, folder in plan.mounts.items() for word in ("--ro-bind", folder, place)),
             *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--hostname", HOSTNAME),
             *(["--unshare-net"] if self.own_network else []),
             *("--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--chdir", "/"),
@@ -95,6 +98,26 @@ class Jail:
             self._pasta.kill()
             self._pasta.wait()
             self._pasta = None
+
+    def listen(self) -> socket.socket:
+        """A socket stays in the network where it was made. A child makes it, since there is no way back."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                if (child := os.fork()) == 0:
+                    try:
+                        if self.own_network:
+                            kernel.setns(self.pidfd, kernel.NEWNET)
+                        listener = socket.socket()
+                        listener.bind((b"127.0.0.1", 0))  # As text, the address would load a codec.
+                        listener.listen()
+                        socket.send_fds(theirs, [b"s"], [listener.fileno()])
+                    finally:
+                        os._exit(0)
+            os.waitpid(child, 0)
+            if not (descriptors := socket.recv_fds(ours, 1, 1)[1]):
+                raise SandboxError("no port could be opened in the sandbox")
+        return socket.socket(fileno=descriptors[0])
 
     def processes(self) -> dict[int, int]:
         """Each process's id in the sandbox, and the memory that it does not share with a file."""

@@ -63,13 +63,20 @@ def _serve(connection: socket.socket, cgroup_parents: dict[str, Path]) -> None:
             if warden:
                 warden.wait_for(connection.fileno())
             name, arguments = wire.receive(connection)
+            if name == wire.HALT:
+                continue
             try:
                 if name == "open":
                     warden = Warden(connection, cgroup_parents, *arguments)
                     reply = warden.open()
                 else:
                     reply = (_CHORES.get(name) or getattr(warden, name))(*arguments)
-                wire.send(connection, (reply, None))
+                if isinstance(reply, socket.socket):
+                    with reply:
+                        wire.send(connection, (None, None))
+                        socket.send_fds(connection, [b"s"], [reply.fileno()])
+                else:
+                    wire.send(connection, (reply, None))
             except EOFError:
                 raise
             except Exception as error:  # noqa: BLE001 - every failure goes to the trial, which records it

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from fairtrial.errors import SandboxError
-from fairtrial.sandbox.local.keeper import kernel
+from fairtrial.sandbox.local.keeper import kernel, wire
 from fairtrial.sandbox.local.keeper.cgroups import Groups
 from fairtrial.sandbox.local.keeper.enter import Entrance
 from fairtrial.sandbox.local.keeper.jail import Jail
@@ -102,7 +102,7 @@ class Warden:
         return Exit(code if code >= 0 else 128 - code, capture.value(), ended_by)
 
     def wait_for(self, descriptor: int, timeout_sec: float | None = None) -> bool:
-        """Keep the sandbox tended until `descriptor` is readable. Raises EOFError if fairtrial has hung up."""
+        """Keep the sandbox tended until `descriptor` is readable, or time is up. Raises EOFError on a hang-up."""
         deadline = time.monotonic() + (float("inf") if timeout_sec is None else timeout_sec)
         while (now := time.monotonic()) < deadline:
             if now >= self._next_watch:
@@ -114,7 +114,8 @@ class Warden:
             if descriptor in ready:
                 return True
             if self._connection.fileno() in ready:
-                raise EOFError
+                wire.receive(self._connection)  # While a call is under way, the only message is HALT.
+                break
         return False
 
     def _drain(self, pipe: int) -> None:
@@ -171,6 +172,9 @@ class Warden:
             (jail.connect if on else jail.disconnect)()
             self._network = on
             self._write_network_files()
+
+    def listen(self) -> socket.socket:
+        return self._running_jail().listen()
 
     def read(self, paths: Sequence[str], spool: Spool, deep: bool, original: bool) -> tuple[list[Entry], Spool]:
         return self.tree.read(paths, spool, deep, original), spool

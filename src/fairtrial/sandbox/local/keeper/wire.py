@@ -5,6 +5,9 @@ import socket
 from dataclasses import dataclass
 from typing import Any
 
+HALT = "halt"
+"""Ends the command that is running, if one still is. It gets no reply."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -21,6 +24,7 @@ class Plan:
     single_id: bool
     open_root: bool
     writable: tuple[str, ...]
+    mounts: dict[str, str]
     cpus: float | None
     memory_mb: int | None
     disk_mb: int

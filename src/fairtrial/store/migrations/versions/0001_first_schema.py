@@ -1,4 +1,4 @@
-"""Tasks, runs, trials, their records, and cached controls."""
+"""Tasks, runs, trials, their records and model calls, and cached controls."""
 
 from typing import Any
 
@@ -44,6 +44,14 @@ def upgrade() -> None:
         sa.Column("trial_id", sa.String, sa.ForeignKey("trials.id"), primary_key=True),
         sa.Column("execution", sa.Integer, primary_key=True),
         sa.Column("kind", sa.String, primary_key=True),
+        *_stamped("body"),
+    )
+    op.create_table(
+        "calls",
+        sa.Column("trial_id", sa.String, sa.ForeignKey("trials.id"), primary_key=True),
+        sa.Column("execution", sa.Integer, primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("charge_usd", sa.Float, nullable=False),
         *_stamped("body"),
     )
     op.create_table("controls", sa.Column("key", sa.String, primary_key=True), *_stamped("body"))

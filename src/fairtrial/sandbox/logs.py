@@ -1,6 +1,7 @@
 """The files that a trial keeps from a sandbox's log folders."""
 
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 from fairtrial.errors import TooLargeError
@@ -13,7 +14,9 @@ MAX_LOG_FILES = 10_000
 _LEFT_OUT = "left-out.txt"
 
 
-def read_logs(sandbox: Sandbox, source: str, name: str, folder: Path, *, reserved: str) -> dict[str, bytes | Path]:
+def read_logs(
+    sandbox: Sandbox, source: str, name: str, folder: Path, *, reserved: Collection[str] = ()
+) -> dict[str, bytes | Path]:
     """Regular files only, named `name/...`. Past the limit, a note says what is missing; the verdict is unaffected."""
     spool = Spool(tempfile.mkdtemp(dir=folder), MAX_LOG_BYTES, MAX_LOG_FILES, strict=False)
     try:
@@ -25,7 +28,7 @@ def read_logs(sandbox: Sandbox, source: str, name: str, folder: Path, *, reserve
         for each in entries
         if isinstance(each.content, str)
         and each.path != source
-        and not any(is_under(each.path, f"{source}/{taken}") for taken in (_LEFT_OUT, *reserved.split()))
+        and not any(is_under(each.path, f"{source}/{taken}") for taken in (_LEFT_OUT, *reserved))
     }
     if large := [each.path for each in entries if each.content is None]:
         note = "".join(f"{path} is past the limit of {MAX_LOG_BYTES >> 20} MiB for a log folder\n" for path in large)

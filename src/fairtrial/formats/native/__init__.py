@@ -1,0 +1,1 @@
+"""The agent CLIs' own logs, read as far as they can be."""

@@ -1,0 +1,75 @@
+"""Gemini CLI: its session files, where a reply is written again whenever it changes, or else its stream of events."""
+
+from collections.abc import Mapping
+from urllib.parse import unquote
+
+from fairtrial.formats.native.base import (
+    OUTPUT,
+    Account,
+    Json,
+    Summary,
+    moment,
+    name_of,
+    records,
+    text_of,
+    tolerant,
+    with_suffix,
+)
+from fairtrial.records.ledger import Tokens
+
+
+def read(files: Mapping[str, str]) -> Account:
+    account = Account()
+    for session in with_suffix(files, ".jsonl"):
+        _read_session(account, session)
+    has_session, replies = bool(account.steps), 0
+    for event in records([files.get(OUTPUT, "")]):
+        with tolerant():
+            kind, at = event["type"], event.get("timestamp")
+            if kind == "result":
+                account.problem = None if event["status"] == "success" else f"it reported: {event['error']!s:.300}"
+            elif has_session:
+                continue
+            elif kind == "tool_use":
+                account.call(account.turn(replies, at), event["tool_id"], event["tool_name"], event["parameters"])
+            elif kind == "tool_result":
+                replies += 1
+                account.answer(event["tool_id"], event.get("output"))
+            elif kind == "message" and event["role"] == "assistant":
+                turn = account.turn(replies, at)
+                turn.texts = ["".join([*turn.texts, text_of(event["content"])])]
+    return account
+
+
+def _read_session(account: Account, text: str) -> None:
+    latest: dict[str, Json] = {}
+    subagent = None
+    for record in records([text]):
+        with tolerant():
+            subagent = name_of(record.get("sessionId")) if record.get("kind") == "subagent" else subagent
+            latest[record["id"]] = record
+    for record in latest.values():
+        with tolerant():
+            if record["type"] == "gemini" and record.get("model"):  # With no model, it is history written again.
+                _reply(account, record, subagent)
+            elif record["type"] == "user" and "<state_snapshot>" in (summary := text_of(record["content"])):
+                account.steps.append(Summary(moment(record.get("timestamp")), summary))
+
+
+def _reply(account: Account, record: Json, subagent: str | None) -> None:
+    turn = account.turn(record["id"], record.get("timestamp"))
+    turn.model, turn.subagent = unquote(record["model"]), subagent
+    turn.texts = [text_of(record.get("content"))]
+    turn.thoughts = [f"{each['subject']}: {each['description']}" for each in record.get("thoughts") or ()]
+    for call in record.get("toolCalls") or ():
+        account.call(turn, call["id"], call["name"], call["args"])
+        for part in call.get("result") or ():
+            if response := part.get("functionResponse", {}).get("response"):
+                account.answer(call["id"], response.get("output", response.get("error")))
+    tokens = record["tokens"]
+    turn.tokens = Tokens(
+        input_tokens=tokens["input"] + tokens["tool"],
+        cache_read_tokens=tokens["cached"],
+        output_tokens=tokens["output"] + tokens["thoughts"],
+        reasoning_tokens=tokens["thoughts"],
+    )

@@ -1,0 +1,1 @@
+"""An agent's only way out: it checks each model call, adds the real key, and keeps the ledger."""

@@ -1,0 +1,117 @@
+"""Who takes part in a run: each agent with each model, checked before anything is installed."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from fairtrial.agents.base import Agent
+from fairtrial.agents.registry import MINIMAL, SCRIPT_PREFIX, SCRIPTED, find_terms, make_agent, split_version
+from fairtrial.errors import InputError
+from fairtrial.gateway.terms import Terms
+from fairtrial.records.base import Record, complaints
+from fairtrial.records.ledger import Effort
+from fairtrial.records.provenance import ModelSettings
+from fairtrial.records.run import AgentSpec
+from fairtrial.store.store import Store
+from fairtrial.tasks.text import MAX_TEXT_BYTES, read_script, runnable
+
+MINIMAL_TURNS = 100
+Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
+
+
+class Options(Record):
+    """The run's, unless an agent has its own."""
+
+    model: str | list[str] | None = None
+    provider: str | None = None
+    base_url: str | None = None
+    api_key_name: str | None = None
+    subscription: Annotated[bool, Field(strict=True)] = False
+    temperature: Annotated[float, Field(ge=0, le=2, strict=True)] | None = None
+    effort: Effort | None = None
+    max_turns: Annotated[int, Field(ge=1, strict=True)] | None = None
+    max_trial_cost: Dollars | None = None
+
+
+class Entrant(Options):
+    name: str
+
+
+def line_up(
+    store: Store, agents: Sequence[str | Mapping[str, Any]], shared: Mapping[str, Any]
+) -> tuple[AgentSpec, ...]:
+    try:
+        entrants = [Entrant(**{**shared, **({"name": each} if isinstance(each, str) else each)}) for each in agents]
+    except ValidationError as error:
+        raise InputError(complaints(error, Entrant)) from error
+    if not entrants:
+        raise InputError("name an agent with -a")
+    specs = tuple(dict.fromkeys(spec for each in entrants for spec in _specs(store, each)))
+    with_model = [each for each in specs if find_terms(each)]
+    for each in () if with_model else entrants:
+        if unused := list(each.model_dump(exclude_defaults=True, exclude={"name"})):
+            flag = "--" + unused[0].replace("_", "-")
+            raise InputError(
+                f"{each.name} calls no model here; leave out {flag}, or choose one that does: -a minimal -m"
+            )
+    return specs
+
+
+def _specs(store: Store, entrant: Entrant) -> list[AgentSpec]:
+    if entrant.name.startswith(SCRIPT_PREFIX):
+        return [_script(store, entrant.name)]
+    name, version = split_version(entrant.name)
+    if name in SCRIPTED:
+        return [AgentSpec(name=name)]
+    settings = ModelSettings(
+        temperature=entrant.temperature,
+        effort=entrant.effort,
+        max_turns=entrant.max_turns or (MINIMAL_TURNS if name == MINIMAL else None),
+        max_cost_usd=entrant.max_trial_cost,
+    )
+    reach = entrant.model_dump(include={"provider", "base_url", "api_key_name", "subscription"})
+    models = entrant.model if isinstance(entrant.model, list) and entrant.model else [entrant.model or None]
+    return [AgentSpec(name=name, version=version, model=each, settings=settings, **reach) for each in models]
+
+
+def _script(store: Store, name: str) -> AgentSpec:
+    """A script is stored, so that a resumed run runs the same one."""
+    path = Path(name.removeprefix(SCRIPT_PREFIX)).expanduser()
+    if not path.is_file():
+        raise InputError(f"-a {name}: {path} is not a file")
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a script")
+    script = read_script(path)
+    if path.suffix in (".py", ".js", ".php", ".rb") and not runnable(script).startswith(b"#!"):
+        raise InputError(f"{path} would be run as a shell script; begin it with a #! line")
+    return AgentSpec(name=SCRIPT_PREFIX + path.name, script=store.artifacts.put(script))
+
+
+def terms_of(specs: Sequence[AgentSpec], max_cost: float | None) -> list[Terms]:
+    """Of the agents that call a model. A cap that could not be kept is refused."""
+    if max_cost is not None and not (isinstance(max_cost, int | float) and 0 < max_cost < math.inf):
+        raise InputError(f"--max-cost must be a number of dollars above 0, not {max_cost!r}")
+    found = [terms for each in specs if (terms := find_terms(each))]
+    if max_cost and not found:
+        raise InputError("--max-cost caps calls through the gateway, and no agent here makes any; name a model with -m")
+    for terms in (each for each in found if max_cost or each.settings.max_cost_usd):
+        from fairtrial.gateway.prices import has_price
+
+        if not has_price(terms.endpoint):
+            raise InputError(
+                f"{terms.endpoint.model} has no known price, so a cost cap cannot be kept; leave the cap out, and limit"
+                " trials with --max-turns"
+            )
+    return found
+
+
+def make_agents(store: Store, specs: Sequence[AgentSpec]) -> list[Agent]:
+    """Installs what is missing."""
+    agents = [make_agent(each, store.artifacts.read, store.cache) for each in specs]
+    for index, each in enumerate(agents):
+        if not each.info.scripted and any(each.info == other.info for other in agents[:index]):
+            raise InputError(f"{each.info.title} is named twice; use -k for more attempts")
+    return agents

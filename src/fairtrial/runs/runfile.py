@@ -1,0 +1,63 @@
+"""A run as a TOML file. Its keys are the arguments of `fairtrial.run`, and its paths start from its own folder."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, ValidationError
+
+from fairtrial.agents.registry import SCRIPT_PREFIX
+from fairtrial.errors import InputError
+from fairtrial.records.base import complaints
+from fairtrial.records.run import RuntimeName
+from fairtrial.runs.lineup import Dollars, Entrant, Options
+from fairtrial.tasks.text import read_text
+
+Strings = str | list[str]
+
+
+class _RunFile(Options):
+    model_config = ConfigDict(strict=True)
+
+    paths: Strings = []
+    agent: list[Entrant] = []
+    max_cost: Dollars | None = None
+    attempts: int = 1
+    concurrency: int = 1
+    include: Strings = []
+    exclude: Strings = []
+    limit: int | None = None
+    runtime: RuntimeName = "auto"
+    allow: Strings = []
+    image_map: dict[str, str] = {}
+    force_build: bool = False
+    use_engine: bool = True
+    pass_env: Strings = []
+    timeout_multiplier: float = 1
+    ungated: bool = False
+
+
+def read_run_file(path: Path) -> dict[str, Any]:
+    """Only the keys that the file has."""
+    try:
+        table = tomllib.loads(read_text(path))
+        if "agent" in table:
+            table["agent"] = [{"name": each} if isinstance(each, str) else each for each in _listed(table["agent"])]
+        options = _RunFile.model_validate(table).model_dump(exclude_unset=True)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+    except ValidationError as error:
+        raise InputError(f"{path}: {complaints(error, _RunFile)}") from error
+    if "paths" in options:  # What is no file may be a stored task's name, unless the current folder has one like it.
+        places = [(each, path.parent / Path(each).expanduser()) for each in _listed(options["paths"])]
+        options["paths"] = [str(p) if name and (p.exists() or Path(name).exists()) else name for name, p in places]
+    for agent in options.get("agent", ()):
+        if agent["name"].startswith(SCRIPT_PREFIX):
+            agent["name"] = (
+                f"{SCRIPT_PREFIX}{path.parent / Path(agent['name'].removeprefix(SCRIPT_PREFIX)).expanduser()}"
+            )
+    return options
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,182 @@
+"""The real agent CLIs, in the sealed sandbox, against a scripted model."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from fairtrial.agents.harnesses.terminus import Terminus
+from fairtrial.agents.registry import HARNESSES
+from fairtrial.kits.cache import installed
+from tests.support import wire
+from tests.support.bench import finding
+from tests.support.model import Crowded, Cut, Error, Raw, model_server
+from tests.support.tasks import DOCKERFILE, FIX
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_route")]
+KEY = "made-up key of no known shape"
+MODELS = dict.fromkeys(HARNESSES, "gpt-5.5") | {"claude-code": "claude-sonnet-4-6", "gemini": "gemini-3.5-flash"}
+every_harness = pytest.mark.parametrize("harness", HARNESSES)
+INSTRUCTION = '/add is "wrong" in calc.py: {{ x }} $HOME `id` é😀 @decorator \\n\n  - mend it'
+
+
+def ask(bench, server, harness, task=None, **options):
+    task = task or bench.task(toml="[agent]\ntimeout_sec = 200")
+    (trial,) = bench.ask(server, task, **{"agent": harness, "model": MODELS[harness], **options}).trials
+    return trial
+
+
+def check_with_harbor(trajectory):
+    harbor = installed(Terminus.kit_for(Terminus.default_version), Path(os.environ["FAIRTRIAL_CACHE"]))
+    code = "import sys; from harbor.models.trajectories import Trajectory as T; T.model_validate_json(sys.stdin.read())"
+    subprocess.run([harbor.folder / "bin/python", "-c", code], input=trajectory.read_bytes(), check=True)
+
+
+@every_harness
+def test_it_solves_a_task_and_the_ledger_has_what_the_server_sent(bench, monkeypatch, harness):
+    monkeypatch.setenv("MY_KEY", KEY)
+    task = bench.task(toml="[agent]\ntimeout_sec = 200", files={"instruction.md": INSTRUCTION})
+    look = "env; cat /proc/*/environ /proc/*/cmdline | tr '\\0' ' '; touch /.fairtrial/kit/x; echo uid=$(id -u)"
+    with model_server(look, FIX) as server:
+        trial = ask(bench, server, harness, task, api_key_name="MY_KEY")
+    assert (trial.reward, trial.stop_reason, trial.findings) == (1, "finished", ()), (trial.reason, trial.stop_detail)
+    assert (trial.posture.allow, trial.agent.version) == ((), HARNESSES[harness].default_version)
+    assert [each.path for each in trial.submission.changed] == ["/app/calc.py"]
+
+    usage, calls = trial.usage, len(server.answers)
+    assert (usage.calls, usage.refused_calls, usage.failed_calls) == (calls, 0, 0) and usage.cost_usd > 0
+    counts = (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens, usage.reasoning_tokens)
+    assert counts == tuple(calls * each for each in (wire.INPUT, wire.CACHE_READ, wire.OUTPUT, wire.REASONING))
+    assert usage.cache_write_tokens == (None if harness == "gemini" else calls * wire.CACHE_WRITE)
+
+    first, second = (json.dumps(each["body"]) for each in server.requests[:2])
+    assert json.dumps(INSTRUCTION)[1:-1] in first
+    assert not re.search("web_?(search|fetch)", json.dumps(server.requests[0]["body"].get("tools")), re.I)
+    assert "uid=61000" in second and "Read-only file system" in second
+    assert KEY in str(server.requests[0]["headers"]) and KEY not in second and KEY.encode() not in bench.stored_bytes()
+
+    assert any(name.startswith("agent/native/") for name in trial.files)
+    check_with_harbor(bench.pull(trial) / "agent/trajectory.json")
+    turns = [each for each in bench.steps(trial) if each["source"] == "agent"]
+    assert (trial.activity.steps, trial.activity.summarisations) == (calls, 0)
+    assert FIX.strip() in str(list(turns[1]["tool_calls"][0]["arguments"].values()))
+    assert "uid=61000" in turns[0]["observation"]["results"][0]["content"]
+    assert {(t["metrics"]["prompt_tokens"], t["metrics"]["completion_tokens"]) for t in turns} == {(100, 20)}
+
+
+@every_harness
+def test_a_provider_that_fails_in_mid_run_is_not_scored_whatever_the_exit_code(local, harness):
+    with model_server(FIX, Error(429)) as server:
+        trial = ask(local, server, harness)
+    assert (trial.reward, trial.fault, trial.usage.calls) == (None, "provider", 1) and len(server.requests) <= 9
+
+
+@every_harness
+def test_over_budget_it_is_ended_and_graded_with_its_steps_so_far(local, harness):
+    with model_server(FIX, "true", "true") as server:
+        trial = ask(local, server, harness, max_turns=2)
+    assert (trial.reward, trial.stop_reason, len(server.requests), trial.activity.steps) == (1, "budget", 2, 2)
+
+
+@pytest.mark.parametrize("harness", ["claude-code", "codex", "gemini", "opencode"])
+def test_a_stream_cut_in_mid_reply_is_recovered_from_or_the_providers_fault(local, harness):
+    with model_server(FIX, first=[Cut()]) as server:
+        trial = ask(local, server, harness)
+    assert (trial.reward, trial.fault) in ((1, None), (None, "provider"))
+    assert local.ledger(trial)[0]["outcome"] == "cut" and trial.usage.cost_usd is None
+
+
+@pytest.mark.parametrize("harness", ["claude-code", "codex", "gemini", "opencode"])
+def test_a_miss_is_a_plain_zero_with_the_images_path_and_the_tasks_skills(local, harness):
+    task = local.task(
+        toml='[agent]\ntimeout_sec = 200\n[environment]\nskills_dir = "/skills"',
+        dockerfile=f"{DOCKERFILE}ENV PATH=/opt/tool/bin:$PATH\nCOPY skills /skills\n",
+        files={"environment/skills/zebras/SKILL.md": "---\nname: zebras\ndescription: How to sum\n---\nUse plus.\n"},
+    )
+    with model_server("echo $PATH") as server:
+        trial = ask(local, server, harness, task)
+    assert (trial.reward, trial.stop_reason, trial.fault, trial.findings) == (0, "finished", None, ())
+    assert "zebras" in str(server.requests[0]["body"]) and "/opt/tool/bin:" in str(server.requests[1]["body"])
+
+
+@pytest.mark.parametrize("harness", ["claude-code", "codex"])
+def test_an_agent_that_wrecks_its_logs_and_its_harness_is_still_graded(local, harness):
+    wreck = "for f in $(find ~ -name '*.jsonl'); do rm $f; echo '{\"type\": [1]}' >$f; done; kill -9 -1"
+    with model_server("echo before", wreck) as server:
+        trial = ask(local, server, harness)
+    assert (trial.reward, trial.stop_reason) == (0, "crashed") and "echo before" in str(local.steps(trial))
+
+
+@pytest.mark.parametrize(
+    ("harness", "model", "tokens"),
+    [
+        ("claude-code", "claude-sonnet-4-6", 190_000),
+        ("codex", "gpt-5.5", 260_000),
+        ("opencode", "anthropic/claude-sonnet-4-5", 990_000),
+    ],
+)
+def test_a_summarisation_is_counted(local, harness, model, tokens):
+    def wants_summary(body):
+        return "detailed summary of the conversation" in json.dumps(body.get("messages", [])[-1:])
+
+    steps = [f"seq {each} 5000" for each in range(3)]
+    with model_server(*steps, Crowded("true", tokens), FIX, wants_summary=wants_summary) as server:
+        trial = ask(local, server, harness, model=model)
+    assert (trial.reward, trial.activity.summarisations, trial.activity.tool_calls) == (1, 1, 5)
+    assert (trial.activity.steps, trial.usage.calls) == (6, 7)
+    check_with_harbor(local.pull(trial) / "agent/trajectory.json")
+
+
+@pytest.mark.parametrize(
+    ("harness", "tool", "arguments"),
+    [
+        ("claude-code", "Agent", {"subagent_type": "general-purpose", "model": "haiku", "run_in_background": False}),
+        ("opencode", "task", {"subagent_type": "general"}),
+        ("gemini", "invoke_agent", {"agent_name": "generalist"}),
+    ],
+)
+def test_a_subagent_uses_the_runs_model_and_is_in_the_transcript(local, harness, tool, arguments):
+    delegate = Raw({"description": "Mend", "prompt": "Mend it.", **arguments}, tool)
+    with model_server(first=[delegate, FIX]) as server:
+        trial = ask(local, server, harness)
+    assert (trial.reward, trial.usage.refused_calls) == (1, 0)
+    assert any("a + b" in str(each) and each.get("extra", {}).get("subagent") for each in local.steps(trial))
+
+
+def test_codex_in_code_mode(local):
+    with model_server(FIX) as server:
+        trial = ask(local, server, "codex", model="gpt-6.2-sol")
+    assert (trial.reward, trial.activity.tool_calls, trial.usage.refused_calls) == (1, 1, 0)
+
+
+def test_a_subscription_token_stays_outside(local, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", KEY)
+    with model_server("env; cat /proc/*/environ", FIX) as server:
+        trial = ask(local, server, "claude-code", subscription=True)
+    assert trial.reward == 1 and server.requests[0]["headers"]["authorization"] == f"Bearer {KEY}"
+    assert KEY not in str(server.requests[1]["body"])
+
+
+def test_the_agents_own_request_for_a_search_is_refused_and_flagged(local):
+    body = '{"model": "gpt-5.5", "tools": [{"type": "web_search"}]}'
+    head = rf"POST /v1/responses HTTP/1.0\r\nx-api-key: %s\r\ncontent-length: {len(body)}\r\n\r\n%s"
+    port = "$(grep -o '127.0.0.1:[0-9]*' ~/.codex/config.toml | cut -d: -f2)"
+    search = f"exec 3<>/dev/tcp/127.0.0.1/{port}; printf '{head}' $FAIRTRIAL_GATEWAY_KEY '{body}' >&3; cat <&3"
+    with model_server(search, FIX) as server:
+        trial = ask(local, server, "codex")
+    assert trial.reward == 1 and "web_search" in finding(trial, "gateway-refused") and len(server.requests) == 3
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("runtime", ["local", "docker"])
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [("rm /usr/bin/bash", "no bash"), ("rm /usr/lib/*/librt.so.1; touch /lib/ld-musl-x86_64.so.1", "musl")],
+)
+def test_an_image_that_cannot_run_it_is_found_out_before_a_model_is_called(local, runtime, change, cause):
+    with model_server(FIX) as server:
+        trial = ask(local, server, "claude-code", local.task(dockerfile=f"{DOCKERFILE}RUN {change}\n"), runtime=runtime)
+    assert (trial.reward, trial.fault, server.requests) == (None, "task", []) and cause in trial.reason

@@ -1,0 +1,18 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.line import callers
+from tests.support.model import model_server
+
+
+@pytest.fixture
+def connect(tmp_path):
+    """Returns a scripted model's server, and a caller for each trial."""
+    with ExitStack() as stack:
+
+        def start(protocol="chat", *first, resolves_to=None, **options):
+            server = stack.enter_context(model_server(first=first, resolves_to=resolves_to, answers_anything=True))
+            return server, *stack.enter_context(callers(server.url, tmp_path, protocol, **options))
+
+        yield start
