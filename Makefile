@@ -18,6 +18,7 @@ lint: install
 
 benchmark: install
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/gateway.py
 
 install: .venv/installed
 

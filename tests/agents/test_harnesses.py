@@ -14,7 +14,7 @@ from fairtrial.kits.cache import installed
 from tests.support import wire
 from tests.support.bench import finding
 from tests.support.model import Crowded, Cut, Error, Raw, model_server
-from tests.support.tasks import DOCKERFILE, FIX
+from tests.support.tasks import BASE_IMAGE, DOCKERFILE, FIX
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_route")]
 KEY = "made-up key of no known shape"
@@ -170,13 +170,29 @@ def test_the_agents_own_request_for_a_search_is_refused_and_flagged(local):
     assert trial.reward == 1 and "web_search" in finding(trial, "gateway-refused") and len(server.requests) == 3
 
 
+MUSL = f"""FROM {BASE_IMAGE} AS parts
+RUN mkdir -p /r/bin /r/lib /r/etc && cp /bin/busybox /r/bin && /r/bin/busybox --install /r/bin
+RUN cp /bin/bash-static /r/bin/bash && cp -L /lib/ld-musl* /r/lib && cp /etc/passwd /etc/group /r/etc
+FROM scratch
+COPY --from=parts /r /
+WORKDIR /app
+COPY app/ ./
+"""
+
+
 @pytest.mark.docker
 @pytest.mark.parametrize("runtime", ["local", "docker"])
 @pytest.mark.parametrize(
-    ("change", "cause"),
-    [("rm /usr/bin/bash", "no bash"), ("rm /usr/lib/*/librt.so.1; touch /lib/ld-musl-x86_64.so.1", "musl")],
+    ("dockerfile", "cause"), [(f"{DOCKERFILE}RUN rm /bin/bash", "no bash"), (MUSL, "is musl")], ids=["sh", "musl"]
 )
-def test_an_image_that_cannot_run_it_is_found_out_before_a_model_is_called(local, runtime, change, cause):
+def test_an_image_that_cannot_run_it_is_found_out_before_a_model_is_called(local, runtime, dockerfile, cause):
     with model_server(FIX) as server:
-        trial = ask(local, server, "claude-code", local.task(dockerfile=f"{DOCKERFILE}RUN {change}\n"), runtime=runtime)
+        trial = ask(local, server, "claude-code", local.task(dockerfile=dockerfile), runtime=runtime)
     assert (trial.reward, trial.fault, server.requests) == (None, "task", []) and cause in trial.reason
+
+
+@pytest.mark.docker
+def test_codex_needs_no_c_library(local):
+    with model_server(FIX) as server:
+        trial = ask(local, server, "codex", local.task(dockerfile=MUSL, check="grep 'a + b' /app/calc.py"))
+    assert trial.reward == 1, trial.reason

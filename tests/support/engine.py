@@ -11,7 +11,7 @@ import docker
 
 from tests.support.tasks import BASE_IMAGE
 
-PACKAGES = "python3,python3-pytest,git,procps"
+PACKAGES = "python3,python3-pytest,git,procps,busybox-static,bash-static,musl"
 LEFT_OUT = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/share/zoneinfo/*")
 
 
