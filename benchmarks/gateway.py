@@ -98,7 +98,7 @@ def compare(port: int, streams: int) -> None:
     direct, through = (statistics.median(waits[name]) for name in doors)
     slow_direct, slow_through = (statistics.quantiles(waits[name], n=20, method="inclusive")[-1] for name in doors)
     print(
-        f"first byte at {streams:3} streams: direct {direct:.1f} ms, gateway {through:.1f} ms ({through / direct:.1f} x),"
+        f"first byte, {streams:3} streams: direct {direct:.1f} ms, gateway {through:.1f} ms ({through / direct:.1f}x),"
         f" added {through - direct:.1f} ms (target 5); 95th percentile {slow_direct:.1f} and {slow_through:.1f} ms"
     )
 
