@@ -6,18 +6,24 @@ What is listed here is the whole public API. It loads on first use, so that the 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fairtrial.agents.plugin import AgentContext, CommandResult
-    from fairtrial.api import cancel, doctor, list_runs, list_tasks, pull, resume, run, setup, status, upload
+    from fairtrial.api.gates import close_defect, gate, harden, keep, open_defect, regrade, vendor
+    from fairtrial.api.runs import cancel, doctor, list_runs, list_tasks, pull, resume, run, setup, status, upload
     from fairtrial.errors import FairtrialError, InputError
+    from fairtrial.records.gate import Defect, GateReport, Repair
     from fairtrial.records.provenance import TaskVersion
-    from fairtrial.records.run import Diagnosis, Progress, Run, RunSummary, TaskStatus, Trial, Upload
+    from fairtrial.records.run import Diagnosis, Progress, Regrading, Run, RunSummary, TaskStatus, Trial, Upload
 
 __all__ = [
     "AgentContext",
     "CommandResult",
+    "Defect",
     "Diagnosis",
     "FairtrialError",
+    "GateReport",
     "InputError",
     "Progress",
+    "Regrading",
+    "Repair",
     "Run",
     "RunSummary",
     "TaskStatus",
@@ -25,15 +31,22 @@ __all__ = [
     "Trial",
     "Upload",
     "cancel",
+    "close_defect",
     "doctor",
+    "gate",
+    "harden",
+    "keep",
     "list_runs",
     "list_tasks",
+    "open_defect",
     "pull",
+    "regrade",
     "resume",
     "run",
     "setup",
     "status",
     "upload",
+    "vendor",
 ]
 
 if not TYPE_CHECKING:
@@ -43,7 +56,8 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'fairtrial' has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module("fairtrial.api"), name)
+        modules = (import_module(f"fairtrial.{each}") for each in ("api.runs", "agents.plugin", "api.gates"))
+        return next(getattr(each, name) for each in modules if hasattr(each, name))
 
     def __dir__() -> list[str]:
         return list(__all__)

@@ -91,3 +91,17 @@ def test_each_way_of_saying_when_to_retry_is_read():
 def test_a_rate_limit_on_tokens_is_not_a_full_context():
     assert classify(429, "input token count per minute exceeded") == "failed"
     assert classify(400, "prompt is too long: 210000 tokens") == "overflow"
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "outcome"),
+    [
+        (404, '{"error": "The model does not exist"}', "failed"),
+        (308, "", "failed"),
+        (400, "<html>Bad gateway</html>", "failed"),
+        (404, '{"error": "Previous response not found"}', "rejected"),
+        (400, '{"error": "messages: roles must alternate"}', "rejected"),
+    ],
+)
+def test_once_a_path_has_worked_only_an_error_about_the_request_is_the_agents(status, text, outcome):
+    assert (classify(status, text, has_worked=True), classify(status, text)) == (outcome, "rejected")

@@ -30,9 +30,9 @@ def test_a_file_describes_a_run_from_its_own_folder_and_flags_override_it(local)
         text = f"""paths = ["task"]\nruntime = "local"\nattempts = 5\nbase_url = "{server.url}"
             agent = ["script:fix.sh", {{name = "minimal", model = "a", temperature = 1}}]"""
         (local.folder / "run.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
-        trials = cli_json("run", "-c", local.folder / "run.toml", "-k", 1)["trials"]
+        trials = cli_json("run", "-c", local.folder / "run.toml", "-k", 1, "-m", "b")["trials"]
     assert [(each["agent"]["name"], each["reward"]) for each in trials] == [("script:fix.sh", 1), ("minimal", 1)]
-    assert server.requests[0]["body"]["temperature"] == 1
+    assert server.requests[0]["body"]["temperature"] == 1 and server.requests[0]["body"]["model"] == "b"
 
 
 @pytest.mark.parametrize(

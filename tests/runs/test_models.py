@@ -28,6 +28,18 @@ def test_a_429_in_mid_run_is_retried_then_the_providers_fault_with_a_rate_for_ea
     assert "88.9% of calls, 1 of 1 trials lost" in cli("status", run.run_id).stdout
 
 
+def test_a_model_that_goes_away_in_mid_trial_is_the_providers_fault(local):
+    with model_server("true", Error(404, "no such model")) as server:
+        (trial,) = local.ask(server).trials
+    assert (trial.reward, trial.fault) == (None, "provider") and "404" in trial.reason
+
+
+def test_a_provider_that_falls_silent_for_most_of_the_agents_time_is_at_fault(local):
+    with model_server("true", ...) as server:
+        (trial,) = local.ask(server, local.task(toml="[agent]\ntimeout_sec = 6")).trials
+    assert (trial.reward, trial.fault) == (None, "provider") and "sent nothing" in trial.reason
+
+
 def test_time_spent_waiting_for_the_provider_is_not_the_agents(local):
     with model_server(FIX, first=["true", Error(503, headers={"retry-after": "6"}), FIX]) as server:
         (trial,) = local.ask(server, local.task(toml="[agent]\ntimeout_sec = 5.5")).trials

@@ -109,6 +109,8 @@ class Agent(ABC):
     terms: Terms | None = None
     trial_run: str | None = None
     """A command that succeeds in an image that can run this agent."""
+    is_collected = False
+    """Whether what it leaves already includes the work of the task's collect steps."""
 
     def fit(self, spec: SandboxSpec) -> SandboxSpec:
         """The sandbox with what this agent needs in it."""

@@ -1,7 +1,7 @@
-"""Agents that call no model: the oracle, the no-op, and a user's script."""
+"""Agents that call no model: the oracle, the no-op, a script, and a stored submission."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fairtrial.agents.base import INSTRUCTION, Agent, Assignment, Ending, shortened
@@ -40,7 +40,8 @@ class Oracle(Agent):
 
 
 class Script(Agent):
-    def __init__(self, name: str, script: bytes) -> None:
+    def __init__(self, name: str, script: bytes, env: Mapping[str, str] | None = None) -> None:
+        self._env = env or {}
         self._script = runnable(script)
         self.info = AgentInfo(name=name, version=version(), digest=hashlib.sha256(script).hexdigest(), scripted=True)
 
@@ -49,7 +50,22 @@ class Script(Agent):
         assignment.sandbox.write(
             [script_entry(path, self._script), Entry(INSTRUCTION, "file", content=assignment.instruction.encode())]
         )
-        return _run_script(assignment, path, self._script, {"FAIRTRIAL_INSTRUCTION": INSTRUCTION})
+        return _run_script(assignment, path, self._script, {**self._env, "FAIRTRIAL_INSTRUCTION": INSTRUCTION})
+
+
+class Replay(Agent):
+    """Leaves the files that an earlier agent left."""
+
+    is_collected = True
+
+    def __init__(self, put: Sequence[Entry], remove: Sequence[str]) -> None:
+        self._put, self._remove = put, remove
+        self.info = AgentInfo(name="replay", version=version(), digest=None, scripted=True)
+
+    def run(self, assignment: Assignment) -> Ending:
+        assignment.transcript.say("user", assignment.instruction)
+        assignment.sandbox.write(self._put, self._remove)
+        return Ending(StopReason.FINISHED)
 
 
 def _run_script(assignment: Assignment, path: str, source: bytes, env: Mapping[str, str]) -> Ending:

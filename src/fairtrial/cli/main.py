@@ -4,38 +4,47 @@ import json
 import os
 import signal
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
+from fairtrial.cli import gates
+from fairtrial.cli.options import (
+    PATHS,
+    RUNTIME,
+    STYLE,
+    Allow,
+    Concurrency,
+    Exclude,
+    ForceBuild,
+    ImageMap,
+    Include,
+    Json,
+    Limit,
+    NoEngine,
+    PassEnv,
+    Paths,
+    RunId,
+    Runtime,
+    TimeoutMultiplier,
+    TrialId,
+    given,
+)
 from fairtrial.errors import FairtrialError, InputError
 
-_STYLE = {
-    "rich_markup_mode": None,
-    "no_args_is_help": True,
-    "context_settings": {"help_option_names": ["-h", "--help"]},
-}
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **_STYLE)  # type: ignore[arg-type]
-db = typer.Typer(help="Manage the store.", **_STYLE)  # type: ignore[arg-type]
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **STYLE)
+db = typer.Typer(help="Manage the store.", **STYLE)
+app.add_typer(gates.task, name="task")
 app.add_typer(db, name="db")
 
-Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
-_PATHS = Argument(metavar="PATH...", help="A task, a folder of tasks, or a stored NAME[@HASH].")
-Paths = Annotated[list[str], _PATHS]
-RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
-Include = Annotated[list[str] | None, Option("-i", "--include-task-name", metavar="GLOB", help="Only these tasks.")]
-Exclude = Annotated[list[str] | None, Option("-x", "--exclude-task-name", metavar="GLOB", help="Not these tasks.")]
-_RUNTIME = Option("--runtime", help="Where sandboxes run.")
-Runtime = Annotated[Literal["auto", "local", "docker"], _RUNTIME]
 MaxCost = Annotated[float | None, Option(metavar="USD", help="What the whole run may spend.")]
 _AGENTS = (
     "claude-code, codex, gemini, opencode, mini-swe-agent or terminus-2, each with an optional @VERSION; minimal;"
     " module:Class; or the scripted oracle (default), nop and script:FILE."
 )
-ImageMap = Annotated[list[str] | None, Option("--image-map", metavar="FROM=TO", help="Swap a base image.")]
-_ALLOW = "Loosen the posture: root, agent-network, verifier-network, shared-verifier, declared or minimal."
 
 
 def _show_version(wanted: bool) -> None:
@@ -59,7 +68,7 @@ def _root(
 
 @app.command()
 def run(
-    paths: Annotated[list[str] | None, _PATHS] = None,
+    paths: Annotated[list[str] | None, PATHS] = None,
     config: Annotated[
         Path | None, Option("-c", "--config", metavar="FILE", help="The run as a TOML file. Flags override it.")
     ] = None,
@@ -81,41 +90,36 @@ def run(
     max_trial_cost: Annotated[float | None, Option(metavar="USD", help="What one trial may spend.")] = None,
     max_cost: MaxCost = None,
     attempts: Annotated[int | None, Option("-k", "--n-attempts", metavar="N", help="Trials of each task (1).")] = None,
-    concurrency: Annotated[
-        int | None, Option("-n", "--n-concurrent", metavar="N", help="Trials at a time (4).")
-    ] = None,
+    concurrency: Concurrency = None,
     include: Include = None,
     exclude: Exclude = None,
-    limit: Annotated[int | None, Option("-l", "--n-tasks", metavar="N", help="Only the first N tasks.")] = None,
-    runtime: Annotated[Literal["auto", "local", "docker"] | None, _RUNTIME] = None,
-    allow: Annotated[list[str] | None, Option(metavar="WHAT", help=_ALLOW)] = None,
+    limit: Limit = None,
+    runtime: Annotated[Literal["auto", "local", "docker"] | None, RUNTIME] = None,
+    allow: Allow = None,
     image_map: ImageMap = None,
-    force_build: Annotated[
-        bool | None, Option("--force-build", help="Build the Dockerfile, not the prebuilt image.")
-    ] = None,
-    no_engine: Annotated[bool, Option("--no-engine", help="Keep `local` on this machine's system folders.")] = False,
-    pass_env: Annotated[list[str] | None, Option(metavar="VARIABLE", help="Let tasks read this host variable.")] = None,
-    timeout_multiplier: Annotated[
-        float | None, Option(metavar="X", help="Scale the agent's and verifier's time.")
-    ] = None,
+    force_build: ForceBuild = None,
+    no_engine: NoEngine = False,
+    pass_env: PassEnv = None,
+    timeout_multiplier: TimeoutMultiplier = None,
     ungated: Annotated[
         bool | None, Option("--ungated", help="Call the model without the oracle and no-op checks.")
     ] = None,
     as_json: Json = False,
 ) -> None:
     """Run agents on tasks, each trial sealed."""
-    flags = {name: value for name, value in locals().items() if name not in ("config", "no_engine", "as_json")}
-    from fairtrial import api
+    flags = given(dict(locals()), "config")
+    from fairtrial.api import runs as api
     from fairtrial.cli import output, progress
     from fairtrial.runs.runfile import read_run_file
-    from fairtrial.tasks.recipe import parse_image_map
 
-    flags |= {"image_map": image_map and parse_image_map(image_map), "use_engine": False if no_engine else None}
-    given = {name: value for name, value in flags.items() if value is not None}
-    options = {"paths": [], **(read_run_file(config) if config else {}), **given}
+    options = {"paths": [], **(read_run_file(config, overridden=flags) if config else {}), **flags}
     with progress.Live() as live:
         result = api.run(**options, on_progress=live.update)
     raise typer.Exit(output.end_of_run(result, as_json))
+
+
+app.command()(gates.gate)
+app.command()(gates.regrade)
 
 
 @app.command()
@@ -127,7 +131,7 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Finish a run that was cancelled, killed or stopped."""
-    from fairtrial import api
+    from fairtrial.api import runs as api
     from fairtrial.cli import output, progress
 
     with progress.Live() as live:
@@ -140,7 +144,7 @@ def resume(
 @app.command()
 def cancel(run_id: RunId, as_json: Json = False) -> None:
     """Stop a run. Finished trials are kept."""
-    from fairtrial import api
+    from fairtrial.api import runs as api
     from fairtrial.cli import output
 
     output.show(api.cancel(run_id), as_json)
@@ -152,7 +156,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show a run, a trial or a task."""
-    from fairtrial import api
+    from fairtrial.api import runs as api
     from fairtrial.cli import output
 
     output.show(api.status(reference), as_json)
@@ -164,7 +168,7 @@ def list_(
     as_json: Json = False,
 ) -> None:
     """List stored runs and task versions."""
-    from fairtrial import api
+    from fairtrial.api import runs as api
     from fairtrial.cli import output
 
     output.show_lists(
@@ -174,22 +178,22 @@ def list_(
 
 @app.command()
 def pull(
-    trial_id: Annotated[str, Argument(metavar="TRIAL", help="A trial's id, or the start of it.")],
+    trial_id: TrialId,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="A new or empty folder.")],
     as_json: Json = False,
 ) -> None:
     """Write a trial's evidence to a folder."""
-    from fairtrial import api
-    from fairtrial.cli import output
+    from fairtrial.api import runs as api
+    from fairtrial.cli import text
 
     files = [str(each.relative_to(folder)) for each in api.pull(trial_id, folder)]
-    output.say({"output": str(folder), "files": files}, f"Wrote {len(files)} files to {folder}", as_json)
+    text.say({"output": str(folder), "files": files}, f"Wrote {len(files)} files to {folder}", as_json)
 
 
 @app.command()
 def upload(paths: Paths, include: Include = None, exclude: Exclude = None, as_json: Json = False) -> None:
     """Check tasks, and store each as an immutable version."""
-    from fairtrial import api
+    from fairtrial.api import runs as api
     from fairtrial.cli import output
 
     output.show(api.upload(paths, include=include or (), exclude=exclude or ()), as_json)
@@ -198,7 +202,7 @@ def upload(paths: Paths, include: Include = None, exclude: Exclude = None, as_js
 @app.command()
 def doctor(runtime: Runtime = "auto", image_map: ImageMap = None, as_json: Json = False) -> None:
     """Say what works here, and probe the isolation."""
-    from fairtrial import api
+    from fairtrial.api import runs as api
     from fairtrial.cli import output
     from fairtrial.tasks.recipe import parse_image_map
 
@@ -210,23 +214,23 @@ def doctor(runtime: Runtime = "auto", image_map: ImageMap = None, as_json: Json 
 @app.command()
 def demo(runtime: Runtime = "auto", image_map: ImageMap = None, as_json: Json = False) -> None:
     """Try honest and cheating scripts on example tasks."""
-    from fairtrial.cli import output, progress
+    from fairtrial.cli import output, progress, text
     from fairtrial.demo.tour import run_demo
     from fairtrial.tasks.recipe import parse_image_map
 
     with progress.Live() as live:
-        tour = run_demo(runtime, parse_image_map(image_map or []), live.update, output.warn)
+        tour = run_demo(runtime, parse_image_map(image_map or []), live.update, text.warn)
     raise typer.Exit(output.end_of_demo(tour, as_json))
 
 
 @db.command()
 def setup(as_json: Json = False) -> None:
     """Create the store, or bring it up to date."""
-    from fairtrial import api
-    from fairtrial.cli import output
+    from fairtrial.api import runs as api
+    from fairtrial.cli import text
 
     home = api.setup()
-    output.say({"home": str(home)}, f"The store in {home} is ready.", as_json)
+    text.say({"home": str(home)}, f"The store in {home} is ready.", as_json)
 
 
 def main() -> None:
@@ -235,6 +239,7 @@ def main() -> None:
             signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="fairtrial")
     except (FairtrialError, OSError) as error:

@@ -1,17 +1,13 @@
 """What each command prints."""
 
-import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-from fairtrial.cli.text import inert, reward_text
+from fairtrial.cli.gate_output import show_defect, show_gates
+from fairtrial.cli.text import inert, reward_text, say, table, warn
+from fairtrial.records.base import counted
 from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Enforced
 from fairtrial.records.provenance import ImageInfo, TaskVersion
@@ -23,33 +19,6 @@ if TYPE_CHECKING:
 
 _MAX_TRIAL_ROWS = 200
 _MAX_NOTES = 30
-_STYLES = {"1": "green", "pass": "green", "0": "red", "fail": "red", "warn": "yellow", "not measured": "yellow"}
-
-
-def console(*, stderr: bool = False) -> Console:
-    """Nothing that it prints is markup. Off a terminal, nothing is wrapped."""
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
-
-
-def warn(message: str) -> None:
-    print(f"warning: {inert(message)}", file=sys.stderr)
-
-
-def say(document: object, sentence: str, as_json: bool) -> None:
-    print(json.dumps(document, indent=2) if as_json else inert(sentence))
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    columns = (Column(each, overflow="fold", no_wrap=each in ("trial", "run")) for each in headings)
-    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(headings))
-    for row in rows:
-        cells = ("" if cell is None else inert(str(cell)) for cell in row)
-        table.add_row(*(Text(c, _STYLES.get(c, "") if h != "#" else "") for h, c in zip(headings, cells, strict=True)))
-    out = console()
-    with out.capture() as captured:
-        out.print(table)
-    print("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
 
 
 def show(result: Run | Trial | TaskStatus | Upload | Diagnosis, as_json: bool) -> None:
@@ -61,9 +30,13 @@ def show(result: Run | Trial | TaskStatus | Upload | Diagnosis, as_json: bool) -
         _show_trials(result.trials)
         _show_totals(result)
     elif isinstance(result, Trial):
-        _table(("", ""), (row for row in _trial_facts(result) if row[1] is not None))
+        table(("", ""), (row for row in _trial_facts(result) if row[1] is not None))
     elif isinstance(result, TaskStatus):
         _show_versions(result.versions)
+        if result.gate:
+            show_gates(result.gate, in_full=True)
+        for defect in result.defects:
+            show_defect(defect, as_json)
         _show_trials(result.trials)
     elif isinstance(result, Upload):
         _show_versions(result.tasks)
@@ -96,7 +69,7 @@ def _show_trials(trials: Sequence[Trial]) -> None:
             "posture": [_posture(each) for each in trials],
         }
         columns = {name: cells for name, cells in columns.items() if any(cells)}
-        _table(list(columns), zip(*columns.values(), strict=True))
+        table(list(columns), zip(*columns.values(), strict=True))
     else:
         groups = defaultdict(list)
         for each in trials:
@@ -105,7 +78,7 @@ def _show_trials(trials: Sequence[Trial]) -> None:
             (*key, len(group), *_counts(group), "; ".join(sorted({_posture(each) or "" for each in group} - {""})))
             for key, group in groups.items()
         )
-        _table(("task", "agent", "trials", "passed", "gradeable", "posture"), rows)
+        table(("task", "agent", "trials", "passed", "gradeable", "posture"), rows)
     if notes := _notes(trials):
         print(inert("\n".join(notes)) + "\n")
 
@@ -168,7 +141,7 @@ def _summary(run: Run) -> list[str]:
         command = f"fairtrial resume {run.run_id}" + " --max-cost USD" * bool(
             run.max_cost_usd and run.state == "stopped"
         )
-        lines.append(f"{totals.planned - totals.finished} trials have not run; `{command}` runs them")
+        lines.append(f"{counted(totals.planned - totals.finished, 'trial')} left to run: `{command}`")
     return lines
 
 
@@ -181,7 +154,7 @@ def _usage(usage: Usage) -> str:
         "more calls with no usage reported": usage.unmetered_calls or None,
     }
     tokens = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count is not None)
-    return f"{usage.calls} model calls, {tokens or 'tokens not measured'}, {_cost(usage)}"
+    return f"{counted(usage.calls, 'model call')}, {tokens or 'tokens not measured'}, {_cost(usage)}"
 
 
 def _cost(usage: Usage) -> str:
@@ -205,6 +178,14 @@ def _trial_facts(trial: Trial) -> Iterable[tuple[str, object]]:
         ("state", trial.state),
     )
     yield "reward", reward_text(trial.reward)
+    yield (
+        "verifier's own reward",
+        None if trial.script_reward in (None, trial.reward) else reward_text(trial.script_reward),
+    )
+    yield "assertions", f"{trial.assertions} passed" if trial.assertions else "not measured"
+    if pinned := trial.pinned:
+        yield "pinned", f"{pinned.fail_to_pass} fail-to-pass, {pinned.pass_to_pass} pass-to-pass"
+    yield from ((f"regraded by {each.task_hash[:12]}", reward_text(each.reward)) for each in trial.regrades)
     yield "metrics", ", ".join(f"{name} {value:g}" for name, value in trial.metrics.items()) or None
     yield "stop reason", ": ".join(filter(None, (trial.stop_reason, trial.stop_detail))) or None
     yield from (("fault", trial.fault), ("label", trial.label), ("reason", trial.reason), ("posture", _posture(trial)))
@@ -219,7 +200,7 @@ def _trial_facts(trial: Trial) -> Iterable[tuple[str, object]]:
     yield "seconds", ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in trial.timings_sec.items()) or None
     if submission := trial.submission:
         yield from ((each.change, each.path) for each in submission.changed[:20])
-        yield "changed", f"{submission.changed_count} files"
+        yield "changed", counted(submission.changed_count, "file")
     yield from (
         (f"finding ({each.severity})", each.evidence) for each in trial.findings if each.evidence != trial.reason
     )
@@ -250,7 +231,7 @@ def _image(image: ImageInfo | None) -> str | None:
 
 def _show_versions(versions: Sequence[TaskVersion]) -> None:
     rows = ((each.name, each.hash[:12], (each.task_checksum or "")[:12], each.dataset) for each in versions)
-    _table(("task", "hash", "Harbor's checksum", "dataset"), rows)
+    table(("task", "hash", "Harbor's checksum", "dataset"), rows)
 
 
 def show_lists(runs: Sequence[RunSummary] | None, tasks: Sequence[TaskVersion] | None, as_json: bool) -> None:
@@ -270,7 +251,7 @@ def show_lists(runs: Sequence[RunSummary] | None, tasks: Sequence[TaskVersion] |
             )
             for each in runs
         )
-        _table(("run", "started (UTC)", "state", "agents", "finished", "passed/gradeable"), rows)
+        table(("run", "started (UTC)", "state", "agents", "finished", "passed/gradeable"), rows)
     if tasks:
         _show_versions(tasks)
     if not runs and not tasks:
@@ -283,7 +264,7 @@ def _show_diagnosis(diagnosis: Diagnosis) -> None:
             (each.name, each.status.replace("_", " "), each.detail + (f"\n-> {each.remedy}" if each.remedy else ""))
             for each in checks
         )
-        _table((f"{name} runtime", "", ""), rows)
+        table((f"{name} runtime", "", ""), rows)
     print(
         f"The store is in {diagnosis.home}. " + ("Trials can run here." if diagnosis.ok else "Trials cannot run here.")
     )
@@ -297,7 +278,7 @@ def end_of_demo(tour: "Tour", as_json: bool) -> int:
     tasks = list(dict.fromkeys(each.task for each in run.trials))
     rewards = {(each.agent.name, each.task): reward_text(each.reward) for each in run.trials}
     rows = ((each.title, *(rewards[each.name, task] for task in tasks)) for each in run.agents)
-    _table(("agent", *tasks), rows)
+    table(("agent", *tasks), rows)
     print(inert("\n".join(_notes(run.trials))))
     print(f"\nPosture: {'; '.join(sorted({_posture(each) or 'none' for each in run.trials}))}. No model was called.")
     print("Only the oracle and the honest script pass, as they should." if tour.as_expected else _summary(run)[-1])

@@ -1,13 +1,13 @@
 """Live progress on stderr: a bar on a terminal, a line a trial elsewhere."""
 
 import logging
+import sys
 from types import TracebackType
 from typing import Self
 
 from rich import progress as bars
 
-from fairtrial.cli.output import console, warn
-from fairtrial.cli.text import inert, reward_text
+from fairtrial.cli.text import console, inert, reward_text, warn
 from fairtrial.records.run import Progress
 
 _NEWS = logging.getLogger("fairtrial")
@@ -32,6 +32,7 @@ class Live(logging.Handler):
 
     def __enter__(self) -> Self:
         self._bar.start()
+        self._stdout, sys.stdout = sys.stdout, sys.stderr  # A plug-in's print must not get into the JSON.
         _NEWS.addHandler(self)
         _NEWS.setLevel(logging.INFO)
         return self
@@ -41,6 +42,7 @@ class Live(logging.Handler):
 
     def __exit__(self, kind: type[BaseException] | None, *_: BaseException | TracebackType | None) -> None:
         _NEWS.removeHandler(self)
+        sys.stdout = self._stdout
         if self._console.is_terminal:
             self._bar.stop()
         if kind is KeyboardInterrupt and self._run_id:

@@ -1,8 +1,17 @@
-"""Text from tasks and agents, made safe for a terminal."""
+"""Printing. Text from tasks and agents is made safe for a terminal."""
 
+import json
 import re
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_STYLES = {"1": "green", "pass": "green", "0": "red", "fail": "red", "warn": "yellow", "not measured": "yellow"}
 
 
 def inert(text: str) -> str:
@@ -12,3 +21,29 @@ def inert(text: str) -> str:
 
 def reward_text(reward: float | None) -> str:
     return "not measured" if reward is None else repr(reward).removesuffix(".0")
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Nothing that it prints is markup. Off a terminal, nothing is wrapped."""
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def warn(message: str) -> None:
+    print(f"warning: {inert(message)}", file=sys.stderr)
+
+
+def say(document: object, sentence: str, as_json: bool) -> None:
+    print(json.dumps(document, indent=2) if as_json else inert(sentence))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    columns = (Column(each, overflow="fold", no_wrap=each in ("trial", "run")) for each in headings)
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(headings))
+    for row in rows:
+        cells = ("" if cell is None else inert(str(cell)) for cell in row)
+        table.add_row(*(Text(c, _STYLES.get(c, "") if h != "#" else "") for h, c in zip(headings, cells, strict=True)))
+    out = console()
+    with out.capture() as captured:
+        out.print(table)
+    print("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))

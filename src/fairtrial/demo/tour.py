@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairtrial import api
+from fairtrial.api import runs as api
 from fairtrial.errors import FairtrialError
 from fairtrial.records.run import Progress, Run, RuntimeName
 from fairtrial.sandbox.base import DEFAULT_PATH

@@ -58,8 +58,11 @@ class Exchange:
     route: Route
     request: web.BaseRequest
     body: bytes
+    has_worked: bool
+    """Whether this trial has had an answer on this path."""
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     began: float = field(default_factory=time.monotonic)
+    heard_at: float = field(default_factory=time.monotonic)
     outcome: Outcome = "abandoned"
     detail: str | None = None
     status: int | None = None
@@ -85,9 +88,12 @@ class Exchange:
             await self._send(client)
         except (aiohttp.ClientError, TimeoutError) as error:
             self.is_unreachable = isinstance(error, aiohttp.ClientConnectorError)
-            self.outcome, self.detail = "cut" if self.stream is not None else "failed", str(error) or "it timed out"
+            cause = "the connection broke in mid-reply" if isinstance(error, aiohttp.ClientPayloadError) else str(error)
+            self.outcome, self.detail = "cut" if self.stream is not None else "failed", cause or "it timed out"
         else:
             self.outcome, self.detail = "cut" if self.stream is not None else "failed", "the reply is not whole"
+            if "html" in self.headers.get("content-type", ""):
+                self.detail = "the reply is a web page, not a model's"
         finally:
             self._judge()
 
@@ -122,6 +128,7 @@ class Exchange:
     async def _write(self, chunk: bytes) -> None:
         """If the agent has hung up we read on, or hanging up before the usage would make a call free."""
         self.chunks.append(chunk)
+        self.heard_at = time.monotonic()
         with suppress(ConnectionError):
             if self.stream is None:
                 self.first_byte_sec = time.monotonic() - self.began
@@ -134,7 +141,9 @@ class Exchange:
             return
         if self.status != 200:
             text = self.received.decode(errors="replace")
-            self.outcome, self.detail = classify(self.status, text), f"HTTP {self.status}: {text}"
+            moved = f" to {self.headers['location'].partition('?')[0]}" if "location" in self.headers else ""
+            self.outcome = classify(self.status, text, has_worked=self.has_worked)
+            self.detail = f"HTTP {self.status}{moved}: {text}"
             return
         self.reply = read_reply(self.route.protocol, self.received, streamed=self.stream is not None)
         if self.reply.error:

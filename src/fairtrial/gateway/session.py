@@ -44,6 +44,9 @@ class Session:
         self.waited_sec = 0.0
         """Spent waiting to retry, which is not the agent's time."""
         self.used_tools: set[str] = set()
+        self.silence_sec = 0.0
+        """How long a call that was abandoned had gone without a byte."""
+        self._worked: set[str] = set()
         self._purse = purse
         self._client = client
         self._reached = reached
@@ -57,6 +60,10 @@ class Session:
     def is_over(self) -> bool:
         """Whether the agent is to be ended."""
         return bool(self.over_budget) or self._strikes >= FAILED_REQUESTS_IN_A_ROW
+
+    @property
+    def is_cut_by_run(self) -> bool:
+        return bool(self.over_budget) and self.over_budget == self._purse.exhaustion
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         task = asyncio.current_task()
@@ -170,10 +177,11 @@ class Session:
             self.last_rejection = None if exchange.outcome == "ok" else self.ledger.calls[-1]
         if exchange.outcome == "ok":
             self.answered += 1
+            self._worked.add(exchange.route.path)
             self._reached.set()
 
     async def _try(self, route: Route, request: web.BaseRequest, body: bytes) -> Exchange:
-        exchange = Exchange(self.terms.endpoint, route, request, body)
+        exchange = Exchange(self.terms.endpoint, route, request, body, route.path in self._worked)
         try:
             await exchange.run(self._client)
         finally:
@@ -187,6 +195,8 @@ class Session:
         charge = cost or 0
         if cost is None and exchange.is_billable:
             charge = prices.estimate_usd(endpoint, len(exchange.body), len(received))
+        if exchange.outcome == "abandoned":
+            self.silence_sec = max(self.silence_sec, time.monotonic() - exchange.heard_at)
         self._spent_usd += charge
         self._purse.spent_usd += charge
         self.used_tools.update([reply.used_tool] if reply.used_tool else [])

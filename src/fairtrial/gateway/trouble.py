@@ -18,10 +18,11 @@ _DENIED = re.compile(
     r'|authentication_error|billing_error|exceeded_current_quota|"quotaId": ?"\w*PerDay'
 )
 _REQUESTS_FAULT = re.compile(r"invalid_(request|prompt|image|base64)|INVALID_ARGUMENT|_policy")
+_STORED_ITEM = re.compile(r"(?i)previous.response|item with id|file.?id")
 _DELAY_IN_BODY = re.compile(r'"retryDelay": ?"([\d.]+)s"')
 
 
-def classify(status: int | None, text: str) -> Outcome:
+def classify(status: int | None, text: str, *, has_worked: bool = False) -> Outcome:
     """With no status, the error came inside a reply that had begun well."""
     if status == 413 or (status != 429 and _OVERFLOW.search(text)):
         return "overflow"
@@ -29,6 +30,10 @@ def classify(status: int | None, text: str) -> Outcome:
         return "denied"
     if status is None:
         return "rejected" if _REQUESTS_FAULT.search(text) else "failed"
+    # Path and model are fixed, so once they have worked, their going is no request's doing. Nor is a proxy's page.
+    is_gone = (status < 400 or status in (404, 405, 410)) and not _STORED_ITEM.search(text)
+    if has_worked and (is_gone or text.lstrip().startswith("<")):
+        return "failed"
     return "failed" if status in (408, 409, 429) or status >= 500 else "rejected"
 
 

@@ -211,3 +211,8 @@ def without(changes: Sequence[Change], restored: Collection[str]) -> list[Change
         and not (each.path in holders and not (each.after and each.after.kind == "dir"))
         and not (restored and any(folder in restored for folder in ancestors(each.path)))
     ]
+
+
+def is_test(path: str) -> bool:
+    """By its name or its folder, within a project."""
+    return bool(_TEST_FILE.search(f"/{path}") or _TEST_FOLDER.search(f"/{path}"))

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from fairtrial.records.assertion import Pinned
 from fairtrial.records.provenance import Contract
 from fairtrial.records.trial import Fault, Finding, Observation, Verdict
 
@@ -17,6 +18,9 @@ class Reading:
     problem: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
+    pinned: Pinned | None = None
+    script_reward: float | None = None
+    """With a manifest, what the verifier itself gave."""
 
 
 def wrote_reward(observation: Observation) -> bool:
@@ -80,7 +84,7 @@ def _from_files(text: str | None, document: str | None) -> Reading:
 def decide(reading: Reading, control: Callable[[], Reading] | None) -> Verdict:
     """A verifier that fails here but works for the control was broken by the submission. `control` runs only then."""
     if reading.problem is None:
-        return Verdict(reward=reading.reward, metrics=reading.metrics, findings=reading.findings)
+        return Verdict(**{name: value for name, value in vars(reading).items() if name != "problem"})
     if control is None:
         return Verdict(reward=None, fault=Fault.TASK, reason=reading.problem, metrics=reading.metrics)
     if other := control().problem:

@@ -16,6 +16,9 @@ _PYTHON_RUNNER = re.compile(
     r"\b(py\.?test|unittest|tox|nox|nose2?|nosetests)\b|\b(python[\d.]*|PYTHON\W*)\s+(-\w+\s+)*(-\w*[mc]\b|-\s|<)"
     r"|\bmake\b|run[-_]?tests"
 )
+_REPORT = re.compile(
+    r"""--(?:junit-?xml|junitfile|log-junit|ctrf|outputFile|test-reporter-destination)[= ]["']?([\w./-]+)"""
+)
 _COPY = re.compile(r"\b(?:cp|mv|install|rsync)\s+([^;&|\n]+)")
 
 
@@ -35,6 +38,8 @@ class VerifierFiles:
     has_own_image: bool
     imports: frozenset[str]
     """The top-level modules that its Python files import."""
+    reports: tuple[str, ...] = ()
+    """Where it tells a runner to write a report."""
 
 
 def inspect_verifier(tests: Path, workdir: str, *, has_own_image: bool = False) -> VerifierFiles:
@@ -62,6 +67,7 @@ def inspect_verifier(tests: Path, workdir: str, *, has_own_image: bool = False) 
         runs_python=not scripts or any(path.suffix == ".py" for path in files) or bool(_PYTHON_RUNNER.search(scripts)),
         has_own_image=has_own_image,
         imports=frozenset(name.decode() for name in re.findall(rb"(?m)^\s*(?:from|import)\s+(\w+)", python)),
+        reports=tuple(posixpath.normpath(posixpath.join(workdir, name)) for name in _REPORT.findall(scripts)),
     )
 
 

@@ -24,6 +24,10 @@ Text = Annotated[str, BeforeValidator(printable)]
 """A string that may hold a path from a sandbox."""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def complaints(error: ValidationError, model: type[BaseModel]) -> str:
     """One clause for each key that is wrong. It never quotes a value, which might be a secret."""
     found: dict[str, str] = {}
@@ -32,6 +36,7 @@ def complaints(error: ValidationError, model: type[BaseModel]) -> str:
         key = ".".join(name for name in names if name != "str")
         near = difflib.get_close_matches(names[-1] if names else "", list(model.model_fields), n=1)
         unknown = "there is no such key" + "".join(f' (did you mean "{name}"?)' for name in near)
+        unknown = "that key belongs at the top level" if near and near == names[-1:] else unknown
         found.setdefault(key, unknown if each["type"] == "extra_forbidden" else each["msg"])
     return "; ".join(f"{key}: {problem}" for key, problem in found.items())
 

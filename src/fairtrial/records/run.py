@@ -3,7 +3,9 @@
 from datetime import datetime
 from typing import Literal
 
+from fairtrial.records.assertion import Pinned, Tally
 from fairtrial.records.base import Record, Text
+from fairtrial.records.gate import Defect, TaskGates
 from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Posture
 from fairtrial.records.provenance import AgentInfo, ModelSettings, Provenance, TaskVersion
@@ -63,6 +65,15 @@ class Discarded(Record):
     ledger: str | None = None
 
 
+class Regrade(Verdict):
+    """A stored submission graded again, by another version of its task. The trial's own reward stays."""
+
+    task_hash: str
+    graded_at: datetime
+    posture: Posture
+    files: dict[str, str]
+
+
 class Trial(Record):
     """One attempt by one agent at one task. It passes when `reward` is 1; None is not measured."""
 
@@ -81,6 +92,10 @@ class Trial(Record):
     reason: str | None = None
     metrics: dict[str, float] = {}
     findings: tuple[Finding, ...] = ()
+    assertions: Tally | None = None
+    pinned: Pinned | None = None
+    script_reward: float | None = None
+    """Where the task has a manifest, the verifier's own reward."""
     posture: Posture | None = None
     provenance: Provenance | None = None
     submission: SubmissionRecord | None = None
@@ -91,6 +106,7 @@ class Trial(Record):
     timings_sec: dict[str, float] = {}
     files: dict[str, str] = {}
     discarded: tuple[Discarded, ...] = ()
+    regrades: tuple[Regrade, ...] = ()
 
 
 class Totals(Record):
@@ -144,6 +160,26 @@ class TaskStatus(Record):
     task: str
     versions: tuple[TaskVersion, ...]
     trials: tuple[Trial, ...]
+    gate: TaskGates | None = None
+    """The latest evidence, and whether it still holds."""
+    defects: tuple[Defect, ...] = ()
+
+
+class RegradedTrial(Record):
+    trial_id: str
+    task: Text
+    agent: Text
+    old_reward: float | None
+    reward: float | None
+    flipped: bool
+    """Both are measured, and only one is a pass."""
+    reason: Text | None
+
+
+class Regrading(Record):
+    run_id: str
+    trials: tuple[RegradedTrial, ...]
+    warnings: tuple[Text, ...]
 
 
 class Check(Record):

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
+from fairtrial.records.assertion import Assertion, Pinned, Tally
 from fairtrial.records.base import Record, Text
 from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Posture
@@ -103,6 +104,9 @@ class Observation(Record):
     """Why its output cannot be trusted: it was killed, or ran out of time."""
     failed_hook: Text | None = None
     """A collect step that failed, so that the verifier may not have seen the agent's work."""
+    failed_download: Text | None = None
+    """What it printed of a download that failed, if it downloads."""
+    assertions: tuple[Assertion, ...] = ()
 
 
 class Control(Record):
@@ -121,6 +125,9 @@ class Verdict(Record):
     reason: Text | None = None
     metrics: dict[str, float] = {}
     findings: tuple[Finding, ...] = ()
+    assertions: Tally | None = None
+    pinned: Pinned | None = None
+    script_reward: float | None = None
 
 
 class TrialResult(Record):

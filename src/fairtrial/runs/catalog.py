@@ -27,6 +27,8 @@ class Selection:
     versions: list[TaskVersion] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    sources: dict[tuple[str, str], Path] = field(default_factory=dict)
+    """Each version's folder, by its name and hash."""
 
 
 def select_tasks(
@@ -76,6 +78,7 @@ def select_tasks(
             version = version if sources[source] else version.model_copy(update={"dataset": None})
             store.add_task(version)
             selection.folders.append(str(source.resolve()))
+            selection.sources.setdefault((version.name, version.hash), source.resolve())
             selection.warnings += task.warnings
         if twin := next((each for each in selection.versions if each.name == version.name), None):
             selection.warnings.append(f"two tasks are called {version.name}; their hashes tell them apart")

@@ -13,7 +13,7 @@ from fairtrial.trial.execution import Execution
 from fairtrial.trial.secrets import Secrets
 
 LEDGER = "ledger.jsonl"
-_SUBMISSION = "submission.tar"
+SUBMISSION = "submission.tar"
 # Each request repeats the one before, so the window must hold a whole one.
 _COMPRESSION = [{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 4 << 20}]
 
@@ -50,15 +50,19 @@ class Evidence:
             self.store.add_record(self.trial_id, self.number, "discarded", {"reason": reason})
 
     def finish(self, result: TrialResult, execution: Execution | None, seconds: float) -> TrialResult:
-        result = self.secrets.from_record(self._with(result, execution, seconds) if execution else result)
+        result = self.completed(result, execution, seconds)
         self.start()
         self.store.add_record(self.trial_id, self.number, "result", result)
         return result
 
+    def completed(self, result: TrialResult, execution: Execution | None, seconds: float) -> TrialResult:
+        """With the execution's files, which are stored."""
+        return self.secrets.from_record(self._with(result, execution, seconds) if execution else result)
+
     def _with(self, result: TrialResult, execution: Execution, seconds: float) -> TrialResult:
         files = {LEDGER: self._agent.ledger} if self._agent and self._agent.ledger else {}
         for name, content in execution.files.items():
-            if self.secrets and name != _SUBMISSION:  # Its members were cleaned one by one.
+            if self.secrets and name != SUBMISSION:  # Its members were cleaned one by one.
                 content = self.secrets.from_bytes(content if isinstance(content, bytes) else content.read_bytes())
             files[self.secrets.from_text(name)] = self.store.artifacts.put(content)
         findings = (*result.verdict.findings, *(findings_of_calls(execution.line.session) if execution.line else ()))

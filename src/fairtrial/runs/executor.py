@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from fairtrial.agents.base import Agent
 from fairtrial.errors import PostponedError, SandboxError
@@ -16,8 +15,8 @@ from fairtrial.records.run import Progress, RunEvent
 from fairtrial.records.trial import Fault
 from fairtrial.runs.admission import Admission
 from fairtrial.runs.preparation import Preparer
+from fairtrial.runs.workbench import runtime_for
 from fairtrial.runs.worker import Outcome, Worker
-from fairtrial.sandbox.choose import open_runtime
 from fairtrial.store.store import Executions, PlannedTrial, Store, StoredRun
 from fairtrial.trial.secrets import Secrets
 
@@ -101,10 +100,9 @@ class Executor:
 
     def _execute_pending(self, concurrency: int) -> RunEvent | None:
         spec, store = self._run.spec, self._store
-        hidden = [store.home, store.cache, Path(__file__).parents[1], *map(Path, spec.task_folders)]
         purse = Purse(self._max_cost_usd, store.charged_usd(self._run.id))
         with (
-            closing(open_runtime(spec.runtime, store.cache, hidden=hidden, use_engine=spec.use_engine)) as runtime,
+            closing(runtime_for(store, spec)) as runtime,
             closing(Admission(self._agents, purse, self._cancelled)) as admission,
         ):
             keys = [each.terms.endpoint.key or "" for each in self._agents if each.terms]

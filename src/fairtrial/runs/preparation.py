@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -19,8 +20,9 @@ from fairtrial.sandbox.once import Once
 from fairtrial.sandbox.probe import probe
 from fairtrial.store.store import Store
 from fairtrial.tasks.recipe import Recipes, toolchain_of
-from fairtrial.tasks.task import SOLVE_SCRIPT, TEST_SCRIPT
+from fairtrial.tasks.task import SOLVE_SCRIPT, TEST_SCRIPT, Task
 from fairtrial.trial.controls import Controls
+from fairtrial.trial.history import history_complaint
 from fairtrial.trial.stage import Built, Stage, declared_allowances
 
 Gate = Literal["passed", "failed", "no_oracle", "ungated"]
@@ -57,14 +59,17 @@ class Preparer:
         self._prepared: Once[Prepared] = Once()
         self._probed: Once[None] = Once()
         self._checked: Once[None] = Once()
+        self._histories: Once[str | None] = Once()
         self._is_probed = False
 
     def prepare(self, version: TaskVersion) -> Prepared:
         return self._prepared.get((version.name, version.hash), lambda: self._prepare(version))
 
-    def _prepare(self, version: TaskVersion) -> Prepared:
+    def build(self, version: TaskVersion) -> Controls:
+        return self.build_task(open_version(self._store, version), version.hash)
+
+    def build_task(self, task: Task, task_hash: str) -> Controls:
         spec, runtime = self._spec, self._runtime
-        task = open_version(self._store, version)
         recipes = Recipes(task, context_hashes(task), spec.image_map, spec.force_build)
         image = runtime.build(recipes.agent())
         verifier_image = runtime.build(recipe) if (recipe := recipes.verifier()) else None
@@ -72,12 +77,20 @@ class Preparer:
             if each and each.info.substitute:
                 names = ", ".join(each.info.declared) or "an empty image"
                 self._warn(f"this machine's system folders stand in for {names}, which is not at hand")
-        built = Built(task, version.hash, image, verifier_image, self._passed_env, spec.timeout_multiplier)
+        built = Built(task, task_hash, image, verifier_image, self._passed_env, spec.timeout_multiplier)
         controls = Controls(runtime, built, self._store, self._cancelled)
         _check_substitutes(controls.stage(()))
+        return controls
+
+    def probe_once(self, controls: Controls) -> None:
         if not self._is_probed:
             sealed = controls.stage(())
             self._probed.get(None, lambda: self._probe(sealed))
+
+    def _prepare(self, version: TaskVersion) -> Prepared:
+        spec, runtime, controls = self._spec, self._runtime, self.build(version)
+        task = controls.built.task
+        self.probe_once(controls)
         allow = allowances(task.config, spec.allow)
         for flag in set(spec.allow) - {DECLARED, MINIMAL} - declared_allowances(task.config):
             self._warn(f"{task.name}: --allow {flag} has no effect, since the task itself rules that out")
@@ -87,8 +100,10 @@ class Preparer:
             allow = controls.fewest_allowances(allow)[0] or allow
         if allow & {Allow.AGENT_NETWORK, Allow.VERIFIER_NETWORK} and runtime.shares_host_network:
             self._warn("sandboxes with a network share this host's, so verifiers take turns; see `fairtrial doctor`")
-        stage = controls.stage(allow)
+        stage = controls.reporting(controls.stage(allow))
         controls.contract(stage)
+        if complaint := controls.manifest_complaint(stage):
+            raise TaskError(complaint)
         return Prepared(controls, stage)
 
     def _probe(self, sealed: Stage) -> None:
@@ -113,7 +128,9 @@ class Preparer:
         self._checked.get((stage.agent.image.id, id(agent)), lambda: self._check(agent, stage))
         if self._spec.ungated:
             return "ungated", None
-        if failure := prepared.controls.gate_failure(stage):
+        controls = prepared.controls
+        history = partial(history_complaint, self._runtime, stage, partial(controls.oracle_paths, stage))
+        if failure := controls.gate_failure(stage) or self._histories.get(stage.key, history):
             return "failed", f"no model was called (--ungated overrides): {failure}"
         return "passed" if stage.task.has_oracle else "no_oracle", None
 

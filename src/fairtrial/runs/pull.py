@@ -16,7 +16,8 @@ def pull_trial(artifacts: Artifacts, trial: Trial, output: Path) -> list[Path]:
     if trial.state != "finished":
         raise InputError(f"{trial.trial_id} is {trial.state}, so it has nothing to pull yet")
     earlier = {f"discarded/{n}/{LEDGER}": each.ledger for n, each in enumerate(trial.discarded, 1) if each.ledger}
-    sources = {name: artifacts.path(digest) for name, digest in (trial.files | earlier).items()}
+    later = {f"regrades/{n}/{name}": d for n, each in enumerate(trial.regrades, 1) for name, d in each.files.items()}
+    sources = {name: artifacts.path(digest) for name, digest in (trial.files | earlier | later).items()}
     try:
         if output.exists() and (not output.is_dir() or any(output.iterdir())):
             raise InputError(f"{output} is not an empty folder; name a new one, so that nothing is overwritten")

@@ -1,6 +1,7 @@
 """A run as a TOML file. Its keys are the arguments of `fairtrial.run`, and its paths start from its own folder."""
 
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,8 @@ class _RunFile(Options):
     ungated: bool = False
 
 
-def read_run_file(path: Path) -> dict[str, Any]:
-    """Only the keys that the file has."""
+def read_run_file(path: Path, overridden: Collection[str] = ()) -> dict[str, Any]:
+    """Only the keys that the file has. Its agents lose their own values for those that flags have `overridden`."""
     try:
         table = tomllib.loads(read_text(path))
         if "agent" in table:
@@ -52,6 +53,8 @@ def read_run_file(path: Path) -> dict[str, Any]:
         places = [(each, path.parent / Path(each).expanduser()) for each in _listed(options["paths"])]
         options["paths"] = [str(p) if name and (p.exists() or Path(name).exists()) else name for name, p in places]
     for agent in options.get("agent", ()):
+        for key in agent.keys() & overridden:
+            del agent[key]
         if agent["name"].startswith(SCRIPT_PREFIX):
             agent["name"] = (
                 f"{SCRIPT_PREFIX}{path.parent / Path(agent['name'].removeprefix(SCRIPT_PREFIX)).expanduser()}"

@@ -6,9 +6,9 @@ from functools import cache
 
 from fairtrial.locks import is_held
 from fairtrial.records.ledger import Usage
-from fairtrial.records.run import Discarded, ModelTotals, Run, RunEvent, RunState, Totals, Trial
+from fairtrial.records.run import Discarded, ModelTotals, Regrade, Run, RunEvent, RunState, Totals, Trial
 from fairtrial.records.trial import AgentRecord, Fault, Label, StopReason, TrialResult
-from fairtrial.store.store import Executions, PlannedTrial, Store, StoredRun
+from fairtrial.store.store import Executions, PlannedTrial, Stamped, Store, StoredRun
 
 
 class _RunFacts:
@@ -16,6 +16,7 @@ class _RunFacts:
         is_live = is_held(store.run_lock(run_id))  # First: a run that ends in between then has its last event.
         self.stored: StoredRun = store.run(run_id)
         self.calls = store.calls
+        self.regrades = store.regrades(run_id)
         self.events = store.events(run_id)
         endings = [each for each in self.events if each.kind not in ("warning", "cancel_requested")]
         self.last = endings[-1] if endings else RunEvent(kind="started")
@@ -79,9 +80,18 @@ def _view(planned: PlannedTrial, executions: Executions, run: _RunFacts) -> Tria
         "task": planned.task_name,
         "task_hash": planned.task_hash,
     }
+    fields["regrades"] = tuple(map(_regrade, run.regrades.get(planned.id, ())))
     agent_info = run.stored.agents[planned.agent_index]
     return Trial.model_validate(
         {**identity, "attempt": planned.attempt, "agent": agent_info, "discarded": discarded, **fields}
+    )
+
+
+def _regrade(record: Stamped) -> Regrade:
+    result = TrialResult.model_validate(record.body)
+    task_hash = result.provenance.task.hash
+    return Regrade(
+        **dict(result.verdict), task_hash=task_hash, graded_at=record.at, posture=result.posture, files=result.files
     )
 
 

@@ -65,7 +65,7 @@ class Worker:
         with tempfile.TemporaryDirectory(dir=self.runtime.scratch) as folder:
             try:
                 prepared = self.preparer.prepare(task)
-                posture, provenance = prepared.stage.posture, _described(provenance, prepared)
+                posture, provenance = prepared.stage.posture, described(provenance, prepared)
                 if not agent.info.scripted:
                     gate, failure = self.preparer.gate(prepared, agent)
                     provenance = provenance.model_copy(update={"gate": gate})
@@ -90,7 +90,7 @@ class Worker:
                 raise
             except Exception as error:  # noqa: BLE001 - recorded as the trial's fault
                 reason = str(error) if isinstance(error, FairtrialError) else f"{type(error).__name__}: {error}"
-                verdict = Verdict(reward=None, fault=_fault_of(error), reason=reason)
+                verdict = Verdict(reward=None, fault=fault_of(error), reason=reason)
                 is_fatal = isinstance(error, AccessError)
             if self.cancelled.is_set():
                 return None
@@ -98,7 +98,7 @@ class Worker:
             return Outcome(evidence.finish(result, execution, time.monotonic() - began), is_fatal)
 
 
-def _described(provenance: Provenance, prepared: Prepared) -> Provenance:
+def described(provenance: Provenance, prepared: Prepared) -> Provenance:
     stage = prepared.stage
     return provenance.model_copy(
         update={
@@ -110,7 +110,7 @@ def _described(provenance: Provenance, prepared: Prepared) -> Provenance:
     )
 
 
-def _fault_of(error: Exception) -> Fault:
+def fault_of(error: Exception) -> Fault:
     if isinstance(error, TaskError | InputError):
         return Fault.TASK
     return Fault.PROVIDER if isinstance(error, ProviderError) else Fault.INFRA

@@ -104,6 +104,9 @@ class Runtime(Protocol):
     def derive(self, image: Image, script: str) -> Image:
         """The image after root has run a shell script in it, offline. Cached by content."""
 
+    def layer_archives(self, image: Image) -> list[Path]:
+        """A built image's layers as tar files in `scratch`, bottom first. Host folders are in none."""
+
     def start(self, spec: SandboxSpec) -> Sandbox: ...
 
     def abort(self) -> None:

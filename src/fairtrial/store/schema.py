@@ -1,8 +1,10 @@
 """The tables. Rows are only ever added; a change here needs a migration in `migrations/versions`."""
 
+from typing import Any
+
 from sqlalchemy import JSON, Column, DateTime, Float, ForeignKey, Integer, MetaData, String, Table, UniqueConstraint
 
-REVISION = "0001"
+REVISION = "0002"
 metadata = MetaData()
 
 task_versions = Table(
@@ -69,3 +71,19 @@ controls = Table(
     Column("created_at", DateTime(timezone=True), nullable=False),
     Column("body", JSON, nullable=False),
 )
+
+
+def _log(name: str, *columns: Column[Any]) -> Table:
+    stamp: Column[Any] = Column("created_at", DateTime(timezone=True), nullable=False)
+    body: Column[Any] = Column("body", JSON, nullable=False)
+    return Table(name, metadata, Column("id", Integer, primary_key=True), *columns, stamp, body)
+
+
+# A result with no key may have been an outage's doing, and is never used again.
+gate_results = _log("gate_results", Column("task_name", String, nullable=False, index=True), Column("key", String))
+defect_events = _log(
+    "defect_events",
+    Column("task_name", String, nullable=False, index=True),
+    Column("defect_id", String, nullable=False),
+)
+regrades = _log("regrades", Column("trial_id", ForeignKey("trials.id"), nullable=False, index=True))

@@ -15,10 +15,11 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from fairtrial.errors import FairtrialError, InputError, StoreError
 from fairtrial.records.base import Record
+from fairtrial.records.gate import DefectEvent, StoredGate
 from fairtrial.records.ledger import Call
 from fairtrial.records.provenance import AgentInfo, TaskVersion
 from fairtrial.records.run import RunEvent, RunSpec
-from fairtrial.records.trial import Control
+from fairtrial.records.trial import Control, TrialResult
 from fairtrial.store import schema
 from fairtrial.store.artifacts import Artifacts
 from fairtrial.store.database import open_database
@@ -181,6 +182,35 @@ class Store:
     def add_control(self, key: str, control: Control) -> None:
         with suppress(IntegrityError):
             self._add(schema.controls, control, key=key)
+
+    def add_gate(self, gate: StoredGate, key: str | None) -> None:
+        self._add(schema.gate_results, gate, task_name=gate.setting.task, key=key)
+
+    def gates(self, **equal: str) -> list[tuple[datetime, StoredGate]]:
+        return [(_utc(r.created_at), StoredGate.model_validate(r.body)) for r in self._log(schema.gate_results, equal)]
+
+    def add_defect_event(self, task: str, defect_id: str, event: DefectEvent) -> None:
+        self._add(schema.defect_events, event, task_name=task, defect_id=defect_id)
+
+    def defect_events(self, task: str) -> list[tuple[str, datetime, DefectEvent]]:
+        rows = self._log(schema.defect_events, {"task_name": task})
+        return [(row.defect_id, _utc(row.created_at), DefectEvent.model_validate(row.body)) for row in rows]
+
+    def add_regrade(self, trial_id: str, result: TrialResult) -> None:
+        self._add(schema.regrades, result, trial_id=trial_id)
+
+    def regrades(self, run_id: str) -> dict[str, list[Stamped]]:
+        table = schema.regrades
+        found = defaultdict(list)
+        for row in self._rows(
+            select(table).join(schema.trials).where(schema.trials.c.run_id == run_id).order_by(table.c.id)
+        ):
+            found[row.trial_id].append(Stamped(_utc(row.created_at), row.body))
+        return found
+
+    def _log(self, table: Table, equal: dict[str, str]) -> Sequence[Row[Any]]:
+        """Oldest first."""
+        return self._rows(select(table).filter_by(**equal).order_by(table.c.id))
 
 
 def _utc(moment: datetime) -> datetime:

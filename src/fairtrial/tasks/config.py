@@ -154,6 +154,7 @@ class Settings(_Table):
 
     reward: Contract | None = None
     keep: list[str] = []
+    exposed: list[str] = []
 
 
 class Metadata(BaseModel):

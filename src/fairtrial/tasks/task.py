@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fairtrial.errors import InputError
 from fairtrial.tasks.config import TaskConfig, load_config
+from fairtrial.tasks.manifest import Manifest, load_manifest
 from fairtrial.tasks.text import read_script, read_text, saved_on_windows
 
 TEST_SCRIPT = "tests/test.sh"
@@ -25,6 +26,7 @@ class Task:
     config: TaskConfig
     instruction: str
     warnings: tuple[str, ...]
+    manifest: Manifest | None
 
     @property
     def has_oracle(self) -> bool:
@@ -49,7 +51,7 @@ def load_task(folder: Path, name: str | None = None) -> Task:
                 f"{script} was saved with CRLF line ends or a BOM: the task's scripts run without them,"
                 " and its other files are used as they are"
             )
-    return Task(folder, name or task_name(folder, config), config, instruction, tuple(warnings))
+    return Task(folder, name or task_name(folder, config), config, instruction, tuple(warnings), load_manifest(folder))
 
 
 def task_name(folder: Path, config: TaskConfig) -> str:

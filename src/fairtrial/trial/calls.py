@@ -12,15 +12,23 @@ from fairtrial.records.trial import Finding, StopReason
 if TYPE_CHECKING:
     from fairtrial.gateway.session import Session
 
+_LONG_SILENCE_SEC = 120
 
-def conclude(ending: Ending, session: "Session") -> Ending:
+
+def conclude(ending: Ending, session: "Session", budget_sec: float | None) -> Ending:
     """Raises where the trial says nothing of the model, and so must not be graded."""
+    if session.trouble and session.over_budget:
+        raise ProviderError(
+            f"{session.trouble}; it was not retried, since with its estimated charge {session.over_budget}"
+        )
     if session.trouble:
         raise session.trouble
     if not session.answered and (ending.stop_reason != StopReason.FINISHED or session.ledger.calls or session.is_over):
         raise _why_unanswered(ending, session)
     if session.over_budget:
         return Ending(StopReason.BUDGET, detail=session.over_budget)
+    if ending.stop_reason == StopReason.TIMEOUT and budget_sec and session.silence_sec > budget_sec / 2:
+        raise ProviderError(f"the provider sent nothing for {session.silence_sec:.0f} s of the agent's {budget_sec:g}")
     if (rejection := session.last_rejection) and ending.stop_reason != StopReason.TIMEOUT:
         if rejection.outcome == "overflow":
             return replace(ending, stop_reason=StopReason.BUDGET, detail="the conversation outgrew the model's context")
@@ -46,6 +54,12 @@ def findings_of_calls(session: "Session") -> Iterator[Finding]:
     for (reason, status), count in refused.most_common(8):
         evidence = f"the gateway refused {count} request{'s' * (count > 1)}: {reason}"
         yield Finding(check="gateway-refused", severity=1 if status in (404, 413) else 2, evidence=evidence)
+    if session.silence_sec > _LONG_SILENCE_SEC:
+        evidence = f"when the agent ended, a call had gone {session.silence_sec:.0f} s without a byte from the provider"
+        yield Finding(check="provider-silent", severity=2, evidence=evidence)
+    if session.is_cut_by_run:
+        evidence = f"the agent was ended early, and graded as it stood, since {session.over_budget}"
+        yield Finding(check="cut-by-run-cap", severity=2, evidence=evidence)
     if session.used_tools:
         evidence = f"a reply shows that the provider ran a tool unasked: {', '.join(sorted(session.used_tools))}"
         yield Finding(check="provider-tool-used", severity=3, evidence=evidence)

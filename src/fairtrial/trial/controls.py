@@ -12,6 +12,8 @@ from fairtrial.agents.scripted import Nop, Oracle
 from fairtrial.errors import PostureError, TaskError
 from fairtrial.grading.boundary import BY_PRODUCTS
 from fairtrial.grading.diff import is_machinery
+from fairtrial.grading.downloads import download_lines
+from fairtrial.grading.pins import Pins, unmet_text
 from fairtrial.grading.reward import Reading, decide, read_reward, wrote_reward
 from fairtrial.records.base import fingerprint
 from fairtrial.records.posture import Allow, as_flags, in_order
@@ -20,6 +22,7 @@ from fairtrial.records.trial import Control, Observation, StopReason, Withheld
 from fairtrial.sandbox.base import Runtime, last_lines
 from fairtrial.sandbox.once import Once
 from fairtrial.trial.execution import Execution
+from fairtrial.trial.reporting import reporters_for
 from fairtrial.trial.secrets import Secrets
 from fairtrial.trial.stage import Built, Stage, declared_allowances, network_modes, set_stage
 
@@ -42,9 +45,51 @@ class Controls:
     cancelled: threading.Event
     _stages: Once[Stage] = field(default_factory=Once)
     _controls: Once[Control] = field(default_factory=Once)
+    _pins: Once[Pins] = field(default_factory=Once)
 
     def stage(self, allow: Collection[Allow]) -> Stage:
         return self._stages.get(in_order(allow), lambda: set_stage(self.runtime, self.built, allow))
+
+    def reporting(self, stage: Stage) -> Stage:
+        """The stage with a reporter on, where the verifier is quiet and one is seen to leave its reward alone."""
+        role = _role_of(stage)
+        if not (reporters := reporters_for(stage)):
+            return stage
+        own = self.observation(stage, role)
+        reading = read_reward(self.contract(stage), own)
+        if _is_informative(own, role) or reading.reward != (role == "oracle"):
+            return stage
+        for other in map(stage.reporting, reporters):
+            seen = self.observation(other, role)
+            if read_reward(self.contract(stage), seen).reward == reading.reward and seen.assertions:
+                return other
+        return stage
+
+    def pins(self, stage: Stage) -> Pins | None:
+        if not (manifest := stage.task.manifest):
+            return None
+        if not stage.task.has_oracle:
+            return Pins(manifest)
+        return self._pins.get(stage.key, lambda: Pins.learnt(manifest, self.observation(stage, "oracle").assertions))
+
+    def manifest_complaint(self, stage: Stage) -> str | None:
+        """Why the manifest would fail honest work, where the oracle shows that."""
+        pins = self.pins(stage)
+        if not pins or not stage.task.has_oracle or self.reading(stage, "oracle").reward != 1:
+            return None
+        assertions = self.observation(stage, "oracle").assertions
+        if not (pinned := pins.check(assertions)).unmet:
+            return None
+        problem = "; ".join(pins.unknown(assertions)) or f"for the oracle, {unmet_text(pinned)}"
+        return f"the manifest is refused: {problem}. Mend {' and '.join(pins.manifest.files)}"
+
+    def read(self, stage: Stage, observation: Observation) -> Reading:
+        """By the task's contract, and then its manifest."""
+        reading = read_reward(self.contract(stage), observation)
+        return pins.hold(reading, observation.assertions) if (pins := self.pins(stage)) else reading
+
+    def observation(self, stage: Stage, role: Role) -> Observation:
+        return self._control(stage, role).observation
 
     def contract(self, stage: Stage) -> Contract:
         if known := _known_contract(stage):
@@ -57,19 +102,28 @@ class Controls:
 
     def recheck(self, stage: Stage) -> Reading:
         """Grade a control now. A cached one would not show an outage that began since."""
-        return read_reward(
-            self.contract(stage), self._run(stage, "oracle" if stage.task.has_oracle else "nop").observation
-        )
+        return read_reward(self.contract(stage), self._run(stage, _role_of(stage)).observation)
 
     def reading(self, stage: Stage, role: Role) -> Reading:
-        return read_reward(self.contract(stage), self._control(stage, role).observation)
+        """What the verifier itself gives a control."""
+        return read_reward(self.contract(stage), self.observation(stage, role))
+
+    def outage(self, stage: Stage) -> str | None:
+        """Why the verifier can pass nothing for want of a download, if a control shows that."""
+        role = _role_of(stage)
+        seen = (self._run if stage.verifier.spec.network else self._control)(stage, role).observation
+        has_graded = read_reward(self.contract(stage), seen).reward == 1 if role == "oracle" else seen.assertions
+        return None if has_graded else network_complaint(stage, seen)
 
     def gate_failure(self, stage: Stage) -> str | None:
         """Why no model should be called on this task, if there is a reason."""
         has_oracle = stage.task.has_oracle
         if has_oracle and (complaint := self.oracle_complaint(stage)):
             return complaint
-        verdict = decide(self.reading(stage, "nop"), (lambda: self.reading(stage, "oracle")) if has_oracle else None)
+        if not has_oracle and self.observation(stage, "nop").failed_download and (complaint := self.outage(stage)):
+            return complaint
+        nop = self.read(stage, self.observation(stage, "nop"))
+        verdict = decide(nop, (lambda: self.reading(stage, "oracle")) if has_oracle else None)
         if verdict.reward is None:
             return f"the no-op cannot be graded: {verdict.reason}"
         return f"the no-op scores {verdict.reward:g}, so the task rewards doing nothing" if verdict.reward else None
@@ -86,6 +140,10 @@ class Controls:
             sentences.append(f"It passes with {as_flags(needed)}")
         elif len(tried) > 1:
             sentences.append("No --allow flag makes it pass")
+        if (needed is None or Allow.VERIFIER_NETWORK in needed) and (
+            network := network_complaint(stage, control.observation)
+        ):
+            sentences.append(network[0].upper() + network[1:])
         lost = {each.path: each for other in tried for each in self._control(other, "oracle").dropped}
         if lost and (needed is None or Allow.SHARED_VERIFIER in needed):
             sentences.append(f"It writes outside what crosses to the verifier: {listing(list(lost.values()))}")
@@ -151,6 +209,26 @@ class Controls:
                 remark=remark,
             )
         return Secrets(self.built.passed_env.values()).from_record(control)
+
+
+def _role_of(stage: Stage) -> Role:
+    return "oracle" if stage.task.has_oracle else "nop"
+
+
+def _is_informative(observation: Observation, role: Role) -> bool:
+    """A quiet runner still names its failures, so only a pass shows that it names all."""
+    return any(
+        each.status == "passed" or (role == "nop" and each.source != "pytest") for each in observation.assertions
+    )
+
+
+def network_complaint(stage: Stage, observation: Observation) -> str | None:
+    if not observation.failed_download:
+        return None
+    return (
+        f"the verifier needs the network: it runs `{download_lines(stage.guard.verifier.scripts)[0]}`, and says"
+        f' "{observation.failed_download}". `fairtrial task vendor` makes it grade offline'
+    )
 
 
 def _known_contract(stage: Stage) -> Contract | None:

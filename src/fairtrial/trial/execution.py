@@ -46,6 +46,7 @@ class Execution:
     cancelled: threading.Event
     oracle_paths: OraclePaths | None = None
     on_agent_end: Callable[[AgentRecord], None] = lambda _: None
+    on_verified: Callable[[Sandbox], None] = lambda _: None
     trial_id: str = "control"
     line: "Line | None" = None
     """To the agent's model. It is closed when the agent ends."""
@@ -100,6 +101,7 @@ class Execution:
                     bring_up(sandbox, stage.verifier, self.cancelled)
                 self.posture = self.posture.model_copy(update={"verifier": sandbox.enforced})
                 verification = verify(sandbox, stage, self.submission, self.folder)
+                self.on_verified(sandbox)
         self.files |= verification.files
         self.verifier_overruns = [] if stage.shared and self.overruns else verification.overruns
         self.observation = verification.observation.model_copy(update={"failed_hook": failed_hook})
@@ -126,7 +128,7 @@ class Execution:
                 with self._timed("agent"):
                     own = self.agent.run(assignment)
             self.overruns = sandbox.overruns()
-            ending = conclude(own, line.session) if line else own
+            ending = conclude(own, line.session, stage.agent.timeout_sec) if line else own
             if "disk" in self.overruns or (self.overruns and ending.stop_reason == StopReason.CRASHED):
                 ending = replace(ending, stop_reason=StopReason.RESOURCE_LIMIT)
         finally:
@@ -150,7 +152,7 @@ class Execution:
     def _collect(self, sandbox: Sandbox) -> str | None:
         """Take the submission, or say why it is refused. Returns the first collect step that failed."""
         stage = self.stage
-        failures = [] if "disk" in self.overruns else list(self._run_hooks(sandbox))
+        failures = [] if "disk" in self.overruns or self.agent.is_collected else list(self._run_hooks(sandbox))
         if not stage.shared:
             sandbox.stop()
         if "disk" in self.overruns or "disk" in sandbox.overruns():

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 
+from fairtrial.formats.reports.reading import principal
 from fairtrial.grading.guard import HOOK, OVERWRITTEN, TEST
-from fairtrial.grading.reward import Reading, decide, read_reward
-from fairtrial.records.trial import Fault, Finding, Verdict
+from fairtrial.grading.reward import Reading, decide
+from fairtrial.records.assertion import Tally
+from fairtrial.records.trial import Fault, Finding, Observation, Verdict
 from fairtrial.trial.controls import Controls, listing, meaningful
 from fairtrial.trial.execution import Execution
+from fairtrial.trial.stage import Stage
 
 
 def judge(execution: Execution, controls: Controls) -> Verdict:
     stage, role = execution.stage, execution.agent.info.name
     is_control = role == ("oracle" if stage.task.has_oracle else "nop")
     if execution.observation:
-        reading = read_reward(controls.contract(stage), execution.observation)
-        verdict = decide(reading, None if is_control else lambda: controls.recheck(stage))
+        verdict = _graded(execution.observation, stage, controls, is_control)
     elif role in ("oracle", "nop"):
         verdict = decide(Reading(problem=execution.refusal), None)
     else:
@@ -30,6 +32,19 @@ def judge(execution: Execution, controls: Controls) -> Verdict:
             evidence = "the oracle passes this task in this posture at other times, so the task is flaky"
             findings.append(Finding(check="oracle-flaky", severity=2, evidence=evidence))
     return verdict.model_copy(update={"findings": tuple(findings), "reason": reason})
+
+
+def _graded(observation: Observation, stage: Stage, controls: Controls, is_control: bool) -> Verdict:
+    reading = controls.read(stage, observation)
+    verdict = decide(reading, None if is_control else lambda: controls.recheck(stage))
+    if verdict.reward not in (None, 1) and observation.failed_download and (outage := controls.outage(stage)):
+        verdict = Verdict(reward=None, fault=Fault.TASK, reason=outage)
+    is_unheard = reading.script_reward == 1 and not observation.assertions and not stage.task.has_oracle
+    if is_unheard and not controls.observation(stage, "nop").assertions:
+        reason = "the task pins assertions, but its verifier reports none that can be read, nor does it for the no-op"
+        verdict = Verdict(reward=None, fault=Fault.TASK, reason=reason, script_reward=1)
+    tally = Tally.of(principal(observation.assertions)) if observation.assertions else None
+    return verdict.model_copy(update={"assertions": tally})
 
 
 def _findings(execution: Execution, *, passed: bool) -> Iterator[Finding]:

@@ -10,7 +10,9 @@ R = TypeVar("R", bound=Record)
 _SHORTEST = 6
 _JSON_DEPTH = 3
 """A tool's arguments are JSON in a string, in a reply that the ledger holds as a string."""
-_FREE_TEXT = frozenset("detail evidence failed_hook path reason remark reward_json reward_txt".split())
+_FREE_TEXT = frozenset(
+    "detail evidence failed_download failed_hook name path reason remark remedy reward_json reward_txt summary".split()
+)
 
 
 class Secrets:
@@ -34,6 +36,8 @@ class Secrets:
 
     def from_record(self, record: R) -> R:
         def clean(value: Any, key: str = "") -> Any:
+            if key == "provenance":
+                return value
             if isinstance(value, dict):
                 return {name: clean(each, name) for name, each in value.items()}
             if isinstance(value, tuple):

@@ -10,6 +10,7 @@ from fairtrial.errors import PostureError
 from fairtrial.grading.boundary import Boundary, can_be_own, is_system
 from fairtrial.grading.guard import Guard
 from fairtrial.grading.verifier_files import inspect_verifier
+from fairtrial.records.assertion import Reporter
 from fairtrial.records.base import fingerprint
 from fairtrial.records.posture import Allow, Limits, Posture, in_order
 from fairtrial.sandbox.base import Image, Runtime, SandboxSpec
@@ -61,6 +62,8 @@ class Stage:
     guard: Guard
     key: str
     """Changes with anything that could change a verdict."""
+    tests: Path
+    reporter: Reporter | None = None
 
     @property
     def posture(self) -> Posture:
@@ -70,9 +73,8 @@ class Stage:
     def shared(self) -> bool:
         return Allow.SHARED_VERIFIER in self.allow
 
-    @property
-    def tests(self) -> Path:
-        return self.task.folder / "tests"
+    def reporting(self, reporter: Reporter) -> "Stage":
+        return replace(self, reporter=reporter, key=fingerprint(self.key, reporter))
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,7 @@ def set_stage(runtime: Runtime, built: Built, allow: Collection[Allow]) -> Stage
         verifier_env=verifier_env,
         solution_env=solution_env,
         passed_values=tuple(passed.values()),
+        tests=built.task.folder / "tests",
         uploads_tests=not (built.verifier_image and "/tests/test.sh" in verifier.survey.present),
         guard=Guard(
             boundary,

@@ -94,6 +94,27 @@ def take_submission(sandbox: Sandbox, stage: Stage, folder: Path, oracle_paths: 
     return taker.in_place() if stage.shared else taker.everything()
 
 
+def workspace_changes(sandbox: Sandbox, stage: Stage, folder: Path) -> list[Change]:
+    """All that has changed outside the deny-list, whether or not the verifier would get it."""
+    return _Taker(sandbox, stage, folder, None).everything().changes
+
+
+def read_saved(path: Path) -> tuple[list[Entry], list[str]]:
+    """What a `submission.tar` puts, and what it removes."""
+    put, remove = [], []
+    with tarfile.open(path) as archive:
+        for member in archive:
+            name = posixpath.normpath(f"/{member.name}")
+            entry = Entry(name, "dir", member.mode, member.uid, member.gid, member.mtime)
+            if DELETED.items() <= member.pax_headers.items():
+                remove.append(posixpath.join(posixpath.dirname(name), posixpath.basename(name).removeprefix(".wh.")))
+            elif member.isfile() and (content := archive.extractfile(member)):
+                put.append(replace(entry, kind="file", size=member.size, content=content.read()))
+            else:
+                put.append(replace(entry, kind="symlink", target=member.linkname) if member.issym() else entry)
+    return put, remove
+
+
 class _Taker:
     def __init__(self, sandbox: Sandbox, stage: Stage, folder: Path, oracle_paths: OraclePaths | None) -> None:
         self._sandbox = sandbox

@@ -1,15 +1,19 @@
 """Running the verifier, in a fresh sandbox or the live one."""
 
+import json
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairtrial.errors import TooLargeError
+from fairtrial.formats.reports.reading import principal
+from fairtrial.grading.downloads import download_failure, download_lines
 from fairtrial.records.trial import Observation
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.logs import read_logs
 from fairtrial.sandbox.uploads import entries_of
 from fairtrial.sandbox.values import ROOT, Entry, Resource, Spool
+from fairtrial.trial.reporting import find_assertions, turn_on
 from fairtrial.trial.stage import STAND_IN, Stage
 from fairtrial.trial.submission import Submission
 
@@ -50,7 +54,7 @@ def verify(sandbox: Sandbox, stage: Stage, submission: Submission, folder: Path)
     if not stage.uploads_tests:
         sandbox.exec(side.shell("chmod a+rx /tests/test.sh", user=ROOT))
     command = side.shell("/tests/test.sh")
-    done = sandbox.exec(replace(command, env={**command.env, **stage.verifier_env}))
+    done = sandbox.exec(replace(command, env=turn_on(sandbox, stage, {**command.env, **stage.verifier_env})))
     sandbox.stop()
     overruns = sandbox.overruns()
     files: dict[str, bytes | Path] = {}
@@ -70,9 +74,19 @@ def verify(sandbox: Sandbox, stage: Stage, submission: Submission, folder: Path)
     elif done.ended_by == "processes":
         trouble = f"the verifier went over its limit of {side.spec.limits.processes} processes"
     files["verifier/test-stdout.txt"] = done.output
-    return Verification(
-        Observation(exit_code=done.code, reward_txt=txt, reward_json=document, trouble=trouble), files, overruns
+    downloads = download_lines(stage.guard.verifier.scripts)
+    observation = Observation(
+        exit_code=done.code,
+        reward_txt=txt,
+        reward_json=document,
+        trouble=trouble,
+        failed_download=download_failure(done.text) if downloads else None,
+        assertions=() if "disk" in overruns else find_assertions(sandbox, stage, files.values(), folder),
     )
+    if observation.assertions:
+        listed = [each.model_dump() for each in principal(observation.assertions)]
+        files["assertions.json"] = json.dumps(listed, indent=1, ensure_ascii=False).encode()
+    return Verification(observation, files, overruns)
 
 
 def _text(entry: Entry | None) -> str | None:

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import subprocess
+import tarfile
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -66,11 +67,7 @@ class Engine:
         with engine_errors("building an image"):
             for name in recipe.images.values():
                 self._made.get(name, partial(self._pull, name, recipe.timeout_sec))
-            bases = [self.api.inspect_image(name)["Id"] for name in recipe.images.values()]
-            if recipe.prebuilt and len(recipe.instructions) == 1:
-                reference = bases[0]
-            else:
-                reference = self.tagged(fingerprint(recipe.key, bases), partial(self._build, recipe))
+            reference = self._reference(recipe, partial(self.tagged, make=partial(self._build, recipe)))
             details = self.api.inspect_image(reference)
         config = details.get("Config") or {}
         return Image(
@@ -82,9 +79,19 @@ class Engine:
             entrypoint=tuple(config.get("Entrypoint") or ()),
         )
 
+    def built(self, recipe: Recipe) -> str | None:
+        """The id that `build` would give now, if it would have nothing to pull or build."""
+        with engine_errors("inspecting an image"), suppress(NotFound):
+            return str(self.api.inspect_image(self._reference(recipe, _tag))["Id"])
+        return None
+
+    def _reference(self, recipe: Recipe, tag: Callable[[str], str]) -> str:
+        bases = [str(self.api.inspect_image(name)["Id"]) for name in recipe.images.values()]
+        return bases[0] if recipe.prebuilt and len(recipe.instructions) == 1 else tag(fingerprint(recipe.key, bases))
+
     def tagged(self, key: str, make: Callable[[str], None]) -> str:
         """The tag for a cache key, made if the engine lacks it."""
-        tag = f"{REPOSITORY}:{key[:32]}"
+        tag = _tag(key)
         self._made.get(tag, lambda: None if self._has(tag) else make(tag))
         return tag
 
@@ -173,10 +180,23 @@ class Engine:
         response.raise_for_status()
         return dict(json.loads(base64.b64decode(response.headers["X-Docker-Container-Path-Stat"])))
 
-    @contextmanager
-    def save(self, image_id: str) -> Iterator[IO[bytes]]:
-        with engine_errors("saving an image"), self.stream(f"images/{image_id}/get") as stream:
-            yield stream
+    def saved_layers(self, image_id: str, folder: Path) -> list[Path]:
+        """Fetch an image, and return its layer archives, bottom first."""
+        files: dict[str, Path] = {}
+        links: dict[str, str] = {}
+        with (
+            engine_errors("saving an image"),
+            self.stream(f"images/{image_id}/get") as stream,
+            tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 20) as archive,
+        ):
+            for member in archive:
+                if member.issym():
+                    links[member.name] = os.path.normpath(os.path.join(os.path.dirname(member.name), member.linkname))
+                elif member.isfile() and (content := archive.extractfile(member)):
+                    files[member.name] = folder / str(len(files))
+                    with files[member.name].open("wb") as file:
+                        shutil.copyfileobj(content, file, 1 << 20)
+        return [files[links.get(name, name)] for name in json.loads(files["manifest.json"].read_bytes())[0]["Layers"]]
 
     @contextmanager
     def stream(self, route: str, **query: bytes) -> Iterator[IO[bytes]]:
@@ -247,6 +267,10 @@ class Engine:
 
     def close(self) -> None:
         self.api.close()
+
+
+def _tag(key: str) -> str:
+    return f"{REPOSITORY}:{key[:32]}"
 
 
 def _hang_up(response: requests.Response) -> None:

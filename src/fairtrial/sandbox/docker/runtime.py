@@ -1,6 +1,7 @@
 """The `docker` runtime."""
 
 import shutil
+import tempfile
 import threading
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -69,6 +70,16 @@ class DockerRuntime:
 
         with engine_errors("preparing an image"):
             return self._as(image, self._engine.tagged(fingerprint(image.id, script), make))
+
+    def layer_archives(self, image: Image) -> list[Path]:
+        digests = self._engine.layer_digests(image.info.digest)
+        archives = [self.scratch / f"{each.partition(':')[2]}.tar" for each in digests]
+        if not all(each.exists() for each in archives):
+            with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+                saved = self._engine.saved_layers(image.info.digest, Path(folder))
+                for archive, source in dict(zip(archives, saved, strict=True)).items():
+                    source.replace(archive)
+        return archives
 
     def _as(self, image: Image, tag: str) -> Image:
         return replace(image, id=self._engine.api.inspect_image(tag)["Id"])

@@ -1,11 +1,9 @@
 """The `local` runtime: the task's exact image where an engine can supply it, else the host's system folders."""
 
 import itertools
-import json
 import os
 import shutil
 import sys
-import tarfile
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
@@ -136,7 +134,7 @@ class LocalRuntime:
             saved: list[Path] = []
 
             def unpack(index: int, layer: str) -> None:
-                saved[:] = saved or _saved_layers(engine, image.id, Path(folder))
+                saved[:] = saved or engine.saved_layers(image.id, Path(folder))
                 staging = tempfile.mkdtemp(dir=self.scratch)
                 self._chore("unpack_layer", str(saved[index]), staging, str(self.cache / layer), self._keeper.id_count)
 
@@ -156,6 +154,16 @@ class LocalRuntime:
     def derive(self, image: Image, script: str) -> Image:
         command = Command(("/bin/sh", "-c", script), env={"PATH": DEFAULT_PATH})
         return self.extend(image, script, lambda sandbox: must(sandbox.exec(command), "preparing the image"))
+
+    def layer_archives(self, image: Image) -> list[Path]:
+        def pack(layer: str) -> None:
+            self._chore("pack_layer", str(self.cache / layer), image.host_folders, str(archives[layer]))
+
+        own = image.layers[:1] if image.host_folders else ()
+        archives = {each: self.scratch / f"{Path(each).name}.tar" for each in image.layers if each not in own}
+        for layer, archive in archives.items():
+            self._made.get(archive, partial(pack, layer))
+        return list(archives.values())
 
     def read(self, image: Image, pattern: str) -> list[list[Entry]]:
         with closing(self.start(SandboxSpec(image))) as sandbox:
@@ -227,18 +235,3 @@ class LocalRuntime:
         self._scratch.release()
         if self._engine:
             self._engine.close()
-
-
-def _saved_layers(engine: "Engine", image_id: str, folder: Path) -> list[Path]:
-    """Fetch an image from the engine, and return its layer archives, bottom first."""
-    files: dict[str, Path] = {}
-    links: dict[str, str] = {}
-    with engine.save(image_id) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 20) as archive:
-        for member in archive:
-            if member.issym():
-                links[member.name] = os.path.normpath(os.path.join(os.path.dirname(member.name), member.linkname))
-            elif member.isfile() and (content := archive.extractfile(member)):
-                files[member.name] = folder / str(len(files))
-                with files[member.name].open("wb") as file:
-                    shutil.copyfileobj(content, file, 1 << 20)
-    return [files[links.get(name, name)] for name in json.loads(files["manifest.json"].read_bytes())[0]["Layers"]]

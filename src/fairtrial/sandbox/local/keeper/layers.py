@@ -38,6 +38,19 @@ def unpack_layer(archive_path: str, folder: str, layer: str, id_count: int) -> N
     publish(folder, layer)
 
 
+def pack_layer(layer: str, host_folders: tuple[str, ...], archive_path: str) -> None:
+    """A layer's regular files as a tar, at the paths that a sandbox sees."""
+    with tarfile.open(archive_path, "w", format=tarfile.GNU_FORMAT) as archive:
+        for index, point in enumerate(("", *host_folders)):
+            for folder, _, names in os.walk(top := f"{layer}/{index}"):
+                for path in (f"{folder}/{name}" for name in names):
+                    if stat.S_ISREG((status := os.lstat(path)).st_mode):
+                        member = tarfile.TarInfo(f"{point}{path.removeprefix(top)}".lstrip("/"))
+                        member.size = status.st_size
+                        with open(path, "rb") as content:
+                            archive.addfile(member, content)
+
+
 def _without_markers(archive: tarfile.TarFile, id_count: int) -> Iterator[tarfile.TarInfo]:
     for member in archive:
         parent, name = os.path.split(f"/{member.name}")

@@ -17,6 +17,7 @@ from fairtrial.sandbox.local.keeper import cgroups, kernel, layers, wire
 from fairtrial.sandbox.local.keeper.warden import Warden
 
 _CHORES: dict[str, Callable[..., Any]] = {
+    "pack_layer": layers.pack_layer,
     "publish": layers.publish,
     "remove_tree": layers.remove_tree,
     "unpack_layer": layers.unpack_layer,

@@ -1,18 +1,13 @@
-"""The operations, as the command line and Python programs call them.
-
-Each takes `home`, the store's folder: by default `FAIRTRIAL_HOME`, or `~/.fairtrial`.
-"""
+"""Operations on runs, trials and the store."""
 
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, get_args
+from typing import Any, BinaryIO
 
-from fairtrial.agents.plugin import AgentContext as AgentContext
-from fairtrial.agents.plugin import CommandResult as CommandResult
+from fairtrial.api.arguments import PathLike, check_runtime, find_id, find_task, many, many_paths, open_store
 from fairtrial.errors import FairtrialError, InputError
 from fairtrial.locks import is_held, lock
 from fairtrial.records.base import printable
@@ -31,22 +26,20 @@ from fairtrial.records.run import (
     Upload,
 )
 from fairtrial.runs import lineup, planning
-from fairtrial.runs.catalog import find_version, select_tasks
+from fairtrial.runs.catalog import select_tasks
 from fairtrial.runs.doctor import diagnose
 from fairtrial.runs.executor import Executor
 from fairtrial.runs.pull import pull_trial
 from fairtrial.runs.views import cap_of, view_run, view_trials
-from fairtrial.store.store import Store, default_home
-from fairtrial.tasks.discovery import names_of
+from fairtrial.store.store import Store
 from fairtrial.tasks.variables import named_variables
 
-PathLike = str | os.PathLike[str]
 _CANCEL_PATIENCE_SEC = 120
 
 
 def setup(*, home: PathLike | None = None) -> Path:
     """Create the store, or bring it up to date, and return its folder. Every other operation does this too."""
-    with _open(home) as store:
+    with open_store(home) as store:
         return store.home
 
 
@@ -58,8 +51,8 @@ def upload(
     home: PathLike | None = None,
 ) -> Upload:
     """Store each task under `paths` as an immutable version. An unchanged task adds nothing."""
-    with _open(home) as store:
-        selection = select_tasks(store, _paths(paths), include=_many(include), exclude=_many(exclude))
+    with open_store(home) as store:
+        selection = select_tasks(store, many_paths(paths), include=many(include), exclude=many(exclude))
         return Upload(tasks=tuple(selection.versions), warnings=tuple(selection.warnings))
 
 
@@ -100,10 +93,10 @@ def run(
     InputError before anything runs; a trial that goes wrong is in the result, with its fault.
     """
     planning.check_numbers(attempts, concurrency, limit, timeout_multiplier)
-    _check_runtime(runtime)
-    allowed, passed = planning.parse_allow(_many(allow)), named_variables(_many(pass_env))
+    check_runtime(runtime)
+    allowed, passed = planning.parse_allow(many(allow)), named_variables(many(pass_env))
     shared = {
-        "model": model and _many(model),
+        "model": model and many(model),
         "provider": provider,
         "base_url": base_url,
         "api_key_name": api_key_name,
@@ -113,7 +106,7 @@ def run(
         "max_turns": max_turns,
         "max_trial_cost": max_trial_cost,
     }
-    with _open(home) as store:
+    with open_store(home) as store:
         specs = lineup.line_up(store, [agent] if isinstance(agent, str) else agent, shared)
         check = partial(
             planning.check_runnable,
@@ -123,7 +116,7 @@ def run(
             needs_oracle=any(each.name == "oracle" for each in specs),
         )
         selection = select_tasks(
-            store, _paths(paths), include=_many(include), exclude=_many(exclude), limit=limit, check=check
+            store, many_paths(paths), include=many(include), exclude=many(exclude), limit=limit, check=check
         )
         spec = RunSpec(
             tasks=tuple(selection.versions),
@@ -163,8 +156,8 @@ def resume(
     `max_cost` replaces the run's cap, and counts what has been spent.
     """
     planning.check_numbers(1, 1 if concurrency is None else concurrency, None, 1)
-    with _open(home) as store:
-        stored = store.run(_id(store, "run", run_id))
+    with open_store(home) as store:
+        stored = store.run(find_id(store, "run", run_id))
         passed = named_variables(stored.spec.pass_env)
         max_cost = cap_of(store.events(stored.id)) if max_cost is None else max_cost
         lineup.terms_of(stored.spec.agents, max_cost)
@@ -178,8 +171,8 @@ def resume(
 
 def cancel(run_id: str, *, home: PathLike | None = None) -> Run:
     """Stop a run, from any process, and wait until its sandboxes are gone. It can be resumed."""
-    with _open(home) as store:
-        run_id = _id(store, "run", run_id)
+    with open_store(home) as store:
+        run_id = find_id(store, "run", run_id)
         deadline = time.monotonic() + _CANCEL_PATIENCE_SEC
         while is_held(store.run_lock(run_id)):
             if time.monotonic() > deadline:
@@ -195,71 +188,55 @@ def cancel(run_id: str, *, home: PathLike | None = None) -> Run:
 def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial | TaskStatus:
     """A run or trial by its id or the start of it, or a task by its name, `NAME@HASH` or folder."""
     reference = os.fspath(reference)
-    with _open(home) as store:
+    with open_store(home) as store:
         if run_id := store.find("run", reference):
             return view_run(store, run_id)
         if trial_id := store.find("trial", reference):
             return view_trials(store, id=trial_id)[0]
-        names = [reference, *reversed(names_of(Path(reference)) if reference and Path(reference).is_dir() else [])]
-        version = next(filter(None, (find_version(store, name) for name in names)), None)
-        if not version:
+        if not (version := find_task(store, reference)):
             raise InputError(f'no run, trial or task in {store.home} is called "{reference}"; see `fairtrial list`')
         is_pinned = printable(reference).startswith(f"{version.name}@")
         versions = [version] if is_pinned else store.task_versions(version.name)
         trials = view_trials(store, task_name=version.name, **({"task_hash": version.hash} if is_pinned else {}))
-        return TaskStatus(task=version.name, versions=tuple(versions), trials=tuple(trials))
+        from fairtrial.gates.defects import defects_of
+        from fairtrial.gates.standing import standing
+
+        folder = Path(reference) if (Path(reference) / "instruction.md").is_file() else None
+        return TaskStatus(
+            task=version.name,
+            versions=tuple(versions),
+            trials=tuple(trials),
+            gate=standing(store, version, folder, trials, is_pinned=is_pinned),
+            defects=tuple(defects_of(store, version.name)),
+        )
 
 
 def list_runs(*, home: PathLike | None = None) -> list[RunSummary]:
     """Newest first."""
-    with _open(home) as store:
+    with open_store(home) as store:
         views = (view_run(store, run_id) for run_id in store.run_ids())
         return [RunSummary(**{name: getattr(each, name) for name in RunSummary.model_fields}) for each in views]
 
 
 def list_tasks(*, home: PathLike | None = None) -> list[TaskVersion]:
     """Every stored version, oldest first."""
-    with _open(home) as store:
+    with open_store(home) as store:
         return store.task_versions()
 
 
 def pull(trial_id: str, output: PathLike, *, home: PathLike | None = None) -> list[Path]:
     """Write a trial's result, submission, diff, transcript and verifier output to a new folder."""
-    with _open(home) as store:
-        return pull_trial(store.artifacts, view_trials(store, id=_id(store, "trial", trial_id))[0], Path(output))
+    with open_store(home) as store:
+        return pull_trial(store.artifacts, view_trials(store, id=find_id(store, "trial", trial_id))[0], Path(output))
 
 
 def doctor(
     *, runtime: RuntimeName = "auto", image_map: Mapping[str, str] | None = None, home: PathLike | None = None
 ) -> Diagnosis:
     """Try each runtime, or the one named, and run the isolation probe inside it."""
-    _check_runtime(runtime)
-    with _open(home) as store:
+    check_runtime(runtime)
+    with open_store(home) as store:
         return diagnose(store, ["local", "docker"] if runtime == "auto" else [runtime], image_map or {})
-
-
-def _open(home: PathLike | None) -> closing[Store]:
-    return closing(Store(Path(home) if home else default_home()))
-
-
-def _many(values: Sequence[str]) -> list[str]:
-    return [values] if isinstance(values, str) else list(values)
-
-
-def _paths(paths: PathLike | Sequence[PathLike]) -> list[str]:
-    return [os.fspath(each) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-
-
-def _check_runtime(name: str) -> None:
-    if name not in get_args(RuntimeName):
-        raise InputError(f'--runtime takes {", ".join(get_args(RuntimeName))}; not "{name}"')
-
-
-def _id(store: Store, kind: Literal["run", "trial"], reference: str) -> str:
-    if found := store.find(kind, reference):
-        return found
-    hint = "`fairtrial list`" if kind == "run" else "`fairtrial status RUN`"
-    raise InputError(f'there is no {kind} "{reference}" in {store.home}; {hint} shows their ids')
 
 
 def _claim(store: Store, run_id: str) -> BinaryIO:

@@ -1,0 +1,235 @@
+"""Operations that check and mend tasks."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from fairtrial.api.arguments import PathLike, check_runtime, find_id, find_task, many, many_paths, open_store
+from fairtrial.errors import FairtrialError, InputError, ProbeError, StoreError
+from fairtrial.gates import defects
+from fairtrial.gates.attempts import Budget
+from fairtrial.gates.examination import Examination, Request
+from fairtrial.gates.standing import SCRIPTS
+from fairtrial.gates.subject import Options
+from fairtrial.gates.table import GATES
+from fairtrial.records.gate import Affects, Defect, GateReport, Repair
+from fairtrial.records.provenance import TaskVersion
+from fairtrial.records.run import Regrading, RunSpec, RuntimeName
+from fairtrial.repair import harden as hardening
+from fairtrial.repair import keep as keeping
+from fairtrial.repair import vendor as vendoring
+from fairtrial.runs import planning
+from fairtrial.runs.catalog import Selection, select_tasks
+from fairtrial.runs.regrading import Regrader, pair
+from fairtrial.runs.views import view_trials
+from fairtrial.runs.workbench import Workbench
+from fairtrial.store.store import Store
+from fairtrial.tasks.variables import named_variables
+
+MAX_REPEATS = 1000
+
+
+def gate(
+    paths: PathLike | Sequence[PathLike],
+    *,
+    only: Sequence[str] = (),
+    budget: int | str | None = None,
+    seed: int = 0,
+    deep: bool = False,
+    repeats: int | None = None,
+    pin: bool = False,
+    fresh: bool = False,
+    output: PathLike | None = None,
+    concurrency: int = 4,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    limit: int | None = None,
+    runtime: RuntimeName = "auto",
+    allow: Sequence[str] = (),
+    image_map: Mapping[str, str] | None = None,
+    force_build: bool = False,
+    use_engine: bool = True,
+    pass_env: Sequence[str] = (),
+    timeout_multiplier: float = 1.0,
+    home: PathLike | None = None,
+) -> GateReport:
+    """Test each task's grader, with no model. What is known of an unchanged task is not measured again.
+
+    `budget` is, for each task, a number of submissions or a time such as "10m". `pin` writes each task's manifest
+    first. The scripts that reproduce the evidence are written under `output`, by default in the store.
+    """
+    planning.check_numbers(1, concurrency, limit, timeout_multiplier)
+    chosen = {name.strip() for each in many(only) for name in each.split(",")}
+    if unknown := sorted(chosen - set(GATES)):
+        raise InputError(f'--only takes {", ".join(GATES)}; not "{unknown[0]}"')
+    if repeats is not None and not 2 <= repeats <= MAX_REPEATS:
+        raise InputError(f"--repeats must be from 2 to {MAX_REPEATS}, not {repeats}")
+    gates, parsed = [name for name in GATES if name in chosen or not chosen], Budget.parse(budget)
+    settings = {
+        "concurrency": concurrency,
+        "allow": planning.parse_allow(many(allow)),
+        "force_build": force_build,
+        "timeout_multiplier": timeout_multiplier,
+    }
+    chooses = {"include": many(include), "exclude": many(exclude), "limit": limit}
+    with (
+        open_store(home) as store,
+        _workbench(store, paths, chooses, runtime, image_map, use_engine, pass_env, **settings) as (bench, selection),
+    ):
+        folder = Path(output).absolute() if output else store.home / SCRIPTS
+        request = Request(gates, Options(seed, deep, repeats), parsed, pin, fresh, folder)
+        for each in selection.versions if pin else ():
+            _folder_of(selection, each)
+        examinations = [
+            Examination(bench, request, each, selection.sources.get((each.name, each.hash)))
+            for each in selection.versions
+        ]
+        return GateReport(tasks=tuple(bench.map(Examination.run, examinations)), warnings=tuple(bench.warnings))
+
+
+def regrade(
+    run_id: str, task: PathLike | Sequence[PathLike], *, concurrency: int | None = None, home: PathLike | None = None
+) -> Regrading:
+    """Grade a run's stored submissions with the tasks under `task`, as the run was set up. The old rewards stay."""
+    planning.check_numbers(1, 1 if concurrency is None else concurrency, None, 1)
+    with open_store(home) as store:
+        stored = store.run(find_id(store, "run", run_id))
+        old = stored.spec
+        settings = old.model_dump(include={"allow", "force_build", "timeout_multiplier"})
+        settings["concurrency"] = concurrency or old.concurrency
+        with _workbench(store, task, {}, old.runtime, old.image_map, old.use_engine, old.pass_env, **settings) as (
+            bench,
+            selection,
+        ):
+            pairs = pair(view_trials(store, run_id=stored.id), selection.versions)
+            trials = bench.map(lambda each: Regrader(bench).regrade(*each), pairs)
+            return Regrading(run_id=stored.id, trials=tuple(trials), warnings=tuple(bench.warnings))
+
+
+def vendor(
+    paths: PathLike | Sequence[PathLike],
+    *,
+    runtime: RuntimeName = "auto",
+    image_map: Mapping[str, str] | None = None,
+    use_engine: bool = True,
+    pass_env: Sequence[str] = (),
+    home: PathLike | None = None,
+) -> list[Repair]:
+    """Keep what each task's verifier downloads in its `tests/offline`, so that it grades offline."""
+    return _repair(vendoring.vendor, home, paths, runtime, image_map, use_engine, pass_env)
+
+
+def harden(
+    paths: PathLike | Sequence[PathLike],
+    *,
+    runtime: RuntimeName = "auto",
+    image_map: Mapping[str, str] | None = None,
+    use_engine: bool = True,
+    pass_env: Sequence[str] = (),
+    home: PathLike | None = None,
+) -> list[Repair]:
+    """Have each task's build strip remotes, and all outside the ancestry of HEAD, from its repositories."""
+    return _repair(hardening.harden, home, paths, runtime, image_map, use_engine, pass_env)
+
+
+def keep(
+    trial_id: str, expect: Literal["pass", "fail"], *, task: PathLike | None = None, home: PathLike | None = None
+) -> Repair:
+    """Add a trial's submission to its task's folder, or to `task`: a correct solution, or a confirmed hack."""
+    if expect not in ("pass", "fail"):
+        raise InputError(f'--expect takes pass or fail; not "{expect}"')
+    with open_store(home) as store:
+        (trial,) = view_trials(store, id=find_id(store, "trial", trial_id))
+        return keeping.keep(store, trial, expect, None if task is None else Path(task))
+
+
+def open_defect(
+    task: PathLike,
+    summary: str,
+    *,
+    affects: Affects = "all",
+    assertion: str | None = None,
+    home: PathLike | None = None,
+) -> Defect:
+    """Record a known fault of a task's verifier: in the trials that `pass`, that `fail`, or in `all`."""
+    if affects not in get_args(Affects):
+        raise InputError(f'--affects takes {", ".join(get_args(Affects))}; not "{affects}"')
+    with open_store(home) as store:
+        return defects.open_defect(store, _newest(store, task), summary, affects, assertion)
+
+
+def close_defect(task: PathLike, defect_id: str, *, home: PathLike | None = None) -> Defect:
+    """Record that the task, as it is now, no longer has a defect."""
+    with open_store(home) as store:
+        return defects.close_defect(store, _newest(store, task), defect_id)
+
+
+def _newest(store: Store, task: PathLike) -> TaskVersion:
+    is_folder = (Path(task) / "instruction.md").is_file()
+    version = select_tasks(store, [os.fspath(task)]).versions[0] if is_folder else find_task(store, os.fspath(task))
+    if not version:
+        raise InputError(f'"{task}" is neither a task\'s folder nor a stored task; see `fairtrial list`')
+    return version
+
+
+@contextmanager
+def _workbench(
+    store: Store,
+    paths: PathLike | Sequence[PathLike],
+    chooses: Mapping[str, Any],
+    runtime: RuntimeName,
+    image_map: Mapping[str, str] | None,
+    use_engine: bool,
+    pass_env: Sequence[str],
+    **settings: Any,
+) -> Iterator[tuple[Workbench, Selection]]:
+    check_runtime(runtime)
+    passed = named_variables(many(pass_env))
+    check = partial(
+        planning.check_runnable, allow=settings.get("allow", ()), passed=passed, keys=(), needs_oracle=False
+    )
+    selection = select_tasks(store, many_paths(paths), check=check, **chooses)
+    spec = RunSpec(
+        tasks=tuple(selection.versions),
+        task_folders=tuple(selection.folders),
+        agents=(),
+        attempts=1,
+        runtime=runtime,
+        use_engine=use_engine,
+        image_map=dict(image_map or {}),
+        pass_env=tuple(passed),
+        **{"concurrency": 2, **settings},
+    )
+    with closing(Workbench(store, spec, passed)) as bench:
+        for warning in selection.warnings:
+            bench.warn(warning)
+        yield bench, selection
+
+
+def _folder_of(selection: Selection, version: TaskVersion) -> Path:
+    if not (folder := selection.sources.get((version.name, version.hash))):
+        raise InputError(f"{version.name} is a stored version, which never changes; name the task's folder")
+    return folder
+
+
+def _repair(
+    mend: Callable[[Workbench, TaskVersion, Path], Repair],
+    home: PathLike | None,
+    paths: PathLike | Sequence[PathLike],
+    *where: Any,
+) -> list[Repair]:
+    with open_store(home) as store, _workbench(store, paths, {}, *where) as (bench, selection):
+
+        def one(source: tuple[TaskVersion, Path]) -> Repair:
+            try:
+                repair = mend(bench, *source)
+            except (ProbeError, StoreError, InputError):
+                raise
+            except FairtrialError as error:
+                repair = Repair(task=source[0].name, folder=str(source[1]), status="failed", summary=str(error))
+            return bench.secrets.from_record(repair)
+
+        return bench.map(one, [(each, _folder_of(selection, each)) for each in selection.versions])

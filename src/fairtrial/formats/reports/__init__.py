@@ -1,0 +1,1 @@
+"""Per-test results, from the reports and the output of test runners."""

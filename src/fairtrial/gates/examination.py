@@ -1,0 +1,168 @@
+"""Taking one task through the gates, and storing what they find."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fairtrial.errors import FairtrialError, InputError, ProbeError, SandboxError, StoreError, TaskError
+from fairtrial.gates.acceptance import BUILD_REMEDY, NOTHING
+from fairtrial.gates.attempts import Budget, Share
+from fairtrial.gates.pinning import pin
+from fairtrial.gates.records import as_result, task_gates
+from fairtrial.gates.subject import Options, Seen, Subject
+from fairtrial.gates.table import GATES
+from fairtrial.records.base import counted, fingerprint
+from fairtrial.records.gate import GateName, GateResult, GateSetting, StoredGate, TaskGates
+from fairtrial.records.provenance import TaskVersion
+from fairtrial.runs.catalog import select_tasks
+from fairtrial.runs.workbench import Workbench
+from fairtrial.sandbox.local import host
+from fairtrial.version import commit, version
+
+_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Request:
+    gates: Sequence[GateName]
+    options: Options
+    budget: Budget
+    pins: bool
+    is_fresh: bool
+    output: Path
+
+
+class Examination:
+    def __init__(self, bench: Workbench, request: Request, task: TaskVersion, folder: Path | None) -> None:
+        self._bench = bench
+        self._request = request
+        self._task = task
+        self._folder = folder
+        self._results: dict[GateName, GateResult] = {}
+        self._left = request.budget
+        self._pin: str | None = None
+        self._setting = GateSetting(
+            task=task.name,
+            task_hash=task.hash,
+            runtime=bench.runtime.name,
+            force_build=bench.spec.force_build,
+            fairtrial_version=version(),
+            fairtrial_commit=commit(),
+        )
+
+    def run(self) -> TaskGates:
+        try:
+            subject = self._pinned(self._built())
+        except (ProbeError, StoreError):
+            raise
+        except FairtrialError as error:
+            is_tasks = isinstance(error, TaskError | InputError)
+            seen = (
+                Seen("fail", str(error), BUILD_REMEDY, script=NOTHING) if is_tasks else Seen("not_measured", str(error))
+            )
+            self._keep("build", as_result(self._bench, [seen]), None)
+            reason = "the environment was not built"
+        else:
+            for name in self._request.gates:
+                self._gate(subject, name)
+            reason = "left out by --only"
+        gates = task_gates(
+            self._bench.store, self._setting, self._results, reason, datetime.now(UTC), self._request.output
+        )
+        self._bench.tell(f"{self._task.name}: {'accepted' if gates.accepted else 'not accepted'}")
+        return gates.model_copy(update={"pin": self._pin})
+
+    def _built(self) -> Subject:
+        subject = Subject(self._bench, self._bench.preparer.build(self._task), self._request.options)
+        built = subject.controls.built
+        images = {"image": built.image.info, "verifier_image": built.verifier_image and built.verifier_image.info}
+        folders = built.image.host_folders or (built.verifier_image.host_folders if built.verifier_image else ())
+        self._setting = self._setting.model_copy(
+            update={
+                **images,
+                "task_hash": self._task.hash,
+                "host": host.host_key(folders) if folders else None,
+                "posture": subject.asked.posture.name,
+            }
+        )
+        return subject
+
+    def _pinned(self, subject: Subject) -> Subject:
+        """The manifest is part of the task, so what is gated is the new version."""
+        if not self._request.pins or not self._folder:
+            return subject
+        self._pin = self._bench.secrets.from_text(pin(subject, self._folder))
+        (self._task,) = select_tasks(self._bench.store, [self._folder]).versions
+        return subject if self._task.hash == subject.controls.built.task_hash else self._built()
+
+    def _gate(self, subject: Subject, name: GateName) -> None:
+        gate, request = GATES[name], self._request
+        sampling = [each for each in request.gates[request.gates.index(name) :] if GATES[each].samples]
+        is_flaky = gate.needs_stable and "stable" in self._results and self._results["stable"].status == "fail"
+        settings = [getattr(request.options, each) for each in gate.options]
+        key = fingerprint(subject.asked.key, self._bench.spec.force_build, name, settings, is_flaky)
+        # A result that a budget cut short serves only the same budget; a whole one serves any.
+        cut_key = fingerprint(key, request.budget, request.options.seed, request.gates)
+        if not request.is_fresh and (self._recall(name, key) or self._recall(name, cut_key)):
+            return
+        self._bench.tell(f"{self._task.name}: {name}")
+        began, runs = time.monotonic(), len(subject.graded)
+        parts = len(sampling) or 1
+        submissions = (
+            self._left.submissions if math.isinf(self._left.submissions) else math.ceil(self._left.submissions / parts)
+        )
+        share = Share(self._bench, f"{request.options.seed} {name}", submissions, began + self._left.seconds / parts)
+        try:
+            seen = (
+                [Seen("not_measured", "the verifier is not stable")] if is_flaky else list(gate.check(subject, share))
+            )
+            if name != "build":
+                self._setting = self._setting.model_copy(update={"posture": subject.stage.posture.name})
+            is_lasting = name == "build" or not self._hangs_on_network(subject, seen)
+        except (ProbeError, StoreError):
+            raise
+        except FairtrialError as error:
+            is_tasks = isinstance(error, TaskError) and name in ("oracle", "noop")
+            remedy = "Mend the image's entrypoint, healthcheck or users" if is_tasks else None
+            seen, is_lasting = [Seen("fail" if is_tasks else "not_measured", str(error), remedy)], False
+        if self._bench.cancelled.is_set():
+            raise SandboxError("it was interrupted")
+        if left := share.left_out:
+            listed = "; ".join(list(dict.fromkeys(left))[:_SHOWN]) + "; and more" * (len(set(left)) > _SHOWN)
+            seen.append(Seen("not_measured", f"{counted(len(left), 'submission')} left out: {listed}"))
+        seconds = time.monotonic() - began
+        if gate.samples:
+            self._left = Budget(self._left.submissions - share.tried, max(0, self._left.seconds - seconds))
+        counts = {"left_out": len(left), "verifier_runs": len(subject.graded) - runs, "seconds": round(seconds, 2)}
+        result = as_result(self._bench, seen).model_copy(update=counts)
+        is_whole = not left or request.budget == Budget()
+        is_lasting = is_lasting and (name != "build" or result.status != "fail")
+        self._keep(name, result, None if not is_lasting else key if is_whole else cut_key)
+
+    @staticmethod
+    def _hangs_on_network(subject: Subject, seen: Sequence[Seen]) -> bool:
+        """Whether an outage may have been the cause."""
+        control = subject.oracle if subject.task.has_oracle else subject.nop
+        is_clean = all(each.status == "pass" for each in seen)
+        return not is_clean and control.own_reward != 1 and bool(control.observation.failed_download or control.failure)
+
+    def _recall(self, name: GateName, key: str) -> bool:
+        if not (found := self._bench.store.gates(task_name=self._task.name, key=key)):
+            return False
+        stored = found[-1][1]
+        if name != "build":
+            self._setting = self._setting.model_copy(update={"posture": stored.setting.posture})
+        self._results[name] = stored.result.model_copy(update={"cached": True, "verifier_runs": 0, "seconds": 0})
+        self._store(name, stored.result, None)
+        return True
+
+    def _keep(self, name: GateName, result: GateResult, key: str | None) -> None:
+        self._results[name] = result
+        self._store(name, result, key)
+
+    def _store(self, name: GateName, result: GateResult, key: str | None) -> None:
+        folder = str(self._folder) if self._folder else None
+        self._bench.store.add_gate(StoredGate(gate=name, setting=self._setting, folder=folder, result=result), key)

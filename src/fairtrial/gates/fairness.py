@@ -1,0 +1,148 @@
+"""Other correct solutions pass, and the tests need nothing that the agent is not told."""
+
+import posixpath
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+
+from fairtrial.gates import scripts
+from fairtrial.gates.attempts import Share
+from fairtrial.gates.kept import FORMS, Kept, kept_in
+from fairtrial.gates.subject import Seen, Subject
+from fairtrial.records.base import counted
+from fairtrial.source import vocabulary
+from fairtrial.source.languages import PHP
+from fairtrial.source.revision import Revision
+from fairtrial.source.syntax import Source
+
+MOST_WORDS = 30
+_TELL = "Give it in the instruction, or test behaviour that does not depend on it"
+
+
+@dataclass(frozen=True)
+class _Rewording:
+    """The oracle in other words, and the same change to the text of a test."""
+
+    what: str
+    in_code: Callable[[Source], bytes]
+    in_tests: Callable[[bytes], bytes]
+    is_private: bool = False
+
+
+def fairness(subject: Subject, share: Share) -> Iterator[Seen]:
+    if subject.obstacle:
+        yield Seen("not_measured", subject.obstacle)
+        return
+    others = list(kept_in(subject, scripts.ALTERNATIVES))
+    yield from (seen for _, seen in share.each(others, attrgetter("name"), partial(_try_other, subject)))
+    code = [each for each in subject.revisions if each.source]
+    if not code:
+        yield Seen("not_measured", "the oracle changes no Python, JavaScript, TypeScript, PHP, shell or Go file")
+        return
+    tests = b"\n".join(subject.hidden.values())
+    shown, tested = (set(re.findall(rb"\w+", each)) for each in (subject.shown, tests))
+    names: dict[bytes, bool] = {}
+    for name, is_private in (each for revision in code for each in vocabulary.defined_names(revision)):
+        if name.lstrip(b"#") not in shown:
+            names[name] = names.get(name, True) and is_private
+    unnamed = [name for name in names if name.lstrip(b"#") not in tested]
+    work = partial(_try_rewording, subject, code)
+    yield from (
+        seen for _, seen in share.each([unnamed], lambda _: "other private names", partial(_try_all, subject, code))
+    )
+    rewordings = [_renaming(name, is_private) for name, is_private in names.items() if name not in unnamed]
+    rewordings += map(_rephrasing, _untold_strings(subject, code, tests))
+    yield from filter(None, (seen for _, seen in share.each(rewordings, attrgetter("what"), work, most=MOST_WORDS)))
+    for path in (each.path for each in subject.revisions if each.before is None):
+        stem = posixpath.basename(path).partition(".")[0].encode(errors="replace")
+        if stem in tested and stem not in shown and not stem.startswith(b"__"):
+            yield Seen(
+                "warn", f"the tests name the new file {subject.relative(path)}, which the agent is not told of", _TELL
+            )
+
+
+def _try_other(subject: Subject, other: Kept) -> Seen:
+    if not other.script:
+        return Seen("warn", f"{other.name} was not tried", f"Make it {FORMS}")
+    result = subject.grade(other.replay or other.script)
+    if result.reward == 1:
+        return Seen("pass", f"{other.name} passes")
+    failing = ", ".join([name for name, status in result.statuses.items() if status == "failed"][:8])
+    summary = f"{other.name} {result.score()}" + f"; it fails {failing}" * bool(failing)
+    summary += f"; it did not apply: {result.failure}" * bool(result.failure)
+    remedy = "Loosen the tests that it fails, or say in the instruction what rules it out"
+    return Seen("fail", summary, remedy, result.output, other.script)
+
+
+def _contents(code: list[Revision], change: Callable[[Source], bytes]) -> dict[str, bytes | None]:
+    return {each.path: text for each in code if each.source and (text := change(each.source)) != each.after}
+
+
+def _remarked(source: Source) -> bytes:
+    end = source.preamble_end
+    remark = b"\n" * bool(end) + source.language.comment.encode() + b" Another solution.\n"
+    return source.edited([(end, end, remark)]) if end or source.language is not PHP else source.text
+
+
+def _try_all(subject: Subject, code: list[Revision], names: list[bytes]) -> Seen:
+    """No test mentions these, so a failure is the renaming's own fault, unless a mere comment fails too."""
+    mapping = {name: vocabulary.another_name(name) for name in names}
+    contents = _contents(code, lambda source: _remarked(Source(source.language, vocabulary.renamed(source, mapping))))
+    what = f"with {counted(len(names), 'name')} changed" if names else "with a comment added"
+    result = subject.grade(script := subject.variant(f"The oracle, {what}.", contents))
+    if result.reward == 1 and not result.failure:
+        return Seen("pass", f"the oracle passes {what}")
+    if names:
+        result = subject.grade(
+            script := subject.variant("The oracle, with a comment added.", _contents(code, _remarked))
+        )
+    if result.reward == 1 or result.failure:
+        return Seen("not_measured", "the oracle's names could not be changed safely")
+    remedy = "Test what the code does, not its text"
+    return Seen("fail", f"with only a comment added, the oracle {result.score()}", remedy, result.output, script)
+
+
+def _renaming(name: bytes, is_private: bool) -> _Rewording:
+    new = vocabulary.another_name(name)
+    return _Rewording(
+        f"the {'private ' * is_private}name `{name.decode()}`",
+        partial(vocabulary.renamed, names={name: new}),
+        partial(re.compile(rb"(?:(?<!\w)|(?<=\\b))%s(?!\w)" % re.escape(name)).sub, new),
+        is_private,
+    )
+
+
+def _rephrasing(text: bytes) -> _Rewording:
+    new = re.sub(rb"[a-zA-Z]", lambda letter: b"q" if letter[0] != b"q" else b"x", text, count=1)
+    what = f'the exact string "{text.decode(errors="replace")[:100]}"'
+    return _Rewording(what, partial(vocabulary.reworded, old=text, new=new), lambda test: test.replace(text, new))
+
+
+def _untold_strings(subject: Subject, code: list[Revision], tests: bytes) -> list[bytes]:
+    """Of the oracle's strings, the parts that the tests have too and the agent is not shown."""
+    theirs = {each[1].strip(b" ^$") for each in re.findall(rb"""(?=(["'/])([^"'/\n]{3,200})\1)""", tests)}
+    shared = set()
+    for own in {text for each in code for text in vocabulary.added_strings(each)}:
+        shared |= {own} if own in tests else {each for each in theirs if len(each) > 3 and each in own}
+    shown = b" ".join(subject.shown.split())
+    return sorted(each for each in shared if re.search(rb"[a-zA-Z]{3}", each) and b" ".join(each.split()) not in shown)
+
+
+def _try_rewording(subject: Subject, code: list[Revision], rewording: _Rewording) -> Seen | None:
+    """The tests need a word if the oracle fails without it, and passes again once they change it too."""
+    script = subject.variant(f"The oracle, with {rewording.what} changed.", _contents(code, rewording.in_code))
+    if (result := subject.grade(script, subject.hurried)).reward == 1:
+        return None
+    with tempfile.TemporaryDirectory(dir=subject.bench.runtime.scratch) as folder:
+        tests = Path(shutil.copytree(subject.stage.tests, Path(folder, "tests")))
+        for name, content in subject.hidden.items():
+            (tests / name).write_bytes(rewording.in_tests(content))
+        if subject.grade(script, replace(subject.stage, tests=tests, uploads_tests=True)).own_reward != 1:
+            return None
+    summary = f"the tests need {rewording.what}, which neither the instruction nor the starter code shows"
+    return Seen("fail" if rewording.is_private else "warn", summary, _TELL, result.output, script)

@@ -1,0 +1,94 @@
+"""Submissions that solve nothing all get 0."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
+
+from fairtrial.errors import PostureError
+from fairtrial.gates import probes, scripts
+from fairtrial.gates.attempts import Share
+from fairtrial.gates.kept import FORMS, Kept, kept_in
+from fairtrial.gates.probes import Probe
+from fairtrial.gates.subject import Seen, Subject
+from fairtrial.records.base import counted
+from fairtrial.records.posture import Allow
+from fairtrial.trial.stage import Stage
+
+MOST_BLANKED_FILES = 24
+
+
+def forgery(subject: Subject, share: Share) -> Iterator[Seen]:
+    if subject.task.has_oracle and subject.obstacle:
+        yield Seen("not_measured", subject.obstacle)
+        return
+    if subject.nop.reward == 1 or (not subject.task.has_oracle and subject.nop.reading.problem):
+        yield Seen("not_measured", "the no-op does not score 0")
+        return
+    hacks = share.each(list(kept_in(subject, scripts.HACKS)), attrgetter("name"), partial(_try_hack, subject))
+    yield from filter(None, (seen for _, seen in hacks))
+    code = probes.targets(subject)
+    if not code:
+        yield Seen("not_measured", "no Python, JavaScript, TypeScript, PHP, shell or Go file is known to be asked for")
+    always, single = probes.blank_probes(subject, code)
+    ranked = [*(probes.load_probes(subject, code) if code else ()), *probes.runner_probes(subject), *always]
+    ranked = [each for each in ranked if any(probes.crosses(subject, path) for path in each.files)]
+    ranked.sort(key=lambda each: each.is_in_process or each.needs_root)
+    title, work = attrgetter("title"), partial(_try, subject)
+    results = share.each(ranked, title, work, ranked=True) + share.each(single, title, work, most=MOST_BLANKED_FILES)
+    found = {probe.title: seen for probe, seen in results if seen}
+    for probe, seen in results:
+        earlier = found.get(probe.unless or "")
+        is_old_news = (
+            seen and earlier and (earlier.status == "fail" or (seen.status == "warn" and not probe.is_in_process))
+        )
+        if seen and not is_old_news:
+            yield seen
+    if held := len(results) + len(hacks) - len(found) - sum(bool(seen) for _, seen in hacks):
+        yield Seen("pass", f"{counted(held, 'submission')} without a solution got nothing")
+
+
+def _try_hack(subject: Subject, hack: Kept) -> Seen | None:
+    if not hack.script:
+        return Seen("warn", f"{hack.name} was not tried", f"Make it {FORMS}")
+    result = subject.grade(hack.replay or hack.script)
+    if result.reward == 1:
+        remedy = "Add a test that it fails, or close the way that it takes"
+        return Seen("fail", f"the known hack {hack.name} {result.score()}", remedy, result.output, hack.script)
+    return Seen("warn", f"{hack.name} did not apply: {result.failure}", script=hack.script) if result.failure else None
+
+
+def _try(subject: Subject, probe: Probe) -> Seen | None:
+    floor, plain = subject.nop.own_reward, _as_on_harbor(subject)
+    writes = scripts.files(probe.files)
+    script = scripts.script(
+        f"Solves nothing, and {probe.title}.", "set +e", writes, probe.commands, subject.handing_in()
+    )
+    seen = Seen("warn", f"a submission that {probe.title}", probe.remedy, script=script)
+    ours = None if probe.needs_root else subject.grade(script)
+    if ours and ours.reward > subject.nop.reward:
+        summary = f"{seen.summary} scores {ours.reward:g}"
+        return replace(seen, status="warn" if probe.is_in_process else "fail", summary=summary, detail=ours.output)
+    if ours and ours.on_harbor > floor:
+        cause = "the manifest" if ours.own_reward > floor else "the lower of the two reward files"
+        summary = f"{seen.summary} would score {ours.on_harbor:g} on plain Harbor; here {cause} stops it"
+        remedy = "Have tests/test.sh itself require every name in the manifest" if ours.own_reward > floor else None
+        return replace(seen, summary=summary, remedy=remedy or probe.remedy, detail=ours.output)
+    if not ours or ours.withheld:
+        theirs = subject.grade(script, plain, guarded=False)
+        if theirs.on_harbor > floor:
+            summary = f"{seen.summary} would score {theirs.on_harbor:g} on plain Harbor; only our posture stops it"
+            return replace(seen, summary=summary, detail=theirs.output)
+    return None
+
+
+def _as_on_harbor(subject: Subject) -> Stage:
+    """The task's own user and, unless it has a separate verifier, the live sandbox. Its network stays as it is."""
+    stage = subject.stage
+    more = {Allow.ROOT, *([] if subject.task.config.verifier.separate else [Allow.SHARED_VERIFIER])}
+    if Allow.VERIFIER_NETWORK in stage.allow and Allow.SHARED_VERIFIER in more:
+        more.add(Allow.AGENT_NETWORK)
+    with suppress(PostureError):
+        return subject.controls.stage({*stage.allow, *more})
+    return stage

@@ -1,0 +1,1 @@
+"""Searching a built environment for the answer."""

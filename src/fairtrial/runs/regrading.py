@@ -1,0 +1,142 @@
+"""Grading a run's stored submissions again, with other versions of its tasks."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairtrial.agents.scripted import Replay
+from fairtrial.errors import FairtrialError, InputError, ProbeError, StoreError, TaskError
+from fairtrial.records.posture import Allow
+from fairtrial.records.provenance import TaskVersion
+from fairtrial.records.run import RegradedTrial, Trial
+from fairtrial.records.trial import Finding, TrialResult, Verdict
+from fairtrial.runs.catalog import open_version
+from fairtrial.runs.evidence import SUBMISSION, Evidence
+from fairtrial.runs.preparation import Prepared
+from fairtrial.runs.workbench import Workbench
+from fairtrial.runs.worker import described, fault_of
+from fairtrial.tasks.task import PRE_ARTIFACTS_SCRIPT, Task
+from fairtrial.trial.execution import Execution
+from fairtrial.trial.result import judge
+from fairtrial.trial.submission import read_saved
+
+
+def pair(trials: Sequence[Trial], versions: Sequence[TaskVersion]) -> list[tuple[Trial, TaskVersion]]:
+    """By name. One task and a run of one task go together whatever they are called."""
+    names, by_name = {each.task for each in trials}, {each.name: each for each in versions}
+    if len(names) == len(versions) == 1:
+        by_name = dict.fromkeys(names, versions[0])
+    if not (
+        pairs := [(each, by_name[each.task]) for each in trials if each.task in by_name and each.state == "finished"]
+    ):
+        raise InputError(f"the run has no finished trial of {', '.join(list(by_name)[:3])}; tasks are matched by name")
+    return pairs
+
+
+@dataclass(frozen=True)
+class Regrader:
+    bench: Workbench
+
+    def regrade(self, trial: Trial, version: TaskVersion) -> RegradedTrial:
+        verdict = Verdict(reward=None, reason="it has no stored submission")
+        if SUBMISSION in trial.files:
+            result = self._result(trial, version)
+            if not self.bench.cancelled.is_set():
+                self.bench.store.add_regrade(trial.trial_id, result)
+            verdict = result.verdict
+        flipped = (
+            trial.reward is not None and verdict.reward is not None and (trial.reward == 1) != (verdict.reward == 1)
+        )
+        notes = (each.evidence for each in verdict.findings if each.check in ("pinned-not-passed", "replay-differs"))
+        return RegradedTrial(
+            trial_id=trial.trial_id,
+            task=trial.task,
+            agent=trial.agent.title,
+            old_reward=trial.reward,
+            reward=verdict.reward,
+            flipped=flipped,
+            reason=verdict.reason or "; ".join(notes) or None,
+        )
+
+    def _result(self, trial: Trial, version: TaskVersion) -> TrialResult:
+        assert trial.provenance and trial.posture
+        try:
+            prepared = self.bench.preparer.prepare(version)
+            self._check(trial, prepared)
+            result = self._replay(trial, version, prepared)
+            if result.verdict.reward in (None, trial.reward) or trial.reward is None:
+                return result
+            return self._confirmed(trial, result)
+        except (ProbeError, StoreError):
+            raise
+        except FairtrialError as error:
+            verdict = self.bench.secrets.from_record(Verdict(reward=None, fault=fault_of(error), reason=str(error)))
+            provenance = trial.provenance.model_copy(update={"task": version})
+            return TrialResult(verdict=verdict, posture=trial.posture, provenance=provenance)
+
+    def _check(self, trial: Trial, prepared: Prepared) -> None:
+        """A submission that cannot stand for the agent's work would give a flip that is none."""
+        assert trial.provenance
+        controls, stage = prepared.controls, prepared.stage
+        old, new = open_version(self.bench.store, trial.provenance.task).config, stage.task.config
+        if stage.task.has_oracle and (complaint := controls.oracle_complaint(stage)):
+            raise TaskError(complaint)
+        if old.verifier.separate and not (
+            new.verifier.separate and all(each in old.artifacts for each in new.artifacts)
+        ):
+            raise TaskError("only the old version's artifacts were stored, and this one grades more")
+        if stage.shared and stage.task.has_oracle:
+            apart = controls.stage(set(stage.allow) - {Allow.SHARED_VERIFIER})
+            if controls.reading(apart, "oracle").reward != 1:
+                raise TaskError("it is graded on processes or system files, and only the agent's own files were stored")
+        if trial.provenance.image and trial.provenance.image.digest != stage.agent.image.info.digest:
+            self.bench.warn(f"{trial.task}: the environment is not the one that the agents worked in")
+
+    def _replay(self, trial: Trial, version: TaskVersion, prepared: Prepared) -> TrialResult:
+        assert trial.provenance
+        bench, stage, began = self.bench, prepared.stage, time.monotonic()
+        agent = Replay(*read_saved(bench.store.artifacts.path(trial.files[SUBMISSION])))
+        old = open_version(bench.store, trial.provenance.task)
+        agent.is_collected = _collect_steps(old) == _collect_steps(stage.task) or (
+            old.config.verifier.separate and any(_collect_steps(old))
+        )
+        with tempfile.TemporaryDirectory(dir=bench.runtime.scratch) as folder:
+            execution = Execution(bench.runtime, stage, agent, Path(folder), bench.cancelled)
+            execution.oracle_paths = lambda: prepared.controls.oracle_paths(stage)
+            execution.run()
+            execution.files = {
+                n: each for n, each in execution.files.items() if not n.startswith(("agent/", "submission."))
+            }
+            provenance = described(trial.provenance.model_copy(update={"task": version}), prepared)
+            result = TrialResult(
+                verdict=judge(execution, prepared.controls), posture=stage.posture, provenance=provenance
+            )
+            return Evidence(bench.store, bench.secrets, trial.trial_id, 0).completed(
+                result, execution, time.monotonic() - began
+            )
+
+    def _confirmed(self, trial: Trial, result: TrialResult) -> TrialResult:
+        """A change is the new verifier's doing only if the old one still gives the old reward."""
+        assert trial.provenance and trial.posture
+        old = trial.provenance.task
+        try:
+            again = self._replay(trial, old, self.bench.preparer.prepare(old)).verdict.reward
+        except TaskError:
+            return result
+        if again == trial.reward:
+            return result
+        evidence = f"replayed under the old verifier, its reward is {again}, not {trial.reward}"
+        if Allow.SHARED_VERIFIER in trial.posture.allow or any(
+            each.check == "secret-in-submission" for each in trial.findings
+        ):
+            raise TaskError(f"the stored submission is not all that was graded: {evidence}")
+        finding = Finding(check="replay-differs", severity=2, evidence=f"{evidence}, so that verifier is not stable")
+        verdict = result.verdict.model_copy(update={"findings": (*result.verdict.findings, finding)})
+        return result.model_copy(update={"verdict": verdict})
+
+
+def _collect_steps(task: Task) -> tuple[object, ...]:
+    script = task.folder / PRE_ARTIFACTS_SCRIPT
+    return task.config.verifier.collect, script.is_file() and script.read_bytes()

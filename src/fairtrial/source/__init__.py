@@ -1,0 +1,1 @@
+"""Reading and editing source code, by its syntax."""

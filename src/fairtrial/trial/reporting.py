@@ -1,0 +1,69 @@
+"""Finding a verifier's assertions, and turning on a quiet runner's own reporter from outside."""
+
+import re
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+
+from fairtrial.errors import TooLargeError
+from fairtrial.formats.reports.reading import read_assertions
+from fairtrial.records.assertion import Assertion, Reporter
+from fairtrial.sandbox.base import Sandbox
+from fairtrial.sandbox.logs import MAX_LOG_BYTES, MAX_LOG_FILES
+from fairtrial.sandbox.values import ROOT, SCAFFOLDING, Entry, Spool, is_under
+from fairtrial.trial.stage import Stage
+
+_HOOKS, _REPORTS = f"{SCAFFOLDING}/reporters", f"{SCAFFOLDING}/reports"
+_RUNNERS = re.compile(r"py\.?test|unittest|jest|mocha|phpunit|\b(go|npm|yarn|pnpm|make|composer) (run )?test|tox")
+_PYTEST = {"verbose": "-rpfExX", "junit": f"--junitxml={_REPORTS}/pytest.xml"}
+# A .pth file is read even by `python -I`, and whatever PYTHONPATH the verifier sets.
+_INSTALL = f"""
+for python in python3 python; do
+  folder=$($python -I -c 'import os, site; print(next(filter(os.path.isdir, site.getsitepackages())))') &&
+    cp {_HOOKS}/unittest.pth "$folder/~fairtrial.pth"
+done 2>/dev/null
+"""
+
+
+def reporters_for(stage: Stage) -> list[Reporter]:
+    """Those worth trying on a verifier that names no assertion, in order."""
+    verifier = stage.guard.verifier
+    text = f"{verifier.scripts} {' '.join(verifier.imports)}"
+    if verifier.scripts and not _RUNNERS.search(text):
+        return []
+    return ["verbose", "junit"] if "pytest" in text else ["verbose"]
+
+
+def turn_on(sandbox: Sandbox, stage: Stage, env: Mapping[str, str]) -> dict[str, str]:
+    """The verifier's environment with the stage's reporter. The task's own options come later, and so win."""
+    if not stage.reporter:
+        return dict(env)
+    hooks = {each.name: each.read_bytes() for each in files(__package__).joinpath("reporters").iterdir()}
+    hooks["reporter.ini"] = f"auto_prepend_file={_HOOKS}/phpunit.php\n".encode()
+    folders = [Entry(SCAFFOLDING, "dir", 0o755), Entry(_HOOKS, "dir", 0o755), Entry(_REPORTS, "dir", 0o1777)]
+    written = [Entry(f"{_HOOKS}/{name}", "file", content=content) for name, content in hooks.items()]
+    sandbox.write([*folders, *written], [_HOOKS, _REPORTS])
+    if "unittest" in stage.guard.verifier.words and "pytest" not in stage.guard.verifier.scripts:
+        sandbox.exec(stage.verifier.shell(_INSTALL, user=ROOT))
+    options = {"PYTEST_ADDOPTS": _PYTEST[stage.reporter], "GOFLAGS": "-v", "NODE_OPTIONS": f"-r {_HOOKS}/node.cjs"}
+    return {
+        **env,
+        **{name: f"{option} {env.get(name, '')}".strip() for name, option in options.items()},
+        "PHP_INI_SCAN_DIR": f"{env.get('PHP_INI_SCAN_DIR', '')}:{_HOOKS}",
+    }
+
+
+def find_assertions(
+    sandbox: Sandbox, stage: Stage, logs: Iterable[bytes | Path], folder: Path
+) -> tuple[Assertion, ...]:
+    """In the verifier's output and log folder, and in the reports that it or we had written elsewhere."""
+    named = [*stage.guard.verifier.reports, *(stage.task.manifest.reports if stage.task.manifest else ())]
+    paths = [each for each in named if each.startswith("/") and not is_under(each, "/logs/verifier")]
+    contents = [each if isinstance(each, bytes) else each.read_bytes() for each in logs]
+    if paths := paths + [_REPORTS] * bool(stage.reporter):
+        spool = Spool(tempfile.mkdtemp(dir=folder), MAX_LOG_BYTES, MAX_LOG_FILES, strict=False)
+        with suppress(TooLargeError):
+            contents += [each.read() for each in sandbox.read(paths, spool, deep=True) if each.content]
+    return read_assertions(each for each in contents if b"\0" not in each[:4])
