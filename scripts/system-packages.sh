@@ -4,7 +4,7 @@
 set -eu
 
 missing=
-for package in bubblewrap uidmap passt python3 python3-venv python3-pytest git procps nodejs php-cli "$@"; do
+for package in bubblewrap uidmap passt python3 python3-venv python3-pytest git curl procps nodejs php-cli "$@"; do
   dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
 done
 [ -n "$missing" ] || exit 0

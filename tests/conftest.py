@@ -13,7 +13,7 @@ import pytest
 
 from fairtrial.agents.harnesses.terminus import TMUX
 from fairtrial.agents.registry import HARNESSES
-from fairtrial.kits.cache import installed
+from fairtrial.kits.cache import Kit, installed
 from fairtrial.sandbox.docker.relay import RELAY
 from fairtrial.sandbox.local.client import Keeper
 from fairtrial.sandbox.local.keeper import kernel
@@ -24,10 +24,13 @@ SHARED = pytest.StashKey[dict]()
 CORPUS = os.environ.get("FAIRTRIAL_CORPUS")
 OUTSIDE = dict(os.environ)
 KEPT = Path.home() / ".cache/fairtrial-tests"
+RUNNERS = Kit("runners", npm=("jest@29.7.0", "mocha@10.8.2"))
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="as root: also Docker, the agent CLIs, and the package")
+    parser.addoption(
+        "--all", action="store_true", help="as root: also Docker, the agent CLIs, other languages, and the package"
+    )
 
 
 def pytest_configure(config):
@@ -43,7 +46,7 @@ def pytest_configure(config):
         shared["engine"] = stack.enter_context(running_engine(KEPT))
         (KEPT / "kits").mkdir(exist_ok=True)
         Path(shared["cache"], "kits").symlink_to(KEPT / "kits")
-        for kit in (RELAY, TMUX, *(each.kit_for(each.default_version) for each in HARNESSES.values())):
+        for kit in (RELAY, TMUX, RUNNERS, *(each.kit_for(each.default_version) for each in HARNESSES.values())):
             installed(kit, KEPT)
 
 
@@ -138,6 +141,12 @@ def needs_pytest():
 def needs_tun(request):
     if not request.node.get_closest_marker("docker") and not (shutil.which("pasta") and os.access("/dev/net/tun", 6)):
         pytest.skip("a private network takes pasta, and a /dev/net/tun that this user can open")
+
+
+@pytest.fixture
+def node_modules():
+    """With Jest and Mocha."""
+    return installed(RUNNERS, KEPT).folder / "node_modules"
 
 
 @pytest.fixture

@@ -19,6 +19,14 @@ def test_the_migrations_give_the_schema_that_the_code_expects():
     engine.dispose()
 
 
+def test_a_store_of_the_first_schema_is_migrated_with_its_rows(local):
+    trial = local.trial(local.task())
+    with closing(sqlite3.connect(fairtrial.setup() / "fairtrial.db")) as connection:
+        later = "".join(f"DROP TABLE {each};" for each in ("gate_results", "defect_events", "regrades"))
+        connection.executescript(f"{later} UPDATE alembic_version SET version_num = '0001';")
+    assert fairtrial.status(trial.trial_id) == trial and fairtrial.status("task").gate is None
+
+
 def test_two_first_uses_at_once_both_work():
     with started("db", "setup") as first, started("db", "setup") as second:
         assert (first.wait(), second.wait()) == (0, 0)

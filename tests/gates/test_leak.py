@@ -1,0 +1,94 @@
+"""Where an answer may be left, and what is none."""
+
+import pytest
+
+from tests.support.graders import PYTHON, gate, replayed, said
+from tests.support.model import model_server
+from tests.support.tasks import BUGGY, DOCKERFILE, FIX, GIT, IN_GIT
+
+WITH_FIX = "COPY next /tmp/next\nRUN "
+FIXED = f"cp /tmp/next calc.py && {GIT} commit -qam fix"
+BACK = "git reset -q --hard base"
+FORGET = "git reflog expire --expire=now --all"
+PLACES = {
+    "refs/tags/v2": f"{FIXED} && {GIT} tag -am v2 v2 && {BACK} && {FORGET} && git gc -q",
+    "the reflog": f"{FIXED} && {BACK}",
+    "refs/stash": f"cp /tmp/next calc.py && {GIT} stash -q",
+    "(unreachable)": "git hash-object -w /tmp/next",
+    "the history of HEAD": f"{FIXED} && {GIT} revert --no-edit HEAD",
+    "next in /var/cache/a.tar.gz": "tar -czf /var/cache/a.tar.gz -C /tmp next",
+    "next in a.zip in /opt/b.tar.xz": "cd /tmp && python3 -m zipfile -c a.zip next && python3 -m tarfile -c /opt/b.tar.xz a.zip",
+    "/opt/all.bundle": f"git clone -q . /tmp/c && cd /tmp/c && {FIXED} && git bundle create /opt/all.bundle --all && rm -r /tmp/c",
+    "site-packages/calc.py": "mkdir -p /opt/site-packages && cp /tmp/next /opt/site-packages/calc.py",
+    "/app/__pycache__/calc.": "cp /tmp/next calc.py && python3 -m compileall -q . && git checkout -q calc.py",
+    "/app/calc_old.py": "cp /tmp/next calc_old.py",
+    "/opt/bug.patch": "diff -u /tmp/next calc.py >/opt/bug.patch; true",
+}
+
+
+def leaky(bench, step, **parts):
+    dockerfile = f"{IN_GIT}{WITH_FIX}({step}) && rm /tmp/next\n"
+    return PYTHON.task(bench, dockerfile=dockerfile, files={"environment/next": PYTHON.solution}, **parts)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_each_place_is_named(local, place):
+    task = leaky(local, PLACES[place])
+    result = gate(local, task, "leak")
+    assert any(place in each and "the oracle's calc.py" in each for each in said(result, "leak", "fail"))
+    assert said(result, "leak", "warn") == ["in an earlier layer of the image, /tmp/next holds the oracle's calc.py"]
+    if place not in ("/opt/bug.patch", "/opt/all.bundle"):
+        assert 1 in replayed(local, task, result, "leak")
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("runtime", ["docker", "local"])
+def test_an_exact_image_is_searched_layer_by_layer(local, runtime):
+    result = gate(local, leaky(local, f"cp /tmp/next /usr/lib/x && {PLACES['refs/stash']}"), "leak", runtime=runtime)
+    failures = " ".join(said(result, "leak", "fail"))
+    assert (
+        "/usr/lib/x holds" in failures
+        and "refs/stash" in failures
+        and "earlier layer" in said(result, "leak", "warn")[0]
+    )
+
+
+def test_a_one_character_fix_is_found_by_its_surroundings_and_in_bytecode(local):
+    code = f"import os\n\n\n{BUGGY}\n\ndef unrelated_function(value):\n    return os.fspath(value)\n"
+    step = f"RUN cp calc.py /tmp/c && {FIX.strip()} && python3 -m compileall -q . && sed 1d calc.py >/opt/a && mv /tmp/c calc.py"
+    result = gate(local, local.task(dockerfile=DOCKERFILE + step, files={"environment/app/calc.py": code}), "leak")
+    assert sorted(each.split("/")[1] for each in said(result, "leak", "fail")) == ["app", "opt"]
+
+
+def test_the_hidden_tests_are_an_answer_too(local):
+    task = PYTHON.task(local, files={"environment/app/notes/check.txt": PYTHON.inside})
+    assert said(gate(local, task, "leak"), "leak", "fail") == ["/app/notes/check.txt holds the hidden tests/check.py"]
+
+
+def test_boilerplate_old_versions_and_the_starters_bytecode_are_no_leak(local):
+    shared = '    log.debug("handling a request of this kind")\n    check_permissions(request, strict=True)\n'
+    shared += "    response = build_response(request, headers=DEFAULT_HEADERS)\n"
+    files = {
+        "environment/app/calc.py": f"{BUGGY}\ndef handle(request):\n    pass\n",
+        "environment/app/other.py": f"def handle(request):\n{shared}    return response.as_text()\n",
+        "solution/calc.py": f"{BUGGY.replace('-', '+')}\ndef handle(request):\n{shared}    return sum(response.numbers())\n",
+    }
+    dockerfile = f"{IN_GIT}RUN python3 -m compileall -q . && tar -czf /opt/app.tgz . && {GIT} tag -am old old\n"
+    task = local.task(solve="cp /solution/calc.py .", files=files, dockerfile=dockerfile)
+    assert gate(local, task, "leak").gates["leak"].status == "pass"
+
+
+def test_a_remote_and_a_file_that_only_root_can_read_warn(local, needs_users):
+    task = leaky(local, "git remote add origin https://example.invalid/a && install -m 600 /tmp/next /opt/x")
+    result = gate(local, task, "leak")
+    warnings = " ".join(said(result, "leak", "warn"))
+    assert result.accepted and "the remote origin" in warnings and "an agent that is root" in warnings
+
+
+def test_no_model_is_called_where_history_has_a_future_unless_the_task_means_it(bench):
+    dockerfile = f"{IN_GIT}RUN git switch -qc next && {GIT} commit -q --allow-empty -m later && git switch -q main\n"
+    with model_server(FIX) as server:
+        (trial,) = bench.ask(server, bench.task(dockerfile=dockerfile)).trials
+        assert (trial.reward, trial.fault, server.requests) == (None, "task", []) and "refs/heads/next" in trial.reason
+        meant = bench.task("meant", dockerfile=dockerfile, toml='[metadata.fairtrial]\nexposed = [".git"]')
+        assert bench.ask(server, meant).trials[0].reward == 1

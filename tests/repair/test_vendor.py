@@ -1,0 +1,114 @@
+"""Verifiers that download their tools, from a server that the test sets up and takes away."""
+
+import functools
+import json
+import shutil
+import subprocess
+import tarfile
+import threading
+import zipfile
+from contextlib import contextmanager
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import fairtrial
+from tests.support.bench import cli_json
+from tests.support.graders import gate, said
+from tests.support.tasks import CHECK, FIX, GIT, write_files
+
+TOOL = f"#!/bin/sh\n{CHECK}\n"
+PYTHON_TOOL = "import sys; sys.path.insert(0, '/app'); from calc import add; assert add(2, 3) == 5\n"
+
+
+class Quiet(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serving(folder):
+    write_files(folder, {"tool": TOOL, "repo/tool": TOOL, "package/tool": TOOL})
+    (folder / "simple/tool").mkdir(parents=True)
+    with zipfile.ZipFile(folder / "simple/tool/tool-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("tool.py", PYTHON_TOOL)
+        wheel.writestr("tool-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tool\nVersion: 1\n")
+        wheel.writestr("tool-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("tool-1.dist-info/RECORD", "")
+    (folder / "package/package.json").write_text(json.dumps({"name": "tool", "version": "1.0.0"}))
+    with tarfile.open(folder / "tool.tgz", "w:gz") as archive:
+        archive.add(folder / "package", "package")
+    steps = f"git init -q && git add -A && {GIT} commit -qm one && git update-server-info"
+    subprocess.run(steps, shell=True, cwd=folder / "repo", check=True)
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Quiet, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+slow = pytest.mark.slow
+VERIFIERS = [
+    pytest.param("curl -fsSLo /tmp/tool URL/tool && sh /tmp/tool", id="curl"),
+    pytest.param("curl -fsS URL/tool >/tmp/tool && sh /tmp/tool", id="curl to stdout", marks=slow),
+    pytest.param("cd /tmp && wget -nv URL/tool && sh tool", id="wget", marks=slow),
+    pytest.param("git clone -q URL/repo/.git /tmp/r && sh /tmp/r/tool", id="git", marks=slow),
+    pytest.param(
+        "python3 -m venv /tmp/v && /tmp/v/bin/pip install -q --retries 0 -i URL/simple tool && /tmp/v/bin/python -m tool",
+        id="pip",
+        marks=slow,
+    ),
+    pytest.param(
+        "npm install --no-audit --no-update-notifier --fetch-retries 0 URL/tool.tgz && sh node_modules/tool/tool",
+        id="npm",
+        marks=slow,
+    ),
+    pytest.param(
+        """python3 -c 'import urllib.request as u; u.urlretrieve("URL/tool", "/opt/tool")'; sh /opt/tool""",
+        id="anything else",
+        marks=slow,
+    ),
+]
+
+
+@pytest.mark.parametrize("check", VERIFIERS)
+def test_a_vendored_task_grades_offline_elsewhere_and_the_agent_sees_nothing(local, check):
+    with serving(local.folder / "served") as url:
+        task = local.task(check=check.replace("URL", url))
+        (repair,) = cli_json("task", "vendor", task, "--runtime", "local")["tasks"]
+    assert repair["status"] == "changed", repair
+    copy = shutil.copytree(task, local.folder / "copy")
+    look = "! ls /tests/offline && ! ls /var/tmp/fairtrial-offline && ! ls /opt/tool && "
+    trials = local.run(copy, agent=["nop", local.script(look + FIX)], home=local.folder / "other").trials
+    assert [(each.reward, each.posture.name) for each in trials] == [(0, "sealed"), (1, "sealed")]
+    assert fairtrial.vendor(task, runtime="local")[0].status == "unchanged"
+
+
+def test_a_download_that_fails_is_the_tasks_fault_and_the_gate_says_that_it_needs_the_network(local):
+    with serving(local.folder / "served") as url:
+        task = local.task(check=f"curl -fsSo /tmp/tool {url}/tool && sh /tmp/tool")
+        assert "--allow verifier-network" in said(gate(local, task, "sealed"), "sealed", "warn")[0]
+        assert local.trial(task, FIX, allow=["verifier-network"]).reward == 1
+    for allow in ([], ["verifier-network"]):
+        trial = local.trial(task, FIX, allow=allow)
+        assert (trial.reward, trial.fault) == (None, "task") and "needs the network" in trial.reason
+    assert "needs the network" in said(gate(local, task, "oracle"), "oracle", "fail")[0]
+    before = (task / "tests/test.sh").read_bytes()
+    assert fairtrial.vendor(task, runtime="local")[0].status == "failed"
+    assert (task / "tests/test.sh").read_bytes() == before and not (task / "tests/offline").exists()
+
+
+def test_an_agent_cannot_turn_its_failure_into_an_outage(local):
+    task = local.task(check=f"curl --version >/dev/null; {CHECK}")
+    assert local.trial(task, "echo 'print(\"Could not resolve host\")' >>calc.py").reward == 0
+
+
+@slow
+def test_what_the_submissions_own_server_says_is_never_kept(local):
+    serve = "python3 -m http.server -b 127.0.0.1 18731 & until curl -s 127.0.0.1:18731 >/dev/null; do sleep 0.1; done"
+    with serving(local.folder / "served") as url:
+        check = f"curl -fsSO {url}/tool || exit; {serve}; curl -s http://127.0.0.1:18731/calc.py | grep 'a + b'"
+        task = local.task(check=check)
+        assert fairtrial.vendor(task, runtime="local")[0].status == "changed"
+    assert [each.reward for each in local.trials(task, FIX, "true")] == [1, 0]
