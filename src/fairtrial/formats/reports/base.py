@@ -14,7 +14,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;?]{0,30}[A-Za-z]")
 
 def lines_of(text: str) -> list[str]:
     """Without colours. Of a very long line the end is kept: a runner writes there, after a test's noise."""
-    return [line.rstrip()[-MAX_LINE:] for line in _COLOUR.sub("", text).replace("\r", "\n").split("\n")]
+    return [line.rstrip()[-MAX_LINE:] for line in re.split(r"\r++\n?|\n", _COLOUR.sub("", text))]
 
 
 def numbered(results: Iterable[Result]) -> Iterator[Result]:

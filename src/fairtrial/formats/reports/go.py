@@ -2,13 +2,14 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from fairtrial.formats.reports.base import Result
+from fairtrial.formats.reports.base import Result, lines_of
 from fairtrial.records.assertion import Status
 
-_STATUSES: dict[str, Status] = {"pass": "passed", "skip": "skipped", "fail": "failed", "run": "failed"}
+_STATUSES: dict[str, Status] = {"pass": "passed", "skip": "skipped", "fail": "failed"}
 _EVENT = re.compile(r"(?:=== (RUN) +|--- (PASS|FAIL|SKIP): )(\S+)(?: \([\d.]+s\))?$")
 _PACKAGE = re.compile(r"(?:ok  |FAIL)\t(\S+)")
 
@@ -36,12 +37,11 @@ def _text(lines: list[str]) -> Iterator[Result]:
 
 
 def _events(lines: list[str]) -> Iterator[Result]:
-    running: dict[str, Status] = {}
-    for line in (each for each in lines if each.startswith("{") and '"Action"' in each):
+    """Go's own converter misses a verdict that follows unfinished output, and may then blame another test."""
+    texts: dict[str, list[str]] = defaultdict(list)
+    for line in (each for each in lines if each.startswith("{") and '"Output"' in each):
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             event = json.loads(line)
-            name, status = f"{event['Package']}.{event['Test']}", _STATUSES[event["Action"]]
-            running[name] = status
-            if event["Action"] != "run":
-                yield name, running.pop(name)
-    yield from running.items()
+            texts[str(event["Package"])].append(str(event["Output"]))
+    for package, text in texts.items():
+        yield from _text([*lines_of("".join(text)), f"ok  \t{package}"])

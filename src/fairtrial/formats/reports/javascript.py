@@ -7,7 +7,7 @@ from fairtrial.formats.reports.base import Headings, Result, indent_of, numbered
 from fairtrial.records.assertion import Status
 
 _TIME = re.compile(r" \([\d.]+ ?m?s\)$")
-_JEST_FILE = re.compile(r" ?(?:PASS|FAIL) +(.+?\.\w+)(?: \(.*\))?")
+_JEST_FILE = re.compile(r"(?:PASS|FAIL) ++(.{1,300}?\.\w+)(?: \([^()]*\))?$")
 _JEST_TEST = re.compile(r" +(✓|√|✕|×|○ skipped|✎ todo) (.*)")  # noqa: RUF001
 
 
@@ -19,7 +19,7 @@ def _jest(lines: list[str]) -> Iterator[Result]:
     """With `--verbose`, a file's tree follows its name, in one write."""
     headings = None
     for line in lines:
-        if file := _JEST_FILE.fullmatch(line[:500]):
+        if not (headings and line.startswith("  ")) and (file := _JEST_FILE.search(line[-400:])):
             (headings := Headings()).open(-1, file[1])
         elif not line.startswith("  ") or line.startswith("  ●"):
             headings = None
@@ -49,7 +49,7 @@ def _mocha(lines: list[str]) -> Iterator[Result]:
         is_pass = bool(test and test[2] in "✔✓√")
         if _MOCHA_END.fullmatch(line):
             in_epilogue, headings = True, Headings()
-        elif test and (is_pass or not (test.start() or in_epilogue or in_object)):
+        elif test and (is_pass or not ((test.start() and test[2] == "-") or in_epilogue or in_object)):
             in_epilogue = in_object = False
             status: Status = "passed" if is_pass else "skipped" if test[2] == "-" else "failed"
             yield headings.name(len(test[1]), _TIME.sub("", test[3])), status
@@ -59,7 +59,7 @@ def _mocha(lines: list[str]) -> Iterator[Result]:
             headings.open(indent_of(line), line.strip())
 
 
-_NODE_LINE = re.compile(r"( *)([▶✔✖⚠﹣]) (.*?)( \([\d.]+ms\))?(?: # (.*))?")
+_NODE_LINE = re.compile(r"(?<! )( *+)([▶✔✖⚠﹣]) (.*?)(?:( \([\d.]+ms\))(?: # (.*))?)?$")
 _NODE_END = re.compile(r"ℹ tests \d+")  # noqa: RUF001
 
 
@@ -74,7 +74,7 @@ def _node(lines: list[str]) -> Iterator[Result]:
     repeats = False
     for line in lines:
         repeats = line == "✖ failing tests:" or (repeats and not line.startswith(("▶", "✔")))
-        if repeats or not (match := _NODE_LINE.fullmatch(line[:2000])):
+        if repeats or not (match := _NODE_LINE.search(line[-2000:])):
             continue
         indent, mark, title = len(match[1]), match[2], match[3]
         if (indent, title) in suites:

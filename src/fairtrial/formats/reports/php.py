@@ -7,7 +7,7 @@ from fairtrial.formats.reports.base import SEPARATOR, Result, numbered
 from fairtrial.records.assertion import Status
 
 _BANNER = re.compile(r"PHPUnit \d+\.\d+")
-_TEST = re.compile(r" (✔|✘|↩|∅|☢|⚠|\[x\]|\[ \]) (.+?)(?: +\[?[\d.]+ ms\]?)?")
+_TEST = re.compile(r" (✔|✘|↩|∅|☢|⚠|\[x\]|\[ \]) (.+?)(?: +\[?[\d.]+ ms\]?)?$")
 _MARKS: dict[str, Status] = {"✘": "failed", "[ ]": "failed", "↩": "skipped", "∅": "skipped"}
 _EVENT = re.compile(r"##teamcity\[test(Started|Finished|Failed|Ignored) name='((?:\|.|[^|'])*+)'(.*)")
 _CLASS = re.compile(r"locationHint='php_qn://.*?::\\([^:']+)::")
@@ -24,7 +24,7 @@ def _testdox(lines: list[str]) -> Iterator[Result]:
     repeats = False
     for line in lines:
         repeats = line == "Summary of non-successful tests:" or (repeats and not _BANNER.match(line))
-        if not repeats and (test := _TEST.fullmatch(line[:1000])):
+        if not repeats and "│" not in line and (test := _TEST.search(line[-500:])):
             yield f"{heading}{SEPARATOR}{test[2]}", _MARKS.get(test[1], "passed")
         elif line and not previous and not line.startswith(" "):
             heading = line[:300]

@@ -17,38 +17,39 @@ _WORDS: dict[str, Status] = {
 _WORD = "|".join(_WORDS)
 _FILE = r"[^\s:\[]*+(?: [^\s:\[]++){0,4}::"
 _SUMMARY = re.compile(rf"(?:\[gw\d+\] (?:\[[ \d/%]+\] )?)?({_WORD}|SUBFAIL\w*[\[(].{{0,200}}?[\])]) ({_FILE}.+)")
-_START = re.compile(r"[^\s:\[]*+::\w")
+_START = re.compile(r"([^\s:\[]*\.\w{1,4})?::\w")
+_SECTION = re.compile(
+    r"=+ (test session starts|FAILURES|ERRORS|PASSES|warnings summary|short test summary|slowest |\d+ \w+.* in \d)"
+)
+_NOT_FAILED = re.compile(r"PASSED|(?:XPASS|XFAIL|SKIPPED)(?: \(.*)?")
 _ENDING = re.compile(rf"({_WORD})(?: \(.{{0,300}})?(?: *\[[ \d/%]+\]| +[\d.]+\w?s)?$")
 _COUNT = re.compile(r"=* ?(\d+ \w+, ){0,9}\d+ passed.* in [\d.]+ ?s")
 
 
 def read_pytest(lines: list[str]) -> list[Result]:
     """From `-v` and from the summary of `-r`. A quiet run, which names only its failures, gives nothing."""
-    results: list[Result] = []
-    running: Result | None = None
-    for line in lines:
-        if match := _SUMMARY.fullmatch(line):
-            word, rest = match.groups()
-            results.append((rest if word == "PASSED" else _node_id(rest, " - "), _WORDS.get(word, "failed")))
-            continue
-        if _START.match(line) and " " in f"{line} " and (name := _started(line)):
-            results += [running] if running else []
-            running, line = (name, "failed"), line[len(name) :]
-        elif running and line.startswith(("====", "!!!!")):
-            results += [running] if line.startswith("!") or running[1] != "failed" else []
-            running = None
-        if running and (ending := _ENDING.search(line[-400:])):
-            results.append((running[0], _WORDS[ending[1]]))
-            running = None
-    results += [running] if running else []
+    results = [] if any(line.startswith("[gw") for line in lines) else list(_pytest_runs(lines))
+    for match in filter(None, map(_SUMMARY.fullmatch, lines)):
+        word, rest = match.groups()
+        results.append((rest if word == "PASSED" else _node_id(rest, " - "), _WORDS.get(word, "failed")))
     is_quiet = not any(status == "passed" for _, status in results) and any(map(_COUNT.match, lines))
     return [] if is_quiet else results
 
 
-def _started(line: str) -> str | None:
-    """A bare node id is the heading of a warning, or xdist's notice; a running test's is followed by something."""
-    name = _node_id(line, " ")
-    return name if name != line and "." in name.partition("::")[0] + "." * name.startswith("::") else None
+def _pytest_runs(lines: list[str]) -> Iterator[Result]:
+    """With `-s` or live logs, a test's output comes before its verdict and after. The summary repeats a failure."""
+    running: Result | None = None
+    in_summary = False
+    for line in lines:
+        is_start = not in_summary and _START.match(line)
+        if is_start or _SECTION.match(line):
+            yield from [running] if running else []
+            running = (_node_id(line, " "), "failed") if is_start else None
+            in_summary = not is_start and "session starts" not in line
+            line = line[len(running[0]) :] if running else ""
+        if running and (words := _NOT_FAILED.findall(line)):
+            running = running[0], _WORDS[words[-1].split()[0]]
+    yield from [running] if running else []
 
 
 def _node_id(text: str, after: str) -> str:
