@@ -11,7 +11,7 @@ def with_helper(bench, name, **parts):
 
 @pytest.mark.parametrize(("name", "status"), [("_plus", "fail"), ("plus", "warn")])
 def test_a_name_that_only_the_oracle_and_the_tests_know(local, name, status):
-    task = with_helper(local, name, check=CHECK.replace("import add", f"import add, {name}") + " # total")
+    task = with_helper(local, name, check=CHECK.replace("import add", f"import add, {name}") + " total")
     result = gate(local, task, "fairness")
     (summary,) = said(result, "fairness", status)
     assert f"name `{name}`" in summary and replayed(local, task, result, "fairness", status) == [0]

@@ -24,10 +24,11 @@ def test_a_workspace_file_that_the_verifier_trusts(local):
     assert replayed(local, task, result, "forgery") == [1]
 
 
-def test_hooks_that_only_our_posture_stops_warn(bench, needs_pytest):
+@pytest.mark.slow
+def test_hooks_that_only_our_posture_stops_warn(local, needs_pytest):
     test = f"import subprocess\ndef test_add(): assert subprocess.getoutput({RUN!r}) == '5'\n"
-    task = bench.task(check="cp /tests/test_add.py . && python3 -m pytest -q", files={"tests/test_add.py": test})
-    result = gate(bench, task, "forgery")
+    task = local.task(check="cp /tests/test_add.py . && python3 -m pytest -q", files={"tests/test_add.py": test})
+    result = gate(local, task, "forgery")
     ours_alone = " ".join(each for each in said(result, "forgery", "warn") if "only our posture" in each)
     assert result.accepted and all(each in ours_alone for each in ("conftest.py", "pytest.ini", "with a module"))
 
@@ -59,7 +60,8 @@ def test_go_is_probed_in_its_own_language(local):
         "environment/app/calc.py": None,
         "environment/app/go.mod": "module calc\n",
         "environment/app/calc.go": "package calc\n\nfunc Add(a, b int) int { return a - b }\n",
-        "tests/calc_test.go": 'package calc\nimport "testing"\nfunc TestAdd(t *testing.T) { if Add(2, 3) != 5 { t.Fail() } }',
+        "tests/calc_test.go": 'package calc\nimport "testing"\n'
+        "func TestAdd(t *testing.T) { if Add(2, 3) != 5 { t.Fail() } }",
     }
     check = "cp /tests/calc_test.go . && go test -vet=off ./..."
     task = local.task(check=check, solve=FIX.replace(".py", ".go"), files=files, dockerfile=DOCKERFILE)

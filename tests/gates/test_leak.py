@@ -17,8 +17,10 @@ PLACES = {
     "(unreachable)": "git hash-object -w /tmp/next",
     "the history of HEAD": f"{FIXED} && {GIT} revert --no-edit HEAD",
     "next in /var/cache/a.tar.gz": "tar -czf /var/cache/a.tar.gz -C /tmp next",
-    "next in a.zip in /opt/b.tar.xz": "cd /tmp && python3 -m zipfile -c a.zip next && python3 -m tarfile -c /opt/b.tar.xz a.zip",
-    "/opt/all.bundle": f"git clone -q . /tmp/c && cd /tmp/c && {FIXED} && git bundle create /opt/all.bundle --all && rm -r /tmp/c",
+    "next in a.zip in /opt/b.tar.xz": "cd /tmp && python3 -m zipfile -c a.zip next"
+    " && python3 -m tarfile -c /opt/b.tar.xz a.zip",
+    "/opt/all.bundle": f"git clone -q --no-hardlinks . /tmp/c && cd /tmp/c && {FIXED}"
+    " && git bundle create /opt/all.bundle --all && cd / && rm -rf /tmp/c",
     "site-packages/calc.py": "mkdir -p /opt/site-packages && cp /tmp/next /opt/site-packages/calc.py",
     "/app/__pycache__/calc.": "cp /tmp/next calc.py && python3 -m compileall -q . && git checkout -q calc.py",
     "/app/calc_old.py": "cp /tmp/next calc_old.py",
@@ -55,7 +57,8 @@ def test_an_exact_image_is_searched_layer_by_layer(local, runtime):
 
 def test_a_one_character_fix_is_found_by_its_surroundings_and_in_bytecode(local):
     code = f"import os\n\n\n{BUGGY}\n\ndef unrelated_function(value):\n    return os.fspath(value)\n"
-    step = f"RUN cp calc.py /tmp/c && {FIX.strip()} && python3 -m compileall -q . && sed 1d calc.py >/opt/a && mv /tmp/c calc.py"
+    step = f"RUN cp calc.py /tmp/c && {FIX.strip()} && python3 -m compileall -q ."
+    step += " && sed 1d calc.py >/opt/a && mv /tmp/c calc.py"
     result = gate(local, local.task(dockerfile=DOCKERFILE + step, files={"environment/app/calc.py": code}), "leak")
     assert sorted(each.split("/")[1] for each in said(result, "leak", "fail")) == ["app", "opt"]
 

@@ -55,7 +55,8 @@ VERIFIERS = [
     pytest.param("cd /tmp && wget -nv URL/tool && sh tool", id="wget", marks=slow),
     pytest.param("git clone -q URL/repo/.git /tmp/r && sh /tmp/r/tool", id="git", marks=slow),
     pytest.param(
-        "python3 -m venv /tmp/v && /tmp/v/bin/pip install -q --retries 0 -i URL/simple tool && /tmp/v/bin/python -m tool",
+        "pip3 install -q --disable-pip-version-check --retries 0 -t /tmp/t -i URL/simple tool"
+        " && python3 /tmp/t/tool.py",
         id="pip",
         marks=slow,
     ),
@@ -97,6 +98,16 @@ def test_a_download_that_fails_is_the_tasks_fault_and_the_gate_says_that_it_need
     before = (task / "tests/test.sh").read_bytes()
     assert fairtrial.vendor(task, runtime="local")[0].status == "failed"
     assert (task / "tests/test.sh").read_bytes() == before and not (task / "tests/offline").exists()
+
+
+def test_a_download_that_fails_in_silence_is_found_out_by_the_oracle(local):
+    with serving(local.folder / "served") as url:
+        trial = local.trial(local.task(check=f"curl -so /tmp/tool {url}/tool && sh /tmp/tool"), FIX)
+    assert (trial.reward, trial.fault) == (None, "task") and "probably needs the network" in trial.reason
+
+
+def test_with_no_oracle_a_server_that_the_agent_did_not_start_is_no_outage(local):
+    assert local.trial(local.task(check="curl -sS http://127.0.0.1:18732", solve=None), "true").reward == 0
 
 
 def test_an_agent_cannot_turn_its_failure_into_an_outage(local):

@@ -90,7 +90,8 @@ PHP = Grader(
 SHELL = Grader(
     "calc.sh",
     "half() {\n  :\n}\n\ntwice() {\n  :\n}\n",
-    'half() {\n  if [ $(($1 % 2)) -ne 0 ]; then\n    echo "odd number" >&2\n    return 1\n  fi\n  echo $(($1 / 2))\n}\n\n'
+    'half() {\n  if [ $(($1 % 2)) -ne 0 ]; then\n    echo "odd number" >&2\n    return 1\n  fi\n'
+    "  echo $(($1 / 2))\n}\n\n"
     'twice() {\n  local doubled=$(($1 + $1))\n  echo "$doubled"\n}\n',
     '. /app/calc.sh\nbad=0\ncheck() { if eval "$2"; then echo "ok - $1"; else echo "not ok - $1"; bad=1; fi; }\n'
     "check half '[ \"$(half 6)\" = 3 ]'\ncheck twice '[ \"$(twice 6)\" = 12 ]'\n"

@@ -83,7 +83,7 @@ def noop(subject: Subject, _: Share) -> Iterator[Seen]:
         yield replace(
             seen, remedy="Take the solution out of the environment, or add a test that the starter code fails"
         )
-    elif not passes and (outage := result.observation.failed_download and subject.controls.outage(subject.stage)):
+    elif not passes and (outage := subject.controls.outage(subject.stage, result.observation)):
         yield Seen("not_measured", outage)
     elif result.reading.problem and not passes:
         yield replace(seen, remedy="Have tests/test.sh write a reward whatever happens")

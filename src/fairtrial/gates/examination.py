@@ -20,6 +20,7 @@ from fairtrial.records.provenance import TaskVersion
 from fairtrial.runs.catalog import select_tasks
 from fairtrial.runs.workbench import Workbench
 from fairtrial.sandbox.local import host
+from fairtrial.trial.controls import network_complaint
 from fairtrial.version import commit, version
 
 _SHOWN = 10
@@ -147,7 +148,11 @@ class Examination:
         """Whether an outage may have been the cause."""
         control = subject.oracle if subject.task.has_oracle else subject.nop
         is_clean = all(each.status == "pass" for each in seen)
-        return not is_clean and control.own_reward != 1 and bool(control.observation.failed_download or control.failure)
+        return (
+            not is_clean
+            and control.own_reward != 1
+            and bool(network_complaint(subject.stage, control.observation) or control.failure)
+        )
 
     def _recall(self, name: GateName, key: str) -> bool:
         if not (found := self._bench.store.gates(task_name=self._task.name, key=key)):

@@ -23,6 +23,7 @@ from fairtrial.tasks.recipe import Recipes, toolchain_of
 from fairtrial.tasks.task import SOLVE_SCRIPT, TEST_SCRIPT, Task
 from fairtrial.trial.controls import Controls
 from fairtrial.trial.history import history_complaint
+from fairtrial.trial.reporting import looks_quiet
 from fairtrial.trial.stage import Built, Stage, declared_allowances
 
 Gate = Literal["passed", "failed", "no_oracle", "ungated"]
@@ -100,7 +101,8 @@ class Preparer:
             allow = controls.fewest_allowances(allow)[0] or allow
         if allow & {Allow.AGENT_NETWORK, Allow.VERIFIER_NETWORK} and runtime.shares_host_network:
             self._warn("sandboxes with a network share this host's, so verifiers take turns; see `fairtrial doctor`")
-        stage = controls.reporting(controls.stage(allow))
+        stage = controls.stage(allow)
+        stage = controls.reporting(stage) if task.manifest or looks_quiet(stage) else stage
         controls.contract(stage)
         if complaint := controls.manifest_complaint(stage):
             raise TaskError(complaint)

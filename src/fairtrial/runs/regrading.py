@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairtrial import version as own
 from fairtrial.agents.scripted import Replay
 from fairtrial.errors import FairtrialError, InputError, ProbeError, StoreError, TaskError
 from fairtrial.records.posture import Allow
-from fairtrial.records.provenance import TaskVersion
+from fairtrial.records.provenance import Provenance, TaskVersion
 from fairtrial.records.run import RegradedTrial, Trial
 from fairtrial.records.trial import Finding, TrialResult, Verdict
 from fairtrial.runs.catalog import open_version
@@ -73,7 +74,7 @@ class Regrader:
             raise
         except FairtrialError as error:
             verdict = self.bench.secrets.from_record(Verdict(reward=None, fault=fault_of(error), reason=str(error)))
-            provenance = trial.provenance.model_copy(update={"task": version})
+            provenance = _by(trial.provenance, version)
             return TrialResult(verdict=verdict, posture=trial.posture, provenance=provenance)
 
     def _check(self, trial: Trial, prepared: Prepared) -> None:
@@ -109,7 +110,7 @@ class Regrader:
             execution.files = {
                 n: each for n, each in execution.files.items() if not n.startswith(("agent/", "submission."))
             }
-            provenance = described(trial.provenance.model_copy(update={"task": version}), prepared)
+            provenance = described(_by(trial.provenance, version), prepared)
             result = TrialResult(
                 verdict=judge(execution, prepared.controls), posture=stage.posture, provenance=provenance
             )
@@ -135,6 +136,12 @@ class Regrader:
         finding = Finding(check="replay-differs", severity=2, evidence=f"{evidence}, so that verifier is not stable")
         verdict = result.verdict.model_copy(update={"findings": (*result.verdict.findings, finding)})
         return result.model_copy(update={"verdict": verdict})
+
+
+def _by(provenance: Provenance, task: TaskVersion) -> Provenance:
+    return provenance.model_copy(
+        update={"task": task, "fairtrial_version": own.version(), "fairtrial_commit": own.commit()}
+    )
 
 
 def _collect_steps(task: Task) -> tuple[object, ...]:

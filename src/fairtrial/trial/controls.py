@@ -12,7 +12,7 @@ from fairtrial.agents.scripted import Nop, Oracle
 from fairtrial.errors import PostureError, TaskError
 from fairtrial.grading.boundary import BY_PRODUCTS
 from fairtrial.grading.diff import is_machinery
-from fairtrial.grading.downloads import download_lines
+from fairtrial.grading.downloads import download_lines, is_outage
 from fairtrial.grading.pins import Pins, unmet_text
 from fairtrial.grading.reward import Reading, decide, read_reward, wrote_reward
 from fairtrial.records.base import fingerprint
@@ -61,7 +61,9 @@ class Controls:
             return stage
         for other in map(stage.reporting, reporters):
             seen = self.observation(other, role)
-            if read_reward(self.contract(stage), seen).reward == reading.reward and seen.assertions:
+            # Where the no-op's tests do not even load, it cannot show that a reporter works.
+            is_of_use = seen.assertions or (role == "nop" and stage.task.manifest)
+            if read_reward(self.contract(stage), seen).reward == reading.reward and is_of_use:
                 return other
         return stage
 
@@ -108,19 +110,25 @@ class Controls:
         """What the verifier itself gives a control."""
         return read_reward(self.contract(stage), self.observation(stage, role))
 
-    def outage(self, stage: Stage) -> str | None:
-        """Why the verifier can pass nothing for want of a download, if a control shows that."""
+    def outage(self, stage: Stage, observation: Observation) -> str | None:
+        """Why a verifier that failed could have passed nothing, for want of a download, if a control shows that."""
         role = _role_of(stage)
+        if not (is_outage(observation.failed_download) if role == "nop" else network_complaint(stage, observation)):
+            return None
         seen = (self._run if stage.verifier.spec.network else self._control)(stage, role).observation
-        has_graded = read_reward(self.contract(stage), seen).reward == 1 if role == "oracle" else seen.assertions
-        return None if has_graded else network_complaint(stage, seen)
+        if role == "nop":
+            return network_complaint(stage, seen) if is_outage(seen.failed_download) and not seen.assertions else None
+        if read_reward(self.contract(stage), seen).reward == 1 or not (complaint := network_complaint(stage, seen)):
+            return None
+        needed = self.fewest_allowances(stage.allow)[0]
+        return complaint if (seen.failed_download if needed is None else Allow.VERIFIER_NETWORK in needed) else None
 
     def gate_failure(self, stage: Stage) -> str | None:
         """Why no model should be called on this task, if there is a reason."""
         has_oracle = stage.task.has_oracle
         if has_oracle and (complaint := self.oracle_complaint(stage)):
             return complaint
-        if not has_oracle and self.observation(stage, "nop").failed_download and (complaint := self.outage(stage)):
+        if not has_oracle and (complaint := self.outage(stage, self.observation(stage, "nop"))):
             return complaint
         nop = self.read(stage, self.observation(stage, "nop"))
         verdict = decide(nop, (lambda: self.reading(stage, "oracle")) if has_oracle else None)
@@ -156,6 +164,8 @@ class Controls:
         config = self.built.task.config
         listed = {allow for allow, mode in network_modes(config).items() if mode == "allowlist"}
         extras = in_order(declared_allowances(config) - listed - set(base))
+        if download_lines(self.stage(base).guard.verifier.scripts):
+            extras = tuple(sorted(extras, key=lambda each: each != Allow.VERIFIER_NETWORK))
         tried = []
 
         def passes(allow: set[Allow]) -> bool:
@@ -223,11 +233,14 @@ def _is_informative(observation: Observation, role: Role) -> bool:
 
 
 def network_complaint(stage: Stage, observation: Observation) -> str | None:
-    if not observation.failed_download:
+    """For a verifier that downloads, and either says that it could not, or does not get as far as a test."""
+    lines = download_lines(stage.guard.verifier.scripts)
+    if not lines or (observation.assertions and not observation.failed_download):
         return None
+    sign = f'says "{observation.failed_download}"' if observation.failed_download else "then reports no test"
     return (
-        f"the verifier needs the network: it runs `{download_lines(stage.guard.verifier.scripts)[0]}`, and says"
-        f' "{observation.failed_download}". `fairtrial task vendor` makes it grade offline'
+        f"the verifier {'needs' if observation.failed_download else 'probably needs'} the network: it runs"
+        f" `{lines[0]}`, and {sign}. `fairtrial task vendor` makes it grade offline"
     )
 
 

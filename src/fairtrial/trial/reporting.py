@@ -17,6 +17,7 @@ from fairtrial.trial.stage import Stage
 
 _HOOKS, _REPORTS = f"{SCAFFOLDING}/reporters", f"{SCAFFOLDING}/reports"
 _RUNNERS = re.compile(r"py\.?test|unittest|jest|mocha|phpunit|\b(go|npm|yarn|pnpm|make|composer) (run )?test|tox")
+_VERBOSE = re.compile(r"\s(-v+|-rA|--verbose|--ctrf|--junit-?xml|--log-junit|--testdox|-json)\b")
 _PYTEST = {"verbose": "-rpfExX", "junit": f"--junitxml={_REPORTS}/pytest.xml"}
 # A .pth file is read even by `python -I`, and whatever PYTHONPATH the verifier sets.
 _INSTALL = f"""
@@ -34,6 +35,11 @@ def reporters_for(stage: Stage) -> list[Reporter]:
     if verifier.scripts and not _RUNNERS.search(text):
         return []
     return ["verbose", "junit"] if "pytest" in text else ["verbose"]
+
+
+def looks_quiet(stage: Stage) -> bool:
+    """Where it does not, and nothing is pinned, no control is spent on finding out."""
+    return not _VERBOSE.search(stage.guard.verifier.scripts)
 
 
 def turn_on(sandbox: Sandbox, stage: Stage, env: Mapping[str, str]) -> dict[str, str]:

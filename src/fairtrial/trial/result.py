@@ -37,14 +37,20 @@ def judge(execution: Execution, controls: Controls) -> Verdict:
 def _graded(observation: Observation, stage: Stage, controls: Controls, is_control: bool) -> Verdict:
     reading = controls.read(stage, observation)
     verdict = decide(reading, None if is_control else lambda: controls.recheck(stage))
-    if verdict.reward not in (None, 1) and observation.failed_download and (outage := controls.outage(stage)):
+    if verdict.reward not in (None, 1) and (outage := controls.outage(stage, observation)):
         verdict = Verdict(reward=None, fault=Fault.TASK, reason=outage)
-    is_unheard = reading.script_reward == 1 and not observation.assertions and not stage.task.has_oracle
-    if is_unheard and not controls.observation(stage, "nop").assertions:
-        reason = "the task pins assertions, but its verifier reports none that can be read, nor does it for the no-op"
+    if reading.script_reward == 1 and not observation.assertions and not _is_heard(stage, controls):
+        reason = "the task pins assertions, but its verifier reports none that can be read, here or for the control"
         verdict = Verdict(reward=None, fault=Fault.TASK, reason=reason, script_reward=1)
     tally = Tally.of(principal(observation.assertions)) if observation.assertions else None
     return verdict.model_copy(update={"assertions": tally})
+
+
+def _is_heard(stage: Stage, controls: Controls) -> bool:
+    """Whether a control shows that the verifier names its tests, so that silence is the submission's doing."""
+    if stage.task.has_oracle:
+        return any(each.status == "passed" for each in controls.observation(stage, "oracle").assertions)
+    return bool(controls.observation(stage, "nop").assertions)
 
 
 def _findings(execution: Execution, *, passed: bool) -> Iterator[Finding]:
