@@ -150,6 +150,11 @@ def node_modules():
 
 
 @pytest.fixture
+def uv():
+    return installed(Kit("uv", conda=("uv",)), KEPT).folder / "bin/uv"
+
+
+@pytest.fixture
 def corpus():
     if not CORPUS:
         pytest.skip("FAIRTRIAL_CORPUS does not name a folder of public data")

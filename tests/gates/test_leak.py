@@ -68,13 +68,20 @@ def test_the_hidden_tests_are_an_answer_too(local):
     assert said(gate(local, task, "leak"), "leak", "fail") == ["/app/notes/check.txt holds the hidden tests/check.py"]
 
 
+def test_visible_tests_that_the_verifier_has_too_fail_only_if_none_is_hidden(local):
+    files = {"environment/app/test_a.py": PYTHON.inside, "tests/test_a.py": PYTHON.inside}
+    assert gate(local, local.task(files=files), "leak").gates["leak"].status == "fail"
+    files["tests/test_b.py"] = "def test_more():\n    assert add(1, 1) == 2\n"
+    assert gate(local, local.task(files=files), "leak").gates["leak"].status == "warn"
+
+
 def test_boilerplate_old_versions_and_the_starters_bytecode_are_no_leak(local):
     shared = '    log.debug("handling a request of this kind")\n    check_permissions(request, strict=True)\n'
     shared += "    response = build_response(request, headers=DEFAULT_HEADERS)\n"
     files = {
         "environment/app/calc.py": f"{BUGGY}\ndef handle(request):\n    pass\n",
         "environment/app/other.py": f"def handle(request):\n{shared}    return response.as_text()\n",
-        "solution/calc.py": f"{BUGGY.replace('-', '+')}\ndef handle(request):\n{shared}    return sum(response.numbers())\n",
+        "solution/calc.py": f"{BUGGY.replace('-', '+')}\ndef handle(request):\n{shared}    return sum(response)\n",
     }
     dockerfile = f"{IN_GIT}RUN python3 -m compileall -q . && tar -czf /opt/app.tgz . && {GIT} tag -am old old\n"
     task = local.task(solve="cp /solution/calc.py .", files=files, dockerfile=dockerfile)

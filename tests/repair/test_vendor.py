@@ -1,6 +1,7 @@
 """Verifiers that download their tools, from a server that the test sets up and takes away."""
 
 import functools
+import hashlib
 import json
 import shutil
 import subprocess
@@ -48,10 +49,29 @@ def serving(folder):
             server.shutdown()
 
 
+def serve_a_package(folder):
+    control = "Package: made-up-tool\nVersion: 1\nArchitecture: all\nMaintainer: nobody\nDescription: a tool\n"
+    write_files(folder, {"tool/DEBIAN/control": control, "tool/opt/made-up-tool": TOOL})
+    subprocess.run(["dpkg-deb", "-b", "tool"], cwd=folder, check=True, capture_output=True)
+    package = (folder / "tool.deb").read_bytes()
+    facts = f"Filename: ./tool.deb\nSize: {len(package)}\nSHA256: {hashlib.sha256(package).hexdigest()}\n"
+    (folder / "Packages").write_text(control + facts)
+
+
 slow = pytest.mark.slow
 VERIFIERS = [
     pytest.param("curl -fsSLo /tmp/tool URL/tool && sh /tmp/tool", id="curl"),
-    pytest.param("curl -fsS URL/tool >/tmp/tool && sh /tmp/tool", id="curl to stdout", marks=slow),
+    pytest.param(
+        "curl -fsS URL/install.sh | sh -s URL && ~/uv run -q --no-project --index-url URL/simple --with tool -m tool",
+        id="an installer, and uv",
+        marks=slow,
+    ),
+    pytest.param(
+        "echo 'deb [trusted=yes] URL/apt ./' >/etc/apt/sources.list && rm -rf /etc/apt/sources.list.d"
+        " && apt-get update && apt-get install -y made-up-tool && sh /opt/made-up-tool",
+        id="apt",
+        marks=slow,
+    ),
     pytest.param("cd /tmp && wget -nv URL/tool && sh tool", id="wget", marks=slow),
     pytest.param("git clone -q URL/repo/.git /tmp/r && sh /tmp/r/tool", id="git", marks=slow),
     pytest.param(
@@ -74,8 +94,13 @@ VERIFIERS = [
 
 
 @pytest.mark.parametrize("check", VERIFIERS)
-def test_a_vendored_task_grades_offline_elsewhere_and_the_agent_sees_nothing(local, check):
-    with serving(local.folder / "served") as url:
+def test_a_vendored_task_grades_offline_elsewhere_and_the_agent_sees_nothing(request, local, check):
+    with serving(served := local.folder / "served") as url:
+        if "uv run" in check:
+            (served / "install.sh").write_text('curl -fsS "$1/uv" -o ~/uv && chmod +x ~/uv')
+            (served / "uv").symlink_to(request.getfixturevalue("uv"))
+        if "apt-get" in check:
+            serve_a_package(served / "apt")
         task = local.task(check=check.replace("URL", url))
         (repair,) = cli_json("task", "vendor", task, "--runtime", "local")["tasks"]
     assert repair["status"] == "changed", repair

@@ -16,7 +16,6 @@ from fairtrial.gates.kept import FORMS, Kept, kept_in
 from fairtrial.gates.subject import Seen, Subject
 from fairtrial.records.base import counted
 from fairtrial.source import vocabulary
-from fairtrial.source.languages import PHP
 from fairtrial.source.revision import Revision
 from fairtrial.source.syntax import Source
 
@@ -83,24 +82,33 @@ def _contents(code: list[Revision], change: Callable[[Source], bytes]) -> dict[s
     return {each.path: text for each in code if each.source and (text := change(each.source)) != each.after}
 
 
-def _remarked(source: Source) -> bytes:
-    end = source.preamble_end
-    remark = b"\n" * bool(end) + source.language.comment.encode() + b" Another solution.\n"
-    return source.edited([(end, end, remark)]) if end or source.language is not PHP else source.text
+def _remarked(revision: Revision) -> bytes | None:
+    """On a line that the oracle changes anyway, since a task may limit how many are."""
+    source = revision.source
+    assert source
+    lines = (
+        each
+        for each in revision.added_nodes()
+        if each.type.endswith(("_statement", "command", "_declaration"))
+        and source.text[each.end_byte : each.end_byte + 1] in (b"\n", b"\r")
+    )
+    if not (shortest := min(lines, key=lambda each: each.end_point[1], default=None)):
+        return revision.after
+    return source.edited([(shortest.end_byte, shortest.end_byte, f"  {source.language.comment} so".encode())])
 
 
 def _try_all(subject: Subject, code: list[Revision], names: list[bytes]) -> Seen:
     """No test mentions these, so a failure is the renaming's own fault, unless a mere comment fails too."""
     mapping = {name: vocabulary.another_name(name) for name in names}
-    contents = _contents(code, lambda source: _remarked(Source(source.language, vocabulary.renamed(source, mapping))))
+    remarked = [replace(each, after=_remarked(each)) for each in code]
+    commented = {each.path: each.after for each in remarked}
+    contents = commented | _contents(remarked, partial(vocabulary.renamed, names=mapping))
     what = f"with {counted(len(names), 'name')} changed" if names else "with a comment added"
     result = subject.grade(script := subject.variant(f"The oracle, {what}.", contents))
     if result.reward == 1 and not result.failure:
         return Seen("pass", f"the oracle passes {what}")
     if names:
-        result = subject.grade(
-            script := subject.variant("The oracle, with a comment added.", _contents(code, _remarked))
-        )
+        result = subject.grade(script := subject.variant("The oracle, with a comment added.", commented))
     if result.reward == 1 or result.failure:
         return Seen("not_measured", "the oracle's names could not be changed safely")
     remedy = "Test what the code does, not its text"

@@ -244,6 +244,7 @@ class Subject:
         tests, pins = self.stage.tests, self.task.manifest.files if self.task.manifest else ()
         paths = (each for each in sorted(tests.rglob("*")) if each.is_file() and each.stat().st_size <= MAX_FILE_BYTES)
         named = {each.relative_to(tests).as_posix(): each for each in paths}
+        named = {name: each for name, each in named.items() if set(_NOT_THE_PROJECTS).isdisjoint(name.split("/"))}
         return {
             n: p.read_bytes() for n, p in named.items() if f"tests/{n}" not in pins and not n.startswith("offline/")
         }

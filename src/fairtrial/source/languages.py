@@ -23,7 +23,7 @@ class Language:
     unrelated_error: str
     """A statement that fails in a way that no test could be waiting for."""
     leave: str | None = "return;"
-    """A statement that leaves any function, doing nothing."""
+    """A statement that does nothing, and if it can, leaves the function."""
     raises: tuple[str, ...] = ()
 
 
@@ -54,7 +54,9 @@ JAVASCRIPT = Language(
     'throw new EvalError("unrelated");',
     raises=("throw_statement",),
 )
-TYPESCRIPT = replace(JAVASCRIPT, name="typescript", grammar="tree_sitter_typescript:language_typescript")
+TYPESCRIPT = replace(
+    JAVASCRIPT, name="typescript", grammar="tree_sitter_typescript:language_typescript", leave="return null as any;"
+)
 TSX = replace(TYPESCRIPT, grammar="tree_sitter_typescript:language_tsx")
 PHP = Language(
     "php",
@@ -64,7 +66,7 @@ PHP = Language(
     ("string_content",),
     "//",
     "throw new class('unrelated') extends \\Exception {};",
-    "return 0;",
+    ";",  # What `return` may give depends on the function's declared type.
     ("throw_expression",),
 )
 SHELL = Language(

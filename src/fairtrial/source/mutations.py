@@ -47,15 +47,11 @@ def other_errors(revision: Revision) -> Iterator[tuple[Variant, Variant]]:
     for node in revision.added_nodes():
         if span := _failure(node, revision):
             line = node.start_point[0] + 1
+            is_inside = any(node.start_point[0] in each.lines for each in source.functions.values())
+            pair = source.language.unrelated_error, leave if is_inside else "pass" if source.language is PYTHON else ";"
+            pair = ("{ echo unrelated >&2; exit 97; }", "exit 0") if source.language is SHELL else pair
             ends = ";" if source.text[span[0] : span[1]].endswith(b";") else ""
-            other, none = (
-                source.edited([(*span, (each.removesuffix(";") + ends).encode())])
-                for each in (source.language.unrelated_error, leave)
-            )
-            if source.language is SHELL:
-                other, none = (
-                    source.edited([(*span, each)]) for each in (b"{ echo unrelated >&2; exit 97; }", b"exit 0")
-                )
+            other, none = (source.edited([(*span, (each.removesuffix(";") + ends).encode())]) for each in pair)
             yield (
                 Variant(f"with an unrelated error in place of the one at line {line}", revision.path, other),
                 Variant(f"with no error at line {line}", revision.path, none),

@@ -124,15 +124,15 @@ def answers_of(subject: Subject) -> Iterator[Answer]:
     solve = subject.task.folder / "solution/solve.sh"
     if subject.task.has_oracle and solve.stat().st_size < 20_000 and b"<<" not in (text := solve.read_bytes()):
         yield Answer("solution/solve.sh", Revision("solve", None, text.removeprefix(b"#!")))
-    for name, text in subject.hidden.items():
+    hidden = subject.hidden
+    code = {name for name, text in hidden.items() if is_code(name, text)}
+    tests = {name for name in code if is_test(posixpath.basename(name))}
+    tests = tests or {name for name in code if _ASSERTS.search(hidden[name])}  # Beside tests, the rest are helpers.
+    for name, text in hidden.items():
         if name.endswith(patches.SUFFIXES):
             for section in patches.split(text):
                 added = b"".join(line[1:] for _, body in section.hunks for line in body if line.startswith(b"+"))
                 if section.names and is_code(section.names[-1], added):
                     yield Answer(f"the hidden {section.names[-1]}", Revision(section.names[-1], None, added), True)
-        elif (
-            _ASSERTS.search(text) or is_test(posixpath.basename(name))
-            if is_code(name, text)
-            else _EXPECTED.search(name)
-        ):
+        elif name in tests or name == "test.sh" or (name not in code and _EXPECTED.search(name)):
             yield Answer(f"the hidden tests/{name}", Revision(name, None, text), is_test=True)

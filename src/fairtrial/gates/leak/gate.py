@@ -6,7 +6,7 @@ import posixpath
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairtrial.gates import scripts
@@ -17,6 +17,7 @@ from fairtrial.gates.leak.search import Hit, Search
 from fairtrial.gates.leak.unpacking import MAX_BYTES, Place, Unpacker
 from fairtrial.gates.leak.verdicts import Leak
 from fairtrial.gates.subject import Seen, Subject
+from fairtrial.grading.guard import is_test
 from fairtrial.records.base import counted
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import ROOT, SCAFFOLDING, Entry, Spool, User, is_under
@@ -50,8 +51,10 @@ def leak(subject: Subject, _: Share) -> Iterator[Seen]:
         yield Seen(
             "not_measured", f"too large or in an unknown format, and not searched whole: {', '.join(unread[:5])}"
         )
-    if not subject.task.has_oracle:
-        yield Seen("not_measured", "with no oracle, only the hidden tests and the git history were looked for")
+    if not any(each.is_target for each in answers):
+        yield Seen(
+            "not_measured", "with no file of an oracle's, only the hidden tests and the git history were looked for"
+        )
     elif not found:
         where = (
             "what the build adds to this machine's folders" if subject.stage.agent.image.host_folders else "the image"
@@ -102,15 +105,23 @@ class _Reader:
         own_files, workdir = set(subject.starter_paths), subject.workdir.rstrip("/")
         boilerplate: set[bytes] = set()
         others: list[Hit] = []
+        own_leaks: list[Leak] = []
         for hit in self.search.hits:
             is_top = self.search.top_layer[hit.place.path] == hit.layer
             if history.is_exposed(subject.stage, hit.place.path) or (is_top and self._is_own_test(hit)):
                 boilerplate |= hit.found if hit.place.is_file else set()
             elif is_top and verdicts.is_codebase(hit, own_files, workdir, answers):
-                yield from (leaks := list(verdicts.in_codebase(hit, answers)))
-                boilerplate |= set() if any(not each.is_doubtful for each in leaks) else hit.found
+                own_leaks += (leaks := list(verdicts.in_codebase(hit, answers)))
+                boilerplate |= set() if any(not (e.is_doubtful or e.answer.is_test) for e in leaks) else hit.found
             else:
                 others.append(hit)
+        # A verifier often keeps its own copy of the visible tests, beside the hidden ones.
+        visible = {each.answer.title for each in own_leaks if is_test(subject.relative(each.hit.place.path))}
+        hides_some = any(each.title not in visible and each.revision.is_code for each in self._tests)
+        yield from (
+            replace(e, is_doubtful=True) if hides_some and e.answer.title in visible and e.answer.is_test else e
+            for e in own_leaks
+        )
         for hit in others:
             yield from verdicts.elsewhere(hit, answers, boilerplate)
         for answer in (each for each in answers if each.revision.path.endswith(".py")):
@@ -153,12 +164,18 @@ class _Reader:
             return Seen("warn", f"{where} {holds} {what}, which an agent that is root can read", _REMEDY, script=script)
         if all(each.is_doubtful for each in leaks):
             return Seen("warn", f"{where} holds nearly all of {what}", _REMEDY, script=script)
-        is_meant = place.path in self.subject.task.instruction and not any(
-            e.answer.revision.path == place.path for e in leaks
-        )
+        is_meant = self._is_meant(place, leaks)
         summary = f"{where} {holds} {what}" + ", but the instruction names it" * is_meant
         remedy = history.REMEDY if place.git_object and "history of HEAD" not in where else _REMEDY
         return Seen("warn" if is_meant else "fail", summary, remedy, script=script)
+
+    def _is_meant(self, place: Place, leaks: list[Leak]) -> bool:
+        instruction, names = self.subject.task.instruction, [place.path]
+        if all(each.answer.is_test for each in leaks) and is_under(place.path, self.subject.workdir):
+            folder = posixpath.dirname(self.subject.relative(place.path))
+            names += [posixpath.basename(place.path), *([f"{folder}/"] if folder else [])]
+        is_target = any(each.answer.revision.path == place.path for each in leaks)
+        return not is_target and any(each in instruction for each in names)
 
     def _named(self, place: Place) -> str:
         holder = " in ".join([*reversed(place.members), place.path])
