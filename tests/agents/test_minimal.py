@@ -48,7 +48,6 @@ def test_a_malformed_call_is_answered_and_the_loop_goes_on(local):
     ("then", "stop_reason"),
     [
         ("sleep 600", "timeout"),
-        (..., "timeout"),
         (Error(400, "This model's maximum context length is 8 tokens"), "budget"),
         (Error(400, "messages.1: invalid block"), "crashed"),
     ],

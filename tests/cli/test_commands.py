@@ -26,7 +26,8 @@ def test_from_a_task_to_its_evidence(local):
     trial_id = run["trials"][0]["trial_id"]
     assert cli_json("status", run["run_id"]) == run
     assert cli_json("status", trial_id[:14]) == run["trials"][0]
-    assert cli_json("status", task) == {"task": "calc", "versions": [version], "trials": run["trials"]}
+    status = cli_json("status", task)
+    assert status == {"task": "calc", "versions": [version], "trials": run["trials"], "gate": None, "defects": []}
     listing = cli_json("list")
     assert (listing["runs"][0]["totals"]["passed"], listing["tasks"]) == (2, [version])
     assert "submission.diff" in cli_json("pull", trial_id, "--output", local.folder / "out")["files"]
@@ -106,6 +107,6 @@ def test_the_readmes_commands_run(tmp_path):
     )
     (tmp_path / "src").symlink_to(ROOT / "src")
     for line in block.splitlines():
-        if "-a minimal" not in line:
+        if " -m " not in line:
             done = cli(*line.partition("#")[0].split()[1:], cwd=tmp_path)
             assert done.returncode == 0, done.stderr

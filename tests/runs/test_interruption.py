@@ -112,7 +112,7 @@ def test_a_sandbox_does_not_outlive_a_killed_run(bench):
 @pytest.mark.docker
 def test_a_container_that_is_killed_from_outside_is_not_the_agents_failure(local):
     sleep = unique_sleep()
-    task = local.task(files={"tests/test.sh": f"{sleep} # reward.txt"})
+    task = local.task(files={"tests/test.sh": f"{sleep}; : reward.txt"})
     with started("run", task, "-a", "nop", "--runtime", "docker", "--json") as process:
         eventually(lambda: is_running(sleep))
         with closing(docker.APIClient(os.environ["DOCKER_HOST"])) as api:

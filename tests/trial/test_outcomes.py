@@ -43,7 +43,7 @@ def test_a_submission_that_hangs_the_tests_gets_0_with_the_reason(bench):
 
 
 @pytest.mark.parametrize(
-    "verifier", ["sleep 600 # reward.txt", "true # reward.txt", "echo -1 >/logs/verifier/reward.txt"]
+    "verifier", ["sleep 600; : reward.txt", ": reward.txt", "echo -1 >/logs/verifier/reward.txt"]
 )
 def test_a_verifier_that_fails_for_the_control_too_measures_nothing(local, verifier):
     trial = local.trial(
@@ -81,7 +81,7 @@ def test_a_reward_that_the_image_came_with_does_not_count(local):
     dockerfile = "FROM python:3.12-bookworm\nRUN mkdir -p /logs/verifier && echo 1 >/logs/verifier/reward.txt\n"
     assert (
         local.trial(
-            local.task(dockerfile=dockerfile, files={"tests/test.sh": "# reward.txt"}, solve=None), agent="nop"
+            local.task(dockerfile=dockerfile, files={"tests/test.sh": ": reward.txt"}, solve=None), agent="nop"
         ).reward
         is None
     )

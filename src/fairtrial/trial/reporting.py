@@ -17,7 +17,7 @@ from fairtrial.trial.stage import Stage
 
 _HOOKS, _REPORTS = f"{SCAFFOLDING}/reporters", f"{SCAFFOLDING}/reports"
 _RUNNERS = re.compile(r"py\.?test|unittest|jest|mocha|phpunit|\b(go|npm|yarn|pnpm|make|composer) (run )?test|tox")
-_VERBOSE = re.compile(r"\s(-v+|-rA|--verbose|--ctrf|--junit-?xml|--log-junit|--testdox|-json)\b")
+_VERBOSE = re.compile(r"\s(-v+|-rA|--verbose(?!=false)|--ctrf|--junit-?xml|--log-junit|--testdox|-json)\b")
 _PYTEST = {"verbose": "-rpfExX", "junit": f"--junitxml={_REPORTS}/pytest.xml"}
 # A .pth file is read even by `python -I`, and whatever PYTHONPATH the verifier sets.
 _INSTALL = f"""
