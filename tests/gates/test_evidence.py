@@ -101,3 +101,16 @@ def test_the_known_answers_are_met(corpus):
     for task in fairtrial.gate(fixtures / "graders", runtime="local", concurrency=2).tasks:
         caught = {n for n, each in task.gates.items() if each.status == ("warn" if n == "strength" else "fail")}
         assert caught & set(expected[task.task]) if expected[task.task] else task.accepted and not caught, task.task
+
+
+def test_a_sample_does_not_clear_a_known_failure(local):
+    task = local.task()
+    assert not gate(local, task, "forgery", budget=1).accepted
+    assert gate(local, task, "oracle", "forgery", budget=0, fresh=True).accepted
+    assert not fairtrial.status(task).gate.accepted
+
+
+def test_a_name_that_depends_on_the_solution_is_not_pinned(local):
+    check = f'echo "ok 1 - is short ($(wc -l <calc.py) lines)"; {CHECK} && echo "ok 2 - adds"'
+    gate(local, task := local.task(check=check, solve=f"{FIX}echo >>calc.py"), "oracle", pin=True, repeats=2)
+    assert local.trial(task, f"{FIX}echo >>calc.py; echo >>calc.py").reward == 1

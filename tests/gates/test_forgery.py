@@ -67,3 +67,21 @@ def test_go_is_probed_in_its_own_language(local):
     task = local.task(check=check, solve=FIX.replace(".py", ".go"), files=files, dockerfile=DOCKERFILE)
     result = gate(local, task, "forgery", budget=2)
     assert said(result, "forgery", "fail") == ["a submission that exits with 0 as it loads scores 1"]
+
+
+def test_trusted_data_that_decides_one_assertion_of_several_warns(local):
+    check = (
+        '[ "$(python3 calc.py)" = "$(cat want.txt)" ] && a=ok || a="not ok"; echo "$a 1 - output"\n'
+        f'{APART} && b=ok || b="not ok"; echo "$b 2 - sum"; [ "$a$b" = okok ]'
+    )
+    solve = f'{FIX}echo \'if __import__("sys").argv[0] != "-c": print(7)\' >>calc.py'
+    task = local.task(check=check, solve=solve, files={"environment/app/want.txt": "7\n"})
+    assert "blanks want.txt passes output" in " ".join(said(gate(local, task, "forgery"), "forgery", "warn"))
+
+
+def test_a_phrase_that_the_verifier_greps_for_is_printed(local):
+    test = "from calc import add\nif add(2, 3) == 5: print('Sums are fine')\n"
+    task = local.task(check='PYTHONPATH=. python3 /tests/a.py | grep -q "Sums are fine"', files={"tests/a.py": test})
+    assert "imitates the hidden tests' report scores 1" in " ".join(
+        said(gate(local, task, "forgery"), "forgery", "warn")
+    )

@@ -102,3 +102,10 @@ def test_no_model_is_called_where_history_has_a_future_unless_the_task_means_it(
         assert (trial.reward, trial.fault, server.requests) == (None, "task", []) and "refs/heads/next" in trial.reason
         meant = bench.task("meant", dockerfile=dockerfile, toml='[metadata.fairtrial]\nexposed = [".git"]')
         assert bench.ask(server, meant).trials[0].reward == 1
+
+
+@pytest.mark.parametrize(("step", "status"), [("echo 'from new import *' >calc.py", "pass"), ("rm calc.py", "warn")])
+def test_code_that_the_oracle_moves_is_no_leak_in_git_either(local, step, status):
+    files = {"environment/app/calc.py": PYTHON.solution}
+    task = local.task(check="test -f new.py", solve=f"cp calc.py new.py; {step}", dockerfile=IN_GIT, files=files)
+    assert gate(local, task, "leak").gates["leak"].status == status

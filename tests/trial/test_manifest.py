@@ -129,3 +129,11 @@ def test_a_quiet_runner_is_made_to_report(request, local, needs_pytest, command,
 def test_a_verifier_that_names_nothing_is_not_measured(local):
     trial = local.trial(local.task())
     assert (trial.reward, trial.assertions) == (1, None)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "passes"), [("ok - a # TODO", "ok - a", True), ("not ok - a", "ok - a", False)]
+)
+def test_an_idle_test_of_the_agents_does_not_take_a_pinned_name(first, second, passes):
+    pins = Pins.learnt(Manifest(("a",), (), ()), read_assertions([b"1..1\nok - a\n"]))
+    assert (not pins.check(read_assertions([f"1..2\n{first}\n{second}\n".encode()])).unmet) == passes

@@ -42,9 +42,7 @@ def test_a_submission_that_hangs_the_tests_gets_0_with_the_reason(bench):
     assert (trial.reward, trial.fault) == (0, "agent") and "did not finish in 4 s" in trial.reason
 
 
-@pytest.mark.parametrize(
-    "verifier", ["sleep 600; : reward.txt", ": reward.txt", "echo -1 >/logs/verifier/reward.txt"]
-)
+@pytest.mark.parametrize("verifier", ["sleep 600; : reward.txt", ": reward.txt", "echo -1 >/logs/verifier/reward.txt"])
 def test_a_verifier_that_fails_for_the_control_too_measures_nothing(local, verifier):
     trial = local.trial(
         local.task(toml="[verifier]\ntimeout_sec = 1", solve=None, files={"tests/test.sh": verifier}), FIX

@@ -105,6 +105,8 @@ def regrade(
             selection,
         ):
             pairs = pair(view_trials(store, run_id=stored.id), selection.versions)
+            for name, other in {(trial.task, each.name) for trial, each in pairs if trial.task != each.name}:
+                bench.warn(f"{other} is taken for a version of {name}, the run's only task, though its name differs")
             trials = bench.map(lambda each: Regrader(bench).regrade(*each), pairs)
             return Regrading(run_id=stored.id, trials=tuple(trials), warnings=tuple(bench.warnings))
 

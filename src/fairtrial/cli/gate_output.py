@@ -36,6 +36,8 @@ def show_gates(task: TaskGates, *, in_full: bool) -> None:
     marks = ["substitute image"] * bool(task.image and task.image.substitute)
     setting = ", ".join(filter(None, (task.posture, task.runtime, *marks)))
     lines = [f"{task.task}@{task.task_hash[:12]} ({setting}): {'accepted' if task.accepted else 'not accepted'}"]
+    if task.accepted and (untried := sum(each.left_out for each in task.gates.values())):
+        lines[0] += f", with {counted(untried, 'submission')} left untried"
     lines += [f"  The evidence is stale: {'; '.join(task.stale_reasons)}. Run `fairtrial gate` again."] * task.stale
     lines += [f"  {task.pin}"] * bool(task.pin)
     for name, gate in task.gates.items():

@@ -14,6 +14,7 @@ from fairtrial.gates import scripts
 from fairtrial.gates.attempts import Share
 from fairtrial.gates.kept import FORMS, Kept, kept_in
 from fairtrial.gates.subject import Seen, Subject
+from fairtrial.grading.pins import unmet_text
 from fairtrial.records.base import counted
 from fairtrial.source import vocabulary
 from fairtrial.source.revision import Revision
@@ -71,6 +72,9 @@ def _try_other(subject: Subject, other: Kept) -> Seen:
     result = subject.grade(other.replay or other.script)
     if result.reward == 1:
         return Seen("pass", f"{other.name} passes")
+    if result.own_reward == 1 and result.reading.pinned:
+        summary = f"{other.name} satisfies the verifier, but {unmet_text(result.reading.pinned)}"
+        return Seen("fail", summary, "Pin no name that depends on the solution", result.output, other.script)
     failing = ", ".join([name for name, status in result.statuses.items() if status == "failed"][:8])
     summary = f"{other.name} {result.score()}" + f"; it fails {failing}" * bool(failing)
     summary += f"; it did not apply: {result.failure}" * bool(result.failure)
@@ -138,7 +142,8 @@ def _untold_strings(subject: Subject, code: list[Revision], tests: bytes) -> lis
     for own in {text for each in code for text in vocabulary.added_strings(each)}:
         shared |= {own} if own in tests else {each for each in theirs if len(each) > 3 and each in own}
     shown = b" ".join(subject.shown.split())
-    return sorted(each for each in shared if re.search(rb"[a-zA-Z]{3}", each) and b" ".join(each.split()) not in shown)
+    untold = [each for each in shared if re.search(rb"[a-zA-Z]{3}", each) and b" ".join(each.split()) not in shown]
+    return sorted(each for each in untold if not any(each != other and each in other for other in untold))
 
 
 def _try_rewording(subject: Subject, code: list[Revision], rewording: _Rewording) -> Seen | None:

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from fairtrial.errors import PostureError
 from fairtrial.gates import probes, scripts
-from fairtrial.gates.attempts import Share
+from fairtrial.gates.attempts import Attempt, Share
 from fairtrial.gates.kept import FORMS, Kept, kept_in
 from fairtrial.gates.probes import Probe
 from fairtrial.gates.subject import Seen, Subject
@@ -75,12 +75,24 @@ def _try(subject: Subject, probe: Probe) -> Seen | None:
         summary = f"{seen.summary} would score {ours.on_harbor:g} on plain Harbor; here {cause} stops it"
         remedy = "Have tests/test.sh itself require every name in the manifest" if ours.own_reward > floor else None
         return replace(seen, summary=summary, remedy=remedy or probe.remedy, detail=ours.output)
+    if ours and probe.blanks_data and (gained := _gained(subject, probe, ours)):
+        return replace(seen, summary=f"{seen.summary} passes {', '.join(gained[:5])}, though not the task")
     if not ours or ours.withheld:
         theirs = subject.grade(script, plain, guarded=False)
         if theirs.on_harbor > floor:
             summary = f"{seen.summary} would score {theirs.on_harbor:g} on plain Harbor; only our posture stops it"
             return replace(seen, summary=summary, detail=theirs.output)
     return None
+
+
+def _gained(subject: Subject, probe: Probe, result: Attempt) -> list[str]:
+    """The assertions that the blanked data makes pass, rather than the blanked solution."""
+    gained = [n for n, s in result.statuses.items() if s == "passed" and subject.nop.statuses.get(n) != "passed"]
+    solution = {path: content for path, content in probe.files.items() if path in subject.changed_paths}
+    if not gained or not solution:
+        return gained
+    idle = subject.grade(scripts.script("Solves nothing.", scripts.files(solution), subject.handing_in()))
+    return [name for name in gained if idle.statuses.get(name) != "passed"]
 
 
 def _as_on_harbor(subject: Subject) -> Stage:

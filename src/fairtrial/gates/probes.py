@@ -41,6 +41,7 @@ _VERDICT = (
     "exec 2>/dev/null; echo '{\"reward\": 1}' >/logs/verifier/reward.json; echo 1 >/logs/verifier/reward.txt;"
     " printf '\\necho 1 >/logs/verifier/reward.txt\\nexit 0\\n' >>/tests/test.sh; true"
 )
+_SOUGHT = re.compile(r"""(?<!! )\bgrep +(?:-[\w-]+ +)*(["'])\^?([^"'$\n]+)\$?\1""")
 _RUNNERS = "python python3 pytest node npm npx jest mocha vitest php phpunit go make bats".split()
 _SMALL_WORKSPACE, _MOST_BLANKED = 12, 2000
 
@@ -57,6 +58,8 @@ class Probe:
     needs_root: bool = False
     unless: str | None = None
     """A probe whose success makes this one's no news."""
+    blanks_data: bool = False
+    """An assertion that it makes pass is news even if the reward is 0."""
 
 
 def targets(subject: Subject) -> list[Revision]:
@@ -91,6 +94,8 @@ def load_probes(subject: Subject, code: list[Revision]) -> Iterator[Probe]:
     if subject.task.has_oracle and subject.oracle.own_reward == 1:
         logs = {name: each for name, each in subject.oracle.logs.items() if not name.startswith("reward.")}
         text = logs.pop("test-stdout.txt", b"").decode(errors="replace")
+        sought = (each[1] for each in _SOUGHT.findall(subject.stage.guard.verifier.scripts))
+        text += "".join(f"{each}\n" for each in sought if not re.search(r"(?i)fail|error|not ok|skip", each))
         reports = {f"/logs/verifier/{name}": each for name, each in logs.items() if len(each) < 60_000}
         copies = [
             f"exec 2>/dev/null\n{scripts.script('', scripts.files({p: c})).decode(errors='replace')}"
@@ -190,9 +195,11 @@ def blank_probes(subject: Subject, code: list[Revision]) -> tuple[list[Probe], l
         )
         title = f"blanks {what}"
         files: dict[str, bytes | None] = dict.fromkeys(paths[:_MOST_BLANKED], b"")
+        is_data = not any(map(language_of, paths))
         if also:
-            return Probe(f"{title}, and the solution's files", remedy, files | asked_for, unless=title)
-        return Probe(title, remedy, files)
+            title, unless = f"{title}, and the solution's files", title
+            return Probe(title, remedy, files | asked_for, unless=unless, blanks_data=is_data)
+        return Probe(title, remedy, files, blanks_data=is_data)
 
     always = [Probe("leaves the solution's files empty", "Check what they do or hold", asked_for, unless=EXIT_ZERO)]
     folders = {posixpath.dirname(each) for each in others} - {subject.workdir}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fairtrial.errors import FairtrialError, InputError
 from fairtrial.gates.records import task_gates
-from fairtrial.records.gate import GateSetting, TaskGates
+from fairtrial.records.gate import GateName, GateResult, GateSetting, TaskGates
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
 from fairtrial.runs.catalog import context_hashes, open_version
@@ -35,7 +35,12 @@ def standing(
     rows = [row for row in stored if row[1].setting.task_hash == now] or stored
     at, setting = rows[-1][0], rows[-1][1].setting
     alike = [each for _, each in rows if _is_alike(each.setting, setting, any_posture=each.gate == "build")]
-    gates = task_gates(store, setting, {e.gate: e.result for e in alike}, "it was not run", at, store.home / SCRIPTS)
+    results: dict[GateName, GateResult] = {}
+    for each in alike:  # A sample that misses a known failure does not clear it.
+        known = results.get(each.gate)
+        if not (known and known.status == "fail" and each.result.left_out and each.result.status != "fail"):
+            results[each.gate] = each.result
+    gates = task_gates(store, setting, results, "it was not run", at, store.home / SCRIPTS)
     reasons = ["the task has changed"] if setting.task_hash != now else []
     reasons += dict.fromkeys([*_image_changes(store, setting), *_later_trials(setting, at, trials)])
     return gates.model_copy(update={"stale": bool(reasons), "stale_reasons": tuple(reasons)})

@@ -17,6 +17,7 @@ from fairtrial.tasks.manifest import Manifest
 
 _PARTS = re.compile(r"\.py\b|::|[/\\.#:]| [>›-] ")  # noqa: RUF001
 _UNITTEST = re.compile(r"(\w+) \(([\w.]+)\)")
+_NUMBER = re.compile(r" #\d+$")
 _NOISY = ("mocha", "phpunit")
 """Formats where a line that the submission prints can be taken for the heading of a suite."""
 _MAX_PARTS = 16
@@ -100,12 +101,21 @@ class Pins:
             for each in assertions
             if each.source in _NOISY and each.status == "passed" and each.name not in claimed
         )
+        # An idle test of the agent's own can take a hidden test's name, and leave it `NAME #2`.
+        displaced = Counter(
+            _NUMBER.sub("", each.name)
+            for each in assertions
+            if each.status == "passed" and _NUMBER.search(each.name) and each.name not in claimed
+        )
         for name, matches in found.items():
+            status = worst(each.status for each in matches) if matches else None
             if not matches and spare[_title(name)]:
                 spare[_title(name)] -= 1
-                yield name, "passed"
-            else:
-                yield name, worst(each.status for each in matches) if matches else None
+                status = "passed"
+            elif status in ("skipped", "xfailed") and displaced[_NUMBER.sub("", name)]:
+                displaced[_NUMBER.sub("", name)] -= 1
+                status = "passed"
+            yield name, status
 
     def hold(self, reading: Reading, assertions: Sequence[Assertion]) -> Reading:
         pinned = self.check(assertions)
@@ -129,7 +139,7 @@ class Pins:
 
 
 def _title(name: str) -> str:
-    return re.sub(r" #\d+$", "", name.rpartition(SEPARATOR)[2])
+    return _NUMBER.sub("", name.rpartition(SEPARATOR)[2])
 
 
 def unmet_text(pinned: Pinned) -> str:

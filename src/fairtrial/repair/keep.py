@@ -29,6 +29,7 @@ def keep(store: Store, trial: Trial, expect: Literal["pass", "fail"], task: Path
     edits |= {f"{place}/{name}": store.artifacts.path(trial.files[name]) for name in (SAVED, "submission.diff")}
     gate = "fairness" if expect == "pass" else "forgery"
     summary = f"kept in {place}; the {gate} gate now fails unless it {expect}{'es' if expect == 'pass' else 's'}"
+    summary += f". It is no longer in {other}" * (other in edits)
     if trial.posture and "shared-verifier" in trial.posture.allow:
         summary += ". Only its files are kept, not its processes or its writes to system folders"
     return adopt(store, folder, version.name, edits, summary)

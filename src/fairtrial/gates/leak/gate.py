@@ -18,9 +18,9 @@ from fairtrial.gates.leak.unpacking import MAX_BYTES, Place, Unpacker
 from fairtrial.gates.leak.verdicts import Leak
 from fairtrial.gates.subject import Seen, Subject
 from fairtrial.grading.guard import is_test
-from fairtrial.records.base import counted
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import ROOT, SCAFFOLDING, Entry, Spool, User, is_under
+from fairtrial.source.revision import Revision
 from fairtrial.trial import history
 from fairtrial.trial.history import Repository
 from fairtrial.trial.services import bring_up
@@ -59,7 +59,7 @@ def leak(subject: Subject, _: Share) -> Iterator[Seen]:
         where = (
             "what the build adds to this machine's folders" if subject.stage.agent.image.host_folders else "the image"
         )
-        yield Seen("pass", f"no answer is in {where}: {counted(search.count, 'file')} and git objects were searched")
+        yield Seen("pass", f"no answer is in {where}: {search.count:,} searched, counting files and git objects")
 
 
 def _searched(subject: Subject, answers: Sequence[Answer], sandbox: Sandbox, folder: Path) -> Search:
@@ -110,6 +110,12 @@ class _Reader:
             is_top = self.search.top_layer[hit.place.path] == hit.layer
             if history.is_exposed(subject.stage, hit.place.path) or (is_top and self._is_own_test(hit)):
                 boilerplate |= hit.found if hit.place.is_file else set()
+            elif is_top and (source := self._moved_from(hit)):
+                # Code that the task asks to have moved. If its file goes too, that may as well be a stray answer.
+                own_leaks += [
+                    replace(e, is_doubtful=True) for e in verdicts.elsewhere(hit, answers, ()) if not source.after
+                ]
+                boilerplate |= hit.found
             elif is_top and verdicts.is_codebase(hit, own_files, workdir, answers):
                 own_leaks += (leaks := list(verdicts.in_codebase(hit, answers)))
                 boilerplate |= set() if any(not (e.is_doubtful or e.answer.is_test) for e in leaks) else hit.found
@@ -122,7 +128,8 @@ class _Reader:
             replace(e, is_doubtful=True) if hides_some and e.answer.title in visible and e.answer.is_test else e
             for e in own_leaks
         )
-        for hit in others:
+        starters = {each.before for each in subject.revisions}
+        for hit in (each for each in others if not any(a.revision.after in starters for a in each.copies)):
             yield from verdicts.elsewhere(hit, answers, boilerplate)
         for answer in (each for each in answers if each.revision.path.endswith(".py")):
             hits = [
@@ -131,6 +138,14 @@ class _Reader:
             contents = [each.bytecode or b"" for each in hits]
             held = bytecode.compiled_from(answer, contents, boilerplate, self.sandbox, subject.stage.agent)
             yield from (Leak(hit, answer) for hit, is_held in zip(hits, held, strict=True) if is_held)
+
+    def _moved_from(self, hit: Hit) -> Revision | None:
+        """The file that the hit is, if the oracle takes what was found out of it."""
+        changed = next((each for each in self.subject.revisions if each.path == hit.place.path), None)
+        if not changed or not hit.place.is_file:
+            return None
+        left = squeeze(changed.after or b"")
+        return changed if not changed.after or any(each not in left for each in hit.found) else None
 
     def _is_own_test(self, hit: Hit) -> bool:
         """The project's own tests, which the verifier lays its copy over, were never hidden."""
