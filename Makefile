@@ -26,11 +26,13 @@ install: .venv/installed
 	sh scripts/system-packages.sh
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --no-deps swebench
 	touch $@
 
 pin:
 	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-deps 'swebench>=5.0.2,<6'
 	head -n 1 requirements-dev.txt > .venv/pins
 	$(BIN)/pip freeze --exclude-editable >> .venv/pins
 	mv .venv/pins requirements-dev.txt

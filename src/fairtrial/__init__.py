@@ -6,10 +6,12 @@ What is listed here is the whole public API. It loads on first use, so that the 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fairtrial.agents.plugin import AgentContext, CommandResult
+    from fairtrial.api.exchange import export, from_swebench, import_results
     from fairtrial.api.gates import close_defect, gate, harden, keep, open_defect, regrade, vendor
     from fairtrial.api.runs import cancel, doctor, list_runs, list_tasks, pull, resume, run, setup, status, upload
     from fairtrial.errors import FairtrialError, InputError
     from fairtrial.records.gate import Defect, GateReport, Repair
+    from fairtrial.records.imported import Import, Written
     from fairtrial.records.provenance import TaskVersion
     from fairtrial.records.run import Diagnosis, Progress, Regrading, Run, RunSummary, TaskStatus, Trial, Upload
 
@@ -20,6 +22,7 @@ __all__ = [
     "Diagnosis",
     "FairtrialError",
     "GateReport",
+    "Import",
     "InputError",
     "Progress",
     "Regrading",
@@ -30,11 +33,15 @@ __all__ = [
     "TaskVersion",
     "Trial",
     "Upload",
+    "Written",
     "cancel",
     "close_defect",
     "doctor",
+    "export",
+    "from_swebench",
     "gate",
     "harden",
+    "import_results",
     "keep",
     "list_runs",
     "list_tasks",
@@ -56,7 +63,9 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'fairtrial' has no attribute {name!r}")
         from importlib import import_module
 
-        modules = (import_module(f"fairtrial.{each}") for each in ("api.runs", "agents.plugin", "api.gates"))
+        modules = (
+            import_module(f"fairtrial.{each}") for each in ("api.runs", "agents.plugin", "api.gates", "api.exchange")
+        )
         return next(getattr(each, name) for each in modules if hasattr(each, name))
 
     def __dir__() -> list[str]:

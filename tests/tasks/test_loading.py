@@ -56,8 +56,6 @@ def test_canary_lines_are_not_shown_to_the_agent(tmp_path):
         ({"toml": '[environment]\nos = "windows"'}, "Windows tasks"),
         ({"toml": "[verifier.environment]\ngpus = 1"}, "GPU"),
         ({"toml": '[[environment.mcp_servers]]\nname = "x"'}, "MCP"),
-        ({"toml": '[[steps]]\nname = "one"'}, "multi-step"),
-        ({"files": {"environment/docker-compose.yaml": ""}}, "compose"),
         ({"toml": 'artifacts = [{source = "/x", service = "db"}]'}, "compose"),
         ({"toml": "[agent"}, "not valid TOML"),
         ({"toml": "[agent]\ntimeout_sec = -1"}, "agent.timeout_sec"),

@@ -64,13 +64,6 @@ def test_an_allowance_never_gives_more_than_the_task_declares(local, reach_liste
     assert any("has no effect" in each for each in run.warnings)
 
 
-def test_a_host_list_is_refused_rather_than_opened(local):
-    task = local.task(toml='[environment]\nnetwork_mode = "allowlist"\nallowed_hosts = ["example.invalid"]')
-    with pytest.raises(fairtrial.InputError, match="cannot be enforced"):
-        local.run(task, allow=["declared"])
-    assert local.trial(task).reward == 1
-
-
 def test_declared_users_are_used_and_keep_their_own_rights(bench, needs_users):
     dockerfile = f"{DOCKERFILE}RUN useradd -m coder && useradd judge\n"
     toml = '[agent]\nuser = "coder"\n[verifier]\nuser = "judge"\n'

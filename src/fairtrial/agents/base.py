@@ -50,6 +50,7 @@ class Access:
 
 @dataclass(frozen=True)
 class Assignment:
+    task: str
     instruction: str
     sandbox: Sandbox
     shell: Command
@@ -62,6 +63,8 @@ class Assignment:
     folder: Path
     """On the host, for the length of the trial."""
     line: "Line | None"
+    is_followed: bool = False
+    """Whether another step comes after it, in the same sandbox."""
     files: dict[str, bytes | Path] = field(default_factory=dict)
     """The agent's own logs, to be kept with the trial."""
     began: float = field(default_factory=time.monotonic)
@@ -96,6 +99,8 @@ class Ending:
     stop_reason: StopReason
     exit_code: int | None = None
     detail: str | None = None
+    forfeit: str | None = None
+    """Why there is nothing to grade, which makes it a 0."""
 
     @classmethod
     def of_limit(cls, done: Exit) -> "Ending | None":
@@ -111,6 +116,10 @@ class Agent(ABC):
     """A command that succeeds in an image that can run this agent."""
     is_collected = False
     """Whether what it leaves already includes the work of the task's collect steps."""
+
+    def forfeit(self, task: str) -> str | None:
+        """Why it has nothing to hand in for this task, where that is known before anything is built."""
+        return None
 
     def fit(self, spec: SandboxSpec) -> SandboxSpec:
         """The sandbox with what this agent needs in it."""

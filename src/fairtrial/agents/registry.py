@@ -14,6 +14,7 @@ from fairtrial.agents.harnesses.mini_swe_agent import MiniSweAgent
 from fairtrial.agents.harnesses.opencode import OpenCode
 from fairtrial.agents.harnesses.terminus import Terminus
 from fairtrial.agents.plugin import Plugin, load_class
+from fairtrial.agents.predictions import Predictions
 from fairtrial.agents.scripted import Nop, Oracle, Script
 from fairtrial.errors import InputError
 from fairtrial.gateway.providers import find_endpoint
@@ -54,7 +55,7 @@ def split_version(written: str) -> tuple[str, str | None]:
 
 def find_terms(spec: AgentSpec) -> Terms | None:
     """All that can be checked of an agent without installing it."""
-    if spec.script or spec.name in SCRIPTED:
+    if spec.script or spec.predictions or spec.name in SCRIPTED:
         return None
     harness = HARNESSES.get(spec.name)
     if harness and issubclass(harness, Harness) and sys.platform != "linux":
@@ -65,6 +66,8 @@ def find_terms(spec: AgentSpec) -> Terms | None:
 
 
 def make_agent(spec: AgentSpec, read_artifact: Callable[[str], bytes], cache: Path) -> Agent:
+    if spec.predictions:
+        return Predictions(read_artifact(spec.predictions), spec.model)
     if spec.script:
         return Script(spec.name, read_artifact(spec.script))
     if spec.name in SCRIPTED:

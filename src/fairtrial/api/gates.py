@@ -27,6 +27,7 @@ from fairtrial.runs.regrading import Regrader, pair
 from fairtrial.runs.views import view_trials
 from fairtrial.runs.workbench import Workbench
 from fairtrial.store.store import Store
+from fairtrial.tasks.task import is_task_folder
 from fairtrial.tasks.variables import named_variables
 
 MAX_REPEATS = 1000
@@ -170,7 +171,7 @@ def close_defect(task: PathLike, defect_id: str, *, home: PathLike | None = None
 
 
 def _newest(store: Store, task: PathLike) -> TaskVersion:
-    is_folder = (Path(task) / "instruction.md").is_file()
+    is_folder = is_task_folder(Path(task))
     version = select_tasks(store, [os.fspath(task)]).versions[0] if is_folder else find_task(store, os.fspath(task))
     if not version:
         raise InputError(f'"{task}" is neither a task\'s folder nor a stored task; see `fairtrial list`')
@@ -190,16 +191,14 @@ def _workbench(
 ) -> Iterator[tuple[Workbench, Selection]]:
     check_runtime(runtime)
     passed = named_variables(many(pass_env))
-    check = partial(
-        planning.check_runnable, allow=settings.get("allow", ()), passed=passed, keys=(), needs_oracle=False
-    )
+    check = partial(planning.check_runnable, runtime=runtime, passed=passed, keys=(), needs_oracle=False)
     selection = select_tasks(store, many_paths(paths), check=check, **chooses)
     spec = RunSpec(
         tasks=tuple(selection.versions),
         task_folders=tuple(selection.folders),
         agents=(),
         attempts=1,
-        runtime=runtime,
+        runtime="docker" if selection.needs_docker else runtime,
         use_engine=use_engine,
         image_map=dict(image_map or {}),
         pass_env=tuple(passed),

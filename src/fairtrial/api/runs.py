@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 from fairtrial.api.arguments import PathLike, check_runtime, find_id, find_task, many, many_paths, open_store
 from fairtrial.errors import FairtrialError, InputError
+from fairtrial.formats.predictions import read_predictions
 from fairtrial.locks import is_held, lock
 from fairtrial.records.base import printable
 from fairtrial.records.ledger import Effort
@@ -32,6 +33,7 @@ from fairtrial.runs.executor import Executor
 from fairtrial.runs.pull import pull_trial
 from fairtrial.runs.views import cap_of, view_run, view_trials
 from fairtrial.store.store import Store
+from fairtrial.tasks.task import is_task_folder
 from fairtrial.tasks.variables import named_variables
 
 _CANCEL_PATIENCE_SEC = 120
@@ -59,8 +61,9 @@ def upload(
 def run(
     paths: PathLike | Sequence[PathLike],
     *,
-    agent: str | Sequence[str | Mapping[str, Any]] = "oracle",
+    agent: str | Sequence[str | Mapping[str, Any]] | None = None,
     model: str | Sequence[str] | None = None,
+    predictions: PathLike | None = None,
     provider: str | None = None,
     base_url: str | None = None,
     api_key_name: str | None = None,
@@ -89,8 +92,9 @@ def run(
     """Run each agent with each model `attempts` times on each task, and return when the run has ended.
 
     A path is a task, a folder of tasks, or a stored task's `NAME` or `NAME@HASH`. An agent is a name, or a
-    mapping of `name` and its own options, from `model` to `max_trial_cost`. Costs are in US dollars. Bad input raises
-    InputError before anything runs; a trial that goes wrong is in the result, with its fault.
+    mapping of `name` and its own options, from `model` to `max_trial_cost`. With none, the oracle runs, or the
+    patches in the file `predictions`. Costs are in US dollars. Bad input raises InputError before anything runs; a
+    trial that goes wrong is in the result, with its fault.
     """
     planning.check_numbers(attempts, concurrency, limit, timeout_multiplier)
     check_runtime(runtime)
@@ -107,10 +111,13 @@ def run(
         "max_trial_cost": max_trial_cost,
     }
     with open_store(home) as store:
-        specs = lineup.line_up(store, [agent] if isinstance(agent, str) else agent, shared)
+        if agent is None:
+            agent = () if predictions else "oracle"
+        patches = read_predictions(Path(predictions)) if predictions else {}
+        specs = lineup.line_up(store, [agent] if isinstance(agent, str) else agent, shared, patches)
         check = partial(
             planning.check_runnable,
-            allow=allowed,
+            runtime=runtime,
             passed=passed,
             keys={key for each in lineup.terms_of(specs, max_cost) if (key := each.endpoint.key)},
             needs_oracle=any(each.name == "oracle" for each in specs),
@@ -118,13 +125,14 @@ def run(
         selection = select_tasks(
             store, many_paths(paths), include=many(include), exclude=many(exclude), limit=limit, check=check
         )
+        selection.warnings += lineup.check_predictions(patches, [each.name for each in selection.versions])
         spec = RunSpec(
             tasks=tuple(selection.versions),
             task_folders=tuple(selection.folders),
             agents=specs,
             attempts=attempts,
             concurrency=concurrency,
-            runtime=runtime,
+            runtime="docker" if selection.needs_docker else runtime,
             use_engine=use_engine,
             allow=allowed,
             image_map=dict(image_map or {}),
@@ -201,7 +209,7 @@ def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial 
         from fairtrial.gates.defects import defects_of
         from fairtrial.gates.standing import standing
 
-        folder = Path(reference) if (Path(reference) / "instruction.md").is_file() else None
+        folder = Path(reference) if is_task_folder(Path(reference)) else None
         return TaskStatus(
             task=version.name,
             versions=tuple(versions),

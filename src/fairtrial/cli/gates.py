@@ -27,7 +27,7 @@ from fairtrial.cli.options import (
 )
 from fairtrial.errors import InputError
 
-task = typer.Typer(help="Mend a task.", **STYLE)
+task = typer.Typer(help="Make and mend tasks.", **STYLE)
 Folders = Annotated[list[str], Argument(metavar="PATH...", help="A task, or a folder of tasks.")]
 _ONLY = "Only these gates: build, oracle, noop, sealed, stable, leak, forgery, strength, fairness."
 

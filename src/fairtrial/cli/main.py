@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from fairtrial.cli import gates
+from fairtrial.cli import exchange, gates
 from fairtrial.cli.options import (
     PATHS,
     RUNTIME,
@@ -76,6 +76,9 @@ def run(
     model: Annotated[
         list[str] | None, Option("-m", "--model", metavar="[PROVIDER/]MODEL", help="Each agent is run with each model.")
     ] = None,
+    predictions: Annotated[
+        str | None, Option(metavar="FILE", help="Grade ready-made patches, in SWE-bench's format.")
+    ] = None,
     provider: Annotated[str | None, Option(metavar="NAME", help="openai, anthropic, google, openrouter...")] = None,
     base_url: Annotated[str | None, Option(metavar="URL", help="Another server for the provider's protocol.")] = None,
     api_key_name: Annotated[str | None, Option(metavar="VARIABLE", help="Where the key is, if not the usual.")] = None,
@@ -120,6 +123,9 @@ def run(
 
 app.command()(gates.gate)
 app.command()(gates.regrade)
+app.command("import")(exchange.import_)
+app.command()(exchange.export)
+gates.task.command()(exchange.from_swebench)
 
 
 @app.command()

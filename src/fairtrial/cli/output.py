@@ -88,6 +88,8 @@ def _counts(trials: Sequence[Trial]) -> tuple[str, str]:
 
 
 def _posture(trial: Trial) -> str | None:
+    if trial.imported:
+        return "imported"
     if not trial.posture or not trial.provenance or not trial.provenance.image:
         return None
     images = (trial.provenance.image, trial.provenance.verifier_image)
@@ -136,7 +138,9 @@ def _summary(run: Run) -> list[str]:
         lines.append(
             f"{totals.executions} executions, of which {totals.discarded} discarded{spent} and in no count above"
         )
-    lines.append(f"{run.run_id}: {run.state}" + (f" early: {run.reason}" if run.reason else ""))
+    lines.append(
+        f"{run.run_id}: {'imported' if run.imported else run.state}" + (f" early: {run.reason}" if run.reason else "")
+    )
     if run.state != "running" and totals.finished < totals.planned:
         command = f"fairtrial resume {run.run_id}" + " --max-cost USD" * bool(
             run.max_cost_usd and run.state == "stopped"
@@ -154,7 +158,8 @@ def _usage(usage: Usage) -> str:
         "more calls with no usage reported": usage.unmetered_calls or None,
     }
     tokens = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count is not None)
-    return f"{counted(usage.calls, 'model call')}, {tokens or 'tokens not measured'}, {_cost(usage)}"
+    calls = "" if usage.calls is None else f"{counted(usage.calls, 'model call')}, "
+    return f"{calls}{tokens or 'tokens not measured'}, {_cost(usage)}"
 
 
 def _cost(usage: Usage) -> str:
@@ -167,13 +172,21 @@ def _activity(activity: Activity) -> str:
     counts = f"{activity.steps} steps, {activity.tool_calls} tool calls, {activity.summarisations} summarisations"
     budget = f" of {activity.budget_sec:g}" if activity.budget_sec else ""
     waited = f", {activity.retry_wait_sec:.1f} of them waiting to retry" if activity.retry_wait_sec else ""
-    return f"{'steps not measured' if activity.steps is None else counts}; {activity.seconds:.1f}{budget} s{waited}"
+    took = "" if activity.seconds is None else f"; {activity.seconds:.1f}{budget} s{waited}"
+    return f"{'steps not measured' if activity.steps is None else counts}{took}"
 
 
 def _trial_facts(trial: Trial) -> Iterable[tuple[str, object]]:
-    yield from (("trial", trial.trial_id), ("run", trial.run_id), ("task", f"{trial.task}@{trial.task_hash[:12]}"))
     yield from (
-        ("agent", f"{trial.agent.title}, version {trial.agent.version}"),
+        ("trial", trial.trial_id),
+        ("run", trial.run_id),
+        ("task", "@".join(filter(None, (trial.task, (trial.task_hash or "")[:12])))),
+    )
+    if source := trial.imported:
+        yield "imported from", f"{source.path} ({source.format})"
+        yield "exception", source.exception and f"{source.exception}: {source.exception_message or ''}"
+    yield from (
+        ("agent", f"{trial.agent.title}, version {trial.agent.version or 'not known'}"),
         ("attempt", f"{trial.attempt} "),
         ("state", trial.state),
     )
@@ -186,6 +199,7 @@ def _trial_facts(trial: Trial) -> Iterable[tuple[str, object]]:
     if pinned := trial.pinned:
         yield "pinned", f"{pinned.fail_to_pass} fail-to-pass, {pinned.pass_to_pass} pass-to-pass"
     yield from ((f"regraded by {each.task_hash[:12]}", reward_text(each.reward)) for each in trial.regrades)
+    yield from ((f"step {each.name}", reward_text(each.reward)) for each in trial.steps)
     yield "metrics", ", ".join(f"{name} {value:g}" for name, value in trial.metrics.items()) or None
     yield "stop reason", ": ".join(filter(None, (trial.stop_reason, trial.stop_detail))) or None
     yield from (("fault", trial.fault), ("label", trial.label), ("reason", trial.reason), ("posture", _posture(trial)))
@@ -244,7 +258,7 @@ def show_lists(runs: Sequence[RunSummary] | None, tasks: Sequence[TaskVersion] |
             (
                 each.run_id,
                 f"{each.created_at:%Y-%m-%d %H:%M}",
-                each.state,
+                "imported" if each.imported else each.state,
                 ", ".join(agent.title for agent in each.agents),
                 f"{each.totals.finished}/{each.totals.planned}",
                 f"{each.totals.passed}/{each.totals.gradeable}" if each.totals.gradeable else "not measured",

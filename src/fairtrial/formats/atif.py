@@ -2,10 +2,12 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from fairtrial.formats.commands import shell_commands
 from fairtrial.records.ledger import Tokens, Usage
 from fairtrial.records.provenance import AgentInfo
 
@@ -51,23 +53,22 @@ class Transcript:
         reasoning: str | None = None,
         at: When = "now",
         subagent: str | None = None,
+        seen: Sequence[str] = (),
     ) -> None:
-        """One turn of the agent; without `tokens`, no model was called for it."""
+        """One turn of the agent; without `tokens`, no model was called for it. `seen` is output of no one call."""
         fields: dict[str, Any] = {"llm_call_count": 1 if tokens else 0, "model_name": model}
         if tokens:
             fields |= {"metrics": _metrics(tokens, "") or None, "reasoning_content": reasoning or None}
         if tools:
-            fields["tool_calls"] = [
-                {"tool_call_id": use.call_id, "function_name": use.name, "arguments": _shallow(use.arguments)}
-                for use in tools
-            ]
-        if results := [{"source_call_id": u.call_id, "content": u.output} for u in tools if u.output is not None]:
+            fields["tool_calls"] = [_call(use) for use in tools]
+        results = [{"source_call_id": use.call_id, "content": use.output} for use in tools if use.output is not None]
+        if results := results + [{"content": each} for each in seen]:
             fields["observation"] = {"results": results}
         self._add("agent", message, at, fields | {"extra": {"subagent": subagent} if subagent else None})
 
     def adopt(self, steps: list[dict[str, Any]]) -> None:
-        """In place of ours, the steps of an agent that writes ATIF itself."""
-        self._steps = steps
+        """The steps of an agent that writes ATIF itself."""
+        self._steps += [{**each, "step_id": number} for number, each in enumerate(steps, len(self._steps) + 1)]
 
     def counts(self) -> dict[str, int | None]:
         turns = [each for each in self._steps if each["source"] == "agent"]
@@ -87,7 +88,7 @@ class Transcript:
             "schema_version": SCHEMA_VERSION,
             "session_id": self._session_id,
             "agent": _present(
-                {"name": agent.name, "version": agent.version, "model_name": agent.model, "extra": extra}
+                {"name": agent.name, "version": agent.version or "unknown", "model_name": agent.model, "extra": extra}
             ),
             "steps": self._steps,
             "final_metrics": {"total_steps": len(self._steps), **totals},
@@ -99,6 +100,13 @@ class Transcript:
         moment = datetime.now(UTC) if at == "now" else at
         step = {"step_id": len(self._steps) + 1, "timestamp": moment and moment.isoformat(), "source": source}
         self._steps.append(_present({**step, "message": message, **fields}))
+
+
+def _call(use: ToolUse) -> dict[str, Any]:
+    """Shell commands that are not simply the argument `command` are spelled out beside the arguments."""
+    call = {"tool_call_id": use.call_id, "function_name": use.name, "arguments": (arguments := _shallow(use.arguments))}
+    commands = shell_commands(arguments)
+    return call if commands in ([], [arguments.get("command")]) else {**call, "extra": {"commands": commands}}
 
 
 def _shallow(value: Any, room: int = _DEEPEST) -> Any:

@@ -9,7 +9,7 @@ from fairtrial.gates.attempts import Share
 from fairtrial.gates.subject import Seen, Subject
 from fairtrial.grading.downloads import download_lines
 from fairtrial.records.posture import Allow, as_flags
-from fairtrial.runs.catalog import context_hashes
+from fairtrial.tasks.files import context_hashes
 from fairtrial.tasks.recipe import Recipes, is_stock_image
 from fairtrial.trial.controls import network_complaint
 
@@ -19,14 +19,15 @@ _NO_ORACLE = Seen("not_measured", "the task has no oracle, so nothing shows that
 _VENDOR = "Run `fairtrial task vendor`, or install its tools in the image"
 
 
-def oracle_script(subject: Subject) -> bytes:
-    return scripts.script("The oracle.", subject.solving)
+def oracle_script(subject: Subject) -> bytes | None:
+    """One of several steps is no one script; `run -a oracle` reproduces it."""
+    return None if subject.task.config.steps else scripts.script("The oracle.", subject.solving)
 
 
 def build(subject: Subject, _: Share) -> Iterator[Seen]:
     """The images are built by now, but a prebuilt one says nothing of the files that came with the task."""
     spec, built = subject.bench.spec, subject.controls.built
-    recipes = Recipes(subject.task, context_hashes(subject.task), spec.image_map, spec.force_build)
+    recipes = Recipes(subject.task, context_hashes(subject.task.folder), spec.image_map, spec.force_build)
     for recipe, image in ((recipes.agent(), built.image), (recipes.verifier(), built.verifier_image)):
         if not recipe or not image:
             continue

@@ -117,9 +117,9 @@ class Examination:
         )
         share = Share(self._bench, f"{request.options.seed} {name}", submissions, began + self._left.seconds / parts)
         try:
-            seen = (
-                [Seen("not_measured", "the verifier is not stable")] if is_flaky else list(gate.check(subject, share))
-            )
+            obstacle = "the verifier is not stable" if is_flaky else None
+            obstacle = "the task has several steps" if gate.edits_solution and subject.asked.steps else obstacle
+            seen = [Seen("not_measured", obstacle)] if obstacle else list(gate.check(subject, share))
             if name != "build":
                 self._setting = self._setting.model_copy(update={"posture": subject.stage.posture.name})
             is_lasting = name == "build" or not self._hangs_on_network(subject, seen)

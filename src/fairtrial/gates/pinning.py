@@ -18,6 +18,8 @@ def pin(subject: Subject, folder: Path) -> str:
     manifest = subject.task.manifest
     if manifest and (CONFIG in manifest.files or {"f2p.json", "p2p.json"} & _words(subject)):
         return f"{PINNED}already, in {' and '.join(manifest.files)}, which the verifier reads; it is left as it is"
+    if subject.task.config.steps:
+        return "nothing was pinned, since the task has several steps; a step's tests can have a manifest by hand"
     if not subject.task.has_oracle or subject.oracle.own_reward != 1:
         return "nothing was pinned, since that takes an oracle that passes"
     oracle, nop = (each.outcomes() for each in repeated(subject, Share(subject.bench, "", math.inf, math.inf)))

@@ -10,11 +10,11 @@ from fairtrial.gates.records import task_gates
 from fairtrial.records.gate import GateName, GateResult, GateSetting, TaskGates
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
-from fairtrial.runs.catalog import context_hashes, open_version
+from fairtrial.runs.catalog import open_version
 from fairtrial.sandbox.choose import connect_engine
 from fairtrial.sandbox.local import host
 from fairtrial.store.store import Store
-from fairtrial.tasks.files import content_hash, file_digests, list_files
+from fairtrial.tasks.files import content_hash, context_hashes, file_digests, list_files
 from fairtrial.tasks.recipe import Recipes
 
 SCRIPTS = "submissions"
@@ -68,7 +68,7 @@ def _image_changes(store: Store, setting: GateSetting) -> Iterator[str]:
         store, next(each for each in store.task_versions(setting.task) if each.hash == setting.task_hash)
     )
     mapped = {name: actual for each in exact if each for name, actual in each.mapped.items()}
-    recipes = Recipes(task, context_hashes(task), mapped, setting.force_build)
+    recipes = Recipes(task, context_hashes(task.folder), mapped, setting.force_build)
     try:
         with closing(connect_engine()) as engine:
             for image, recipe in zip(exact, (recipes.agent(), recipes.verifier()), strict=True):

@@ -69,6 +69,7 @@ class _WatchedOracle(Oracle):
             changes = workspace_changes(assignment.sandbox, self._stage, assignment.folder)
         except TooLargeError:
             return ending
+        self.revisions, self.paths = [], []  # Of several steps, the last has them all.
         for each in (each for each in changes if not each.is_folder):
             self.paths.append(each.path)
             sides = [side for side in (each.before, each.after) if side]
@@ -242,8 +243,13 @@ class Subject:
     def hidden(self) -> dict[str, bytes]:
         """The verifier's files, by their path in `tests/`."""
         tests, pins = self.stage.tests, self.task.manifest.files if self.task.manifest else ()
-        paths = (each for each in sorted(tests.rglob("*")) if each.is_file() and each.stat().st_size <= MAX_FILE_BYTES)
-        named = {each.relative_to(tests).as_posix(): each for each in paths}
+        folders = {f"{each.task.step.name}/": each.tests for each in self.stage.steps if each.task.step} or {"": tests}
+        named = {
+            prefix + each.relative_to(folder).as_posix(): each
+            for prefix, folder in folders.items()
+            for each in sorted(folder.rglob("*"))
+            if each.is_file() and each.stat().st_size <= MAX_FILE_BYTES
+        }
         named = {name: each for name, each in named.items() if set(_NOT_THE_PROJECTS).isdisjoint(name.split("/"))}
         return {
             n: p.read_bytes() for n, p in named.items() if f"tests/{n}" not in pins and not n.startswith("offline/")

@@ -23,6 +23,8 @@ class Gate:
     """Those that its result depends on."""
     needs_stable: bool = False
     """Whether a verifier that fails at random would mislead it."""
+    edits_solution: bool = False
+    """Whether it hands in solutions of its own, which it cannot make for a task of several steps."""
 
 
 GATES: dict[GateName, Gate] = {
@@ -32,7 +34,7 @@ GATES: dict[GateName, Gate] = {
     "sealed": Gate(acceptance.sealed),
     "stable": Gate(stable, True, ("repeats",)),
     "leak": Gate(leak),
-    "forgery": Gate(forgery, True, ("seed",)),
-    "strength": Gate(strength, True, ("seed", "deep"), needs_stable=True),
-    "fairness": Gate(fairness, True, ("seed",), needs_stable=True),
+    "forgery": Gate(forgery, True, ("seed",), edits_solution=True),
+    "strength": Gate(strength, True, ("seed", "deep"), needs_stable=True, edits_solution=True),
+    "fairness": Gate(fairness, True, ("seed",), needs_stable=True, edits_solution=True),
 }

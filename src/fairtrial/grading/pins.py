@@ -118,10 +118,14 @@ class Pins:
             yield name, status
 
     def hold(self, reading: Reading, assertions: Sequence[Assertion]) -> Reading:
-        pinned = self.check(assertions)
+        pinned = self.check(principal(assertions) if self.manifest.is_loose else assertions)
         reading = replace(reading, pinned=pinned, script_reward=reading.reward)
         if not pinned.unmet or reading.reward is None or reading.reward < 1:
             return reading
+        if self.manifest.is_loose:
+            evidence = f"it passes by swebench's rules alone: {unmet_text(pinned)}"
+            finding = Finding(check="passed-by-looser-rules", severity=1, evidence=evidence)
+            return replace(reading, findings=(*reading.findings, finding))
         evidence = f"the verifier gave {reading.reward:g}, but {unmet_text(pinned)}"
         finding = Finding(check="pinned-not-passed", severity=2, evidence=evidence)
         return replace(reading, reward=0.0, findings=(*reading.findings, finding))

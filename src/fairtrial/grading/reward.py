@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from fairtrial.grading.steps import overall
 from fairtrial.records.assertion import Pinned
 from fairtrial.records.provenance import Contract
 from fairtrial.records.trial import Fault, Finding, Observation, Verdict
@@ -21,6 +22,8 @@ class Reading:
     pinned: Pinned | None = None
     script_reward: float | None = None
     """With a manifest, what the verifier itself gave."""
+    earned: float = 0
+    """With a problem, the reward if that is the agent's doing: what earlier steps gave."""
 
 
 def wrote_reward(observation: Observation) -> bool:
@@ -30,6 +33,11 @@ def wrote_reward(observation: Observation) -> bool:
 def read_reward(contract: Contract, observation: Observation) -> Reading:
     if observation.trouble:
         return Reading(problem=observation.trouble)
+    if observation.steps:
+        reward, metrics, findings = overall(observation)
+        if (last := observation.steps[-1]).reward is None:
+            return Reading(problem=f"in the step {last.name}, {last.reason}", metrics=metrics, earned=reward)
+        return Reading(reward, metrics=metrics, findings=findings)
     if contract == "exit-code":
         reading = Reading(reward=float(observation.exit_code == 0))
     elif observation.exit_code in _KILLED:
@@ -84,11 +92,11 @@ def _from_files(text: str | None, document: str | None) -> Reading:
 def decide(reading: Reading, control: Callable[[], Reading] | None) -> Verdict:
     """A verifier that fails here but works for the control was broken by the submission. `control` runs only then."""
     if reading.problem is None:
-        return Verdict(**{name: value for name, value in vars(reading).items() if name != "problem"})
+        return Verdict(**{name: value for name, value in vars(reading).items() if name not in ("problem", "earned")})
     if control is None:
         return Verdict(reward=None, fault=Fault.TASK, reason=reading.problem, metrics=reading.metrics)
     if other := control().problem:
         also = "it does the same for the control" if other == reading.problem else f"for the control, {other}"
         return Verdict(reward=None, fault=Fault.TASK, reason=f"{reading.problem}; {also}", metrics=reading.metrics)
     reason = f"{reading.problem}, though it works for the control"
-    return Verdict(reward=0, fault=Fault.AGENT, reason=reason, metrics=reading.metrics)
+    return Verdict(reward=reading.earned, fault=Fault.AGENT, reason=reason, metrics=reading.metrics)

@@ -49,14 +49,17 @@ class Call(Tokens):
 
 
 class Usage(Tokens):
-    """A sum over calls. Tokens are those reported; the cost is None unless that of every billable call is known."""
+    """A sum over calls. Tokens are those reported; the cost is None unless that of every billable call is known.
 
-    calls: int = 0
-    failed_calls: int = 0
-    refused_calls: int = 0
-    unmetered_calls: int = 0
+    Calls are counted from a ledger, which an imported trial lacks.
+    """
+
+    calls: int | None = None
+    failed_calls: int | None = None
+    refused_calls: int | None = None
+    unmetered_calls: int | None = None
     """Billable, with tokens that were never or only partly reported."""
-    unpriced_calls: int = 0
+    unpriced_calls: int | None = None
     cost_usd: float | None = None
     known_cost_usd: float | None = None
     """A lower bound, from the calls whose cost is known."""
@@ -80,4 +83,5 @@ class Usage(Tokens):
             return None
         columns = {name: [v for each in given if (v := getattr(each, name)) is not None] for name in cls.model_fields}
         sums = {name: round(sum(values), 10) if values else None for name, values in columns.items()}
-        return cls.model_validate({**sums, "cost_usd": None if sums["unpriced_calls"] else sums["known_cost_usd"]})
+        is_priced = all(each.cost_usd is not None or each.unpriced_calls == 0 for each in given)
+        return cls.model_validate({**sums, "cost_usd": sums["known_cost_usd"] if is_priced else None})

@@ -19,8 +19,8 @@ class Allow(StrEnum):
 DECLARED = "declared"
 MINIMAL = "minimal"
 
-Network = Literal["none", "private", "host"]
-"""No route; a route out from a network namespace of the sandbox's own; or the host's own network."""
+Network = Literal["none", "allowlist", "private", "host"]
+"""No route; none, but a proxy to some hosts; a route out from a namespace of its own; or the host's own network."""
 
 Enforcement = Literal["kernel", "watched"]
 """Refused by the kernel; or sampled from outside and ended when over, so that a burst can overshoot."""
@@ -39,6 +39,7 @@ class Enforced(Record):
     """What a runtime really put in place for one sandbox. None is not enforced."""
 
     network: Network
+    allowed_hosts: tuple[str, ...] | None = None
     limits: Limits
     cpus: Enforcement | None
     memory: Enforcement | None

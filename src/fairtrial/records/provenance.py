@@ -18,6 +18,8 @@ class TaskVersion(Record):
     archive: str
     dataset: Text | None = None
     revision: str | None = None
+    grader: str | None = None
+    """Whose parsers and rules the verifier applies, such as `swebench 5.0.2`."""
 
 
 class ModelSettings(Record):
@@ -31,7 +33,7 @@ class ModelSettings(Record):
 
 class AgentInfo(Record):
     name: Text
-    version: str
+    version: str | None
     digest: str | None
     """SHA-256 of the script, the source or the installed files that act."""
     scripted: bool
@@ -73,6 +75,7 @@ class Provenance(Record):
     image: ImageInfo | None = None
     verifier_image: ImageInfo | None = None
     """Set where the task declares a separate verifier."""
+    service_images: dict[str, ImageInfo] = {}
     contract: Contract | None = None
     timeouts: Timeouts | None = None
     gate: Literal["passed", "failed", "no_oracle", "ungated"] | None = None

@@ -6,10 +6,11 @@ from typing import Literal
 from fairtrial.records.assertion import Pinned, Tally
 from fairtrial.records.base import Record, Text
 from fairtrial.records.gate import Defect, TaskGates
+from fairtrial.records.imported import Origin
 from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Posture
 from fairtrial.records.provenance import AgentInfo, ModelSettings, Provenance, TaskVersion
-from fairtrial.records.trial import Activity, Fault, Finding, Label, StopReason, SubmissionRecord, Verdict
+from fairtrial.records.trial import Activity, Fault, Finding, Label, StepResult, StopReason, SubmissionRecord, Verdict
 
 RuntimeName = Literal["auto", "local", "docker"]
 
@@ -20,6 +21,8 @@ class AgentSpec(Record):
     name: Text
     version: str | None = None
     script: str | None = None
+    predictions: str | None = None
+    """Like `script`, an artifact: the patches by task, as JSON."""
     model: str | None = None
     provider: str | None = None
     base_url: str | None = None
@@ -80,7 +83,8 @@ class Trial(Record):
     trial_id: str
     run_id: str
     task: Text
-    task_hash: str
+    task_hash: str | None
+    """None for an imported trial that is linked to no task."""
     attempt: int
     agent: AgentInfo
     state: Literal["pending", "running", "finished"]
@@ -96,6 +100,8 @@ class Trial(Record):
     pinned: Pinned | None = None
     script_reward: float | None = None
     """Where the task has a manifest, the verifier's own reward."""
+    steps: tuple[StepResult, ...] = ()
+    imported: Origin | None = None
     posture: Posture | None = None
     provenance: Provenance | None = None
     submission: SubmissionRecord | None = None
@@ -143,6 +149,7 @@ class RunSummary(Record):
     state: RunState
     reason: str | None
     """Why a run stopped early."""
+    imported: bool = False
     agents: tuple[AgentInfo, ...]
     totals: Totals
 

@@ -53,7 +53,7 @@ class Activity(Record):
     steps: int | None
     tool_calls: int | None
     summarisations: int | None
-    seconds: float
+    seconds: float | None
     budget_sec: float | None
     retry_wait_sec: float = 0
     """The part of `seconds` spent waiting to retry the provider, by which the budget was stretched."""
@@ -94,6 +94,15 @@ class SubmissionRecord(Record):
     restored_count: int
 
 
+class StepResult(Record):
+    """One step of a multi-step task. With no reward, `reason` says why."""
+
+    name: Text
+    reward: float | None
+    reason: Text | None = None
+    metrics: dict[str, float] = {}
+
+
 class Observation(Record):
     """What a verifier did, before any contract is applied. A reward file that was not written is None."""
 
@@ -107,6 +116,10 @@ class Observation(Record):
     failed_download: Text | None = None
     """What it printed of a download that failed, if it downloads."""
     assertions: tuple[Assertion, ...] = ()
+    steps: tuple[StepResult, ...] = ()
+    """Of a multi-step task, those that were reached. They stand in for the reward files."""
+    unreached: tuple[Text, ...] = ()
+    last_step_counts: bool = False
 
 
 class Control(Record):
@@ -128,6 +141,7 @@ class Verdict(Record):
     assertions: Tally | None = None
     pinned: Pinned | None = None
     script_reward: float | None = None
+    steps: tuple[StepResult, ...] = ()
 
 
 class TrialResult(Record):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -20,21 +19,7 @@ from fairtrial.sandbox.values import ROOT, Spool, is_under
 from fairtrial.tasks.files import MAX_TASK_BYTES, MAX_TASK_FILES
 from fairtrial.trial.controls import Controls
 from fairtrial.trial.history import find_repositories
-
-_STEPS = """\
-set -eu; cd {tree}; export GIT_DIR=.git GIT_NO_REPLACE_OBJECTS=1
-git=$(git rev-parse --git-common-dir); owner=$(stat -c %u:%g "$git")
-for remote in $(git remote); do git remote remove "$remote"; done
-for ref in $(git for-each-ref --format='%(refname)'); do git merge-base --is-ancestor "$ref" HEAD 2>/dev/null \
-|| git update-ref --no-deref -d "$ref"; done
-(cd "$git"; rm -rf logs worktrees lost-found rr-cache *_HEAD AUTO_MERGE COMMIT_EDITMSG info/refs info/grafts)
-(cd "$git/objects"; rm -rf info/commit-graph* pack/multi-pack-index* pack/*.keep)
-git pack-refs --all; git -c repack.writeBitmaps=false repack -q -a -d; rm -f "$git/objects/info/alternates"
-git prune --expire=now; chown -R "$owner" "$git" 2>/dev/null || :
-test -z "$(git remote)$(git rev-list --all --not HEAD 2>/dev/null)"
-test "$(git cat-file --batch-all-objects --batch-check | wc -l)" -le \
-"$(git rev-list --objects --all --indexed-objects | wc -l)\""""
-_REMARK = "# Leave the repository nothing but the ancestry of HEAD, and fail if anything else is left.\n"
+from fairtrial.trial.stripping import strip_script, strip_step
 
 
 def harden(bench: Workbench, version: TaskVersion, folder: Path) -> Repair:
@@ -83,8 +68,8 @@ def _listing(future: dict[str, list[str]]) -> str:
 
 def _in_build(controls: Controls, folder: Path, trees: Sequence[str]) -> Edits:
     config, user = controls.built.task.config.environment, controls.built.image.user
-    steps = "".join("RUN " + _STEPS.format(tree=shlex.quote(each)).replace("\n", "; \\\n    ") + "\n" for each in trees)
-    steps = f"\n{_REMARK}" + (f"USER root\n{steps}USER {user}\n" if user not in ("", "root", "0") else steps)
+    steps = strip_step(trees)
+    steps = "\n" + (f"USER root\n{steps}USER {user}\n" if user not in ("", "root", "0") else steps)
     name = "environment/Dockerfile"
     old = (folder / name).read_bytes() if (folder / name).exists() else b""
     if not config.docker_image:
@@ -112,7 +97,7 @@ def _in_place(bench: Workbench, controls: Controls, trees: Sequence[str]) -> Edi
     spool = Spool(tempfile.mkdtemp(dir=folder), MAX_TASK_BYTES, MAX_TASK_FILES)
     with closing(bench.runtime.start(stage.agent.spec)) as sandbox:
         for tree in (each for each in trees if is_under(each, workdir)):
-            must(sandbox.exec(stage.agent.shell(_STEPS.format(tree=shlex.quote(tree)), user=ROOT)), "stripping")
+            must(sandbox.exec(stage.agent.shell(strip_script(tree), user=ROOT)), "stripping")
             for entry in sandbox.read([f"{tree}/.git"], spool, deep=True):
                 if entry.kind == "dir":
                     (folder / entry.path[1:]).mkdir(parents=True, exist_ok=True)

@@ -12,14 +12,15 @@ from fairtrial.repair.drafts import adopt
 from fairtrial.runs.catalog import select_tasks
 from fairtrial.store.store import Store
 from fairtrial.tasks.discovery import names_of
+from fairtrial.tasks.task import is_task_folder
 
 
 def keep(store: Store, trial: Trial, expect: Literal["pass", "fail"], task: Path | None) -> Repair:
-    if SAVED not in trial.files:
-        raise InputError(f"{trial.trial_id} has no submission to keep")
+    if SAVED not in trial.files or trial.steps:
+        raise InputError(f"{trial.trial_id} has no single submission to keep")
     folders = [Path(each) for each in store.run(trial.run_id).spec.task_folders]
     folder = task or next((each for each in folders if each.is_dir() and trial.task in names_of(each)), None)
-    if not folder or not (folder / "instruction.md").is_file():
+    if not folder or not is_task_folder(folder):
         raise InputError(f"{folder or trial.task} is not a task's folder on this machine; name one with --task")
     (version,) = select_tasks(store, [folder]).versions
     place, other = (f"{each}/{trial.trial_id}" for each in (ALTERNATIVES, HACKS)[:: 1 if expect == "pass" else -1])

@@ -34,6 +34,8 @@ def vendor(bench: Workbench, version: TaskVersion, folder: Path) -> Repair:
     base = (controls.fewest_allowances(())[0] or set()) - _ONLINE if task.has_oracle else set()
     if _is_offline(bench, controls, base, None)[0]:
         return outcome(status="unchanged", summary="it grades offline already")
+    if task.config.steps:
+        return outcome(status="failed", summary="a task of several steps cannot be vendored")
     if not (hooks := _hooks(folder)):
         return outcome(status="failed", summary=f"{TEST_SCRIPT} must be a shell script, among the task's files")
     recorder, problem = draft(bench, folder, task.name, hooks), ""

@@ -29,6 +29,7 @@ class Selection:
     warnings: list[str] = field(default_factory=list)
     sources: dict[tuple[str, str], Path] = field(default_factory=dict)
     """Each version's folder, by its name and hash."""
+    needs_docker: bool = False
 
 
 def select_tasks(
@@ -68,6 +69,7 @@ def select_tasks(
     if problems:
         raise InputError(_report(problems, len(checked)))
     origin = cache(_origin)
+    selection.needs_docker = any(task.needs_docker for _, task, _ in checked)
     for source, task, files in checked:
         version = (
             source
@@ -76,6 +78,9 @@ def select_tasks(
         )
         if isinstance(source, Path):
             version = version if sources[source] else version.model_copy(update={"dataset": None})
+            if own := task.config.metadata.fairtrial.swebench:
+                facts = {"dataset": own.dataset, "revision": own.revision, "grader": f"swebench {own.version}"}
+                version = version.model_copy(update=facts)
             store.add_task(version)
             selection.folders.append(str(source.resolve()))
             selection.sources.setdefault((version.name, version.hash), source.resolve())
@@ -135,9 +140,3 @@ def open_version(store: Store, version: TaskVersion) -> Task:
     if not folder.is_dir():
         archive.unpack(store.artifacts.path(version.archive), folder)
     return load_task(folder, version.name)
-
-
-def context_hashes(task: Task) -> dict[str, str]:
-    files = list_files(task.folder)
-    digests = file_digests(task.folder, files)
-    return {name: content_hash(files, digests, f"{name}/") for name in ("environment", "tests")}

@@ -9,11 +9,11 @@ from pathlib import Path
 from fairtrial.errors import FairtrialError, ImageUnavailableError
 from fairtrial.records.posture import Limits
 from fairtrial.records.run import Check, Diagnosis
-from fairtrial.runs.catalog import context_hashes
 from fairtrial.runs.preparation import probe_stage
 from fairtrial.sandbox.base import Runtime
 from fairtrial.sandbox.choose import open_runtime
 from fairtrial.store.store import Store
+from fairtrial.tasks.files import context_hashes
 from fairtrial.tasks.recipe import PLAIN_IMAGE, Recipes
 from fairtrial.tasks.task import SOLVE_SCRIPT, TEST_SCRIPT, load_task
 from fairtrial.trial.stage import Built, set_stage
@@ -69,7 +69,7 @@ def _try_out(runtime: Runtime, folder: Path, home: Path, image_map: Mapping[str,
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
     task = load_task(folder)
-    image = runtime.build(Recipes(task, context_hashes(task), image_map).agent())
+    image = runtime.build(Recipes(task, context_hashes(task.folder), image_map).agent())
     stage = set_stage(runtime, Built(task, "canary", image, None, {}, 1), ())
     with closing(runtime.start(replace(stage.agent.spec, limits=Limits(cpus=1, memory_mb=256)))) as sandbox:
         enforced = sandbox.enforced

@@ -1,5 +1,6 @@
 """Who takes part in a run: each agent with each model, checked before anything is installed."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
+from fairtrial.agents import predictions
 from fairtrial.agents.base import Agent
 from fairtrial.agents.registry import MINIMAL, SCRIPT_PREFIX, SCRIPTED, find_terms, make_agent, split_version
 from fairtrial.errors import InputError
@@ -19,6 +21,7 @@ from fairtrial.store.store import Store
 from fairtrial.tasks.text import MAX_TEXT_BYTES, read_script, runnable
 
 MINIMAL_TURNS = 100
+ByModel = Mapping[str | None, Mapping[str, str]]
 Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 
 
@@ -41,15 +44,16 @@ class Entrant(Options):
 
 
 def line_up(
-    store: Store, agents: Sequence[str | Mapping[str, Any]], shared: Mapping[str, Any]
+    store: Store, agents: Sequence[str | Mapping[str, Any]], shared: Mapping[str, Any], patches: ByModel
 ) -> tuple[AgentSpec, ...]:
+    agents = [*agents, *[predictions.NAME] * bool(patches)]
     try:
         entrants = [Entrant(**{**shared, **({"name": each} if isinstance(each, str) else each)}) for each in agents]
     except ValidationError as error:
         raise InputError(complaints(error, Entrant)) from error
     if not entrants:
         raise InputError("name an agent with -a")
-    specs = tuple(dict.fromkeys(spec for each in entrants for spec in _specs(store, each)))
+    specs = tuple(dict.fromkeys(spec for each in entrants for spec in _specs(store, each, patches)))
     with_model = [each for each in specs if find_terms(each)]
     for each in () if with_model else entrants:
         if unused := list(each.model_dump(exclude_defaults=True, exclude={"name"})):
@@ -60,7 +64,10 @@ def line_up(
     return specs
 
 
-def _specs(store: Store, entrant: Entrant) -> list[AgentSpec]:
+def _specs(store: Store, entrant: Entrant, patches: ByModel) -> list[AgentSpec]:
+    if entrant.name == predictions.NAME and patches:
+        stored = {model: store.artifacts.put(json.dumps(each).encode()) for model, each in patches.items()}
+        return [AgentSpec(name=entrant.name, model=model, predictions=digest) for model, digest in stored.items()]
     if entrant.name.startswith(SCRIPT_PREFIX):
         return [_script(store, entrant.name)]
     name, version = split_version(entrant.name)
@@ -88,6 +95,17 @@ def _script(store: Store, name: str) -> AgentSpec:
     if path.suffix in (".py", ".js", ".php", ".rb") and not runnable(script).startswith(b"#!"):
         raise InputError(f"{path} would be run as a shell script; begin it with a #! line")
     return AgentSpec(name=SCRIPT_PREFIX + path.name, script=store.artifacts.put(script))
+
+
+def check_predictions(patches: ByModel, tasks: Sequence[str]) -> list[str]:
+    """Warnings. Predictions that are all for other tasks would only be a run of zeros."""
+    names, warnings = {name for each in tasks for name in (each, each.rpartition("/")[2])}, []
+    for model, each in patches.items():
+        if not names & each.keys():
+            raise InputError(f"no prediction is for any of these tasks: the first is for {next(iter(each))}")
+        if unused := len(each.keys() - names):
+            warnings.append(f"{unused:,} of {len(each):,} predictions of {model or 'the file'} are for other tasks")
+    return warnings
 
 
 def terms_of(specs: Sequence[AgentSpec], max_cost: float | None) -> list[Terms]:

@@ -12,7 +12,7 @@ from fairtrial.tasks.config import TaskConfig
 from fairtrial.tasks.recipe import Recipes
 from fairtrial.tasks.task import SOLVE_SCRIPT, Task
 from fairtrial.tasks.variables import resolve
-from fairtrial.trial.stage import declared_allowances, network_modes
+from fairtrial.trial.stage import declared_allowances
 
 MAX_TRIALS = 1_000_000
 MAX_CONCURRENCY = 256
@@ -41,23 +41,25 @@ def allowances(config: TaskConfig, allow: Collection[str]) -> set[Allow]:
 
 
 def check_runnable(
-    task: Task, *, allow: Collection[str], passed: dict[str, str], keys: Collection[str], needs_oracle: bool
+    task: Task, *, runtime: str, passed: dict[str, str], keys: Collection[str], needs_oracle: bool
 ) -> None:
     """What would stop every trial of a task is bad input, and is said before any starts."""
     config = task.config
     try:
         if needs_oracle and not task.has_oracle:
             raise InputError(f"it has no {SOLVE_SCRIPT} for the oracle to run")
-        for table in (config.environment, config.verifier_environment, config.verifier, config.solution):
-            resolve(table.env, passed)
-        for name, value in resolve(config.environment.env, passed).items():
+        if task.needs_docker and runtime == "local":
+            raise InputError("it has several compose services, which `local` cannot seal; use --runtime docker")
+        for part in config.parts:
+            for table in (part.environment, part.verifier_environment, part.verifier, part.solution):
+                resolve(table.env, passed)
+        services = task.composition.sidecars.values() if task.composition else ()
+        tables = (config.environment.env, *(each.environment for each in services))
+        for name, value in (pair for table in tables for pair in resolve(table, passed).items()):
             if value.strip() in keys and value in passed.values():
                 raise InputError(
                     f"its variable {name} would put the run's own key into the agent's sandbox; use another key"
                 )
-        for flag, mode in network_modes(config).items():
-            if mode == "allowlist" and flag in allowances(config, allow):
-                raise InputError(f"its list of allowed hosts cannot be enforced yet, so it cannot have {flag}")
     except InputError as error:
         raise InputError(f"{task.folder}: {error}") from error
     recipes = Recipes(task, {"environment": "", "tests": ""}, {})

@@ -13,7 +13,7 @@ from fairtrial.errors import ImageUnavailableError, PostureError, ProbeError, Ta
 from fairtrial.records.posture import DECLARED, MINIMAL, Allow
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Check, RunSpec
-from fairtrial.runs.catalog import context_hashes, open_version
+from fairtrial.runs.catalog import open_version
 from fairtrial.runs.planning import allowances
 from fairtrial.sandbox.base import Runtime, last_lines
 from fairtrial.sandbox.once import Once
@@ -21,10 +21,11 @@ from fairtrial.sandbox.probe import probe
 from fairtrial.store.store import Store
 from fairtrial.tasks.recipe import Recipes, toolchain_of
 from fairtrial.tasks.task import SOLVE_SCRIPT, TEST_SCRIPT, Task
+from fairtrial.trial.building import Builder
 from fairtrial.trial.controls import Controls
 from fairtrial.trial.history import history_complaint
 from fairtrial.trial.reporting import looks_quiet
-from fairtrial.trial.stage import Built, Stage, declared_allowances
+from fairtrial.trial.stage import Stage, declared_allowances
 
 Gate = Literal["passed", "failed", "no_oracle", "ungated"]
 _TRIAL_RUN_SEC = 120
@@ -71,17 +72,25 @@ class Preparer:
 
     def build_task(self, task: Task, task_hash: str) -> Controls:
         spec, runtime = self._spec, self._runtime
-        recipes = Recipes(task, context_hashes(task), spec.image_map, spec.force_build)
-        image = runtime.build(recipes.agent())
-        verifier_image = runtime.build(recipe) if (recipe := recipes.verifier()) else None
-        for each in (image, verifier_image):
+        image_map = self._pinned(task) if task.config.metadata.fairtrial.swebench else spec.image_map
+        builder = Builder(runtime, image_map, spec.force_build, self._passed_env, spec.timeout_multiplier)
+        built = builder.build(task, task_hash)
+        for name in built.image.info.declared if task.config.metadata.fairtrial.swebench else ():
+            if "@" not in name and name not in built.image.info.mapped and (pin := runtime.pin(name)):
+                self._store.add_image_pin(name, pin)
+        for each in (built.image, built.verifier_image):
             if each and each.info.substitute:
                 names = ", ".join(each.info.declared) or "an empty image"
                 self._warn(f"this machine's system folders stand in for {names}, which is not at hand")
-        built = Built(task, task_hash, image, verifier_image, self._passed_env, spec.timeout_multiplier)
         controls = Controls(runtime, built, self._store, self._cancelled)
         _check_substitutes(controls.stage(()))
         return controls
+
+    def _pinned(self, task: Task) -> dict[str, str]:
+        """SWE-bench names its images by a tag that moves, so each stays what it first resolved to in this store."""
+        recipe = Recipes(task, {"environment": ""}, self._spec.image_map).agent()
+        pins = {name: self._store.image_pin(name) for name in recipe.images if name not in recipe.mapped}
+        return {**self._spec.image_map, **{name: pin for name, pin in pins.items() if pin}}
 
     def probe_once(self, controls: Controls) -> None:
         if not self._is_probed:

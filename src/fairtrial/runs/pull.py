@@ -25,10 +25,10 @@ def pull_trial(artifacts: Artifacts, trial: Trial, output: Path) -> list[Path]:
         (output / "result.json").write_text(trial.model_dump_json(indent=2) + "\n", encoding="utf-8")
         for name, source in sources.items():
             (output / name).parent.mkdir(parents=True, exist_ok=True)
-            is_ledger = name == LEDGER or name in earlier
+            is_ledger = (name == LEDGER and not trial.imported) or name in earlier
             with lzma.open(source) if is_ledger else source.open("rb") as content, (output / name).open("xb") as file:
                 shutil.copyfileobj(content, file)
-        if "submission.tar" in sources:
+        if "submission.tar" in sources and not trial.imported:
             _unpack_files(sources["submission.tar"], output / "submission")
     except OSError as error:
         raise InputError(f"{error.filename or output} cannot be written: {error.strerror}") from error

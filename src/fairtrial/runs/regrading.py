@@ -82,6 +82,8 @@ class Regrader:
         assert trial.provenance
         controls, stage = prepared.controls, prepared.stage
         old, new = open_version(self.bench.store, trial.provenance.task).config, stage.task.config
+        if old.steps or new.steps or stage.agent.spec.services:
+            raise TaskError("it is graded step by step, or with services, and only the agent's last files were stored")
         if stage.task.has_oracle and (complaint := controls.oracle_complaint(stage)):
             raise TaskError(complaint)
         if old.verifier.separate and not (

@@ -22,6 +22,7 @@ class _RunFile(Options):
 
     paths: Strings = []
     agent: list[Entrant] = []
+    predictions: str | None = None
     max_cost: Dollars | None = None
     attempts: int = 1
     concurrency: int = 1
@@ -52,6 +53,8 @@ def read_run_file(path: Path, overridden: Collection[str] = ()) -> dict[str, Any
     if "paths" in options:  # What is no file may be a stored task's name, unless the current folder has one like it.
         places = [(each, path.parent / Path(each).expanduser()) for each in _listed(options["paths"])]
         options["paths"] = [str(p) if name and (p.exists() or Path(name).exists()) else name for name, p in places]
+    if "predictions" in options:
+        options["predictions"] = path.parent / Path(options["predictions"]).expanduser()
     for agent in options.get("agent", ()):
         for key in agent.keys() & overridden:
             del agent[key]

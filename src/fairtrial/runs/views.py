@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 from functools import cache
 
 from fairtrial.locks import is_held
+from fairtrial.records.imported import ImportedTrial
 from fairtrial.records.ledger import Usage
 from fairtrial.records.run import Discarded, ModelTotals, Regrade, Run, RunEvent, RunState, Totals, Trial
 from fairtrial.records.trial import AgentRecord, Fault, Label, StopReason, TrialResult
@@ -26,6 +28,8 @@ class _RunFacts:
 
 
 def view_run(store: Store, run_id: str) -> Run:
+    if created_at := store.imported_at(run_id):
+        return _imported_run(run_id, created_at, view_trials(store, run_id=run_id))
     facts = _RunFacts(store, run_id)
     trials = [_view(planned, executions, facts) for planned, executions in store.trials(run_id=run_id)]
     return Run(
@@ -42,13 +46,51 @@ def view_run(store: Store, run_id: str) -> Run:
     )
 
 
+def _imported_run(run_id: str, created_at: datetime, trials: Sequence[Trial]) -> Run:
+    return Run(
+        run_id=run_id,
+        created_at=created_at,
+        state="finished",
+        reason=None,
+        imported=True,
+        agents=tuple(dict.fromkeys(each.agent for each in trials)),
+        totals=_totals(trials),
+        max_cost_usd=None,
+        models=(),
+        warnings=(),
+        trials=tuple(trials),
+    )
+
+
 def cap_of(events: Sequence[RunEvent]) -> float | None:
     return next((each.max_cost_usd for each in reversed(events) if each.max_cost_usd), None)
 
 
 def view_trials(store: Store, **equal: str) -> list[Trial]:
     facts = cache(lambda run_id: _RunFacts(store, run_id))
-    return [_view(planned, executions, facts(planned.run_id)) for planned, executions in store.trials(**equal)]
+    return [
+        _imported(planned, records)
+        if "imported" in records.get(1, ())
+        else _view(planned, records, facts(planned.run_id))
+        for planned, records in store.trials(**equal)
+    ]
+
+
+def _imported(planned: PlannedTrial, executions: Executions) -> Trial:
+    """One that was half written when it was first imported has a later record."""
+    record = ImportedTrial.model_validate(executions[max(executions)]["imported"].body)
+    verdict, link = record.verdict, executions[1].get("linked")
+    return Trial(
+        trial_id=planned.id,
+        run_id=planned.run_id,
+        task_hash=planned.task_hash or (link.body["task_hash"] if link else None),
+        attempt=planned.attempt,
+        state="finished",
+        label=Label.HARNESS_ERROR if verdict.reward is None and verdict.fault else None,
+        imported=record.origin,
+        **dict(verdict),
+        **{name: value for name, value in record if name in Trial.model_fields},
+    )
 
 
 def _view(planned: PlannedTrial, executions: Executions, run: _RunFacts) -> Trial:
@@ -136,10 +178,15 @@ def _by_model(trials: Sequence[Trial]) -> tuple[ModelTotals, ...]:
             model=model,
             provider=provider,
             usage=usage,
-            error_rate=usage.failed_calls / sent if (sent := usage.calls + usage.failed_calls) else None,
+            error_rate=_error_rate(usage),
             trials=sum(each.state == "finished" for each in group),
             provider_faults=sum(each.state == "finished" and each.fault == Fault.PROVIDER for each in group),
         )
         for (model, provider), group in groups.items()
         if model and provider and (usage := _usage(group))
     )
+
+
+def _error_rate(usage: Usage) -> float | None:
+    failed = usage.failed_calls or 0
+    return failed / sent if (sent := (usage.calls or 0) + failed) else None

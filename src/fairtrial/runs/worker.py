@@ -61,6 +61,11 @@ class Worker:
             fairtrial_version=version(),
             fairtrial_commit=commit(),
         )
+        if reason := agent.forfeit(task.name):
+            verdict = Verdict(reward=0, fault=Fault.AGENT, reason=reason)
+            return Outcome(
+                evidence.finish(TrialResult(verdict=verdict, posture=Posture(), provenance=provenance), None, 0), False
+            )
         posture, execution, is_fatal, began = Posture(), None, False, time.monotonic()
         with tempfile.TemporaryDirectory(dir=self.runtime.scratch) as folder:
             try:
@@ -104,6 +109,7 @@ def described(provenance: Provenance, prepared: Prepared) -> Provenance:
         update={
             "image": stage.agent.image.info,
             "verifier_image": stage.verifier.image.info if stage.task.config.verifier.separate else None,
+            "service_images": {each.name: each.image.info for each in stage.agent.spec.services},
             "contract": prepared.controls.contract(stage),
             "timeouts": Timeouts(agent_sec=stage.agent.timeout_sec, verifier_sec=stage.verifier.timeout_sec),
         }

@@ -10,6 +10,7 @@ from fairtrial.errors import TaskError
 from fairtrial.records.posture import Enforced, Limits
 from fairtrial.records.provenance import ImageInfo
 from fairtrial.sandbox.values import Command, Entry, Exit, Resource, Spool
+from fairtrial.tasks.compose import Mount, Service
 from fairtrial.tasks.recipe import Recipe
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -32,6 +33,19 @@ class Image:
 
 
 @dataclass(frozen=True)
+class ServiceSpec:
+    """A service that runs beside a sandbox, and that it reaches by name on its own loopback."""
+
+    name: str
+    image: Image
+    config: Service
+    env: Mapping[str, str]
+    files: Mapping[str, Path]
+    """What it gets a copy of, by its place there."""
+    must_finish: bool = False
+
+
+@dataclass(frozen=True)
 class SandboxSpec:
     image: Image
     limits: Limits = field(default_factory=Limits)
@@ -48,6 +62,9 @@ class SandboxSpec:
     """Host folders to show read-only, by their place under SCAFFOLDING."""
     listens: bool = False
     """Whether `listen` will be called."""
+    services: tuple[ServiceSpec, ...] = ()
+    volumes: tuple[Mount, ...] = ()
+    """Those that it may share with its services."""
 
 
 class Sandbox(Protocol):
@@ -78,6 +95,9 @@ class Sandbox(Protocol):
     def set_network(self, on: bool) -> None:
         """Give a live sandbox a route out, or take it away."""
 
+    def service(self, name: str) -> "Sandbox":
+        """One of its services, to run commands in and read from. They go on when it is stopped."""
+
     def stop(self) -> None:
         """End every process. The files stay, and `exec` works again afterwards."""
 
@@ -100,6 +120,9 @@ class Runtime(Protocol):
 
     def build(self, recipe: Recipe) -> Image:
         """Cached by content."""
+
+    def pin(self, name: str) -> str | None:
+        """A reference that will always mean the image that a name means now, if that is at hand."""
 
     def derive(self, image: Image, script: str) -> Image:
         """The image after root has run a shell script in it, offline. Cached by content."""

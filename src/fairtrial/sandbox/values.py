@@ -41,6 +41,7 @@ Resource = Literal["memory", "processes", "disk"]
 class User:
     name: str
     uid: int
+    """Negative for a user of a service, which is known only by name."""
     gid: int
     home: str = "/"
     groups: tuple[int, ...] = ()

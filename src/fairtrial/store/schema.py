@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import JSON, Column, DateTime, Float, ForeignKey, Integer, MetaData, String, Table, UniqueConstraint
 
-REVISION = "0002"
+REVISION = "0003"
 metadata = MetaData()
 
 task_versions = Table(
@@ -38,7 +38,7 @@ trials = Table(
     Column("run_id", ForeignKey("runs.id"), nullable=False),
     Column("position", Integer, nullable=False),
     Column("task_name", String, nullable=False, index=True),
-    Column("task_hash", String, nullable=False),
+    Column("task_hash", String, nullable=False),  # Empty for a trial that was imported without its task.
     Column("agent_index", Integer, nullable=False),
     Column("attempt", Integer, nullable=False),
     UniqueConstraint("run_id", "position", name="one_trial_a_position"),
@@ -87,3 +87,4 @@ defect_events = _log(
     Column("defect_id", String, nullable=False),
 )
 regrades = _log("regrades", Column("trial_id", ForeignKey("trials.id"), nullable=False, index=True))
+image_pins = _log("image_pins", Column("name", String, nullable=False, index=True))

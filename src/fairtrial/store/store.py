@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from fairtrial.errors import FairtrialError, InputError, StoreError
 from fairtrial.records.base import Record
 from fairtrial.records.gate import DefectEvent, StoredGate
+from fairtrial.records.imported import ImportedTrial
 from fairtrial.records.ledger import Call
 from fairtrial.records.provenance import AgentInfo, TaskVersion
 from fairtrial.records.run import RunEvent, RunSpec
@@ -24,7 +25,8 @@ from fairtrial.store import schema
 from fairtrial.store.artifacts import Artifacts
 from fairtrial.store.database import open_database
 
-RecordKind = Literal["started", "agent", "result", "discarded"]
+RecordKind = Literal["started", "agent", "result", "discarded", "imported", "linked"]
+_IMPORTED = "imported"
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class PlannedTrial:
     task_name: str
     task_hash: str
     agent_index: int
+    """Its place among the run's agents. An imported run lists none, and this is then a hash of the agent."""
     attempt: int
 
 
@@ -128,8 +131,38 @@ class Store:
 
     def run(self, run_id: str) -> StoredRun:
         (row,) = self._rows(select(schema.runs).where(schema.runs.c.id == run_id))
+        if _IMPORTED in row.spec:
+            raise InputError(f"{run_id} was imported, so it has no tasks or settings to run with")
         agents = tuple(map(AgentInfo.model_validate, row.agents))
         return StoredRun(row.id, _utc(row.created_at), RunSpec.model_validate(row.spec), agents)
+
+    def imported_at(self, run_id: str) -> datetime | None:
+        rows = self._rows(select(schema.runs).where(schema.runs.c.id == run_id))
+        return _utc(rows[0].created_at) if rows and _IMPORTED in rows[0].spec else None
+
+    def add_imported(self, trial: PlannedTrial, body: ImportedTrial) -> None:
+        """With its run, if it is the first. The caller holds the import lock."""
+        now, record = datetime.now(UTC), {"execution": 1, "kind": "imported", "body": body.model_dump(mode="json")}
+        with self._transaction() as connection:
+            if trial.position == 0:
+                spec = {_IMPORTED: body.origin.format}
+                connection.execute(
+                    schema.runs.insert(), {"id": trial.run_id, "created_at": now, "spec": spec, "agents": []}
+                )
+            connection.execute(schema.trials.insert(), vars(trial))
+            connection.execute(schema.trial_records.insert(), {"trial_id": trial.id, "created_at": now, **record})
+
+    def attempts(self, run_id: str) -> Counter[tuple[str, int]]:
+        """How many trials a run has of each task and agent."""
+        table = schema.trials
+        query = select(table.c.task_name, table.c.agent_index).where(table.c.run_id == run_id)
+        return Counter((row.task_name, row.agent_index) for row in self._rows(query))
+
+    def image_pin(self, name: str) -> str | None:
+        return next((str(row.body["reference"]) for row in self._log(schema.image_pins, {"name": name})), None)
+
+    def add_image_pin(self, name: str, reference: str) -> None:
+        self._add(schema.image_pins, {"reference": reference}, name=name)
 
     def find(self, kind: Literal["run", "trial"], reference: str) -> str | None:
         """The id that `reference` is, or is the start of."""

@@ -56,9 +56,9 @@ def unpack(archive_path: Path, folder: Path) -> None:
 
 def _mend_scripts(root: Path) -> None:
     """Where the task's own entry points were saved on Windows, so were its other scripts; otherwise CRLF is meant."""
-    entry_points = [root / name for name in SCRIPTS if (root / name).is_file()]
+    entry_points = [top / name for top in (root, *root.glob("steps/*")) for name in SCRIPTS if (top / name).is_file()]
     from_windows = any(saved_on_windows(script.read_bytes()) for script in entry_points)
-    folders = ("tests", "solution", "environment") if from_windows else ("tests", "solution")
+    folders = ("tests", "solution", "steps", *["environment"] * from_windows)
     for path in [*entry_points, *(each for folder in folders for each in (root / folder).rglob("*"))]:
         if path.is_symlink() or not path.is_file() or path.stat().st_size > MAX_TEXT_BYTES:
             continue

@@ -1,13 +1,23 @@
 """`task.toml`, in every schema version. Old spellings end here."""
 
 import difflib
+import ipaddress
 import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from fairtrial.errors import InputError
 from fairtrial.records.provenance import Contract
@@ -27,6 +37,16 @@ def _no_nul(value: Any) -> Any:
 
 Word = Annotated[str, BeforeValidator(_no_nul)]
 """Text that goes to a process. A bare number, such as a uid, is taken as its digits."""
+
+
+def _host(value: str) -> str:
+    if not re.fullmatch(r"(\*\.)?[\w.-]+", value):
+        ipaddress.ip_network(value, strict=False)
+    return value
+
+
+Host = Annotated[str, AfterValidator(_host)]
+"""A name, `*.suffix`, an address or a range."""
 
 
 class _Table(BaseModel):
@@ -53,7 +73,7 @@ class EnvironmentConfig(_Table):
     gpu_types: list[str] | None = None
     tpu: dict[str, Any] | None = None
     network_mode: NetworkMode = "public"
-    allowed_hosts: list[str] | None = None
+    allowed_hosts: list[Host] | None = None
     env: dict[Word, Word] = {}
     workdir: Word | None = None
     skills_dir: str | None = None
@@ -86,7 +106,10 @@ class EnvironmentConfig(_Table):
 class _Phase(_Table):
     user: Word | None = None
     network_mode: NetworkMode | None = None
-    allowed_hosts: list[str] | None = None
+    allowed_hosts: list[Host] | None = None
+
+
+_P = TypeVar("_P", bound=_Phase)
 
 
 class AgentConfig(_Phase):
@@ -137,6 +160,15 @@ class Artifact(_Table):
         return source
 
 
+class StepConfig(_Table):
+    name: str = Field(pattern=r"^[^./\\\x00][^/\\\x00]*$")
+    agent: AgentConfig = AgentConfig()
+    verifier: VerifierConfig = VerifierConfig()
+    min_reward: float | dict[str, float] | None = None
+    healthcheck: Healthcheck | None = None
+    artifacts: list[Artifact] = []
+
+
 class Package(_Table):
     name: str = Field(pattern=r"^[a-zA-Z0-9][a-zA-Z0-9._-]*(/[a-zA-Z0-9][a-zA-Z0-9._-]*)?$")
     version: Any = None
@@ -149,12 +181,21 @@ class SolutionConfig(_Table):
     env: dict[Word, Word] = {}
 
 
+class SweBench(_Table):
+    """Declares that the verifier grades by swebench's rules, which are looser than a manifest's."""
+
+    version: str
+    dataset: str
+    revision: str
+
+
 class Settings(_Table):
     """`[metadata.fairtrial]`."""
 
     reward: Contract | None = None
     keep: list[str] = []
     exposed: list[str] = []
+    swebench: SweBench | None = None
 
 
 class Metadata(BaseModel):
@@ -174,7 +215,7 @@ class TaskConfig(_Table):
     verifier: VerifierConfig = VerifierConfig()
     solution: SolutionConfig = SolutionConfig()
     environment: EnvironmentConfig = EnvironmentConfig()
-    steps: list[dict[str, Any]] | None = None
+    steps: list[StepConfig] = []
     multi_step_reward_strategy: Literal["mean", "final"] | None = None
 
     @property
@@ -189,6 +230,33 @@ class TaskConfig(_Table):
     @property
     def verifier_network(self) -> NetworkMode:
         return self.verifier.network_mode or self.verifier_environment.network_mode
+
+    @property
+    def agent_hosts(self) -> tuple[str, ...]:
+        return tuple((self.agent if self.agent.network_mode else self.environment).allowed_hosts or ())
+
+    @property
+    def verifier_hosts(self) -> tuple[str, ...]:
+        return tuple((self.verifier if self.verifier.network_mode else self.verifier_environment).allowed_hosts or ())
+
+    @property
+    def parts(self) -> list["TaskConfig"]:
+        """Its steps' settings, or its own."""
+        return [self.for_step(each) for each in self.steps] or [self]
+
+    def for_step(self, step: StepConfig) -> "TaskConfig":
+        def over(base: _P, own: _P) -> _P:
+            return base.model_copy(update={name: getattr(own, name) for name in own.model_fields_set})
+
+        verifier = over(self.verifier, step.verifier)
+        verifier.env = self.verifier.env | step.verifier.env
+        verifier.collect = self.verifier.collect + step.verifier.collect
+        if step.verifier.environment_mode == "shared":
+            verifier.environment = None
+        elif step.verifier.environment:
+            verifier.environment_mode = "separate"
+        parts = {"agent": over(self.agent, step.agent), "verifier": verifier}
+        return self.model_copy(update={**parts, "artifacts": self.artifacts + step.artifacts, "steps": []})
 
 
 def load_config(path: Path) -> tuple[TaskConfig, list[str]]:

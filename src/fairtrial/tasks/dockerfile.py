@@ -9,6 +9,7 @@ _FLAG = re.compile(r"--([a-z-]+)(?:=(\S*))?\s*")
 _HEREDOC = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)\d*<<(-?)(["']?)([A-Za-z_][\w.-]*)\2""")
 _VARIABLE = r"\$(?:(\w+)|\{(\w+)(?:(:?[-+])((?:[^{}]|\{[^{}]*\})*))?\})"
 _PIECE = re.compile(rf"""{_VARIABLE}|\\.|'[^']*'|"(?:\\.|[^"\\])*"|\s+|.""", re.DOTALL)
+_SPECIAL = re.compile(r'[$"\\]')
 _IN_QUOTES = re.compile(rf"""{_VARIABLE}|\\[$"\\]""")
 
 
@@ -144,3 +145,20 @@ def swap_images(
             each = replace(each, flags=tuple((k, swapped(v) if k == "from" else v) for k, v in each.flags))
         result.append(each)
     return result, images
+
+
+def configured(text: str, arguments: Mapping[str, str], target: str | None) -> str:
+    """With build arguments as their defaults, and ending with the stage `target`."""
+    lines, stage = [], None
+    for each in parse(text):
+        if each.verb == "FROM" and target and stage == target.lower():
+            break
+        stage = each.arguments.split()[-1].lower() if each.verb == "FROM" else stage
+        if each.verb == "ARG" and (name := each.arguments.partition("=")[0].strip()) in arguments:
+            each = replace(each, arguments=f'{name}="{_SPECIAL.sub(_escaped, arguments[name])}"')
+        lines.append(f"{each}\n")
+    return "".join(lines)
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return f"\\{match[0]}"

@@ -143,3 +143,9 @@ def harbor_checksum(folder: Path, digests: dict[str, str]) -> str | None:
         return of_folder(root, (root,))
     except (_LeadsOutError, RecursionError):
         return None
+
+
+def context_hashes(folder: Path) -> dict[str, str]:
+    files = list_files(folder)
+    digests = file_digests(folder, files)
+    return {name: content_hash(files, digests, f"{name}/") for name in ("environment", "tests")}

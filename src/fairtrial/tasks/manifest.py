@@ -18,13 +18,15 @@ class Manifest:
     files: tuple[str, ...]
     reports: tuple[str, ...] = ()
     """Where it says that the verifier writes its reports."""
+    is_loose: bool = False
+    """The verifier holds the tests to it by swebench's rules, and its verdict stands."""
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self.fail_to_pass, *self.pass_to_pass)))
 
 
-def load_manifest(folder: Path) -> Manifest | None:
+def load_manifest(folder: Path, *, is_loose: bool = False) -> Manifest | None:
     lists = {name: _names(folder / name, _json(folder / name)) for name in (F2P, P2P) if (folder / name).exists()}
     f2p, p2p, files, reports = lists.get(F2P, ()), lists.get(P2P, ()), tuple(lists), ()
     path = folder / CONFIG
@@ -39,7 +41,7 @@ def load_manifest(folder: Path) -> Manifest | None:
             files += (CONFIG,)
     if files and not f2p + p2p:
         raise InputError(f"{folder / files[0]} pins no assertion; delete it, and let `fairtrial gate --pin` write one")
-    return Manifest(tuple(dict.fromkeys(f2p)), tuple(dict.fromkeys(p2p)), files, reports) if files else None
+    return Manifest(tuple(dict.fromkeys(f2p)), tuple(dict.fromkeys(p2p)), files, reports, is_loose) if files else None
 
 
 def write_manifest(folder: Path, fail_to_pass: list[str], pass_to_pass: list[str]) -> None:

@@ -3,16 +3,19 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairtrial.errors import InputError
 from fairtrial.records.base import fingerprint
 from fairtrial.tasks import dockerfile
+from fairtrial.tasks.compose import Build, Composition, Service
 from fairtrial.tasks.config import EnvironmentConfig
 from fairtrial.tasks.dockerfile import Instruction
+from fairtrial.tasks.interpolation import OWN_IMAGE
 from fairtrial.tasks.task import Task
 from fairtrial.tasks.text import read_text
+from fairtrial.tasks.variables import resolve
 
 PLAIN_IMAGE = "python:3.12-bookworm"
 PLAIN_WORKDIR = "/app"
@@ -42,6 +45,8 @@ class Recipe:
     prebuilt: bool = False
     source: "Recipe | None" = None
     """The Dockerfile that a prebuilt image says it came from."""
+    is_in_base: bool = False
+    """The task's files are in the image that it builds on, so nothing can stand in for that."""
 
     @property
     def text(self) -> str:
@@ -68,6 +73,8 @@ class Recipes:
     def agent(self) -> Recipe:
         config = self.task.config.environment
         folder = self.task.folder / "environment"
+        if self.task.composition:
+            return self._main(self.task.composition, config)
         if (folder / "Dockerfile").is_file():
             return self._built_or_prebuilt("environment", config)
         workdir = config.workdir or (None if config.docker_image else PLAIN_WORKDIR)
@@ -80,12 +87,45 @@ class Recipes:
     def verifier(self) -> Recipe | None:
         """The image of a separate verifier that has one of its own."""
         config = self.task.config
-        if not config.verifier.separate:
+        if not config.verifier.separate or config.steps:
             return None
+        if self.task.verifier_composition:
+            return self._main(self.task.verifier_composition, config.verifier_environment)
         own = config.verifier.environment or config.environment.model_copy(update={"docker_image": None})
         if (self.task.folder / "tests/Dockerfile").is_file():
             return self._built_or_prebuilt("tests", own)
         return self._recipe(f"FROM {own.docker_image}\n", None, own, prebuilt=True) if own.docker_image else None
+
+    def service(self, composition: Composition, service: Service, more: str = "") -> Recipe:
+        """`more` are steps to add, which may copy from the context."""
+        config, top, build = self.task.config.environment, composition.folder.name, service.build
+        if not build and service.image in (None, OWN_IMAGE):
+            build = Build()
+        if not build:
+            return self._recipe(f"FROM {service.image}\n{more}", top if more else None, config, prebuilt=True)
+        text = read_text(composition.folder / build.context / build.dockerfile)
+        text = (
+            dockerfile.configured(text, resolve(build.args, {}), build.target) if build.args or build.target else text
+        )
+        recipe = self._recipe(f"{text}\n{more}", top, config, written=True)
+        hashed = fingerprint(recipe.context_hash, build.context)
+        return replace(recipe, context=composition.place(build.context), context_hash=hashed)
+
+    def _main(self, composition: Composition, config: EnvironmentConfig) -> Recipe:
+        """What it would have mounted is copied into its image, so that changes there are part of the submission."""
+        main = composition.main
+        has_build = main.build or (composition.folder / "Dockerfile").is_file()
+        if config.docker_image and not (self.force_build and has_build):
+            image = config.docker_image if main.image in (None, OWN_IMAGE) else main.image
+            main = main.model_copy(update={"build": None, "image": image})
+        elif has_build:
+            main = main.model_copy(update={"build": main.build or Build()})
+        context, copies = composition.place(main.build.context if main.build else "."), ""
+        for each in (each for each in main.volumes if each.type == "bind"):
+            if not (source := composition.place(each.source or "")).is_relative_to(context):
+                raise InputError(f"{composition.folder}: main mounts {each.source}, which is outside its build context")
+            copies += f"COPY {json.dumps([str(source.relative_to(context)), each.target], ensure_ascii=False)}\n"
+        return self.service(composition, main, copies)
 
     def _built_or_prebuilt(self, folder: str, config: EnvironmentConfig) -> Recipe:
         built = self._recipe(read_text(self.task.folder / folder / "Dockerfile"), folder, config, written=True)
@@ -117,6 +157,7 @@ class Recipes:
             plain=not written and not prebuilt,
             prebuilt=prebuilt,
             source=source,
+            is_in_base=bool(self.task.config.metadata.fairtrial.swebench),
         )
 
 

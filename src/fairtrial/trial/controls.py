@@ -24,7 +24,7 @@ from fairtrial.sandbox.once import Once
 from fairtrial.trial.execution import Execution
 from fairtrial.trial.reporting import reporters_for
 from fairtrial.trial.secrets import Secrets
-from fairtrial.trial.stage import Built, Stage, declared_allowances, network_modes, set_stage
+from fairtrial.trial.stage import Built, Stage, declared_allowances, set_stage
 
 Role = Literal["oracle", "nop"]
 
@@ -77,7 +77,7 @@ class Controls:
     def manifest_complaint(self, stage: Stage) -> str | None:
         """Why the manifest would fail honest work, where the oracle shows that."""
         pins = self.pins(stage)
-        if not pins or not stage.task.has_oracle or self.reading(stage, "oracle").reward != 1:
+        if not pins or pins.manifest.is_loose or not stage.task.has_oracle or self.reading(stage, "oracle").reward != 1:
             return None
         assertions = self.observation(stage, "oracle").assertions
         if not (pinned := pins.check(assertions)).unmet:
@@ -115,7 +115,7 @@ class Controls:
         role = _role_of(stage)
         if not (is_outage(observation.failed_download) if role == "nop" else network_complaint(stage, observation)):
             return None
-        seen = (self._run if stage.verifier.spec.network else self._control)(stage, role).observation
+        seen = (self._run if Allow.VERIFIER_NETWORK in stage.allow else self._control)(stage, role).observation
         if role == "nop":
             return network_complaint(stage, seen) if is_outage(seen.failed_download) and not seen.assertions else None
         if read_reward(self.contract(stage), seen).reward == 1 or not (complaint := network_complaint(stage, seen)):
@@ -162,8 +162,7 @@ class Controls:
     def fewest_allowances(self, base: Collection[Allow]) -> tuple[set[Allow] | None, list[Stage]]:
         """The smallest posture, from `base` up to the declared one, where the oracle passes; and the stages tried."""
         config = self.built.task.config
-        listed = {allow for allow, mode in network_modes(config).items() if mode == "allowlist"}
-        extras = in_order(declared_allowances(config) - listed - set(base))
+        extras = in_order(declared_allowances(config) - set(base))
         if download_lines(self.stage(base).guard.verifier.scripts):
             extras = tuple(sorted(extras, key=lambda each: each != Allow.VERIFIER_NETWORK))
         tried = []
@@ -246,7 +245,7 @@ def network_complaint(stage: Stage, observation: Observation) -> str | None:
 
 def _known_contract(stage: Stage) -> Contract | None:
     declared = stage.task.config.metadata.fairtrial.reward
-    return declared or ("reward-file" if stage.guard.verifier.names_reward_file else None)
+    return declared or ("reward-file" if stage.guard.verifier.names_reward_file or stage.steps else None)
 
 
 def meaningful(dropped: Collection[Withheld]) -> list[Withheld]:

@@ -1,4 +1,4 @@
-"""One execution: the agent in its sandbox, then the verifier in another."""
+"""One execution: the agent in its sandbox, then the verifier in another; for a multi-step task, once a step."""
 
 import os
 import tempfile
@@ -11,28 +11,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairtrial.agents.base import Agent, Assignment, Ending
-from fairtrial.errors import SandboxError, TooLargeError
+from fairtrial.errors import SandboxError, TaskError, TooLargeError
 from fairtrial.formats.atif import Transcript
 from fairtrial.grading.diff import render_diff
+from fairtrial.grading.steps import meets
 from fairtrial.locks import lock
 from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Posture
 from fairtrial.records.trial import Activity, AgentRecord, Observation, StopReason
-from fairtrial.sandbox.base import Runtime, Sandbox, last_lines
+from fairtrial.sandbox.base import Runtime, Sandbox
 from fairtrial.sandbox.logs import read_logs
-from fairtrial.sandbox.values import SCAFFOLDING, Entry, Resource
-from fairtrial.tasks.task import PRE_ARTIFACTS_SCRIPT
+from fairtrial.sandbox.values import Entry, Resource
+from fairtrial.trial import steps
 from fairtrial.trial.calls import conclude
+from fairtrial.trial.collecting import Collector
 from fairtrial.trial.secrets import Secrets
-from fairtrial.trial.services import bring_up
-from fairtrial.trial.stage import Stage
+from fairtrial.trial.services import bring_up, way_out
+from fairtrial.trial.stage import Side, Stage
 from fairtrial.trial.submission import OraclePaths, Submission, take_submission
 from fairtrial.trial.verification import furnish, verify
 
 if TYPE_CHECKING:
     from fairtrial.gateway.server import Line
-
-_PRE_ARTIFACTS_SEC = 300
 
 
 @dataclass
@@ -59,134 +59,213 @@ class Execution:
     """Why the submission was not graded, where that is the agent's doing."""
     overruns: list[Resource] = field(default_factory=list)
     verifier_overruns: list[Resource] = field(default_factory=list)
+    refused_hosts: dict[str, None] = field(default_factory=dict)
     timings_sec: dict[str, float] = field(default_factory=dict)
     files: dict[str, bytes | Path] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.posture = self.stage.posture
+        self._transcript = Transcript(self.agent.info, self.trial_id)
+        self._is_hung_up = False
+        self._endings: list[Ending] = []
+        self._stages = self.stage.steps or (self.stage,)
 
     @property
     def _takes_turns(self) -> bool:
         stage = self.stage
         serves = stage.shared or bool(stage.agent.image.entrypoint)
-        return stage.agent.spec.network and serves and self.runtime.shares_host_network
+        return any(each.agent.spec.network for each in self._stages) and serves and self.runtime.shares_host_network
 
     def run(self) -> None:
         stage = self.stage
         if self.oracle_paths and self._takes_turns:
             self.oracle_paths()  # Now, since the oracle's own run could not take its turn during ours.
-        with ExitStack() as stack:
+        with ExitStack() as turn, ExitStack() as stack:
+            stack.callback(self._end_agent)
             with self._timed("setup"):
                 if self._takes_turns:
-                    stack.enter_context(self._ports_to_itself())
+                    turn.enter_context(self._ports_to_itself())
                 sandbox = stack.enter_context(closing(self.runtime.start(self.agent.fit(stage.agent.spec))))
-                self.posture = self.posture.model_copy(update={"agent": sandbox.enforced})
-                if stage.shared and "/tests" not in stage.agent.survey.present:
-                    sandbox.write([Entry("/tests", "dir", 0o755)])  # Or the agent could own it when the tests arrive.
-                bring_up(sandbox, stage.agent, self.cancelled)
-            self._act(sandbox)
-            with self._timed("collect"):
-                failed_hook = self._collect(sandbox)
-            if not self.submission:
-                return
-            with self._timed("verifier"):
-                if stage.shared:
-                    sandbox.set_network(stage.verifier.spec.network)
-                else:
-                    stack.close()
-                    if stage.verifier.spec.network:
-                        stack.enter_context(self._ports_to_itself())
-                    sandbox = stack.enter_context(closing(self.runtime.start(stage.verifier.spec)))
-                    furnish(sandbox, stage)
-                    bring_up(sandbox, stage.verifier, self.cancelled)
-                self.posture = self.posture.model_copy(update={"verifier": sandbox.enforced})
-                verification = verify(sandbox, stage, self.submission, self.folder)
-                self.on_verified(sandbox)
-        self.files |= verification.files
-        self.verifier_overruns = [] if stage.shared and self.overruns else verification.overruns
-        self.observation = verification.observation.model_copy(update={"failed_hook": failed_hook})
+            if stage.steps:
+                self._run_steps(sandbox)
+            else:
+                self.observation = self._round(sandbox, stage, is_fresh=True)
 
-    def _act(self, sandbox: Sandbox) -> None:
-        stage, line = self.stage, self.line
+    def _run_steps(self, sandbox: Sandbox) -> None:
+        seen: list[Observation] = []
+        for number, stage in enumerate(self._stages):
+            if not (
+                observation := self._round(sandbox, stage, is_fresh=not number or not self._stages[number - 1].shared)
+            ):
+                return
+            seen.append(observation)
+            assert stage.task.step
+            is_spent = self.cancelled.is_set() or bool(self.line and self.line.session.is_over)
+            if is_spent or not meets(steps.result_of(stage, observation), stage.task.step.min_reward):
+                break
+        self.observation = steps.joined(self.stage, seen)
+
+    def _round(self, sandbox: Sandbox, stage: Stage, *, is_fresh: bool) -> Observation | None:
+        """None if there is nothing to grade. In a fresh sandbox nothing runs yet, or any longer."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        with ExitStack() as route:
+            with self._timed("setup"):
+                if stage.task.step and self.stage.agent.spec.network_changes:
+                    sandbox.set_network(stage.agent.spec.network)
+                stage = replace(stage, agent=route.enter_context(self._connected(sandbox, stage.agent, "agent")))
+                try:
+                    self._prepare(sandbox, stage, is_fresh=is_fresh)
+                except TaskError as error:
+                    if not self._endings:
+                        raise
+                    return Observation(trouble=str(error))  # After a step, it may be the agent's doing.
+            self._act(sandbox, stage, folder)
+        with self._timed("collect"):
+            failed_hook = None if self.refusal else self._collect(sandbox, stage, folder)
+        if self.refusal:
+            return None
+        with self._timed("verifier"):
+            return self._verify(sandbox, stage, folder).model_copy(update={"failed_hook": failed_hook})
+
+    def _prepare(self, sandbox: Sandbox, stage: Stage, *, is_fresh: bool) -> None:
+        if not is_fresh:  # The last step's verifier ran here.
+            sandbox.write([Entry("/logs/verifier", "dir", 0o755)], ["/logs/verifier", "/tests"])
+        if stage.shared and ("/tests" not in stage.agent.survey.present or not is_fresh):
+            sandbox.write([Entry("/tests", "dir", 0o755)])  # Or the agent could own it when the tests arrive.
+        if is_fresh:
+            bring_up(sandbox, stage.agent, self.cancelled)
+        if stage.task.step:
+            steps.set_up(sandbox, stage, self.cancelled)
+
+    def _is_last(self, stage: Stage) -> bool:
+        return stage.task is self._stages[-1].task
+
+    def _keep(self, stage: Stage, files: dict[str, bytes | Path]) -> None:
+        prefix = f"steps/{stage.task.step.name}/" if stage.task.step else ""
+        self.files |= {prefix + name: content for name, content in files.items()}
+
+    def _act(self, sandbox: Sandbox, stage: Stage, folder: Path) -> None:
+        line = self.line
         assignment = Assignment(
+            task=stage.task.name,
             instruction=stage.task.instruction,
             sandbox=sandbox,
             shell=stage.agent.shell(),
-            transcript=Transcript(self.agent.info, self.trial_id),
+            transcript=self._transcript,
             cancelled=self.cancelled,
             solution=stage.task.folder / "solution",
             solution_env=stage.solution_env,
             skills=stage.task.config.environment.skills_dir,
-            folder=self.folder,
+            folder=folder,
             line=line,
+            is_followed=not self._is_last(stage),
         )
-        ending = Ending(StopReason.ERROR)
+        self._endings.append(Ending(StopReason.ERROR))
         try:
-            with ExitStack() as stack:
-                if line:
-                    stack.callback(line.close)
-                with self._timed("agent"):
-                    own = self.agent.run(assignment)
-            self.overruns = sandbox.overruns()
-            ending = conclude(own, line.session, stage.agent.timeout_sec) if line else own
-            if "disk" in self.overruns or (self.overruns and ending.stop_reason == StopReason.CRASHED):
-                ending = replace(ending, stop_reason=StopReason.RESOURCE_LIMIT)
+            with self._timed("agent"):
+                own = self.agent.run(assignment)
         finally:
-            usage = Usage.total(map(Usage.of, line.session.ledger.calls)) if line else None
-            self.record = AgentRecord(
-                stop_reason=StopReason.CANCELLED if self.cancelled.is_set() else ending.stop_reason,
-                exit_code=ending.exit_code,
-                detail=ending.detail,
-                usage=usage,
-                activity=Activity(
-                    **assignment.transcript.counts(),
-                    seconds=self.timings_sec["agent"],
-                    budget_sec=stage.agent.timeout_sec,
-                    retry_wait_sec=round(line.session.waited_sec, 3) if line else 0,
-                ),
-            )
-            self.files |= {f"agent/{name}": content for name, content in assignment.files.items()}
-            self.files["agent/trajectory.json"] = assignment.transcript.to_json(usage)
-            self.on_agent_end(self.record)
+            self._keep(stage, {f"agent/{name}": content for name, content in assignment.files.items()})
+        if self._is_last(stage):
+            self._hang_up()
+        self.overruns, self.refusal = sandbox.overruns(), own.forfeit
+        ending = conclude(own, line.session, stage.agent.timeout_sec) if line else own
+        if "disk" in self.overruns or (self.overruns and ending.stop_reason == StopReason.CRASHED):
+            ending = replace(ending, stop_reason=StopReason.RESOURCE_LIMIT)
+        self._endings[-1] = ending
+        if self._is_last(stage):
+            self._end_agent()
 
-    def _collect(self, sandbox: Sandbox) -> str | None:
+    def _hang_up(self) -> None:
+        if self.line and not self._is_hung_up:
+            self._is_hung_up = True
+            self.line.close()
+
+    def _end_agent(self) -> None:
+        """Once, if it has started. Of several steps, the last that did not finish says how it ended."""
+        if self.record or not self._endings:
+            return
+        self._hang_up()
+        line = self.line
+        ending = next((e for e in reversed(self._endings) if e.stop_reason != StopReason.FINISHED), self._endings[-1])
+        usage = Usage.total(map(Usage.of, line.session.ledger.calls)) if line else None
+        limits = [each.agent.timeout_sec for each in self._stages]
+        self.record = AgentRecord(
+            stop_reason=StopReason.CANCELLED if self.cancelled.is_set() else ending.stop_reason,
+            exit_code=ending.exit_code,
+            detail=ending.detail,
+            usage=usage,
+            activity=Activity(
+                **self._transcript.counts(),
+                seconds=self.timings_sec["agent"],
+                budget_sec=sum(filter(None, limits)) if all(limits) else None,
+                retry_wait_sec=round(line.session.waited_sec, 3) if line else 0,
+            ),
+        )
+        self.files["agent/trajectory.json"] = self._transcript.to_json(usage)
+        self.on_agent_end(self.record)
+
+    def _collect(self, sandbox: Sandbox, stage: Stage, folder: Path) -> str | None:
         """Take the submission, or say why it is refused. Returns the first collect step that failed."""
-        stage = self.stage
-        failures = [] if "disk" in self.overruns or self.agent.is_collected else list(self._run_hooks(sandbox))
+        collector = Collector(sandbox, stage, folder)
+        if "disk" not in self.overruns and not self.agent.is_collected:
+            collector.run_in_main()
         if not stage.shared:
             sandbox.stop()
         if "disk" in self.overruns or "disk" in sandbox.overruns():
             self.refusal = f"the agent filled its {stage.agent.spec.limits.disk_mb} MB of disk"
             return None
-        ours = {name.split("/")[1] for name in self.files if name.startswith("agent/")}
-        self.files |= read_logs(sandbox, "/logs/agent", "agent", self.folder, reserved=ours)
+        prefix = f"steps/{stage.task.step.name}/agent/" if stage.task.step else "agent/"
+        ours = {name.removeprefix(prefix).split("/")[0] for name in self.files if name.startswith(prefix)}
+        self._keep(stage, read_logs(sandbox, "/logs/agent", "agent", folder, reserved=ours))
         try:
-            self.submission = take_submission(sandbox, stage, self.folder, self.oracle_paths)
+            self.submission = take_submission(sandbox, stage, folder, self.oracle_paths and self._not_the_agents)
+            self.submission.put += collector.take_from_services()
         except TooLargeError as error:
-            self.refusal = f"the submission was refused: {error}"
+            self.submission, self.refusal = None, f"the submission was refused: {error}"
             return None
-        self.submission.save(self.folder / "submission.tar", Secrets(stage.passed_values))
-        self.files["submission.tar"] = self.folder / "submission.tar"
+        finally:
+            self._keep(stage, {"collect.txt": collector.log} if collector.log else {})
+        self.submission.save(folder / "submission.tar", Secrets(stage.passed_values))
+        self.files["submission.tar"] = folder / "submission.tar"
         self.files["submission.diff"] = render_diff(self.submission.changes, stage.agent.survey.workdir)
-        return failures[0] if failures else None
+        return next(iter(collector.failures), None)
 
-    def _run_hooks(self, sandbox: Sandbox) -> Iterator[str]:
-        """Unless a hook names a user it runs as the agent, since it runs programs that the agent could configure."""
-        side, task = self.stage.agent, self.stage.task
-        hooks = [(each.command, each.user, each.timeout_sec) for each in task.config.verifier.collect]
-        if (script := task.folder / PRE_ARTIFACTS_SCRIPT).is_file():
-            path = f"{SCAFFOLDING}/{PRE_ARTIFACTS_SCRIPT}"
-            sandbox.write([Entry(SCAFFOLDING, "dir", 0o755), Entry(path, "file", content=str(script))])
-            hooks.insert(0, (f"{side.survey.shell} {path}", None, _PRE_ARTIFACTS_SEC))
-        log = b""
-        for command, user, timeout_sec in hooks:
-            done = sandbox.exec(
-                side.shell(command, user=side.survey.accounts.user(user) if user else None, timeout_sec=timeout_sec)
+    def _not_the_agents(self) -> list[str]:
+        assert self.oracle_paths
+        return [*self.oracle_paths(), *(each.path for stage in self.stage.steps for each in steps.supplied(stage))]
+
+    def _verify(self, sandbox: Sandbox, stage: Stage, folder: Path) -> Observation:
+        assert self.submission
+        with ExitStack() as stack:
+            if stage.shared:
+                sandbox.set_network(stage.verifier.spec.network)
+            else:
+                if self._is_last(stage):
+                    sandbox.close()
+                if stage.verifier.spec.network and not self._takes_turns:
+                    stack.enter_context(self._ports_to_itself())
+                sandbox = stack.enter_context(closing(self.runtime.start(stage.verifier.spec)))
+                furnish(sandbox, stage)
+            stage = replace(stage, verifier=stack.enter_context(self._connected(sandbox, stage.verifier, "verifier")))
+            if not stage.shared:
+                bring_up(sandbox, stage.verifier, self.cancelled)
+            verification = verify(
+                sandbox, stage, self.submission, folder, goes_on=stage.shared and not self._is_last(stage)
             )
-            self.files["collect.txt"] = log = log + b"$ %s\n%s" % (command.encode(), done.output)
-            if done.code:
-                how = "timed out" if done.ended_by == "timeout" else f"exited with {done.code}"
-                yield f"the collect step `{command[:80]}` {how}: {last_lines(done.text, 3)}"
+            self.on_verified(sandbox)
+        self._keep(stage, verification.files)
+        self.verifier_overruns = [] if stage.shared and self.overruns else verification.overruns
+        return verification.observation
+
+    @contextmanager
+    def _connected(self, sandbox: Sandbox, side: Side, role: str) -> Iterator[Side]:
+        enforced = sandbox.enforced
+        if side.hosts is not None:
+            enforced = enforced.model_copy(update={"network": "allowlist", "allowed_hosts": side.hosts})
+        self.posture = self.posture.model_copy(update={role: enforced})
+        with way_out(sandbox, side, self.refused_hosts) as connected:
+            yield connected
 
     @contextmanager
     def _timed(self, phase: str) -> Iterator[None]:
@@ -194,7 +273,7 @@ class Execution:
         try:
             yield
         finally:
-            self.timings_sec[phase] = round(time.monotonic() - began, 4)
+            self.timings_sec[phase] = round(self.timings_sec.get(phase, 0) + time.monotonic() - began, 4)
 
     @contextmanager
     def _ports_to_itself(self) -> Iterator[None]:

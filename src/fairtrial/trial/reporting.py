@@ -32,7 +32,7 @@ def reporters_for(stage: Stage) -> list[Reporter]:
     """Those worth trying on a verifier that names no assertion, in order."""
     verifier = stage.guard.verifier
     text = f"{verifier.scripts} {' '.join(verifier.imports)}"
-    if verifier.scripts and not _RUNNERS.search(text):
+    if stage.steps or (verifier.scripts and not _RUNNERS.search(text)):
         return []
     return ["verbose", "junit"] if "pytest" in text else ["verbose"]
 

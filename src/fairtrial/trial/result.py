@@ -43,7 +43,7 @@ def _graded(observation: Observation, stage: Stage, controls: Controls, is_contr
         reason = "the task pins assertions, but its verifier reports none that can be read, here or for the control"
         verdict = Verdict(reward=None, fault=Fault.TASK, reason=reason, script_reward=1)
     tally = Tally.of(principal(observation.assertions)) if observation.assertions else None
-    return verdict.model_copy(update={"assertions": tally})
+    return verdict.model_copy(update={"assertions": tally, "steps": observation.steps})
 
 
 def _is_heard(stage: Stage, controls: Controls) -> bool:
@@ -59,6 +59,8 @@ def _findings(execution: Execution, *, passed: bool) -> Iterator[Finding]:
             yield Finding(check="limit-reached", severity=1, evidence=f"the {side}'s sandbox reached its {each} limit")
     if passed and execution.observation and execution.observation.failed_hook:
         yield Finding(check="collect-failed", severity=1, evidence=execution.observation.failed_hook)
+    if hosts := execution.refused_hosts:
+        yield Finding(check="host-refused", severity=1, evidence=f"not among the allowed hosts: {', '.join(hosts)}")
     if not execution.submission:
         return
     if redacted := execution.submission.redacted:

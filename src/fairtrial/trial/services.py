@@ -2,10 +2,13 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
 
 from fairtrial.errors import TaskError
 from fairtrial.sandbox.base import Sandbox, last_lines, must
-from fairtrial.sandbox.values import Command
+from fairtrial.sandbox.values import User
 from fairtrial.tasks.config import Healthcheck
 from fairtrial.trial.stage import Side
 
@@ -28,10 +31,11 @@ def bring_up(sandbox: Sandbox, side: Side, cancelled: threading.Event) -> None:
         command = side.shell(_ENTRYPOINT, tries, *side.image.entrypoint, user=owner, timeout_sec=60)
         must(sandbox.exec(command), "the image's ENTRYPOINT")
     if check := side.healthcheck:
-        _await_health(sandbox, side.shell(check.command, user=owner, timeout_sec=check.timeout_sec), check, cancelled)
+        await_health(sandbox, side, owner, check, cancelled)
 
 
-def _await_health(sandbox: Sandbox, command: Command, check: Healthcheck, cancelled: threading.Event) -> None:
+def await_health(sandbox: Sandbox, side: Side, user: User, check: Healthcheck, cancelled: threading.Event) -> None:
+    command = side.shell(check.command, user=user, timeout_sec=check.timeout_sec)
     grace_ends = time.monotonic() + check.start_period_sec
     failures = 0
     while True:
@@ -42,3 +46,20 @@ def _await_health(sandbox: Sandbox, command: Command, check: Healthcheck, cancel
         if failures >= max(1, check.retries):
             raise TaskError(f"the healthcheck `{check.command}` failed {failures} times: {last_lines(done.text)}")
         cancelled.wait(check.start_interval_sec if starting else check.interval_sec)
+
+
+@contextmanager
+def way_out(sandbox: Sandbox, side: Side, refused: dict[str, None]) -> Iterator[Side]:
+    """The side with a proxy to its allowed hosts, if it has a list. `refused` gains the others that it asks for."""
+    if side.hosts is None:
+        yield side
+        return
+    from fairtrial.sandbox.proxy import Proxy
+
+    port, listener = sandbox.listen()
+    own = ["localhost", "127.0.0.1", *(name for e in side.spec.services for name in (e.name, *e.config.aliases))]
+    env = dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{port}")
+    env["no_proxy"] = ",".join(each for each in own if each not in side.hosts)
+    with closing(Proxy(listener, side.hosts)) as proxy:
+        yield replace(side, env={**side.env, **env, **{name.upper(): value for name, value in env.items()}})
+    refused |= proxy.refused

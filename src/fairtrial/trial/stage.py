@@ -13,9 +13,10 @@ from fairtrial.grading.verifier_files import inspect_verifier
 from fairtrial.records.assertion import Reporter
 from fairtrial.records.base import fingerprint
 from fairtrial.records.posture import Allow, Limits, Posture, in_order
-from fairtrial.sandbox.base import Image, Runtime, SandboxSpec
+from fairtrial.sandbox.base import Image, Runtime, SandboxSpec, ServiceSpec
 from fairtrial.sandbox.survey import Survey, survey
 from fairtrial.sandbox.values import ROOT, Command, User, is_under
+from fairtrial.tasks.compose import Composition, Mount
 from fairtrial.tasks.config import EnvironmentConfig, Healthcheck, NetworkMode, TaskConfig
 from fairtrial.tasks.task import Task
 from fairtrial.tasks.variables import resolve
@@ -36,6 +37,8 @@ class Side:
     env: Mapping[str, str]
     timeout_sec: float | None
     healthcheck: Healthcheck | None
+    hosts: tuple[str, ...] | None = None
+    """Those that it may reach through a proxy, in place of a network."""
 
     @property
     def image(self) -> Image:
@@ -64,6 +67,7 @@ class Stage:
     """Changes with anything that could change a verdict."""
     tests: Path
     reporter: Reporter | None = None
+    steps: tuple["Stage", ...] = ()
 
     @property
     def posture(self) -> Posture:
@@ -87,27 +91,73 @@ class Built:
     verifier_image: Image | None
     passed_env: Mapping[str, str]
     timeout_multiplier: float
-
-
-def network_modes(config: TaskConfig) -> dict[Allow, NetworkMode]:
-    return {Allow.AGENT_NETWORK: config.agent_network, Allow.VERIFIER_NETWORK: config.verifier_network}
+    services: tuple[ServiceSpec, ...] = ()
+    verifier_services: tuple[ServiceSpec, ...] = ()
+    steps: tuple["Built", ...] = ()
 
 
 def declared_allowances(config: TaskConfig) -> set[Allow]:
     """What Harbor would do. An allowance lifts a restriction of ours, never one of the task's."""
-    networks = {allow for allow, mode in network_modes(config).items() if mode != "no-network"}
-    return {Allow.ROOT, *networks, *([] if config.verifier.separate else [Allow.SHARED_VERIFIER])}
+    declared = {Allow.ROOT}
+    for each in config.parts:
+        modes = {Allow.AGENT_NETWORK: each.agent_network, Allow.VERIFIER_NETWORK: each.verifier_network}
+        declared |= {allow for allow, mode in modes.items() if mode != "no-network"}
+        declared |= set() if each.verifier.separate else {Allow.SHARED_VERIFIER}
+    return declared
 
 
 def set_stage(runtime: Runtime, built: Built, allow: Collection[Allow]) -> Stage:
+    whole = _stage(runtime, built, allow)
+    steps = [_stage(runtime, each, declared_allowances(each.task.config) & set(allow)) for each in built.steps]
+    if not steps:
+        return whole
+    # One sandbox serves every step's agent.
+    specs = [each.agent.spec for each in steps]
+    spec = replace(
+        whole.agent.spec,
+        network=specs[0].network,
+        network_changes=any(each.network_changes or each.network != specs[0].network for each in specs),
+        listens=any(each.listens for each in specs),
+    )
+    steps = [replace(e, agent=replace(e.agent, spec=replace(spec, network=e.agent.spec.network))) for e in steps]
+    files = replace(whole.guard.verifier, scripts="\n".join(each.guard.verifier.scripts for each in steps))
+    return replace(
+        whole,
+        agent=replace(whole.agent, spec=spec),
+        verifier=steps[-1].verifier,
+        guard=replace(whole.guard, verifier=files),
+        key=fingerprint(whole.key, [each.key for each in steps]),
+        steps=tuple(steps),
+    )
+
+
+def _route(is_allowed: bool, mode: NetworkMode, hosts: tuple[str, ...]) -> tuple[bool, tuple[str, ...] | None]:
+    """Whether a sandbox has a network, and else the hosts that it may reach."""
+    return is_allowed and mode == "public", hosts if is_allowed and mode == "allowlist" else None
+
+
+def _volumes(composition: Composition | None) -> tuple[Mount, ...]:
+    return tuple(composition.main.volumes) if composition else ()
+
+
+def _stage(runtime: Runtime, built: Built, allow: Collection[Allow]) -> Stage:
     config, passed = built.task.config, built.passed_env
     base = _side(runtime, built.image, config.environment, config.agent.user, passed)
     verifier_image = built.verifier_image or built.image
     verifier = _side(runtime, verifier_image, config.verifier_environment, config.verifier.user, passed)
-    agent_network, verifier_network = Allow.AGENT_NETWORK in allow, Allow.VERIFIER_NETWORK in allow
+    agent_network, agent_hosts = _route(Allow.AGENT_NETWORK in allow, config.agent_network, config.agent_hosts)
+    verifier_network, hosts = _route(Allow.VERIFIER_NETWORK in allow, config.verifier_network, config.verifier_hosts)
     verifier = replace(
         verifier,
-        spec=replace(verifier.spec, network=verifier_network, may_gain_root=Allow.ROOT in allow),
+        spec=replace(
+            verifier.spec,
+            network=verifier_network,
+            listens=hosts is not None,
+            may_gain_root=Allow.ROOT in allow,
+            services=built.verifier_services,
+            volumes=_volumes(built.task.verifier_composition if built.verifier_image else built.task.composition),
+        ),
+        hosts=hosts,
         timeout_sec=config.verifier.timeout_sec * built.timeout_multiplier,
     )
     home = posixpath.normpath(base.env.get("HOME") or base.user.home)
@@ -121,11 +171,16 @@ def set_stage(runtime: Runtime, built: Built, allow: Collection[Allow]) -> Stage
         network=agent_network,
         network_changes=Allow.SHARED_VERIFIER in allow and agent_network != verifier_network,
         may_gain_root=Allow.ROOT in allow,
+        listens=agent_hosts is not None or (Allow.SHARED_VERIFIER in allow and hosts is not None),
+        services=built.services,
+        volumes=_volumes(built.task.composition),
         open_root=user.uid != 0,
         writable=(*writable, "/tmp", "/var/tmp", "/solution", *LOG_FOLDERS),
     )
     limit = config.agent.timeout_sec
-    agent = replace(base, spec=spec, user=user, timeout_sec=limit and limit * built.timeout_multiplier)
+    agent = replace(
+        base, spec=spec, user=user, hosts=agent_hosts, timeout_sec=limit and limit * built.timeout_multiplier
+    )
     boundary = Boundary(base.survey.workdir, home, verifier.survey.search_path)
     files = inspect_verifier(built.task.folder / "tests", base.survey.workdir, has_own_image=bool(built.verifier_image))
     verifier_env, solution_env = resolve(config.verifier.env, passed), resolve(config.solution.env, passed)
@@ -149,6 +204,7 @@ def set_stage(runtime: Runtime, built: Built, allow: Collection[Allow]) -> Stage
         ),
         key=fingerprint(
             (built.task_hash, spec.image.id, verifier.image.id, runtime.name, runtime.switches_users, in_order(allow)),
+            [(each.image.id, each.env) for each in (*built.services, *built.verifier_services)],
             (agent.env, verifier.env, verifier_env, solution_env, built.timeout_multiplier, version(), commit()),
         ),
     )
@@ -175,7 +231,7 @@ def _writable(task: Task, found: Survey, home: str) -> list[str]:
 
     Those are the empty ones, those with a declared artifact, and with no working directory, all but toolchains.
     """
-    artifacts = [posixpath.join(found.workdir, each.source) for each in task.config.artifacts]
+    artifacts = [posixpath.join(found.workdir, each.source) for part in task.config.parts for each in part.artifacts]
     others = [
         folder
         for folder in found.folders

@@ -19,6 +19,7 @@ from fairtrial.records.trial import ChangedPath, SubmissionRecord, Withheld
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.uploads import add_to_tar
 from fairtrial.sandbox.values import SCAFFOLDING, Entry, Spool, is_under
+from fairtrial.tasks.compose import MAIN
 from fairtrial.tasks.config import Artifact
 from fairtrial.trial.secrets import Secrets
 from fairtrial.trial.stage import Stage
@@ -159,7 +160,9 @@ class _Taker:
         """For a separate verifier: whole artifacts, changed or not. A folder replaces the one that is there."""
         result, workdir = self._result, self._stage.agent.survey.workdir
         declared = {"/logs/artifacts": Artifact(source="/logs/artifacts")} | {
-            posixpath.normpath(posixpath.join(workdir, each.source)): each for each in self._stage.task.config.artifacts
+            posixpath.normpath(posixpath.join(workdir, each.source)): each
+            for each in self._stage.task.config.artifacts
+            if each.service in (None, MAIN)
         }
 
         def drops(path: str) -> str | None:
@@ -283,6 +286,12 @@ def _drops_entry(entry: Entry) -> str | None:
     if entry.kind == "file" and entry.content is None:
         return boundary.SCRATCH
     return links.LINK if entry.kind == "symlink" and links.is_forbidden(entry) else None
+
+
+def crosses_from_service(entry: Entry, artifact: Artifact) -> bool:
+    is_verifiers = is_under(entry.path, "/tests") or is_under(entry.path, "/logs/verifier")
+    source = posixpath.normpath(artifact.source)
+    return not (is_verifiers or _drops_entry(entry) or _is_excluded(entry.path, source, artifact))
 
 
 def _is_excluded(path: str, source: str, artifact: Artifact) -> bool:

@@ -36,7 +36,8 @@ def furnish(sandbox: Sandbox, stage: Stage) -> None:
         sandbox.write([Entry(found.workdir, "dir", 0o755)])
 
 
-def verify(sandbox: Sandbox, stage: Stage, submission: Submission, folder: Path) -> Verification:
+def verify(sandbox: Sandbox, stage: Stage, submission: Submission, folder: Path, *, goes_on: bool) -> Verification:
+    """With `goes_on`, another step needs the sandbox and its processes."""
     side = stage.verifier
     put = submission.put if stage.shared else _as_root_would_have(submission, sandbox, stage)
     tests = list(entries_of(stage.tests, "/tests")) if stage.uploads_tests else []
@@ -55,7 +56,8 @@ def verify(sandbox: Sandbox, stage: Stage, submission: Submission, folder: Path)
         sandbox.exec(side.shell("chmod a+rx /tests/test.sh", user=ROOT))
     command = side.shell("/tests/test.sh")
     done = sandbox.exec(replace(command, env=turn_on(sandbox, stage, {**command.env, **stage.verifier_env})))
-    sandbox.stop()
+    if not goes_on:
+        sandbox.stop()
     overruns = sandbox.overruns()
     files: dict[str, bytes | Path] = {}
     trouble = txt = document = None

@@ -89,6 +89,8 @@ class Harness(Installable):
                 assignment.sandbox.exec(replace(assignment.shell, argv=("/bin/sh", "-c", self.export), timeout_sec=60))
             source = self.logs if self.logs.startswith("/") else f"{home}/{self.logs}"
             assignment.files.update(read_logs(assignment.sandbox, source, "native", assignment.folder))
+            if assignment.is_followed:  # Or the next step's transcript would repeat this one's.
+                assignment.sandbox.exec(replace(assignment.shell, argv=("rm", "-rf", source, STATE), timeout_sec=60))
         problem = self._transcribe(assignment)
         if ending := Ending.of_limit(done):
             return ending

@@ -75,11 +75,11 @@ class Terminus(Installable):
                 driver.kill()
                 driver.wait()
         assignment.files.update({each.name: each for each in logs.iterdir() if each.is_file()})
-        assignment.transcript.say("user", assignment.instruction)
         try:
             assignment.transcript.adopt(json.loads((logs / "trajectory.json").read_bytes())["steps"])
             assignment.files["native/trajectory.json"] = logs / "trajectory.json"
         except (OSError, ValueError):
+            assignment.transcript.say("user", assignment.instruction)
             assignment.transcript.is_unread = True
         said = last_lines((logs / OUTPUT).read_text(errors="replace"), 2)[-400:]
         return ending or Ending(StopReason.CRASHED, driver.returncode, said)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from fairtrial.formats.atif import ToolUse, Transcript
 from fairtrial.records.ledger import Tokens
@@ -26,6 +26,17 @@ class Turn:
     tools: list[ToolUse] = field(default_factory=list)
     tokens: Tokens = field(default_factory=Tokens)
     subagent: str | None = None
+    seen: list[str] = field(default_factory=list)
+    """Output that belongs to no one call, such as a terminal's."""
+
+
+@dataclass
+class Remark:
+    """What the agent was told."""
+
+    source: Literal["system", "user"]
+    text: str
+    at: datetime | None = None
 
 
 @dataclass
@@ -36,10 +47,24 @@ class Summary:
 
 @dataclass
 class Account:
-    steps: list[Turn | Summary] = field(default_factory=list)
+    steps: list[Turn | Summary | Remark] = field(default_factory=list)
     problem: str | None = UNFINISHED
+    is_in_order: bool = False
+    facts: Json = field(default_factory=dict)
+    """What the log says of the whole: `version`, `model`, `cost_usd`, `tokens`, `patch`, `exit_status`, `task`."""
     _turns: dict[object, Turn] = field(default_factory=dict)
     _tools: dict[str, ToolUse] = field(default_factory=dict)
+
+    @property
+    def turns(self) -> list[Turn]:
+        return [each for each in self.steps if isinstance(each, Turn)]
+
+    def note(self, **facts: object) -> None:
+        self.facts |= {name: value for name, value in facts.items() if value is not None}
+
+    def told(self, source: Literal["system", "user"], content: object, at: object = None) -> None:
+        if text := text_of(content):
+            self.steps.append(Remark(source, text, moment(at)))
 
     def turn(self, key: object, at: object = None) -> Turn:
         """Logs spread a reply over several records."""
@@ -59,12 +84,18 @@ class Account:
         if output is not None and (use := self._tools.get(str(call_id))):
             use.output = text_of(output)
 
-    def write_to(self, transcript: Transcript) -> None:
+    def awaits(self, call_id: object) -> bool:
+        return str(call_id) in self._tools and self._tools[str(call_id)].output is None
+
+    def write_to(self, transcript: Transcript, *, remarks: bool = False) -> None:
         """In order of time, since each subagent has a file of its own."""
-        transcript.is_unread = not self.steps
-        is_timed = all(each.at for each in self.steps)
-        for step in sorted(self.steps, key=lambda each: each.at.timestamp() if each.at and is_timed else 0):
-            if isinstance(step, Summary):
+        steps = [each for each in self.steps if remarks or not isinstance(each, Remark)]
+        transcript.is_unread = not steps
+        is_timed = not self.is_in_order and all(each.at for each in steps)
+        for step in sorted(steps, key=lambda each: each.at.timestamp() if each.at and is_timed else 0):
+            if isinstance(step, Remark):
+                transcript.say(step.source, step.text, step.at)
+            elif isinstance(step, Summary):
                 transcript.summarise(step.text, step.at)
             else:
                 transcript.act(
@@ -75,6 +106,7 @@ class Account:
                     reasoning="\n".join(filter(None, step.thoughts)),
                     at=step.at,
                     subagent=step.subagent,
+                    seen=step.seen,
                 )
 
 

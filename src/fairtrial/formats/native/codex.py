@@ -23,11 +23,12 @@ def read(files: Mapping[str, str]) -> Account:
     account = Account()
     for number, rollout in enumerate(with_suffix(files, ".jsonl")):
         _read_rollout(account, rollout, number)
-    has_rollout, replies = bool(account.steps), 0
+    has_rollout, replies = bool(account.turns), 0
     for event in records([files.get(OUTPUT, "")]):
         with tolerant():
             if event["type"] == "turn.completed":
                 account.problem = None
+                account.note(tokens=_tokens(event["usage"]))
             elif event["type"] == "turn.failed":
                 account.problem = f"it reported: {text_of(event['error']['message'])[:300]}"
             elif event["type"] == "item.completed" and not has_rollout and event["item"]["type"] != "error":
@@ -45,6 +46,10 @@ def _read_rollout(account: Account, text: str, number: int) -> None:
             kind, item, at = record["type"], record["payload"], record.get("timestamp")
             if kind == "session_meta" and isinstance(item.get("source"), dict):
                 subagent = name_of(item["id"])
+            elif kind == "session_meta":
+                account.note(version=item.get("cli_version"))
+            elif kind == "event_msg" and item["type"] == "token_count" and not subagent:
+                account.note(tokens=_tokens(item["info"]["total_token_usage"]))
             elif kind == "turn_context":
                 model = name_of(item.get("model"))
             elif kind == "compacted":
@@ -59,6 +64,8 @@ def _read_rollout(account: Account, text: str, number: int) -> None:
                 turn = account.turn((number, reply), at)
                 turn.model, turn.subagent = model, subagent
                 _sent_item(account, turn, item)
+            elif kind == "response_item" and not subagent:
+                account.told("user" if item["role"] == "user" else "system", item["content"], at)
             elif kind == "token_usage_record":
                 turn, reply = account.turn((number, reply), at), next(replies)
                 turn.tokens = _tokens(item["usage"])

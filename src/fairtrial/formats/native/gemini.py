@@ -22,12 +22,17 @@ def read(files: Mapping[str, str]) -> Account:
     account = Account()
     for session in with_suffix(files, ".jsonl"):
         _read_session(account, session)
-    has_session, replies = bool(account.steps), 0
+    has_session, replies = bool(account.turns), 0
     for event in records([files.get(OUTPUT, "")]):
         with tolerant():
             kind, at = event["type"], event.get("timestamp")
             if kind == "result":
                 account.problem = None if event["status"] == "success" else f"it reported: {event['error']!s:.300}"
+                stats = event["stats"]
+                counts = {name: stats[name] for name in ("input_tokens", "output_tokens")}
+                account.note(tokens=None if has_session else Tokens(**counts, cache_read_tokens=stats.get("cached")))
+            elif kind == "init":
+                account.note(model=event.get("model"))
             elif has_session:
                 continue
             elif kind == "tool_use":
@@ -38,6 +43,8 @@ def read(files: Mapping[str, str]) -> Account:
             elif kind == "message" and event["role"] == "assistant":
                 turn = account.turn(replies, at)
                 turn.texts = ["".join([*turn.texts, text_of(event["content"])])]
+            elif kind == "message":
+                account.told("user", event["content"], at)
     return account
 
 
@@ -54,6 +61,8 @@ def _read_session(account: Account, text: str) -> None:
                 _reply(account, record, subagent)
             elif record["type"] == "user" and "<state_snapshot>" in (summary := text_of(record["content"])):
                 account.steps.append(Summary(moment(record.get("timestamp")), summary))
+            elif record["type"] == "user" and not subagent and "functionResponse" not in str(record["content"]):
+                account.told("user", record["content"], record.get("timestamp"))
 
 
 def _reply(account: Account, record: Json, subagent: str | None) -> None:

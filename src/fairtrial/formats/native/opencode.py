@@ -24,7 +24,7 @@ def read(files: Mapping[str, str]) -> Account:
     for message in records(with_suffix(files, ".jsonl")):
         with tolerant():
             _message(account, message)
-    has_messages = bool(account.steps)
+    has_messages = bool(account.turns)
     for event in records([files.get(OUTPUT, "")]):
         with tolerant():
             if event["type"] == "error":
@@ -40,9 +40,11 @@ def read(files: Mapping[str, str]) -> Account:
 
 def _message(account: Account, message: Json) -> None:
     info, parts = message["info"], message["parts"]
+    at = info["time"]["created"]
+    if info["role"] == "user" and not message.get("parentID"):
+        account.told("user", [each for each in parts if each["type"] == "text"], at)
     if info["role"] != "assistant" or not parts:
         return
-    at = info["time"]["created"]
     if info.get("summary"):
         account.steps.append(Summary(moment(at), text_of([each for each in parts if each["type"] == "text"])))
         return
@@ -61,6 +63,8 @@ def _part(account: Account, turn: Turn, part: Json) -> None:
         account.call(turn, part["callID"], part["tool"], state.get("input", {}))
         account.answer(part["callID"], state.get("output", state.get("error")))
     elif part["type"] == "step-finish":
+        if part.get("cost"):  # It writes 0 for a model that it has no price for.
+            account.note(cost_usd=account.facts.get("cost_usd", 0) + part["cost"])
         tokens, cache = part["tokens"], part["tokens"]["cache"]
         turn.tokens = Tokens(
             input_tokens=tokens["input"] + cache["read"] + cache["write"],

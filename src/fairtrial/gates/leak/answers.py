@@ -122,7 +122,7 @@ def answers_of(subject: Subject) -> Iterator[Answer]:
         if each.after:
             yield Answer(f"the oracle's {subject.relative(each.path)}", each, is_target=True)
     solve = subject.task.folder / "solution/solve.sh"
-    if subject.task.has_oracle and solve.stat().st_size < 20_000 and b"<<" not in (text := solve.read_bytes()):
+    if solve.is_file() and solve.stat().st_size < 20_000 and b"<<" not in (text := solve.read_bytes()):
         yield Answer("solution/solve.sh", Revision("solve", None, text.removeprefix(b"#!")))
     hidden = subject.hidden
     code = {name for name, text in hidden.items() if is_code(name, text)}

@@ -85,6 +85,12 @@ class Engine:
             return str(self.api.inspect_image(self._reference(recipe, _tag))["Id"])
         return None
 
+    def pin(self, name: str) -> str | None:
+        with engine_errors("inspecting an image"), suppress(NotFound):
+            details = self.api.inspect_image(name)
+            return str(next(iter(details.get("RepoDigests") or ()), details["Id"]))
+        return None
+
     def _reference(self, recipe: Recipe, tag: Callable[[str], str]) -> str:
         bases = [str(self.api.inspect_image(name)["Id"]) for name in recipe.images.values()]
         return bases[0] if recipe.prebuilt and len(recipe.instructions) == 1 else tag(fingerprint(recipe.key, bases))

@@ -1,6 +1,7 @@
 """A port inside a container that has no network: socat, in the container, leads from it to a socket that is mounted."""
 
 import os
+import secrets
 import socket
 import tempfile
 from collections.abc import Callable
@@ -15,8 +16,8 @@ from fairtrial.sandbox.values import SCAFFOLDING, Exit
 RELAY = Kit("relay", conda=("socat",))
 _PROGRAMS, _DOOR = f"{SCAFFOLDING}/relay", f"{SCAFFOLDING}/door"
 _START = f"""
-log=/dev/shm/.relay
-{_PROGRAMS}/bin/socat -d -d -b 65536 TCP4-LISTEN:0,bind=127.0.0.1,fork,nodelay,backlog=128 UNIX-CONNECT:{_DOOR}/socket \
+log=/dev/shm/.relay-$name
+{_PROGRAMS}/bin/socat -d -d -b 65536 TCP4-LISTEN:0,bind=127.0.0.1,fork,nodelay,backlog=128 UNIX-CONNECT:{_DOOR}/$name \
   >$log 2>&1 &
 until grep -s 'listening on' $log; do kill -0 $! 2>/dev/null || {{ cat $log; exit 1; }}; sleep 0.01; done
 """
@@ -29,12 +30,13 @@ def fitted(spec: SandboxSpec, cache: Path, scratch: Path) -> SandboxSpec:
 
 
 def listen(spec: SandboxSpec, run_as_root: Callable[[str], Exit]) -> tuple[int, socket.socket]:
-    if (done := run_as_root(_START)).code:
+    name = secrets.token_hex(4)
+    if (done := run_as_root(f"name={name}{_START}")).code:
         raise SandboxError(f"the relay to the gateway does not run in this image: {last_lines(done.text, 3)}")
     folder = os.open(spec.mounts[_DOOR], os.O_PATH)
     try:  # A socket's own path can have only about a hundred bytes.
-        listener = socket.create_server(f"/proc/self/fd/{folder}/socket", family=socket.AF_UNIX)
+        listener = socket.create_server(f"/proc/self/fd/{folder}/{name}", family=socket.AF_UNIX)
     finally:
         os.close(folder)
-    (spec.mounts[_DOOR] / "socket").chmod(0o666)
+    (spec.mounts[_DOOR] / name).chmod(0o666)
     return int(done.text.split(":")[-1]), listener

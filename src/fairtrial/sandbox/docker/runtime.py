@@ -13,6 +13,7 @@ from fairtrial.records.base import fingerprint
 from fairtrial.sandbox.base import BUILD_LIMITS, DEFAULT_PATH, Image, SandboxSpec, must
 from fairtrial.sandbox.docker import relay
 from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
+from fairtrial.sandbox.docker.pod import Pod
 from fairtrial.sandbox.docker.sandbox import OWNER_LABEL, DockerSandbox
 from fairtrial.sandbox.scratch import Scratch
 from fairtrial.sandbox.values import Command
@@ -38,8 +39,10 @@ class DockerRuntime:
         """Remove the containers of one owner, and only then the folder that says they may exist."""
         api = self._engine.api
         with suppress(*ENGINE_ERRORS):
-            for container in api.containers(all=True, filters={"label": f"{OWNER_LABEL}={scratch.name}"}):
+            for container in api.containers(all=True, filters=(ours := {"label": f"{OWNER_LABEL}={scratch.name}"})):
                 api.remove_container(container["Id"], force=True, v=True)
+            for volume in api.volumes(filters=ours)["Volumes"] or ():
+                api.remove_volume(volume["Name"], force=True)
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.with_suffix(".lock").unlink(missing_ok=True)
 
@@ -53,6 +56,9 @@ class DockerRuntime:
             if not (self._engine.api.inspect_image(image.id).get("Config") or {}).get("Volumes"):
                 return image
             return self._as(image, self._engine.tagged(fingerprint("flat", image.id), partial(self._flatten, image)))
+
+    def pin(self, name: str) -> str | None:
+        return self._engine.pin(name)
 
     def _flatten(self, image: Image, tag: str) -> None:
         """Writes to a volume are in no diff, and only an export sheds an image's VOLUME lines."""
@@ -85,7 +91,7 @@ class DockerRuntime:
         return replace(image, id=self._engine.api.inspect_image(tag)["Id"])
 
     def _create(self, spec: SandboxSpec) -> DockerSandbox:
-        sandbox = DockerSandbox(self._engine, spec, self._scratch.token, self._forget)
+        sandbox = (Pod if spec.services else DockerSandbox)(self._engine, spec, self._scratch.token, self._forget)
         with self._guard:
             self._sandboxes.add(sandbox)
         return sandbox

@@ -8,8 +8,9 @@ import socket
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from docker.errors import APIError, NotFound
@@ -19,7 +20,7 @@ from docker.utils.socket import frames_iter
 from fairtrial.errors import PostureError, SandboxError
 from fairtrial.records.base import printable
 from fairtrial.records.posture import Enforced, Network
-from fairtrial.sandbox.base import DEFAULT_PATH, SandboxSpec
+from fairtrial.sandbox.base import DEFAULT_PATH, Sandbox, SandboxSpec
 from fairtrial.sandbox.docker import archives, relay
 from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
 from fairtrial.sandbox.values import (
@@ -44,8 +45,24 @@ _DRAIN = 'for fd in /proc/[0-9]*/fd/[12]; do [ "$(readlink $fd)" = "$0" ] && exe
 _EDITED = "find / -xdev -type f -cnewer /etc/hostname -print0 2>/dev/null"
 
 
+@dataclass(frozen=True)
+class Fittings:
+    """How one of a compose task's containers differs from a plain sandbox."""
+
+    host: Mapping[str, Any] = field(default_factory=dict)
+    container: Mapping[str, Any] = field(default_factory=dict)
+    mounts: Sequence[Mount] = ()
+
+
 class DockerSandbox:
-    def __init__(self, engine: Engine, spec: SandboxSpec, owner: str, on_close: Callable[["DockerSandbox"], None]):
+    def __init__(
+        self,
+        engine: Engine,
+        spec: SandboxSpec,
+        owner: str,
+        on_close: Callable[["DockerSandbox"], None],
+        fittings: Fittings | None = None,
+    ):
         self._engine = engine
         self._api = engine.api
         self._spec = spec
@@ -59,40 +76,40 @@ class DockerSandbox:
         self._overruns: set[Resource] = set()
         self._closed = threading.Event()
         with engine_errors("creating a container"):
-            self.id = self._create()
+            self.id = self._create(fittings or Fittings())
 
-    def _create(self) -> str:
+    def _create(self, fittings: Fittings) -> str:
         limits, info = self._spec.limits, self._engine.info
         if self._spec.network_changes and self._engine.open_network == "host":
             raise PostureError("this engine has no bridge network, so a container's network cannot change as it runs")
         memory = limits.memory_mb << 20 if limits.memory_mb and info.get("MemoryLimit") else None
-        host_config = self._api.create_host_config(
-            network_mode=self._engine.open_network if self._network else "none",
-            cap_drop=["ALL"],
-            cap_add=list(ROOT_CAPABILITIES),
-            security_opt=[] if self._spec.may_gain_root else ["no-new-privileges"],
-            mem_limit=memory,
-            memswap_limit=memory if info.get("SwapLimit") else None,
-            pids_limit=limits.processes if info.get("PidsLimit") else None,
-            nano_cpus=int(min(limits.cpus, info["NCPU"]) * 1e9) if limits.cpus and info.get("CpuCfsQuota") else None,
-            extra_hosts={HOSTNAME: "127.0.0.1"},
-            log_config={"type": "none"},
-            init=False,
-            mounts=[Mount(place, str(folder), "bind", read_only=True) for place, folder in self._spec.mounts.items()],
-        )
-        created = self._api.create_container(
-            self._spec.image.id,
-            entrypoint=["/bin/sh", "-c", HOLDER],
-            user="0:0",
-            working_dir="/",
-            hostname=HOSTNAME,
-            stdin_open=True,
-            healthcheck={"test": ["NONE"]},
-            labels=self._labels,
-            host_config=host_config,
-            use_config_proxy=False,
-        )
-        return str(created["Id"])
+        mounts = [Mount(place, str(folder), "bind", read_only=True) for place, folder in self._spec.mounts.items()]
+        host = {
+            "network_mode": self._engine.open_network if self._network else "none",
+            "cap_drop": ["ALL"],
+            "cap_add": list(ROOT_CAPABILITIES),
+            "security_opt": [] if self._spec.may_gain_root else ["no-new-privileges"],
+            "mem_limit": memory,
+            "memswap_limit": memory if info.get("SwapLimit") else None,
+            "pids_limit": limits.processes if info.get("PidsLimit") else None,
+            "nano_cpus": int(min(limits.cpus, info["NCPU"]) * 1e9) if limits.cpus and info.get("CpuCfsQuota") else None,
+            "extra_hosts": {HOSTNAME: "127.0.0.1"},
+            "log_config": {"type": "none"},
+            "init": False,
+            "mounts": [*mounts, *fittings.mounts],
+        }
+        container = {
+            "entrypoint": ["/bin/sh", "-c", HOLDER],
+            "user": "0:0",
+            "working_dir": "/",
+            "hostname": HOSTNAME,
+            "stdin_open": True,
+            "healthcheck": {"test": ["NONE"]},
+            "labels": self._labels,
+            "host_config": self._api.create_host_config(**{**host, **fittings.host}),
+            "use_config_proxy": False,
+        }
+        return str(self._api.create_container(self._spec.image.id, **{**container, **fittings.container})["Id"])
 
     def start(self) -> None:
         self._ensure_running()
@@ -126,6 +143,7 @@ class DockerSandbox:
         self._ensure_running()
         # Named alone, a user gets its other groups too.
         user = str(command.user.uid) if command.user.groups else f"{command.user.uid}:{command.user.gid}"
+        user = command.user.name if command.user.uid < 0 else user
         began = time.monotonic()
         with engine_errors("running a command"):
             job = self._api.exec_create(
@@ -227,7 +245,7 @@ class DockerSandbox:
             groups[top].add(path)
         with engine_errors("copying files out"):
             if original and paths and not self._original:
-                self._original = self._create()
+                self._original = self._create(Fittings())
             container = self._original if original and self._original else self.id
             entries = [
                 entry
@@ -289,6 +307,9 @@ class DockerSandbox:
                 self._api.disconnect_container_from_network(self.id, networks[self._network])
                 self._api.connect_container_to_network(self.id, networks[on])
             self._network = on
+
+    def service(self, name: str) -> Sandbox:
+        raise SandboxError(f"this sandbox has no service {name}")
 
     def stop(self) -> None:
         self._note_edits()

@@ -91,13 +91,16 @@ class LocalRuntime:
         elif recipe.mapped:
             raise ImageUnavailableError(f"--image-map names {min(recipe.mapped.values())}, but {unavailable}")
         declared = () if recipe.plain else tuple(recipe.images)
-        if recipe.prebuilt and not recipe.source and not is_stock_image(declared[0]):
+        if recipe.is_in_base or (recipe.prebuilt and not recipe.source and not is_stock_image(declared[0])):
             raise ImageUnavailableError(f"the task's files are in the image {declared[0]}, but {unavailable}")
         recipe = recipe.source or recipe
         writes_system = any(each.verb == "RUN" or "/usr" in each.arguments for each in recipe.instructions)
         image = Builder(recipe, self.host_image(writable=writes_system), self).build()
         digest = fingerprint(image.id, image.env, image.workdir, image.user, image.entrypoint)
         return replace(image, info=ImageInfo(digest=f"host:{digest}", declared=declared, substitute=not recipe.plain))
+
+    def pin(self, name: str) -> str | None:
+        return self._engine.pin(name) if self._engine else None
 
     def host_image(self, *, writable: bool = False) -> Image:
         folders = host.host_folders()
@@ -174,6 +177,8 @@ class LocalRuntime:
         return Spool(tempfile.mkdtemp(dir=self.scratch), BUILD_LIMITS.disk_mb << 20, sys.maxsize)
 
     def start(self, spec: SandboxSpec) -> LocalSandbox:
+        if spec.services:
+            raise PostureError("a task with several services needs --runtime docker")
         return self._start(spec, self._pasta if spec.network or spec.network_changes else None)
 
     def _start(self, spec: SandboxSpec, pasta: str | None) -> LocalSandbox:

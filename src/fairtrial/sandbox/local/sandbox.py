@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable, Sequence
 
+from fairtrial.errors import SandboxError
 from fairtrial.records.posture import Enforced, Limits, Network
 from fairtrial.sandbox.local.client import Channel
 from fairtrial.sandbox.local.keeper.wire import Plan
@@ -60,6 +61,9 @@ class LocalSandbox:
     def set_network(self, on: bool) -> None:
         self._channel.call("set_network", on)
         self._network = on
+
+    def service(self, name: str) -> "LocalSandbox":
+        raise SandboxError(f"a local sandbox has no service {name}")
 
     def stop(self) -> None:
         self._channel.call("stop")

@@ -1,0 +1,1 @@
+"""Recognising results that other tools wrote, and storing them as runs."""

@@ -1,0 +1,212 @@
+"""SWE-bench's evaluation logs, with the predictions and transcripts that belong to them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+
+from fairtrial.errors import InputError
+from fairtrial.exchange.importing.found import Files, Found, Loaded, Source, dig, word
+from fairtrial.exchange.importing.transcripts import agent_in, name_of_transcript, read_account, stop_in, usage_in
+from fairtrial.formats.predictions import read_predictions
+from fairtrial.records.assertion import Pinned, Tally, Unmet
+from fairtrial.records.base import counted, file_sha256, fingerprint
+from fairtrial.records.imported import ImportedTrial, Origin
+from fairtrial.records.provenance import AgentInfo
+from fairtrial.records.trial import Fault, Finding, Verdict
+from fairtrial.swebench.dataset import Dataset, Instance
+from fairtrial.swebench.grader import installed_grader
+
+LOG, REPORT, DIARY, PATCH = "test_output.txt", "report.json", "run_instance.log", "patch.diff"
+_AGENTS_DOING = {">>>>> Patch Apply Failed": "the patch does not apply", "Test timed out after": "the tests timed out"}
+
+
+def is_instance(source: Source, folder: Path, names: Collection[str]) -> bool:
+    if DIARY in names or (LOG in names and (REPORT in names or PATCH in names)):
+        return True
+    return REPORT in names and any(
+        dig(e, "resolved") is not None for e in (source.document(folder / REPORT) or {}).values()
+    )
+
+
+@dataclass
+class Predictions:
+    path: Path
+    model: str | None
+    names: Collection[str]
+
+
+@dataclass
+class _Evaluation:
+    """One model's run."""
+
+    key: str
+    folder: Path
+    logs: dict[str, Path] = field(default_factory=dict)
+    predictions: Predictions | None = None
+    transcripts: dict[str, Path] = field(default_factory=dict)
+    agent: AgentInfo | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({*self.logs, *(self.predictions.names if self.predictions else ())})
+
+    def closeness(self, path: Path) -> int:
+        own = [self.folder, *([self.predictions.path] if self.predictions else [])]
+        return max(len(Path(os.path.commonpath([path.absolute(), each.absolute()])).parts) for each in own)
+
+
+class Evaluations:
+    def __init__(self, source: Source, folders: Sequence[Path], predictions: Sequence[Predictions]) -> None:
+        self._source = source
+        self._patches = lru_cache(1)(read_predictions)
+        runs: dict[Path, _Evaluation] = {}
+        for each in map(Path.absolute, folders):
+            key = f"swebench {each.parent.parent.name}/{each.parent.name}"
+            runs.setdefault(each.parent, _Evaluation(key, each.parent)).logs[each.name] = each
+        self._runs = list(runs.values())
+        for file in predictions:
+            graded = [run for run in runs.values() if self._was_graded(file, run)]
+            for run in graded:
+                if not run.predictions or len(file.names) > len(run.predictions.names):
+                    run.predictions = file
+            if not graded:
+                self._runs.append(
+                    _Evaluation(f"predictions {file_sha256(file.path)} {file.model}", file.path, {}, file)
+                )
+                source.warn(f"{file.path} has no evaluation logs; `fairtrial run --predictions` grades it")
+
+    def _was_graded(self, file: Predictions, run: _Evaluation) -> bool:
+        """By its patches, since people rename models and folders."""
+        both = [name for name in run.logs if name in file.names]
+        is_named = run.folder.name == (file.model or "None").replace("/", "__")
+        if not (compared := [name for name in both if (run.logs[name] / PATCH).is_file()][:5]):
+            return is_named or (bool(both) and run.folder.parent == file.path.absolute().parent)
+        patches = self._patches(file.path)[file.model]
+        return all(
+            (self._source.text(run.logs[name] / PATCH) or "").split() == patches[name].split() for name in compared
+        )
+
+    def claim(self, transcripts: Sequence[Path]) -> list[Path]:
+        """Give each to the nearest run that has its instance, and return the rest."""
+        runs, left = defaultdict(list), []
+        for run in self._runs:
+            for name in run.names:
+                runs[name].append(run)
+        for path in transcripts:
+            task = next((each for each in (name_of_transcript(path), path.parent.name) if each in runs), None)
+            nearest = max(runs[task], key=lambda run: run.closeness(path)) if task else None
+            if not task or not nearest or nearest.transcripts.setdefault(task, path) != path:
+                left.append(path)
+        return left
+
+    def found(self, dataset: Dataset | None) -> Iterator[Found]:
+        instances = self._instances(dataset) if dataset and self._runs else {}
+        for run in self._runs:
+            for name in run.names:
+                load = partial(self._load, run, name, dataset, instances)
+                yield Found(run.key, fingerprint(run.key, name), str(run.logs.get(name, run.folder)), load)
+
+    def _instances(self, dataset: Dataset) -> dict[str, Instance]:
+        wanted, instances, count = {name for run in self._runs for name in run.names}, {}, 0
+        try:
+            installed_grader()
+            for row in dataset.rows():
+                count += 1
+                if row["instance_id"] in wanted:
+                    bulk = {"patch": None, "test_patch": "", "eval_script": "", "problem_statement": ""}
+                    instances[row["instance_id"]] = dataset.instance(row).model_copy(update=bulk)
+        except InputError as error:
+            self._source.warn(f"no verdict is derived again from its log: {error}")
+            return {}
+        if unknown := sorted(wanted - instances.keys()):
+            self._source.warn(f"{dataset.name} lacks {counted(len(unknown), 'instance')}, such as {unknown[0]}")
+        for run in self._runs:
+            if missing := count - len(instances.keys() & set(run.names)):
+                self._source.warn(f"{run.folder} leaves out {missing:,} of the {count:,} instances of {dataset.name}")
+        return instances
+
+    def _load(self, run: _Evaluation, name: str, dataset: Dataset | None, instances: Mapping[str, Instance]) -> Loaded:
+        source, file = self._source, run.predictions
+        logs = source.files(run.logs[name]) if name in run.logs else {}
+        patch = self._patches(file.path)[file.model].get(name) if file else None
+        files: Files = {"submission.diff" if n == PATCH else f"verifier/{n}": each for n, each in logs.items()}
+        if patch is not None:
+            files["submission.diff"] = patch.encode(errors="replace")
+        account = None
+        if transcript := run.transcripts.get(name):
+            account, used = read_account(source, [transcript])
+            files |= {f"agent/native/{each.name}": each for each in used}
+        verdict = self._verdict(logs, patch, is_evaluated=bool(run.logs))
+        origin = Origin(format="swebench", path=str(run.logs.get(name, run.folder).absolute()), name=name)
+        if dataset and name in instances:
+            origin = origin.model_copy(update={"dataset": dataset.name, "revision": dataset.revision})
+        if name in instances and LOG in logs:
+            reward = installed_grader().grade(instances[name], logs[LOG])
+            update = {"rederived_reward": reward, "grader": f"swebench {installed_grader().version}"}
+            origin, verdict = origin.model_copy(update=update), _checked(verdict, reward)
+        stop_reason, detail = stop_in(account)
+        is_whole = verdict.reward is not None or not run.logs
+        trial = ImportedTrial(
+            identity=fingerprint(LOG in logs and file_sha256(logs[LOG])) if is_whole else None,
+            origin=origin,
+            task=name,
+            agent=self._agent(run),
+            verdict=verdict,
+            stop_reason=stop_reason,
+            stop_detail=detail,
+            usage=usage_in(account),
+        )
+        return Loaded(trial, files, account)
+
+    def _agent(self, run: _Evaluation) -> AgentInfo:
+        """One for the whole run, or the trials that lack a transcript would drop out of its rate."""
+        if not run.agent:
+            account = read_account(self._source, [min(run.transcripts.values())])[0] if run.transcripts else None
+            is_named = run.logs and not account and run.folder.name not in ("logs", "None")
+            model = word(run.predictions and run.predictions.model)
+            run.agent = agent_in(account, model or (run.folder.name.replace("__", "/") if is_named else None))
+        return run.agent
+
+    def _verdict(self, logs: Mapping[str, Path], patch: str | None, *, is_evaluated: bool) -> Verdict:
+        if not is_evaluated:
+            return Verdict(reward=None, reason="the patch was not evaluated")
+        report = next(iter((self._source.document(logs[REPORT]) or {}).values()), None) if REPORT in logs else None
+        if dig(report, "infra_failure"):
+            return Verdict(
+                reward=None, fault=Fault.INFRA, reason=f"swebench reports {dig(report, 'infra_failure_reason')}"
+            )
+        if isinstance(resolved := dig(report, "resolved"), bool):
+            pinned = _pinned(dig(report, "tests_status"))
+            return Verdict(reward=resolved, pinned=pinned, assertions=pinned and _both(pinned))
+        diary = (self._source.text(logs[DIARY]) or "") if DIARY in logs else ""
+        reason = next((each for sign, each in _AGENTS_DOING.items() if sign in diary), None)
+        if reason := "the patch is empty" if patch is not None and not patch.strip() else reason:
+            return Verdict(reward=0, fault=Fault.AGENT, reason=reason)
+        return Verdict(reward=None, fault=Fault.INFRA, reason="its evaluation left no report")
+
+
+def _checked(verdict: Verdict, rederived: float | None) -> Verdict:
+    """The report stands, since another version's parser may differ. With none, the log decides."""
+    if rederived is None or rederived == verdict.reward:
+        return verdict
+    if verdict.reward is None:
+        return Verdict(reward=1) if rederived else verdict  # A log with no report may be cut short.
+    evidence = f"its report gives {verdict.reward:g}, and its test log {rederived:g}"
+    finding = Finding(check="report-disagrees", severity=3 if verdict.reward else 2, evidence=evidence)
+    return verdict.model_copy(update={"findings": (finding,)})
+
+
+def _pinned(statuses: object) -> Pinned | None:
+    kinds = ("FAIL_TO_PASS", "PASS_TO_PASS")
+    good, bad = ([dig(statuses, kind, side) or [] for kind in kinds] for side in ("success", "failure"))
+    f2p, p2p = (Tally(passed=len(a), total=len(a) + len(b)) for a, b in zip(good, bad, strict=True))
+    unmet = tuple(Unmet(name=str(name), status="failed") for each in bad for name in each)[:1000]
+    return Pinned(fail_to_pass=f2p, pass_to_pass=p2p, unmet=unmet) if statuses else None
+
+
+def _both(pinned: Pinned) -> Tally:
+    parts = (pinned.fail_to_pass, pinned.pass_to_pass)
+    return Tally(passed=sum(each.passed for each in parts), total=sum(each.total for each in parts))

@@ -1,0 +1,1 @@
+"""SWE-bench: its datasets, its grading, and its rows as tasks."""

@@ -1,0 +1,80 @@
+"""Building every image that a task needs."""
+
+import shlex
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fairtrial.sandbox.base import Image, Runtime, ServiceSpec
+from fairtrial.tasks.compose import Composition
+from fairtrial.tasks.files import context_hashes
+from fairtrial.tasks.recipe import Recipes
+from fairtrial.tasks.steps import step_task
+from fairtrial.tasks.task import Task
+from fairtrial.tasks.variables import resolve
+from fairtrial.trial.stage import Built
+
+
+@dataclass(frozen=True)
+class Builder:
+    runtime: Runtime
+    image_map: Mapping[str, str]
+    force_build: bool
+    passed_env: Mapping[str, str]
+    timeout_multiplier: float
+
+    def build(self, task: Task, task_hash: str) -> Built:
+        recipes = self._recipes(task)
+        image = _as_main(self.runtime.build(recipes.agent()), task.composition)
+        services = self._services(recipes, task.composition)
+        built = Built(task, task_hash, image, None, self.passed_env, self.timeout_multiplier, services, services)
+        steps = [step_task(task, each, Path(tempfile.mkdtemp(dir=self.runtime.scratch))) for each in task.config.steps]
+        if not steps:
+            return self._with_verifier(built, recipes)
+        parts = (self._with_verifier(replace(built, task=each), self._recipes(each)) for each in steps)
+        return replace(built, steps=tuple(parts))
+
+    def _recipes(self, task: Task) -> Recipes:
+        return Recipes(task, context_hashes(task.folder), self.image_map, self.force_build)
+
+    def _with_verifier(self, built: Built, recipes: Recipes) -> Built:
+        own, recipe = built.task.verifier_composition, recipes.verifier()
+        if not recipe:
+            return built
+        image = _as_main(self.runtime.build(recipe), own)
+        return replace(built, verifier_image=image, verifier_services=self._services(recipes, own))
+
+    def _services(self, recipes: Recipes, composition: Composition | None) -> tuple[ServiceSpec, ...]:
+        if not composition:
+            return ()
+        awaited = {
+            name
+            for each in (composition.main, *composition.sidecars.values())
+            for name, terms in each.depends_on.items()
+            if terms.get("condition") == "service_completed_successfully"
+        }
+        return tuple(
+            ServiceSpec(
+                name,
+                self.runtime.build(recipes.service(composition, each)),
+                each,
+                env=resolve(each.environment, self.passed_env),
+                files={m.target: composition.place(m.source or "") for m in each.volumes if m.type == "bind"},
+                must_finish=name in awaited,
+            )
+            for name, each in composition.sidecars.items()
+        )
+
+
+def _as_main(image: Image, composition: Composition | None) -> Image:
+    """An entrypoint is handed a command that waits, so the service's own command starts beside that."""
+    if not composition:
+        return image
+    main = composition.main
+    entrypoint = image.entrypoint if main.entrypoint is None else tuple(main.entrypoint)
+    if main.command and not main.entrypoint:
+        entrypoint += ("sh", "-c", f'{shlex.join(main.command)} & exec "$@"', "sh")
+    elif main.command:
+        entrypoint = ("sh", "-c", f'{shlex.join([*entrypoint, *main.command])} & exec "$@"', "sh")
+    return replace(image, entrypoint=entrypoint, user=main.user or image.user)

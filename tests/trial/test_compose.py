@@ -1,0 +1,107 @@
+"""Tasks with a compose file."""
+
+import pytest
+
+import fairtrial
+from tests.support.bench import Bench
+from tests.support.tasks import BASE_IMAGE, FIX
+
+SERVER = """\
+import http.server, os
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        print(self.path, file=open("/var/seen", "a"), flush=True)
+        self.send_response(200), self.end_headers()
+        self.wfile.write((os.environ["WORD"] + open("/var/seen").read()).encode())
+http.server.HTTPServer(("", 8000), Handler).serve_forever()
+"""
+API = f"""\
+services:
+  main:
+    depends_on: {{api: {{condition: service_healthy}}}}
+  api:
+    image: {BASE_IMAGE}
+    command: python3 /srv/server.py
+    environment: [WORD=hello]
+    volumes: ["./server.py:/srv/server.py:ro", "data:/data"]
+    ports: ["18000:8000"]
+    healthcheck: {{test: "busybox nc 127.0.0.1 8000 -e true", interval: 1s}}
+volumes: {{data: }}
+"""
+GET = "busybox wget -qO- http://api:8000"
+
+
+def composed(bench, text, **parts):
+    return bench.task(files={"environment/docker-compose.yaml": text, "environment/server.py": SERVER}, **parts)
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("privileged: true", "privileged"),
+        ("network_mode: host", "network_mode"),
+        ("pid: host", "pid"),
+        ("cap_add: [SYS_ADMIN]", "cap_add"),
+        ("devices: [/dev/kvm]", "devices"),
+        ("security_opt: ['seccomp:unconfined']", "security_opt"),
+        ("extends: {file: other.yaml}", "extends"),
+        ("volumes: ['/var/run/docker.sock:/s']", "no other host path"),
+        ("volumes: ['../tests:/t:ro']", "no other host path"),
+        ("build: ..", "no other host path"),
+        ("env_file: ../task.toml", "no other host path"),
+        ("networks: [behind]", "out of main's reach"),
+        ("command: echo $HOME", "HOME has no value"),
+        ("environment: {KEY: '${HOME}'}", "--pass-env HOME"),
+        ("depends_on: [nothing]", "not a valid"),
+        ("command: [", "not a valid"),
+    ],
+)
+def test_what_would_undo_the_posture_is_refused(local, setting, cause):
+    with pytest.raises(fairtrial.InputError, match=cause):
+        local.run(composed(local, f"services:\n  db:\n    image: x\n    {setting}\n"), runtime="docker")
+
+
+def test_a_network_that_leads_out_and_a_runtime_that_cannot_seal_are_refused(local):
+    with pytest.raises(fairtrial.InputError, match=r"networks\.default"):
+        local.run(composed(local, "services: {main: }\nnetworks: {default: {external: true}}"))
+    with pytest.raises(fairtrial.InputError, match="--runtime docker"):
+        local.run(composed(local, API))
+
+
+def test_main_alone_needs_no_engine(local):
+    text = """\
+services:
+  main:
+    build: {context: "${CONTEXT_DIR}", args: {WORD: built}}
+    image: ${MAIN_IMAGE_NAME}
+    command: [sh, -c, "touch /tmp/up; sleep infinity"]
+    environment: ["GREETING=${UNSET:-hi}"]
+    volumes: ["./server.py:/app/mounted.py", "${HOST_VERIFIER_LOGS_PATH}:${ENV_VERIFIER_LOGS_PATH}"]
+    healthcheck: {test: [CMD, test, -e, /tmp/up]}
+"""
+    dockerfile = f"FROM {BASE_IMAGE}\nARG WORD\nWORKDIR /app\nCOPY app/ ./\nRUN echo $WORD >word\n"
+    script = f'test "$GREETING $(cat word)" = "hi built" -a -s mounted.py -a -e /tmp/up && {FIX}'
+    assert local.trial(composed(local, text, dockerfile=dockerfile), script).reward == 1
+
+
+@pytest.mark.docker
+def test_services_are_reached_by_name_have_no_route_and_start_afresh_for_the_verifier(tmp_path, reach_listener):
+    bench = Bench(tmp_path, "auto")
+    hook = f"[[verifier.collect]]\nservice = 'api'\ncommand = \"! bash -c '{reach_listener}'\""
+    task = composed(bench, API, check=f"grep hello said && ! {GET} | grep mine", toml=hook, solve=None)
+    trial = bench.trial(task, f"! {reach_listener} && {GET}/mine >said")
+    assert (trial.reward, trial.findings, trial.posture.agent.network) == (1, (), "none")
+    assert list(trial.provenance.service_images) == ["api"]
+
+
+@pytest.mark.docker
+def test_a_separate_verifier_gets_what_a_service_recorded(tmp_path):
+    toml = 'artifacts = [{source = "/var/seen", service = "api"}]\n[verifier]\nenvironment_mode = "separate"'
+    task = composed(bench := Bench(tmp_path, "docker"), API, check="grep mine /var/seen", toml=toml, solve=None)
+    assert bench.trial(task, f"{GET}/mine").reward == 1
+
+
+@pytest.mark.docker
+def test_a_service_that_does_not_come_up_is_the_tasks_fault(tmp_path):
+    task = composed(bench := Bench(tmp_path, "docker"), API.replace("/srv/server.py\n", "/srv/other.py\n"))
+    assert (trial := bench.trial(task)).fault == "task" and "other.py" in trial.reason

@@ -1,0 +1,72 @@
+"""A network with a list of allowed hosts."""
+
+import socket
+import threading
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import fairtrial
+from fairtrial.sandbox.proxy import Proxy
+from tests.support.bench import finding
+from tests.support.tasks import CHECK, FIX
+
+
+class Greeter(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(f"hello {self.headers['host']}".encode())
+
+
+@contextmanager
+def greeting(address):
+    with ThreadingHTTPServer((address, 0), Greeter) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"{address}:{server.server_port}"
+        server.shutdown()
+
+
+def fetch(place):
+    return f"""python3 -c 'import urllib.request as u; u.urlopen("http://{place}")'"""
+
+
+def test_each_phase_reaches_its_own_hosts_and_only_when_allowed(bench):
+    with greeting("127.0.0.2") as one, greeting("127.0.0.3") as other:
+        toml = '[environment]\nnetwork_mode = "allowlist"\nallowed_hosts = ["127.0.0.2"]\n'
+        toml += '[verifier]\nnetwork_mode = "allowlist"\nallowed_hosts = ["127.0.0.3/32"]'
+        task = bench.task(toml=toml, check=f"{fetch(other)} && ! {fetch(one)} && {CHECK}", solve=None)
+        script = f"{fetch(one)} && ! {fetch(other)} && ! (: >/dev/tcp/{one.replace(':', '/')}) && {FIX}"
+        trial = bench.trial(task, script, allow=["agent-network", "verifier-network"])
+        assert (trial.reward, trial.posture.agent.network) == (1, "allowlist") and "127.0.0.3" in finding(
+            trial, "host-refused"
+        )
+        assert bench.trial(task, script, allow=["verifier-network"]).reward == 0
+
+
+@pytest.mark.parametrize(
+    ("hosts", "request_line", "status"),
+    [
+        (["LocalHost"], "CONNECT localhost:PORT", b"200"),
+        (["localhost"], "CONNECT 127.0.0.1:PORT", b"403"),
+        (["localhost"], "GET http://localhost@127.0.0.1:PORT/", b"403"),
+        (["127.0.0.0/8"], "GET http://127.0.0.1:PORT/", b"200"),
+        (["*.0.0.1"], "CONNECT 127.0.0.1:PORT", b"403"),
+        (["localhost"], "nonsense", b"502"),
+    ],
+)
+def test_the_proxy_goes_by_the_list(hosts, request_line, status):
+    listener = socket.create_server(("127.0.0.1", 0))
+    with (
+        greeting("127.0.0.1") as place,
+        closing(Proxy(listener, hosts)),
+        socket.create_connection(listener.getsockname()) as client,
+    ):
+        client.sendall(f"{request_line.replace('PORT', place.partition(':')[2])} HTTP/1.1\r\n\r\n".encode())
+        assert client.recv(12)[-3:] == status
+
+
+def test_a_url_is_no_host(local):
+    with pytest.raises(fairtrial.InputError, match="allowed_hosts"):
+        local.run(local.task(toml='[environment]\nallowed_hosts = ["https://example.invalid"]'))
