@@ -19,6 +19,7 @@ lint: install
 benchmark: install
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/gateway.py
+	$(BIN)/python benchmarks/importing.py
 
 install: .venv/installed
 
