@@ -211,3 +211,16 @@ def test_public_data_imports_with_its_known_answers(corpus):
     assert all(each["reward"] == each["imported"]["rederived_reward"] for each in trials["swebench"])
     assert all(each["activity"]["steps"] for kind in ("harbor", "swebench", "transcript") for each in trials[kind])
     assert all(each["assertions"]["total"] > 10 and each["metrics"]["f2p"] for each in trials["verifier-output"])
+
+
+def test_a_trial_that_left_only_its_lock_stays_with_its_job_task_and_agent(tmp_path):
+    settings = {"task": {"path": "set/folder"}, "agent": {"name": "an-agent", "model_name": "m"}}
+    whole = result(rewards={"reward": 1}, task_name="org/calc", config={**settings, "job_id": "job-1"})
+    files = {"result.json": {"id": "job-1", "n_total_trials": 3}, "x__y/lock.json": settings, "x__y/trial.log": ""}
+    outcome = fairtrial.import_results(job(tmp_path, whole, files=files))
+    run = fairtrial.status(*outcome.run_ids)
+    assert [(each.task, each.attempt, each.reward) for each in run.trials] == [
+        ("org/calc", 1, 1),
+        ("org/calc", 2, None),
+    ]
+    assert len(run.agents) == 1 and "1 left no folder" in outcome.warnings[0]

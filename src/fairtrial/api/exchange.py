@@ -54,12 +54,12 @@ def import_results(
     )
 
 
-def _tasks(store: Store, paths: Sequence[str], source: Source) -> list[TaskVersion]:
+def _tasks(store: Store, paths: Sequence[str], source: Source) -> list[tuple[str, TaskVersion]]:
     """One that cannot be used here keeps no other from being linked."""
     versions = []
     for folder in (each for path in paths for each in find_tasks(Path(path)).folders):
         try:
-            versions += select_tasks(store, [folder]).versions
+            versions += [(folder.resolve().name, each) for each in select_tasks(store, [folder]).versions]
         except InputError as error:
             source.warn(str(error))
     return versions

@@ -43,6 +43,8 @@ class Source:
     root: Path
     problems: dict[str, str] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)
+    known: dict[str, object] = field(default_factory=dict)
+    """What finished trials say of their tasks and agents."""
 
     def complain(self, path: Path | str, problem: str) -> None:
         self.problems.setdefault(str(path), f"{path} {problem}")

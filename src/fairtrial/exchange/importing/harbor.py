@@ -39,18 +39,44 @@ def found_trial(source: Source, folder: Path, names: Collection[str]) -> Found |
     result = source.document(folder / "result.json") if "result.json" in names else None
     if result and is_result(result):
         return found_result(source, folder / "result.json", result)
-    config = source.document(folder / "config.json") if "config.json" in names else None
+    config = _settings(source, folder) if "config.json" in names or "trial.log" in names else None
     if dig(config, "trial_name") is None and "trial.log" not in names:
         return None
     name = word(dig(config, "trial_name")) or folder.absolute().name
     run = _job(folder, config)
-    return Found(run, fingerprint(run, name), str(folder), partial(_load, source, folder, {"config": config}), "~")
+    return Found(run, fingerprint(run, name), str(folder), partial(_load_unfinished, source, folder), "~")
+
+
+def _settings(source: Source, folder: Path) -> Json:
+    """A trial writes its lock first; that names no job, but the job's result beside the folder does."""
+    if config := source.document(folder / "config.json"):
+        return config
+    job = source.document(folder.absolute().parent / "result.json")
+    return {**(source.document(folder / "lock.json") or {}), "job_id": dig(job, "id")}
+
+
+def _load_unfinished(source: Source, folder: Path) -> Loaded:
+    """Its task and agent are called what the job's finished trials call them, so that it stays in their rates."""
+    config = _settings(source, folder)
+    task, agent = (source.known.get(each) for each in _kinship(folder, config))
+    return _load(source, folder, {"config": config, "task_name": task, "agent_info": agent})
+
+
+def _kinship(folder: Path, config: object) -> tuple[str, str]:
+    job, name = _job(folder, config), dig(config, "agent", "name") or dig(config, "agent", "import_path") or "oracle"
+    task = dig(config, "task", "path") or dig(config, "task", "name")
+    return f"{job} task {task}", f"{job} agent {name} {dig(config, 'agent', 'model_name')}"
 
 
 def found_result(source: Source, path: Path, result: Json) -> Found:
     """`path` holds the result itself, or is a job's result that lists it."""
     run, name = _job(path.parent, result.get("config")), str(result["trial_name"])
-    started = moment(result.get("started_at"))
+    started, config = moment(result.get("started_at")), result.get("config")
+    task, agent = _kinship(path.parent, config)
+    source.known |= {
+        agent: result.get("agent_info"),
+        **({task: result.get("task_name")} if dig(config, "task") else {}),
+    }
     return Found(run, fingerprint(run, name), str(path), partial(_load_result, source, path, name), str(started or "~"))
 
 

@@ -24,7 +24,8 @@ _MAX_REPORT_BYTES = 32 << 20
 class Intake:
     store: Store
     source: Source
-    tasks: Sequence[TaskVersion]
+    tasks: Sequence[tuple[str, TaskVersion]]
+    """Each with its folder's name."""
     trial_ids: dict[str, None] = field(default_factory=dict)
     run_ids: dict[str, None] = field(default_factory=dict)
     added: int = 0
@@ -32,8 +33,8 @@ class Intake:
     _sizes: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
-        self._by_checksum = {each.task_checksum: each for each in self.tasks}
-        self._by_name = {name: each for each in self.tasks for name in (each.name.rpartition("/")[2], each.name)}
+        self._by_checksum = {each.task_checksum: each for _, each in self.tasks}
+        self._by_name = {n: e for folder, e in self.tasks for n in (folder, e.name.rpartition("/")[2], e.name)}
 
     def take(self, found: Found) -> None:
         try:
