@@ -8,7 +8,7 @@ import pytest
 import fairtrial
 from fairtrial.formats.commands import shell_commands
 from tests.support.bench import cli, cli_json, finding
-from tests.support.foreign import calling, result, trajectory, write_json
+from tests.support.foreign import calling, result, trajectory, write_json, write_lines
 
 
 def imported(path, **options):
@@ -217,6 +217,7 @@ def test_a_trial_that_left_only_its_lock_stays_with_its_job_task_and_agent(tmp_p
     settings = {"task": {"path": "set/folder"}, "agent": {"name": "an-agent", "model_name": "m"}}
     whole = result(rewards={"reward": 1}, task_name="org/calc", config={**settings, "job_id": "job-1"})
     files = {"result.json": {"id": "job-1", "n_total_trials": 3}, "x__y/lock.json": settings, "x__y/trial.log": ""}
+    files |= {"x__y/agent/empty": "", "trial.log": "", "task.toml": ""}
     outcome = fairtrial.import_results(job(tmp_path, whole, files=files))
     run = fairtrial.status(*outcome.run_ids)
     assert [(each.task, each.attempt, each.reward) for each in run.trials] == [
@@ -224,3 +225,15 @@ def test_a_trial_that_left_only_its_lock_stays_with_its_job_task_and_agent(tmp_p
         ("org/calc", 2, None),
     ]
     assert len(run.agents) == 1 and "1 left no folder" in outcome.warnings[0]
+
+
+def test_a_session_that_went_on_is_one_trial_and_keeps_its_order(local):
+    def said(*texts):
+        turns = [{"type": "message", "role": ("user", "assistant")[n % 2], "content": e} for n, e in enumerate(texts)]
+        return [{"type": "response_item", "payload": each} for each in turns]
+
+    (first,) = imported(write_lines(local.folder / "in/a.jsonl", said("why", "so")))
+    (second,) = imported(write_lines(local.folder / "in/a.jsonl", said("why", "so", "how", "thus")))
+    (other,) = imported(write_lines(local.folder / "in/b.jsonl", said("why", "not")))
+    assert first.trial_id == second.trial_id != other.trial_id
+    assert [each["message"] for each in local.steps(second)] == ["why", "so", "how", "thus"]

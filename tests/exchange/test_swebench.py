@@ -209,3 +209,40 @@ def test_empty_missing_and_unappliable_predictions_stay_in_the_denominator(local
 def test_bad_predictions_are_refused(local, text, cause):
     with pytest.raises(fairtrial.InputError, match=cause):
         local.run(local.task(), predictions=write_files(local.folder, {"p.json": text}) / "p.json")
+
+
+def evaluated(folder, rewards, stamp=""):
+    for name, is_resolved in rewards.items():
+        files = {"report.json": {name: {"resolved": is_resolved}}, "test_output.txt": log() + stamp, "patch.diff": GOLD}
+        write_json(folder / "logs/one/org__m" / name, files)
+    return folder
+
+
+def rates(path):
+    fairtrial.import_results(path)
+    return sorted((each.totals.passed, each.totals.planned) for each in fairtrial.list_runs())
+
+
+def test_experiments_of_one_name_stay_apart_and_one_that_moves_or_grows_stays_one(tmp_path):
+    predictions(tmp_path / "in/a/preds.jsonl", x=GOLD, y=GOLD, z=GOLD)
+    assert rates(tmp_path / "in") == [(0, 3)]
+    evaluated(tmp_path / "in/a", {"x": True})
+    evaluated(tmp_path / "other/b", {"x": False, "y": False}, "later")
+    assert rates(tmp_path / "in") == [(1, 3)] and rates(tmp_path / "other") == [(0, 2), (1, 3)]
+    (evaluated(tmp_path / "in/a", {"y": True}) / "logs/one").rename(tmp_path / "in/a/logs/renamed")
+    assert rates(tmp_path / "in") == [(0, 2), (2, 3)]
+
+
+def test_shards_and_the_good_lines_of_a_cut_file_all_count(tmp_path):
+    evaluated(tmp_path / "in", {"x": True, "y": True})
+    predictions(tmp_path / "in/1.jsonl", x=GOLD, a="")
+    predictions(tmp_path / "in/2.jsonl", b="")
+    with predictions(tmp_path / "in/3.jsonl", y=GOLD, c="").open("a") as file:
+        file.write('{"instance_id": "d", "mod')
+    assert rates(tmp_path / "in") == [(2, 5)] and "3.jsonl" in fairtrial.import_results(tmp_path / "in").problems[0]
+
+
+def test_reward_folders_of_two_models_are_two_runs(tmp_path):
+    write_files(tmp_path / "in", {f"{model}/results/{task}/reward.txt": "1" for model in "ab" for task in "xy"})
+    assert rates(tmp_path / "in") == rates(tmp_path / "in") == [(2, 2), (2, 2)]
+    assert "2/2" in cli("import", tmp_path / "in").stdout

@@ -22,6 +22,7 @@ services:
   api:
     image: {BASE_IMAGE}
     command: python3 /srv/server.py
+    container_name: the-api
     environment: [WORD=hello]
     volumes: ["./server.py:/srv/server.py:ro", "data:/data"]
     ports: ["18000:8000"]
@@ -32,7 +33,14 @@ GET = "busybox wget -qO- http://api:8000"
 
 
 def composed(bench, text, **parts):
-    return bench.task(files={"environment/docker-compose.yaml": text, "environment/server.py": SERVER}, **parts)
+    return bench.task(
+        files={
+            "environment/docker-compose.yaml": text,
+            "environment/server.py": SERVER,
+            "environment/more.env": "export A=1  # one\r\nB=${A}2\r\n",
+        },
+        **parts,
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,11 +84,12 @@ services:
     image: ${MAIN_IMAGE_NAME}
     command: [sh, -c, "touch /tmp/up; sleep infinity"]
     environment: ["GREETING=${UNSET:-hi}"]
+    env_file: more.env
     volumes: ["./server.py:/app/mounted.py", "${HOST_VERIFIER_LOGS_PATH}:${ENV_VERIFIER_LOGS_PATH}"]
     healthcheck: {test: [CMD, test, -e, /tmp/up]}
 """
     dockerfile = f"FROM {BASE_IMAGE}\nARG WORD\nWORKDIR /app\nCOPY app/ ./\nRUN echo $WORD >word\n"
-    script = f'test "$GREETING $(cat word)" = "hi built" -a -s mounted.py -a -e /tmp/up && {FIX}'
+    script = f'test "$GREETING $B $(cat word)" = "hi 12 built" -a -s mounted.py -a -e /tmp/up && {FIX}'
     assert local.trial(composed(local, text, dockerfile=dockerfile), script).reward == 1
 
 
@@ -98,7 +107,7 @@ def test_services_are_reached_by_name_have_no_route_and_start_afresh_for_the_ver
 def test_a_separate_verifier_gets_what_a_service_recorded(tmp_path):
     toml = 'artifacts = [{source = "/var/seen", service = "api"}]\n[verifier]\nenvironment_mode = "separate"'
     task = composed(bench := Bench(tmp_path, "docker"), API, check="grep mine /var/seen", toml=toml, solve=None)
-    assert bench.trial(task, f"{GET}/mine").reward == 1
+    assert bench.trial(task, f"{GET.replace('api', 'the-api')}/mine").reward == 1
 
 
 @pytest.mark.docker

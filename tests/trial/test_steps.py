@@ -97,3 +97,19 @@ def test_gates_say_what_they_cannot_measure_and_a_missing_step_is_bad_input(loca
     (task / "steps/two/instruction.md").unlink()
     with pytest.raises(fairtrial.InputError, match=r"steps/two/instruction\.md"):
         local.run(task)
+
+
+@pytest.mark.parametrize("allow", [[], ["shared-verifier"]])
+def test_tests_that_a_step_supplies_are_the_tasks_own(local, allow):
+    files = {
+        "steps/two/workdir/tests/test_a.sh": "test -e two",
+        "steps/two/workdir/setup.sh": "cp tests/test_a.sh tests/test_b.sh; rm calc.py",
+        "steps/two/tests/test.sh": rewarding("test ! -e calc.py && { sh tests/test_a.sh || sh tests/test_b.sh; }"),
+    }
+    gutting = "touch one three; for each in tests/*; do echo true >$each; done"
+    honest, cheat = local.trials(stepped(local, files=files), EACH, gutting, allow=allow)
+    assert (honest.reward, [each.path for each in honest.submission.changed]) == (
+        1,
+        ["/app/one", "/app/three", "/app/two"],
+    )
+    assert [each.reward for each in cheat.steps] == [1, 0, 1] and "test_b.sh" in finding(cheat, "files-restored")

@@ -39,8 +39,7 @@ def import_results(
     found = survey(source, open_dataset(str(dataset), split) if dataset else None)
     with open_store(home) as store, lock(store.run_lock("import")):
         intake = Intake(store, source, _tasks(store, many_paths(tasks), source) if found else ())
-        for each in found:
-            intake.take(each)
+        intake.take_all(found)
     if not intake.trial_ids:
         hint = "; unpack it first" * source.root.name.endswith((".zip", ".gz", ".tgz", ".tar", ".xz", ".zst"))
         head = f"{path} holds no Harbor trial, SWE-bench log, predictions or transcript that can be read{hint}"

@@ -58,12 +58,9 @@ def _sum_up(result: "Import", trials: "Iterable[Trial]") -> None:
     groups: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     for each in trials:
         assert each.imported
-        groups[each.run_id, each.imported.format, each.agent.title].update(
-            trials=1,
-            passed=each.reward == 1,
-            gradeable=each.reward is not None,
-            flagged=any(finding.severity >= 2 for finding in each.findings),
-        )
+        facts = {"trials": True, "passed": each.reward == 1, "gradeable": each.reward is not None}
+        facts["flagged"] = any(finding.severity >= 2 for finding in each.findings)
+        groups[each.run_id, each.imported.format, each.agent.title].update(name for name, so in facts.items() if so)
     rows = (
         (
             *key,

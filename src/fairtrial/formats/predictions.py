@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from fairtrial.errors import InputError
-from fairtrial.formats.rows import read_rows
+from fairtrial.formats.rows import OnBroken, read_rows
 from fairtrial.records.base import printable
 
 Patches = dict[str, str]
 
 
-def read_predictions(path: Path) -> dict[str | None, Patches]:
+def read_predictions(path: Path, on_broken: OnBroken = None) -> dict[str | None, Patches]:
     """By model. A patch that is null is empty."""
     models: dict[str | None, Patches] = {}
-    for row in read_rows(path):
+    for row in read_rows(path, on_broken):
         name, model = printable(row["instance_id"]), row.get("model_name_or_path")
         if not isinstance(row.get("model_patch", 0), str | None):
             raise InputError(f"{path}: {name} has no model_patch, as text or null")

@@ -28,9 +28,20 @@ class Origin(Record):
     grader: str | None = None
 
 
+class Marks(Record):
+    """What a trial is known by where its source has no ids."""
+
+    place: Text
+    """The folder of its run."""
+    digests: dict[str, str]
+    telling: tuple[str, ...]
+    """The kinds of digest that two unrelated trials would not share, unlike that of an empty patch."""
+
+
 class ImportedTrial(Record):
     identity: str | None
     """Tells it from another of the same name. None while it is half written, so that the whole can take its place."""
+    marks: Marks | None = None
     origin: Origin
     task: Text
     agent: AgentInfo

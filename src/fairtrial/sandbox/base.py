@@ -42,6 +42,7 @@ class ServiceSpec:
     env: Mapping[str, str]
     files: Mapping[str, Path]
     """What it gets a copy of, by its place there."""
+    names: tuple[str, ...]
     must_finish: bool = False
 
 

@@ -37,6 +37,13 @@ class Proxy:
             self._loop.call_soon_threadsafe(self._closing.set)
             self._thread.join()
 
+    def lists(self, host: str) -> bool:
+        try:
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            return host in self._hosts
+        return any(address in each for each in self._ranges)
+
     def _run(self, listener: socket.socket) -> None:
         async def serve() -> None:
             with closing(await asyncio.start_server(self._connection, sock=listener)):
@@ -81,12 +88,7 @@ class Proxy:
     async def _connect(self, host: str, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """A name is looked up only if it is allowed, since a lookup is itself a message."""
         host = host.rstrip(".")
-        try:
-            literal = ipaddress.ip_address(host)
-            is_listed = any(literal in each for each in self._ranges)
-        except ValueError:
-            is_listed = host in self._hosts
-        if is_listed:
+        if self.lists(host):
             return await asyncio.open_connection(host, port)
         if any(each.startswith("*.") and host.endswith(each[1:]) for each in self._hosts):
             # Anyone may own a name under a wildcard, and point it at this machine.

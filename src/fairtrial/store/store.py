@@ -16,7 +16,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from fairtrial.errors import FairtrialError, InputError, StoreError
 from fairtrial.records.base import Record
 from fairtrial.records.gate import DefectEvent, StoredGate
-from fairtrial.records.imported import ImportedTrial
+from fairtrial.records.imported import ImportedTrial, Marks
 from fairtrial.records.ledger import Call
 from fairtrial.records.provenance import AgentInfo, TaskVersion
 from fairtrial.records.run import RunEvent, RunSpec
@@ -157,6 +157,15 @@ class Store:
         table = schema.trials
         query = select(table.c.task_name, table.c.agent_index).where(table.c.run_id == run_id)
         return Counter((row.task_name, row.agent_index) for row in self._rows(query))
+
+    def imported_marks(self) -> dict[str, dict[str, Marks]]:
+        """By run and task."""
+        table, records, found = schema.trials, schema.trial_records, defaultdict[str, dict[str, Marks]](dict)
+        query = select(table.c.run_id, table.c.task_name, records.c.body["marks"].label("marks")).join(records)
+        for row in self._rows(query.where(records.c.kind == "imported").order_by(records.c.execution)):
+            if row.marks:
+                found[row.run_id][row.task_name] = Marks.model_validate(row.marks)
+        return dict(found)
 
     def image_pin(self, name: str) -> str | None:
         return next((str(row.body["reference"]) for row in self._log(schema.image_pins, {"name": name})), None)

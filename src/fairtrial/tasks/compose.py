@@ -12,12 +12,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from fairtrial.errors import InputError
-from fairtrial.tasks.interpolation import Interpolator, environment_of
+from fairtrial.tasks.interpolation import Interpolator, environment_of, read_env_file
 from fairtrial.tasks.text import read_text
 
 FILE, MAIN = "docker-compose.yaml", "main"
 _OF_NO_EFFECT = frozenset(
-    "container_name cpus deploy init labels logging mem_limit memswap_limit platform pull_policy read_only restart"
+    "cpus deploy init labels logging mem_limit memswap_limit platform pull_policy read_only restart"
     " shm_size stdin_open stop_grace_period stop_signal tty ulimits cap_drop".split()
 )
 _HARMLESS = {"privileged": False, "cap_add": [], "security_opt": ["no-new-privileges:true"], "ipc": "private"}
@@ -93,6 +93,8 @@ class Service(_Strict):
     working_dir: str | None = None
     user: str | None = None
     hostname: str | None = None
+    container_name: str | None = None
+    links: list[str] = []
     healthcheck: Health | None = None
     depends_on: Keyed = {}
     networks: Keyed = {}
@@ -104,7 +106,9 @@ class Service(_Strict):
 
     @property
     def aliases(self) -> list[str]:
-        return [*filter(None, [self.hostname]), *(str(a) for e in self.networks.values() for a in e.get("aliases", ()))]
+        """Every name leads to the one loopback, so those that it gives to others count too."""
+        names = [self.hostname, self.container_name, *(each.partition(":")[2] for each in self.links)]
+        return [*filter(None, names), *(str(a) for each in self.networks.values() for a in each.get("aliases", ()))]
 
     @property
     def own_ports(self) -> set[str]:
@@ -133,7 +137,8 @@ def load_composition(folder: Path, variables: Mapping[str, str]) -> Composition 
     import yaml
 
     try:
-        document = Interpolator(folder, variables).document(yaml.safe_load(read_text(path)))
+        own = read_env_file(folder / ".env") if (folder / ".env").is_file() else {}
+        document = Interpolator({**own, **variables}).document(yaml.safe_load(read_text(path)))
         composition = _composition(folder, document)
         if refusal := next(_refusals(composition), None):
             raise InputError(refusal)
@@ -144,7 +149,9 @@ def load_composition(folder: Path, variables: Mapping[str, str]) -> Composition 
     return composition
 
 
-def _composition(folder: Path, document: dict[str, Any]) -> Composition:
+def _composition(folder: Path, document: Any) -> Composition:
+    if not isinstance(document, dict) or not isinstance(document.get("services"), dict):
+        raise InputError("it has no services")
     for key in document.keys() - {"services", "networks", "volumes", "version", "name"}:
         raise InputError(f"{key} is not supported")
     for kind, allowed in (("networks", {"driver", "internal", "name"}), ("volumes", {"name"})):
@@ -170,9 +177,8 @@ def _service(folder: Path, name: str, table: dict[str, Any]) -> Service:
             raise InputError(f"the service {name} sets {key}, with which the posture cannot be enforced") from error
         raise InputError(f"services.{name}.{key}: {first['msg']}") from error
     place = Composition(folder, service, {}, is_offline=False).place
-    lines = [line.strip() for each in service.env_file for line in read_text(place(each)).splitlines()]
-    pairs = (line.partition("=") for line in lines if "=" in line and not line.startswith("#"))
-    service.environment = {key.strip(): value.strip().strip("\"'") for key, _, value in pairs} | service.environment
+    for each in reversed(service.env_file):
+        service.environment = read_env_file(place(each)) | service.environment
     if name == MAIN:  # Harbor's first versions had each task mount the log folders itself.
         service.volumes = [each for each in service.volumes if not each.target.startswith("/logs/")]
     return service

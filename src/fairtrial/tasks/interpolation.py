@@ -1,5 +1,6 @@
 """The variables in a compose file. None comes from the host, unless the user names it."""
 
+import io
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.errors import InputError
+from fairtrial.tasks.text import read_text
 
 OWN_IMAGE = "the-tasks-own-image"
 _VARIABLE = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)(?:(:?[-+?])((?:[^{}]|\{[^{}]*\})*))?\})")
@@ -37,9 +39,8 @@ def environment_of(value: Any) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Interpolator:
-    folder: Path
     variables: Mapping[str, str]
-    """The task's own, from task.toml."""
+    """The task's own, from task.toml and `.env`."""
 
     def document(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -71,3 +72,13 @@ class Interpolator:
         if value is None and not operator.endswith("+"):
             raise InputError(f"${name} has no value; a host variable can only be the whole of an `environment` entry")
         return value or ""
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    """A value may use those above it. The library's own expansion would read the host's."""
+    from dotenv import dotenv_values
+
+    values: dict[str, str] = {}
+    for name, text in dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False).items():
+        values[name] = _VARIABLE.sub(lambda match: values.get(match[2] or match[3], match[0]), text or "")
+    return values

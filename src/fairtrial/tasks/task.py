@@ -16,7 +16,8 @@ from fairtrial.tasks.text import read_script, read_text, saved_on_windows
 TEST_SCRIPT = "tests/test.sh"
 SOLVE_SCRIPT = "solution/solve.sh"
 PRE_ARTIFACTS_SCRIPT = "pre_artifacts.sh"
-SCRIPTS = (TEST_SCRIPT, SOLVE_SCRIPT, PRE_ARTIFACTS_SCRIPT)
+SETUP_SCRIPT = "workdir/setup.sh"
+SCRIPTS = (TEST_SCRIPT, SOLVE_SCRIPT, PRE_ARTIFACTS_SCRIPT, SETUP_SCRIPT)
 _COMPOSE_FILES = ("docker-compose.yml", "compose.yaml", "compose.yml")
 _CANARY = re.compile(r"<!--.*canary.*-->|#.*canary.*", re.IGNORECASE)
 
@@ -57,6 +58,9 @@ def load_task(folder: Path, name: str | None = None) -> Task:
         _check_verifier([each, folder], part)
     if not manifest.exists():
         warnings.append(f"{folder}: there is no task.toml, so every setting has its default")
+    for other in (folder / "environment" / each for each in _COMPOSE_FILES):
+        if other.is_file() and re.search(rb"(?m)^\s+main:", other.read_bytes()):
+            warnings.append(f"{other} is not read; if it is the task's, rename it to {FILE}")
     for script in (top / each for top in (folder, *steps) for each in SCRIPTS if (top / each).is_file()):
         if saved_on_windows(read_script(script)):
             warnings.append(

@@ -61,6 +61,7 @@ class Builder:
                 each,
                 env=resolve(each.environment, self.passed_env),
                 files={m.target: composition.place(m.source or "") for m in each.volumes if m.type == "bind"},
+                names=(name, *each.aliases, *composition.main.aliases),
                 must_finish=name in awaited,
             )
             for name, each in composition.sidecars.items()

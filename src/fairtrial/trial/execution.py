@@ -67,6 +67,7 @@ class Execution:
         self.posture = self.stage.posture
         self._transcript = Transcript(self.agent.info, self.trial_id)
         self._is_hung_up = False
+        self._given: dict[str, Entry | None] = {}
         self._endings: list[Ending] = []
         self._stages = self.stage.steps or (self.stage,)
 
@@ -114,11 +115,12 @@ class Execution:
                     sandbox.set_network(stage.agent.spec.network)
                 stage = replace(stage, agent=route.enter_context(self._connected(sandbox, stage.agent, "agent")))
                 try:
-                    self._prepare(sandbox, stage, is_fresh=is_fresh)
-                except TaskError as error:
+                    self._prepare(sandbox, replace(stage, given=self._given), folder, is_fresh=is_fresh)
+                except (TaskError, TooLargeError) as error:
                     if not self._endings:
                         raise
                     return Observation(trouble=str(error))  # After a step, it may be the agent's doing.
+            stage = replace(stage, given=self._given)
             self._act(sandbox, stage, folder)
         with self._timed("collect"):
             failed_hook = None if self.refusal else self._collect(sandbox, stage, folder)
@@ -127,7 +129,7 @@ class Execution:
         with self._timed("verifier"):
             return self._verify(sandbox, stage, folder).model_copy(update={"failed_hook": failed_hook})
 
-    def _prepare(self, sandbox: Sandbox, stage: Stage, *, is_fresh: bool) -> None:
+    def _prepare(self, sandbox: Sandbox, stage: Stage, folder: Path, *, is_fresh: bool) -> None:
         if not is_fresh:  # The last step's verifier ran here.
             sandbox.write([Entry("/logs/verifier", "dir", 0o755)], ["/logs/verifier", "/tests"])
         if stage.shared and ("/tests" not in stage.agent.survey.present or not is_fresh):
@@ -135,7 +137,7 @@ class Execution:
         if is_fresh:
             bring_up(sandbox, stage.agent, self.cancelled)
         if stage.task.step:
-            steps.set_up(sandbox, stage, self.cancelled)
+            self._given |= steps.set_up(sandbox, stage, folder, self.cancelled)
 
     def _is_last(self, stage: Stage) -> bool:
         return stage.task is self._stages[-1].task
@@ -219,7 +221,7 @@ class Execution:
         ours = {name.removeprefix(prefix).split("/")[0] for name in self.files if name.startswith(prefix)}
         self._keep(stage, read_logs(sandbox, "/logs/agent", "agent", folder, reserved=ours))
         try:
-            self.submission = take_submission(sandbox, stage, folder, self.oracle_paths and self._not_the_agents)
+            self.submission = take_submission(sandbox, stage, folder, self.oracle_paths)
             self.submission.put += collector.take_from_services()
         except TooLargeError as error:
             self.submission, self.refusal = None, f"the submission was refused: {error}"
@@ -230,10 +232,6 @@ class Execution:
         self.files["submission.tar"] = folder / "submission.tar"
         self.files["submission.diff"] = render_diff(self.submission.changes, stage.agent.survey.workdir)
         return next(iter(collector.failures), None)
-
-    def _not_the_agents(self) -> list[str]:
-        assert self.oracle_paths
-        return [*self.oracle_paths(), *(each.path for stage in self.stage.steps for each in steps.supplied(stage))]
 
     def _verify(self, sandbox: Sandbox, stage: Stage, folder: Path) -> Observation:
         assert self.submission

@@ -57,9 +57,9 @@ def way_out(sandbox: Sandbox, side: Side, refused: dict[str, None]) -> Iterator[
     from fairtrial.sandbox.proxy import Proxy
 
     port, listener = sandbox.listen()
-    own = ["localhost", "127.0.0.1", *(name for e in side.spec.services for name in (e.name, *e.config.aliases))]
-    env = dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{port}")
-    env["no_proxy"] = ",".join(each for each in own if each not in side.hosts)
     with closing(Proxy(listener, side.hosts)) as proxy:
+        own = [each for each in ("localhost", "127.0.0.1") if not proxy.lists(each)]
+        env = dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{port}")
+        env["no_proxy"] = ",".join([*own, *(name for each in side.spec.services for name in each.names)])
         yield replace(side, env={**side.env, **env, **{name.upper(): value for name, value in env.items()}})
     refused |= proxy.refused

@@ -3,7 +3,7 @@
 import posixpath
 import shlex
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fairtrial.errors import PostureError
@@ -15,7 +15,7 @@ from fairtrial.records.base import fingerprint
 from fairtrial.records.posture import Allow, Limits, Posture, in_order
 from fairtrial.sandbox.base import Image, Runtime, SandboxSpec, ServiceSpec
 from fairtrial.sandbox.survey import Survey, survey
-from fairtrial.sandbox.values import ROOT, Command, User, is_under
+from fairtrial.sandbox.values import ROOT, Command, Entry, User, is_under
 from fairtrial.tasks.compose import Composition, Mount
 from fairtrial.tasks.config import EnvironmentConfig, Healthcheck, NetworkMode, TaskConfig
 from fairtrial.tasks.task import Task
@@ -68,6 +68,8 @@ class Stage:
     tests: Path
     reporter: Reporter | None = None
     steps: tuple["Stage", ...] = ()
+    given: Mapping[str, Entry | None] = field(default_factory=dict)
+    """What steps have put into the sandbox so far, or taken out. It is the task's own, as if the image had it."""
 
     @property
     def posture(self) -> Posture:

@@ -5,39 +5,45 @@ import shlex
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from fairtrial.formats.reports.base import SEPARATOR
+from fairtrial.grading.changes import compare
 from fairtrial.grading.pins import Pins
 from fairtrial.grading.reward import read_reward
 from fairtrial.records.trial import Observation, StepResult
 from fairtrial.sandbox.base import Sandbox, must
 from fairtrial.sandbox.uploads import entries_of
 from fairtrial.sandbox.values import Entry
+from fairtrial.tasks.task import SETUP_SCRIPT
 from fairtrial.trial.services import await_health
 from fairtrial.trial.stage import Stage
+from fairtrial.trial.submission import workspace_changes
 
 
-def supplied(stage: Stage) -> list[Entry]:
-    """What a step adds to the working directory."""
-    folder, user = stage.task.folder / "workdir", stage.agent.user
-    children = sorted(folder.iterdir()) if stage.task.step and folder.is_dir() else []
-    entries = (
-        e for child in children for e in entries_of(child, posixpath.join(stage.agent.survey.workdir, child.name))
-    )
-    return [replace(each, uid=user.uid, gid=user.gid) for each in entries]
-
-
-def set_up(sandbox: Sandbox, stage: Stage, cancelled: threading.Event) -> None:
-    """As the agent, since by now the workspace is the agent's."""
-    step, side = stage.task.step, stage.agent
+def set_up(sandbox: Sandbox, stage: Stage, folder: Path, cancelled: threading.Event) -> dict[str, Entry | None]:
+    """As the agent, since by now the workspace is the agent's. Returns what that changed."""
+    step, side, source, given = stage.task.step, stage.agent, stage.task.folder / "workdir", {}
     assert step
-    sandbox.write(supplied(stage))
-    if (stage.task.folder / "workdir/setup.sh").is_file():
-        script = shlex.quote(posixpath.join(side.survey.workdir, "setup.sh"))
-        limit = stage.task.config.environment.build_timeout_sec
-        must(sandbox.exec(side.shell(f"{side.survey.shell} {script}", timeout_sec=limit)), "its setup.sh")
+    if source.is_dir():
+        earlier = {each.path: each.after for each in workspace_changes(sandbox, stage, folder)}
+        files = [
+            e
+            for child in sorted(source.iterdir())
+            for e in entries_of(child, posixpath.join(side.survey.workdir, child.name))
+        ]
+        sandbox.write([replace(each, uid=side.user.uid, gid=side.user.gid) for each in files])
+        if (stage.task.folder / SETUP_SCRIPT).is_file():
+            script = shlex.quote(posixpath.join(side.survey.workdir, "setup.sh"))
+            limit = stage.task.config.environment.build_timeout_sec
+            must(sandbox.exec(side.shell(f"{side.survey.shell} {script}", timeout_sec=limit)), "its setup.sh")
+        now = {each.path: each.after for each in workspace_changes(sandbox, stage, folder)}
+        own = {each.path for each in compare(filter(None, earlier.values()), filter(None, now.values()))}
+        own |= {each.path for each in files} | (now.keys() - earlier.keys())
+        given = {path: now[path] for path in own & now.keys()}
     if step.healthcheck:
         await_health(sandbox, side, side.user, step.healthcheck, cancelled)
+    return given
 
 
 def result_of(stage: Stage, observation: Observation) -> StepResult:

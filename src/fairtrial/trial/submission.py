@@ -126,6 +126,7 @@ class _Taker:
         self._old = Spool(tempfile.mkdtemp(dir=folder), MAX_SUBMISSION_BYTES, 8 * MAX_SUBMISSION_FILES, strict=False)
         self._result = Submission()
         self._touched = [path for path in sandbox.touched() if not is_under(path, SCAFFOLDING)]
+        self._touched += stage.given.keys() - set(self._touched)
         self._parents = {posixpath.dirname(path) for path in self._touched}
 
     def everything(self) -> Submission:
@@ -135,7 +136,11 @@ class _Taker:
         crossing = without(result.changes, self._restore(result.changes))
         gone = {each.path for each in crossing if not each.after}
         result.remove = [path for path in sorted(gone) if posixpath.dirname(path) not in gone]
-        result.put = [each.after for each in crossing if each.after] + self._partly_restored()
+        given, changed = self._stage.given, {each.path for each in crossing}
+        result.remove += [path for path, each in given.items() if not each]
+        put = [each for path, each in given.items() if each and path not in changed]
+        put = sorted([*put, *(each.after for each in crossing if each.after)], key=lambda each: each.path)
+        result.put = put + self._partly_restored()
         return result
 
     def in_place(self) -> Submission:
@@ -181,6 +186,7 @@ class _Taker:
             ]
             for spool, old in ((self._new, False), (self._old, True))
         )
+        before = self._as_given(before, lambda path: not drops(path))
         result.changes = self._screened(compare(before, after))
         sections = {
             e.path: patches.split(e.read()) for e in after if e.kind == "file" and e.path.endswith(patches.SUFFIXES)
@@ -219,10 +225,16 @@ class _Taker:
         after = self._sandbox.read([path for path in paths if path not in scratch], self._new)
         after += self._sandbox.read(sorted(scratch), replace(self._new, strict=False))
         before = self._sandbox.read(paths, self._old, original=True)
+        before = self._as_given(before, set(paths).__contains__)
         still_folders = {each.path for each in after if each.kind == "dir"}
         gone = [each.path for each in before if each.kind == "dir" and each.path not in still_folders]
         before += self._sandbox.read(gone, self._old, deep=True, original=True)
         return self._screened(compare(before, after))
+
+    def _as_given(self, originals: list[Entry], is_wanted: Callable[[str], bool]) -> list[Entry]:
+        given = self._stage.given
+        own = [each for path, each in given.items() if each and is_wanted(path)]
+        return [each for each in originals if each.path not in given] + own
 
     def _screened(self, changes: Iterable[Change]) -> list[Change]:
         kept = []

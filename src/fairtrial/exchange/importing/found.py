@@ -9,7 +9,7 @@ from typing import Any
 
 from fairtrial.formats.native.base import Account, Json
 from fairtrial.records.base import printable
-from fairtrial.records.imported import ImportedTrial
+from fairtrial.records.imported import ImportedTrial, Marks
 from fairtrial.sandbox.logs import MAX_LOG_BYTES, MAX_LOG_FILES
 
 UNKNOWN = "unknown"
@@ -34,6 +34,8 @@ class Found:
     path: str
     load: Callable[[], Loaded]
     started: str = ""
+    marks: Marks | None = None
+    """With these, its run is found by its contents, and `slot` is its task."""
 
 
 @dataclass

@@ -14,8 +14,8 @@ from fairtrial.exchange.importing.found import UNKNOWN, Files, Found, Loaded, So
 from fairtrial.exchange.importing.transcripts import account_of_trial, usage_in, usage_of
 from fairtrial.formats.native.base import Json, moment, tolerant
 from fairtrial.grading.reward import read_reward
-from fairtrial.records.base import file_sha256, fingerprint
-from fairtrial.records.imported import ImportedTrial, Origin
+from fairtrial.records.base import file_sha256, fingerprint, printable
+from fairtrial.records.imported import ImportedTrial, Marks, Origin
 from fairtrial.records.ledger import Tokens, Usage
 from fairtrial.records.provenance import AgentInfo, ModelSettings
 from fairtrial.records.trial import Fault, Finding, Observation, StepResult, StopReason, Verdict
@@ -31,7 +31,11 @@ _ORIGINALS = ("result.json", "config.json", "lock.json", "agent/trajectory.json"
 
 
 def is_result(document: Json | None) -> bool:
-    return document is not None and "trial_name" in document and bool({"task_name", "verifier_result"} & set(document))
+    return len({"trial_name", "task_name", "verifier_result", "agent_info"} & set(document or ())) >= 2
+
+
+def _name_in(result: Json) -> str:
+    return str(result.get("trial_name") or result.get("id") or fingerprint(result))
 
 
 def found_trial(source: Source, folder: Path, names: Collection[str]) -> Found | None:
@@ -40,7 +44,7 @@ def found_trial(source: Source, folder: Path, names: Collection[str]) -> Found |
     if result and is_result(result):
         return found_result(source, folder / "result.json", result)
     config = _settings(source, folder) if "config.json" in names or "trial.log" in names else None
-    if dig(config, "trial_name") is None and "trial.log" not in names:
+    if dig(config, "trial_name") is None and not ("trial.log" in names and {"agent", "steps"} & set(names)):
         return None
     name = word(dig(config, "trial_name")) or folder.absolute().name
     run = _job(folder, config)
@@ -70,7 +74,7 @@ def _kinship(folder: Path, config: object) -> tuple[str, str]:
 
 def found_result(source: Source, path: Path, result: Json) -> Found:
     """`path` holds the result itself, or is a job's result that lists it."""
-    run, name = _job(path.parent, result.get("config")), str(result["trial_name"])
+    run, name = _job(path.parent, result.get("config")), _name_in(result)
     started, config = moment(result.get("started_at")), result.get("config")
     task, agent = _kinship(path.parent, config)
     source.known |= {
@@ -88,7 +92,7 @@ def _job(folder: Path, config: object) -> str:
 def _load_result(source: Source, path: Path, name: str) -> Loaded:
     document = source.document(path) or {}
     if not is_result(document):
-        return _load(source, path, next(each for each in document["trial_results"] if each["trial_name"] == name))
+        return _load(source, path, next(each for each in document["trial_results"] if _name_in(each) == name))
     return _load(source, path.parent if path.name == "result.json" else path, document)
 
 
@@ -133,8 +137,14 @@ def _load(source: Source, path: Path, result: Json) -> Loaded:
     return Loaded(trial, kept, account)
 
 
+def _number(value: Any) -> float | None:
+    with tolerant():
+        return float(value) if math.isfinite(float(value)) else None
+    return None
+
+
 def _numbers(rewards: Json) -> dict[str, float | None]:
-    return {k: float(v) if isinstance(v, int | float) and math.isfinite(v) else None for k, v in rewards.items()}
+    return {name: _number(value) for name, value in rewards.items()}
 
 
 def _score(rewards: dict[str, float | None]) -> Verdict:
@@ -188,10 +198,14 @@ def _agent(result: Json, config: object) -> AgentInfo:
     name = name or ("oracle" if dig(config, "task") else UNKNOWN)  # Some versions leave defaults out.
     provider, _, model = (word(dig(asked, "model_name")) or "").partition("/")
     provider, model = (provider, model) if model else ("", provider)
-    settings: Json = {}
-    for ours, theirs in (("temperature", "temperature"), ("effort", "reasoning_effort"), ("max_turns", "max_turns")):
+    options, settings = dig(asked, "kwargs"), dict[str, Any]()
+    given = {
+        "effort": dig(options, "reasoning_effort"),
+        **{k: _number(dig(options, k)) for k in ("temperature", "max_turns")},
+    }
+    for key, value in given.items():
         with suppress(ValidationError):
-            settings |= ModelSettings(**{ours: dig(asked, "kwargs", theirs)}).model_dump(exclude_none=True)
+            settings |= ModelSettings(**{key: value}).model_dump(exclude_none=True)
     return AgentInfo(
         name=name,
         version=word(dig(info, "version")),
@@ -228,8 +242,11 @@ def _timings(result: Json, steps: list[Json]) -> dict[str, float]:
 def found_verifier_output(source: Source, folder: Path) -> Found:
     """A verifier's log folder with no trial around it, as results are sometimes published."""
     top = folder.resolve().parent if folder.resolve().name == "verifier" else folder.resolve()
-    run = f"verifier output {top.parent.name}"
-    return Found(run, fingerprint(run, top.name), str(folder), partial(_load_output, source, folder, top.name))
+    files = source.files(folder)
+    digest, is_telling = fingerprint(list(map(file_sha256, files.values()))), bool(files.keys() - set(REWARD_FILES))
+    marks = Marks(place=str(top.parent), digests={"output": digest}, telling=("output",) * is_telling)
+    load = partial(_load_output, source, folder, top.name)
+    return Found(f"verifier output {top.parent}", printable(top.name), str(folder), load, marks=marks)
 
 
 def _load_output(source: Source, folder: Path, task: str) -> Loaded:
@@ -238,7 +255,7 @@ def _load_output(source: Source, folder: Path, task: str) -> Loaded:
     reading = read_reward("reward-file", Observation(reward_txt=text, reward_json=document))
     verdict = Verdict(reward=reading.reward, reason=reading.problem, metrics=reading.metrics, findings=reading.findings)
     trial = ImportedTrial(
-        identity=fingerprint([file_sha256(each) for each in files.values()]),
+        identity="whole",
         origin=Origin(format="verifier-output", path=str(folder.absolute()), name=task),
         task=task,
         agent=AgentInfo(name=UNKNOWN, version=None, digest=None, scripted=False),

@@ -2,12 +2,15 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from fairtrial.errors import InputError, StoreError
-from fairtrial.exchange.importing.found import Files, Found, Loaded, Source
+from fairtrial.exchange.importing.found import UNKNOWN, Files, Found, Loaded, Source
+from fairtrial.exchange.importing.kinship import Kinship
 from fairtrial.formats.atif import Transcript
 from fairtrial.formats.reports.reading import principal, read_assertions
 from fairtrial.records.assertion import Tally
@@ -36,9 +39,21 @@ class Intake:
         self._by_checksum = {each.task_checksum: each for _, each in self.tasks}
         self._by_name = {n: e for folder, e in self.tasks for n in (folder, e.name.rpartition("/")[2], e.name)}
 
-    def take(self, found: Found) -> None:
+    def take_all(self, found: Sequence[Found]) -> None:
+        """Those of one run come together."""
+        kinship = Kinship(self.store) if any(each.marks for each in found) else None
+        for run, members in groupby(found, key=attrgetter("run")):
+            group = list(members)
+            marks = {each.slot: each.marks for each in group if each.marks}
+            run_id = kinship.run_of(marks) if kinship and marks else f"run-{fingerprint(run)[:10]}"
+            for each in group:
+                self._take(replace(each, slot=fingerprint(run_id, each.slot)) if marks else each, run_id)
+
+    def _take(self, found: Found, run_id: str) -> None:
         try:
-            planned = self._stored(found, found.load())
+            loaded = found.load()
+            loaded.trial = loaded.trial.model_copy(update={"marks": found.marks})
+            planned = self._stored(found, run_id, loaded)
         except StoreError:
             raise
         except Exception as error:  # noqa: BLE001 - somebody else's file may hold anything
@@ -47,15 +62,15 @@ class Intake:
         else:
             self.trial_ids[planned.id] = self.run_ids[planned.run_id] = None
 
-    def _stored(self, found: Found, loaded: Loaded) -> PlannedTrial:
+    def _stored(self, found: Found, run_id: str, loaded: Loaded) -> PlannedTrial:
         """Under its slot's id; or, where another trial has the same name, under one of its own."""
         new, task = loaded.trial, self._task_of(loaded.trial)
         for trial_id in (f"trial-{fingerprint(*key)[:16]}" for key in ([found.slot], [found.slot, new.identity])):
             if not (rows := self.store.trials(id=trial_id)):
-                return self._add(trial_id, f"run-{fingerprint(found.run)[:10]}", self._kept(trial_id, loaded), task)
+                return self._add(trial_id, run_id, self._kept(trial_id, loaded), task)
             planned, records = rows[0]
             old = ImportedTrial.model_validate(records[max(records)]["imported"].body)
-            if None in (old.identity, new.identity) or old.identity == new.identity:
+            if None in (old.identity, new.identity) or old.identity == new.identity or self._has_grown(old, loaded):
                 self._update(planned, records, old, loaded)
                 if task and not planned.task_hash and "linked" not in records[1]:
                     self.store.add_record(trial_id, 1, "linked", {"task_hash": task.hash})
@@ -67,8 +82,14 @@ class Intake:
         new = loaded.trial
         if old.identity and new.identity and old.verdict.reward != new.verdict.reward:
             self.source.complain(new.origin.path, f"now has another reward than {planned.id}, which is kept as it is")
-        elif new.identity and (not old.identity or _adds_to(old, loaded)):
+        elif (new.identity and not old.identity) or self._has_grown(old, loaded) or _adds_to(old, loaded):
             self.store.add_record(planned.id, max(records) + 1, "imported", self._kept(planned.id, loaded))
+
+    def _has_grown(self, old: ImportedTrial, loaded: Loaded) -> bool:
+        """Whether it is the transcript of a session that went on."""
+        if old.origin.format != "transcript" or old.identity == loaded.trial.identity or not old.identity:
+            return False
+        return Path(loaded.trial.origin.path).read_bytes().startswith(self.store.artifacts.read(old.identity))
 
     def _add(self, trial_id: str, run_id: str, trial: ImportedTrial, task: TaskVersion | None) -> PlannedTrial:
         if run_id not in self._attempts:
@@ -116,13 +137,16 @@ class Intake:
 
 
 def _adds_to(old: ImportedTrial, loaded: Loaded) -> bool:
-    gains = bool(loaded.files.keys() - old.files.keys() or (loaded.trial.origin.grader and not old.origin.grader))
-    made = {"agent/trajectory.json", "assertions.json"}
-    return (
-        gains
-        and old.files.keys() - made <= loaded.files.keys()
-        and bool(loaded.trial.origin.grader or not old.origin.grader)
-    )
+    """Whether it has all that the stored one has, and more."""
+
+    def known(trial: ImportedTrial, files: Collection[str]) -> set[str]:
+        facts = {"identity": trial.identity, "grader": trial.origin.grader, "agent": trial.agent.name != UNKNOWN}
+        return {*files, *(f"/{name}" for name, each in facts.items() if each)} - {
+            "agent/trajectory.json",
+            "assertions.json",
+        }
+
+    return old.origin.format != "transcript" and known(old, old.files) < known(loaded.trial, loaded.files)
 
 
 def _reports(files: Files) -> list[bytes]:

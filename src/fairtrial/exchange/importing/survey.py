@@ -11,12 +11,13 @@ from fairtrial.exchange.importing.swebench import Evaluations, Predictions, is_i
 from fairtrial.exchange.importing.transcripts import SUFFIXES, found_alone, referred_to
 from fairtrial.formats.native.atif import references
 from fairtrial.formats.native.base import Json, records
-from fairtrial.formats.native.recognition import document_in, writer_of_document, writer_of_lines
+from fairtrial.formats.native.recognition import document_in, unlisted, writer_of_document, writer_of_lines
 from fairtrial.formats.predictions import read_predictions
 from fairtrial.records.base import counted
 from fairtrial.swebench.dataset import Dataset
 
 _JOB_FILES = ("config.json", "lock.json", "job.log")
+_OF_A_TASK = ("environment", "tests", "solution", "steps")
 
 
 def survey(source: Source, dataset: Dataset | None) -> list[Found]:
@@ -62,7 +63,8 @@ class _Walk:
             if not is_new or self._is_whole(Path(top), {*names, *folders}):
                 folders.clear()
                 continue
-            folders[:] = sorted(each for each in folders if each not in (".git", ".critiques", "node_modules"))
+            skipped = (".git", ".critiques", "node_modules", *(_OF_A_TASK if "task.toml" in names else ()))
+            folders[:] = sorted(each for each in folders if each not in skipped)
             for name in sorted(names):
                 if name.endswith(SUFFIXES) and name not in _JOB_FILES and not name.startswith("._"):
                     self.file(Path(top, name))
@@ -76,13 +78,13 @@ class _Walk:
         elif any(name in names for name in harbor.REWARD_FILES):
             self.found.append(harbor.found_verifier_output(self._source, folder))
         else:
-            return "task.toml" in names
+            return False
         return True
 
     def file(self, path: Path) -> None:
         if (text := self._source.text(path)) is None:
             return
-        document = document_in(text)
+        document = document_in(text := unlisted(text))
         if document and self._document(path, document):
             return
         if writer_of_lines(text):
@@ -114,6 +116,7 @@ class _Walk:
 
     def _predictions(self, path: Path) -> None:
         try:
-            self.predictions += [Predictions(path, m, set(each)) for m, each in read_predictions(path).items()]
+            models = read_predictions(path, lambda problem: self._source.complain(path, problem))
+            self.predictions += [Predictions(path, model, frozenset(each)) for model, each in models.items()]
         except InputError as error:
             self._source.complain(path, str(error).removeprefix(str(path)).lstrip(": "))

@@ -12,8 +12,8 @@ from fairtrial.exchange.importing.found import Files, Found, Loaded, Source, dig
 from fairtrial.exchange.importing.transcripts import agent_in, name_of_transcript, read_account, stop_in, usage_in
 from fairtrial.formats.predictions import read_predictions
 from fairtrial.records.assertion import Pinned, Tally, Unmet
-from fairtrial.records.base import counted, file_sha256, fingerprint
-from fairtrial.records.imported import ImportedTrial, Origin
+from fairtrial.records.base import counted, file_sha256, fingerprint, printable
+from fairtrial.records.imported import ImportedTrial, Marks, Origin
 from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.trial import Fault, Finding, Verdict
 from fairtrial.swebench.dataset import Dataset, Instance
@@ -31,63 +31,84 @@ def is_instance(source: Source, folder: Path, names: Collection[str]) -> bool:
     )
 
 
-@dataclass
+@dataclass(frozen=True)
 class Predictions:
     path: Path
     model: str | None
-    names: Collection[str]
+    names: frozenset[str]
+
+    @property
+    def batch(self) -> tuple[Path, str | None]:
+        """What the shards of one set share."""
+        return self.path.parent, self.model
 
 
 @dataclass
 class _Evaluation:
     """One model's run."""
 
-    key: str
     folder: Path
     logs: dict[str, Path] = field(default_factory=dict)
-    predictions: Predictions | None = None
+    predictions: dict[str, Predictions] = field(default_factory=dict)
     transcripts: dict[str, Path] = field(default_factory=dict)
     agent: AgentInfo | None = None
 
     @property
     def names(self) -> list[str]:
-        return sorted({*self.logs, *(self.predictions.names if self.predictions else ())})
+        return sorted({*self.logs, *self.predictions})
+
+    @property
+    def file(self) -> Predictions | None:
+        return next(iter(self.predictions.values()), None)
 
     def closeness(self, path: Path) -> int:
-        own = [self.folder, *([self.predictions.path] if self.predictions else [])]
+        own = [self.folder, *([self.file.path] if self.file else [])]
         return max(len(Path(os.path.commonpath([path.absolute(), each.absolute()])).parts) for each in own)
 
 
 class Evaluations:
     def __init__(self, source: Source, folders: Sequence[Path], predictions: Sequence[Predictions]) -> None:
         self._source = source
-        self._patches = lru_cache(1)(read_predictions)
+        self._patches = lru_cache(8)(partial(read_predictions, on_broken=lambda _: None))
         runs: dict[Path, _Evaluation] = {}
         for each in map(Path.absolute, folders):
-            key = f"swebench {each.parent.parent.name}/{each.parent.name}"
-            runs.setdefault(each.parent, _Evaluation(key, each.parent)).logs[each.name] = each
-        self._runs = list(runs.values())
-        for file in predictions:
-            graded = [run for run in runs.values() if self._was_graded(file, run)]
-            for run in graded:
-                if not run.predictions or len(file.names) > len(run.predictions.names):
-                    run.predictions = file
-            if not graded:
-                self._runs.append(
-                    _Evaluation(f"predictions {file_sha256(file.path)} {file.model}", file.path, {}, file)
-                )
-                source.warn(f"{file.path} has no evaluation logs; `fairtrial run --predictions` grades it")
+            runs.setdefault(each.parent, _Evaluation(each.parent)).logs[each.name] = each
+        self._runs, used = list(runs.values()), set()
+        for run in self._runs:
+            used |= set(graded := [each for each in predictions if self._was_graded(each, run)])
+            graded.sort(key=lambda each: (-run.closeness(each.path), -len(each.names)))
+            shards = [e for e in predictions if graded and e.batch == graded[0].batch and e.names.isdisjoint(run.logs)]
+            for file in (each for each in (*graded, *shards) if each.batch == graded[0].batch):
+                if file in graded or file.names.isdisjoint(run.predictions):
+                    run.predictions |= dict.fromkeys(file.names - run.predictions.keys(), file)
+                    used.add(file)
+        for file in (each for each in predictions if each not in used):
+            self._runs.append(_Evaluation(file.path.absolute(), predictions=dict.fromkeys(file.names, file)))
+            source.warn(f"{file.path} matches no evaluation logs; `fairtrial run --predictions` grades it")
 
     def _was_graded(self, file: Predictions, run: _Evaluation) -> bool:
-        """By its patches, since people rename models and folders."""
+        """By most of its patches, since people rename models and folders."""
         both = [name for name in run.logs if name in file.names]
         is_named = run.folder.name == (file.model or "None").replace("/", "__")
-        if not (compared := [name for name in both if (run.logs[name] / PATCH).is_file()][:5]):
-            return is_named or (bool(both) and run.folder.parent == file.path.absolute().parent)
+        if not (compared := [name for name in both if (run.logs[name] / PATCH).is_file()][:20]):
+            return bool(both) and (is_named or run.folder.parent == file.path.absolute().parent)
         patches = self._patches(file.path)[file.model]
-        return all(
-            (self._source.text(run.logs[name] / PATCH) or "").split() == patches[name].split() for name in compared
-        )
+        same = [(self._source.text(run.logs[name] / PATCH) or "").split() == patches[name].split() for name in compared]
+        return 2 * sum(same) > len(same)
+
+    def _predicted(self, run: _Evaluation, name: str) -> str | None:
+        return self._patches(file.path)[file.model][name] if (file := run.predictions.get(name)) else None
+
+    def _marks(self, run: _Evaluation, name: str) -> Marks:
+        log, diff = (run.logs.get(name, run.folder / name) / each for each in (LOG, PATCH))
+        patch = self._source.text(diff) if os.path.isfile(diff) else self._predicted(run, name)
+        digests = {
+            "log": file_sha256(log) if os.path.isfile(log) and os.access(log, os.R_OK) else None,
+            "patch": None if patch is None else fingerprint(patch.split()),
+            "model": run.file and run.file.model,
+        }
+        telling = ("log",) * bool(digests["log"]) + ("patch",) * bool(patch and patch.strip())
+        return Marks(place=str(run.folder), digests={k: v for k, v in digests.items() if v}, telling=telling)
 
     def claim(self, transcripts: Sequence[Path]) -> list[Path]:
         """Give each to the nearest run that has its instance, and return the rest."""
@@ -107,7 +128,8 @@ class Evaluations:
         for run in self._runs:
             for name in run.names:
                 load = partial(self._load, run, name, dataset, instances)
-                yield Found(run.key, fingerprint(run.key, name), str(run.logs.get(name, run.folder)), load)
+                key, path = f"swebench {run.folder} {run.file and run.file.model}", run.logs.get(name, run.folder)
+                yield Found(key, printable(name), str(path), load, marks=self._marks(run, name))
 
     def _instances(self, dataset: Dataset) -> dict[str, Instance]:
         wanted, instances, count = {name for run in self._runs for name in run.names}, {}, 0
@@ -129,12 +151,12 @@ class Evaluations:
         return instances
 
     def _load(self, run: _Evaluation, name: str, dataset: Dataset | None, instances: Mapping[str, Instance]) -> Loaded:
-        source, file = self._source, run.predictions
+        source = self._source
         logs = source.files(run.logs[name]) if name in run.logs else {}
-        patch = self._patches(file.path)[file.model].get(name) if file else None
+        patch = self._predicted(run, name)
         files: Files = {"submission.diff" if n == PATCH else f"verifier/{n}": each for n, each in logs.items()}
         if patch is not None:
-            files["submission.diff"] = patch.encode(errors="replace")
+            files.setdefault("submission.diff", patch.encode(errors="replace"))
         account = None
         if transcript := run.transcripts.get(name):
             account, used = read_account(source, [transcript])
@@ -148,9 +170,9 @@ class Evaluations:
             update = {"rederived_reward": reward, "grader": f"swebench {installed_grader().version}"}
             origin, verdict = origin.model_copy(update=update), _checked(verdict, reward)
         stop_reason, detail = stop_in(account)
-        is_whole = verdict.reward is not None or not run.logs
+        is_whole = verdict.reward is not None
         trial = ImportedTrial(
-            identity=fingerprint(LOG in logs and file_sha256(logs[LOG])) if is_whole else None,
+            identity="whole" if is_whole else None,
             origin=origin,
             task=name,
             agent=self._agent(run),
@@ -166,7 +188,7 @@ class Evaluations:
         if not run.agent:
             account = read_account(self._source, [min(run.transcripts.values())])[0] if run.transcripts else None
             is_named = run.logs and not account and run.folder.name not in ("logs", "None")
-            model = word(run.predictions and run.predictions.model)
+            model = word(run.file and run.file.model)
             run.agent = agent_in(account, model or (run.folder.name.replace("__", "/") if is_named else None))
         return run.agent
 

@@ -8,15 +8,16 @@ from functools import partial
 from pathlib import Path
 
 from fairtrial.exchange.importing.found import UNKNOWN, Files, Found, Loaded, Source, word
-from fairtrial.formats.native.base import UNFINISHED, Account, Json
-from fairtrial.formats.native.recognition import read_logs
-from fairtrial.records.base import file_sha256
+from fairtrial.formats.native.base import UNFINISHED, Account, Json, records
+from fairtrial.formats.native.recognition import read_logs, unlisted
+from fairtrial.records.base import file_sha256, fingerprint
 from fairtrial.records.imported import ImportedTrial, Origin
 from fairtrial.records.ledger import Tokens, Usage
 from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.trial import StopReason, Verdict
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".txt", ".log")
+_CUT = re.compile(r'(?m)^\{".*[^}\s][^\S\n]*$')
 _OVER_BUDGET = re.compile(r"(?i)limit|cost|context")
 
 
@@ -41,7 +42,11 @@ def read_account(source: Source, paths: Sequence[Path]) -> tuple[Account | None,
         used.append(path)
         return source.document(path)
 
-    return read_logs([text for each in paths if (text := source.text(each))], follow), used
+    texts = {each: unlisted(text) for each in paths if (text := source.text(each))}
+    account = read_logs(list(texts.values()), follow)
+    for path in (each for each, text in texts.items() if account and each.suffix == ".jsonl" and _CUT.search(text)):
+        source.warn(f"{path} has a line that was cut short, which is left out of its transcript")
+    return account, used
 
 
 def account_of_trial(source: Source, files: Mapping[str, Path], steps: Collection[str]) -> Account | None:
@@ -105,7 +110,10 @@ def name_of_transcript(path: Path) -> str:
 
 
 def found_alone(source: Source, path: Path) -> Found:
-    return Found(f"transcripts {path.resolve().parent}", file_sha256(path), str(path), partial(_load, source, path))
+    """It is known by how it begins, since a session may go on."""
+    opening = next(records([source.text(path) or ""]), None)
+    slot = fingerprint(opening) if opening else file_sha256(path)
+    return Found(f"transcripts {path.resolve().parent}", slot, str(path), partial(_load, source, path))
 
 
 def _load(source: Source, path: Path) -> Loaded:

@@ -83,6 +83,8 @@ class Account:
     def answer(self, call_id: object, output: object) -> None:
         if output is not None and (use := self._tools.get(str(call_id))):
             use.output = text_of(output)
+        elif output is not None and self._turns:  # The record of its call is lost.
+            next(reversed(self._turns.values())).seen.append(text_of(output))
 
     def awaits(self, call_id: object) -> bool:
         return str(call_id) in self._tools and self._tools[str(call_id)].output is None

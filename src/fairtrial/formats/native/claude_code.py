@@ -37,7 +37,9 @@ def read(files: Mapping[str, str]) -> Account:
                     account.steps.append(summaries.setdefault(record["uuid"], Summary()))
                 summaries[record["uuid"]].at = moment(record.get("timestamp"))
             elif record.get("isCompactSummary"):
-                summaries[record["parentUuid"]].text = text_of(record["message"]["content"])
+                if (parent := str(record.get("parentUuid"))) not in summaries:
+                    account.steps.append(summaries.setdefault(parent, Summary(moment(record.get("timestamp")))))
+                summaries[parent].text = text_of(record["message"]["content"])
             elif record["type"] == "user" and is_new:
                 content = record["message"]["content"]
                 for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:

@@ -65,6 +65,7 @@ def _read_rollout(account: Account, text: str, number: int) -> None:
                 turn.model, turn.subagent = model, subagent
                 _sent_item(account, turn, item)
             elif kind == "response_item" and not subagent:
+                reply = next(replies)
                 account.told("user" if item["role"] == "user" else "system", item["content"], at)
             elif kind == "token_usage_record":
                 turn, reply = account.turn((number, reply), at), next(replies)

@@ -39,7 +39,7 @@ def read(files: Mapping[str, str]) -> Account:
                 account.call(account.turn(replies, at), event["tool_id"], event["tool_name"], event["parameters"])
             elif kind == "tool_result":
                 replies += 1
-                account.answer(event["tool_id"], event.get("output"))
+                account.answer(event["tool_id"], event.get("output") or (event.get("error") or {}).get("message", ""))
             elif kind == "message" and event["role"] == "assistant":
                 turn = account.turn(replies, at)
                 turn.texts = ["".join([*turn.texts, text_of(event["content"])])]
@@ -55,9 +55,11 @@ def _read_session(account: Account, text: str) -> None:
         with tolerant():
             subagent = name_of(record.get("sessionId")) if record.get("kind") == "subagent" else subagent
             latest[record["id"]] = record
+    names_models = any(each.get("model") for each in latest.values())
     for record in latest.values():
         with tolerant():
-            if record["type"] == "gemini" and record.get("model"):  # With no model, it is history written again.
+            # Among replies that name their model, one that does not is history written again.
+            if record["type"] == "gemini" and (record.get("model") or not names_models):
                 _reply(account, record, subagent)
             elif record["type"] == "user" and "<state_snapshot>" in (summary := text_of(record["content"])):
                 account.steps.append(Summary(moment(record.get("timestamp")), summary))
@@ -67,7 +69,7 @@ def _read_session(account: Account, text: str) -> None:
 
 def _reply(account: Account, record: Json, subagent: str | None) -> None:
     turn = account.turn(record["id"], record.get("timestamp"))
-    turn.model, turn.subagent = unquote(record["model"]), subagent
+    turn.model, turn.subagent = unquote(record.get("model") or "") or None, subagent
     turn.texts = [text_of(record.get("content"))]
     turn.thoughts = [f"{each['subject']}: {each['description']}" for each in record.get("thoughts") or ()]
     for call in record.get("toolCalls") or ():

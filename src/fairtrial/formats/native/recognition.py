@@ -13,6 +13,15 @@ _SESSION = "session.jsonl"
 _READERS = {"claude-code": claude_code.read, "codex": codex.read, "gemini": gemini.read, "opencode": opencode.read}
 
 
+def unlisted(text: str) -> str:
+    """A JSON list of events as lines, and one of chat messages as mini-swe-agent's document."""
+    with tolerant():
+        if re.match(r"\s*\[\s*\{", text) and (items := json.loads(text)):
+            is_chat = items[0].get("role") == "system"
+            return json.dumps({"info": {}, "messages": items}) if is_chat else "\n".join(map(json.dumps, items))
+    return text
+
+
 def document_in(text: str) -> Json | None:
     """The one JSON object that a text is, but for stray lines around it."""
     with tolerant():

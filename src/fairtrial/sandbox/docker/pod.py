@@ -29,7 +29,7 @@ class Pod(DockerSandbox):
         self._engine, self._owner, self._token = engine, owner, secrets.token_hex(6)
         self._services: dict[str, _Sidecar] = {}
         self._volumes: set[str] = set()
-        names = [compose.MAIN, *(alias for each in spec.services for alias in (each.name, *each.config.aliases))]
+        names = [compose.MAIN, *(name for each in spec.services for name in each.names)]
         plain = SandboxSpec(spec.image, network=spec.network, network_changes=spec.network_changes)
         naming = {"extra_hosts": dict.fromkeys([HOSTNAME, *names], "127.0.0.1")}
         self._holder = DockerSandbox(engine, plain, owner, lambda _: None, Fittings(host=naming))
