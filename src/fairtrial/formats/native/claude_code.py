@@ -37,9 +37,10 @@ def read(files: Mapping[str, str]) -> Account:
                     account.steps.append(summaries.setdefault(record["uuid"], Summary()))
                 summaries[record["uuid"]].at = moment(record.get("timestamp"))
             elif record.get("isCompactSummary"):
-                if (parent := str(record.get("parentUuid"))) not in summaries:
-                    account.steps.append(summaries.setdefault(parent, Summary(moment(record.get("timestamp")))))
-                summaries[parent].text = text_of(record["message"]["content"])
+                if not summaries:  # A resumed session begins with it.
+                    account.steps.append(summaries.setdefault("", Summary(moment(record.get("timestamp")))))
+                summary = summaries.get(record.get("parentUuid", "")) or next(reversed(summaries.values()))
+                summary.text = text_of(record["message"]["content"])
             elif record["type"] == "user" and is_new:
                 content = record["message"]["content"]
                 for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
