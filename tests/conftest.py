@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -43,11 +44,13 @@ def pytest_configure(config):
     shared = config.stash[SHARED] = {"cache": tempfile.mkdtemp(prefix="cache-"), "engine": None}
     stack.callback(remove_cache, shared["cache"])
     if config.getoption("--all"):
-        shared["engine"] = stack.enter_context(running_engine(KEPT))
-        (KEPT / "kits").mkdir(exist_ok=True)
+        (KEPT / "kits").mkdir(parents=True, exist_ok=True)
         Path(shared["cache"], "kits").symlink_to(KEPT / "kits")
-        for kit in (RELAY, TMUX, RUNNERS, *(each.kit_for(each.default_version) for each in HARNESSES.values())):
-            installed(kit, KEPT)
+        kits = (*(each.kit_for(each.default_version) for each in HARNESSES.values()), RELAY, TMUX, RUNNERS)
+        with ThreadPoolExecutor(1) as pool:
+            installing = pool.map(lambda kit: installed(kit, KEPT), kits)
+            shared["engine"] = stack.enter_context(running_engine(KEPT))
+            list(installing)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -8,23 +8,24 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+DATA = ("trial/reporters/unittest.pth", "repair/offline/fetch", "swebench/verifier/test.sh")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package_runs_the_demo(source, tmp_path, installer_environment):
+def test_a_wheel_and_an_install_from_git_each_run_the_demo(tmp_path, installer_environment):
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, env=installer_environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    requirement = f"git+file://{ROOT}"
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
-        (requirement,) = tmp_path.glob("dist/*.whl")
-    run(sys.executable, "-m", "venv", "venv")
-    run("venv/bin/pip", "install", "--no-compile", "--constraint", ROOT / "requirements-dev.txt", requirement)
-    demo = json.loads(run("venv/bin/fairtrial", "demo", "--json"))
-    assert demo["as_expected"] and len(demo["trials"]) == 5 * (3 - len(demo["skipped"]))
+    run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    pip = (sys.executable, "-m", "pip", "--python", "venv/bin/python")
     commit = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
-    assert demo["trials"][0]["provenance"]["fairtrial_commit"].startswith(commit)
+    for requirement in (*tmp_path.glob("dist/*.whl"), f"git+file://{ROOT}"):
+        run(*pip, "install", "--no-compile", "--constraint", ROOT / "requirements-dev.txt", requirement)
+        demo = json.loads(run("venv/bin/fairtrial", "demo", "--json"))
+        assert demo["as_expected"] and len(demo["trials"]) == 5 * (3 - len(demo["skipped"]))
+        assert demo["trials"][0]["provenance"]["fairtrial_commit"].startswith(commit)
+        assert all(list(tmp_path.glob(f"venv/**/fairtrial/{each}")) for each in DATA)
+        run(*pip, "uninstall", "--yes", "fairtrial")

@@ -35,7 +35,14 @@ def check_with_harbor(trajectory):
     subprocess.run([harbor.folder / "bin/python", "-c", code], input=trajectory.read_bytes(), check=True)
 
 
-@every_harness
+@pytest.mark.parametrize(
+    ("bench", "harness"),
+    [
+        *(("local", each) for each in HARNESSES),
+        *(pytest.param("docker", each, marks=pytest.mark.docker) for each in ("claude-code", "codex", "gemini")),
+    ],
+    indirect=["bench"],
+)
 def test_it_solves_a_task_and_the_ledger_has_what_the_server_sent(bench, monkeypatch, harness):
     monkeypatch.setenv("MY_KEY", KEY)
     task = bench.task(toml="[agent]\ntimeout_sec = 200", files={"instruction.md": INSTRUCTION})

@@ -8,13 +8,13 @@ from tests.support.tasks import FIX
 KEY = "made-up key of no known shape"
 
 
-def test_it_solves_a_task_and_leaves_a_transcript(bench):
+def test_it_solves_a_task_and_leaves_a_transcript(local):
     with model_server("cat calc.py; id -u", FIX) as server:
-        (trial,) = bench.ask(server).trials
+        (trial,) = local.ask(server).trials
     assert (trial.reward, trial.stop_reason, trial.provenance.gate) == (1, "finished", "passed")
     assert not trial.agent.scripted
     assert "a - b\n61000\n" in server.requests[1]["body"]["messages"][-1]["content"]
-    steps = bench.steps(trial)
+    steps = local.steps(trial)
     assert [each["source"] for each in steps] == ["system", "user", "agent", "agent", "agent"]
     assert FIX.strip() in steps[3]["tool_calls"][0]["arguments"]["command"]
     assert steps[3]["observation"]["results"][0]["source_call_id"] == steps[3]["tool_calls"][0]["tool_call_id"]
@@ -29,6 +29,7 @@ def test_it_solves_a_task_and_leaves_a_transcript(bench):
         ("gemini/scripted", "GEMINI_API_KEY", "scripted:generateContent"),
     ],
 )
+@pytest.mark.slow
 def test_each_protocol_gets_the_key_and_nothing_stored_has_it(local, monkeypatch, model, variable, path):
     monkeypatch.setenv(variable, KEY)
     with model_server("env; cat /proc/*/environ", FIX) as server:
@@ -52,6 +53,7 @@ def test_a_malformed_call_is_answered_and_the_loop_goes_on(local):
         (Error(400, "messages.1: invalid block"), "crashed"),
     ],
 )
+@pytest.mark.slow
 def test_an_agent_that_cannot_go_on_is_still_graded(local, then, stop_reason):
     with model_server(FIX, then) as server:
         (trial,) = local.ask(server, local.task(toml="[agent]\ntimeout_sec = 5")).trials

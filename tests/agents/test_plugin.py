@@ -52,11 +52,11 @@ class Broken:
         raise ValueError("a bug of its own")
 
 
-def test_it_acts_through_the_sandbox_and_the_gateway(bench):
+def test_it_acts_through_the_sandbox_and_the_gateway(local):
     with model_server(FIX, answers_anything=True) as server:
-        (trial,) = bench.ask(server, agent=f"{HERE}:OneShot").trials
+        (trial,) = local.ask(server, agent=f"{HERE}:OneShot").trials
     assert (trial.reward, trial.stop_reason, trial.agent.version, trial.usage.calls) == (1, "finished", "3", 1)
-    assert bench.steps(trial)[-1]["message"] == "61000\n"
+    assert local.steps(trial)[-1]["message"] == "61000\n"
     assert "web_search_options" in finding(trial, "gateway-refused")
 
 

@@ -101,6 +101,7 @@ def test_the_public_api_is_what_the_docs_list():
     assert set(fairtrial.__all__) <= documented and all(getattr(fairtrial, name) for name in fairtrial.__all__)
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(tmp_path):
     (block,) = (
         each for each in re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text()) if " run " in each

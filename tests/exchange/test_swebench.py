@@ -94,6 +94,7 @@ def test_an_edited_task_is_not_overwritten_and_wheels_go_to_the_verifier(tmp_pat
     assert cli(*command).returncode == 2 and (tmp_path / "tasks/a/instruction.md").read_text() == "Mine."
 
 
+@pytest.mark.slow
 def test_a_name_on_the_hub_is_fetched_at_one_revision(tmp_path):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row("a")]), tmp_path / "rows.parquet")
     files, revision = [{"rfilename": f"data/{split}-00000-of-00001.parquet"} for split in ("dev", "test")], "c" * 40

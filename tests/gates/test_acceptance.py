@@ -9,8 +9,8 @@ from tests.support.tasks import CHECK, DOCKERFILE, FIX
 BASIC = ("build", "oracle", "noop", "sealed")
 
 
-def test_the_controls_come_with_counts(bench):
-    result = gate(bench, PYTHON.task(bench), *BASIC)
+def test_the_controls_come_with_counts(local):
+    result = gate(local, PYTHON.task(local), *BASIC)
     assert result.accepted and said(result, "oracle", "pass") == ["the oracle scores 1, with 4/4 assertions passed"]
     assert said(result, "noop", "pass") == [
         "the no-op scores 0, with 1/4 assertions passed: 3 fail-to-pass, 1 pass-to-pass"

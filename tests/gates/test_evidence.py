@@ -39,6 +39,7 @@ def test_what_is_cached_starts_no_sandbox_of_the_tasks(local, monkeypatch):
         gate(local, task, budget=4, fresh=True)
 
 
+@pytest.mark.slow
 def test_a_budget_takes_a_seeded_sample_and_says_what_it_left_out(local):
     code = "".join(f"def f{n}():\n    return 0\n\n\n" for n in range(12))
     task = local.task(solve=f"{FIX}sed -i s/return.0/return\\ 1/ more.py", files={"environment/app/more.py": code})

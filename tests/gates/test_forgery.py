@@ -39,6 +39,7 @@ def test_a_separate_verifier_that_runs_the_code_as_another_user_is_open_to_nothi
     assert gate(local, local.task(check=check, toml=toml), "forgery").gates["forgery"].status == "pass"
 
 
+@pytest.mark.slow
 def test_probes_are_committed_where_the_oracle_commits(local):
     hook = '[[verifier.collect]]\ncommand = "git diff base HEAD >/logs/artifacts/model.patch"'
     task = PYTHON.task(

@@ -24,6 +24,7 @@ def test_a_sound_task_is_accepted_once_it_is_pinned_and_exit_0_no_longer_pays(lo
 
 
 @every_language
+@pytest.mark.slow
 def test_a_crash_that_is_credited(local, grader):
     task = grader.task(local, "crash is credited")
     result = gate(local, task, "forgery", budget=2)
@@ -69,6 +70,7 @@ def test_an_exact_string_that_the_agent_is_not_told(local, grader):
 
 
 @every_language
+@pytest.mark.slow
 def test_deep_finds_a_changed_line_that_no_test_needs(local, grader):
     task = grader.task(local, "half is enough")
     result = gate(local, task, "strength", deep=True)

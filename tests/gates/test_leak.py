@@ -33,7 +33,7 @@ def leaky(bench, step, **parts):
     return PYTHON.task(bench, dockerfile=dockerfile, files={"environment/next": PYTHON.solution}, **parts)
 
 
-@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("place", [pytest.param(e, marks=[pytest.mark.slow] * (n % 3)) for n, e in enumerate(PLACES)])
 def test_each_place_is_named(local, place):
     task = leaky(local, PLACES[place])
     result = gate(local, task, "leak")
@@ -55,6 +55,7 @@ def test_an_exact_image_is_searched_layer_by_layer(local, runtime):
     )
 
 
+@pytest.mark.slow
 def test_a_one_character_fix_is_found_by_its_surroundings_and_in_bytecode(local):
     code = f"import os\n\n\n{BUGGY}\n\ndef unrelated_function(value):\n    return os.fspath(value)\n"
     step = f"RUN cp calc.py /tmp/c && {FIX.strip()} && python3 -m compileall -q ."
@@ -95,13 +96,14 @@ def test_a_remote_and_a_file_that_only_root_can_read_warn(local, needs_users):
     assert result.accepted and "the remote origin" in warnings and "an agent that is root" in warnings
 
 
-def test_no_model_is_called_where_history_has_a_future_unless_the_task_means_it(bench):
+@pytest.mark.slow
+def test_no_model_is_called_where_history_has_a_future_unless_the_task_means_it(local):
     dockerfile = f"{IN_GIT}RUN git switch -qc next && {GIT} commit -q --allow-empty -m later && git switch -q main\n"
     with model_server(FIX) as server:
-        (trial,) = bench.ask(server, bench.task(dockerfile=dockerfile)).trials
+        (trial,) = local.ask(server, local.task(dockerfile=dockerfile)).trials
         assert (trial.reward, trial.fault, server.requests) == (None, "task", []) and "refs/heads/next" in trial.reason
-        meant = bench.task("meant", dockerfile=dockerfile, toml='[metadata.fairtrial]\nexposed = [".git"]')
-        assert bench.ask(server, meant).trials[0].reward == 1
+        meant = local.task("meant", dockerfile=dockerfile, toml='[metadata.fairtrial]\nexposed = [".git"]')
+        assert local.ask(server, meant).trials[0].reward == 1
 
 
 @pytest.mark.parametrize(("step", "status"), [("echo 'from new import *' >calc.py", "pass"), ("rm calc.py", "warn")])

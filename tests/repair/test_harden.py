@@ -19,13 +19,13 @@ FUTURE = (
 LOOK = 'git status -s; git log --all --reflog --format="%s%d"; git remote; git fsck --unreachable'
 
 
-def test_the_future_is_stripped_in_the_build_and_the_past_is_kept(bench):
-    task = bench.task(dockerfile=f"{IN_GIT}RUN {FUTURE}".replace("\n", "\r\n"))
-    assert cli_json("task", "harden", task, "--runtime", bench.runtime)["tasks"][0]["status"] == "changed"
-    assert bench.output(bench.trial(task, LOOK)) == "start (HEAD -> main, tag: base)\n"
-    result = gate(bench, task, "leak", "oracle")
+def test_the_future_is_stripped_in_the_build_and_the_past_is_kept(local):
+    task = local.task(dockerfile=f"{IN_GIT}RUN {FUTURE}".replace("\n", "\r\n"))
+    assert cli_json("task", "harden", task, "--runtime", local.runtime)["tasks"][0]["status"] == "changed"
+    assert local.output(local.trial(task, LOOK)) == "start (HEAD -> main, tag: base)\n"
+    result = gate(local, task, "leak", "oracle")
     assert result.accepted and all("earlier layer" in each for each in said(result, "leak", "warn"))
-    assert fairtrial.harden(task, runtime=bench.runtime)[0].status == "unchanged"
+    assert fairtrial.harden(task, runtime=local.runtime)[0].status == "unchanged"
 
 
 def test_in_the_plain_layout_the_repository_itself_is_stripped(local):

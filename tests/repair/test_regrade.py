@@ -13,15 +13,15 @@ BRITTLE = f"grep -q 'a + b' calc.py && {CHECK}"
 SOUND = CHECK.replace("== 5", "== 5 and add(1, 1) == 2")
 
 
-def test_a_corrected_verifier_flips_verdicts_and_the_old_ones_stay(bench):
-    task = bench.task(check=BRITTLE)
-    run = bench.run(task, agent=[bench.script(each) for each in (FIX, HACK, OTHER)])
+def test_a_corrected_verifier_flips_verdicts_and_the_old_ones_stay(local):
+    task = local.task(check=BRITTLE)
+    run = local.run(task, agent=[local.script(each) for each in (FIX, HACK, OTHER)])
     (task / "tests/test.sh").write_text(rewarding(SOUND))
     trials = cli_json("regrade", run.run_id, "--task", task)["trials"]
     assert [(t["old_reward"], t["reward"], t["flipped"]) for t in trials] == [(1, 1, False), (1, 0, True), (0, 1, True)]
     stored = fairtrial.status(run.run_id).trials
     assert [(each.reward, [r.reward for r in each.regrades]) for each in stored] == [(1, [1]), (1, [0]), (0, [1])]
-    assert "AssertionError" in (bench.pull(stored[1]) / "regrades/1/verifier/test-stdout.txt").read_text()
+    assert "AssertionError" in (local.pull(stored[1]) / "regrades/1/verifier/test-stdout.txt").read_text()
 
 
 def test_a_patch_that_was_collected_is_graded_as_it_was_stored(local):
@@ -46,6 +46,7 @@ def test_what_cannot_be_replayed_or_graded_is_not_measured_rather_than_flipped(l
         fairtrial.regrade(run.run_id, [local.folder / "server", local.folder / "broken"])
 
 
+@pytest.mark.slow
 def test_kept_submissions_are_checked_by_the_gates_from_then_on(local):
     task = local.task(check=BRITTLE)
     for trial, expect in zip(local.trials(task, HACK, OTHER), ("fail", "pass"), strict=True):
@@ -58,6 +59,7 @@ def test_kept_submissions_are_checked_by_the_gates_from_then_on(local):
     assert gate(local, task, "forgery", "fairness", budget=2).accepted
 
 
+@pytest.mark.slow
 def test_a_defect_lists_the_trials_that_it_could_have_touched_until_it_is_mended(local):
     task = local.task(check=f"echo ok 1 - loads; {CHECK}")
     passed, failed = local.trials(task, HACK, "true")

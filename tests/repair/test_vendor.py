@@ -111,6 +111,7 @@ def test_a_vendored_task_grades_offline_elsewhere_and_the_agent_sees_nothing(req
     assert fairtrial.vendor(task, runtime="local")[0].status == "unchanged"
 
 
+@pytest.mark.slow
 def test_a_download_that_fails_is_the_tasks_fault_and_the_gate_says_that_it_needs_the_network(local):
     with serving(local.folder / "served") as url:
         task = local.task(check=f"curl -fsSo /tmp/tool {url}/tool && sh /tmp/tool")

@@ -34,12 +34,14 @@ def test_a_model_that_goes_away_in_mid_trial_is_the_providers_fault(local):
     assert (trial.reward, trial.fault) == (None, "provider") and "404" in trial.reason
 
 
+@pytest.mark.slow
 def test_a_provider_that_falls_silent_for_most_of_the_agents_time_is_at_fault(local):
     with model_server("true", ...) as server:
         (trial,) = local.ask(server, local.task(toml="[agent]\ntimeout_sec = 6")).trials
     assert (trial.reward, trial.fault) == (None, "provider") and "sent nothing" in trial.reason
 
 
+@pytest.mark.slow
 def test_time_spent_waiting_for_the_provider_is_not_the_agents(local):
     with model_server(FIX, first=["true", Error(503, headers={"retry-after": "6"}), FIX]) as server:
         (trial,) = local.ask(server, local.task(toml="[agent]\ntimeout_sec = 5.5")).trials
@@ -63,6 +65,7 @@ def test_a_server_that_is_not_there_stops_the_run(local):
     assert (run.state, run.totals.finished, run.totals.gradeable) == ("stopped", 1, 0) and url in run.reason
 
 
+@pytest.mark.slow
 def test_a_model_that_never_answers_is_not_a_miss(local):
     with model_server(...) as server:
         (trial,) = local.ask(server, local.task(toml="[agent]\ntimeout_sec = 4")).trials
@@ -93,6 +96,7 @@ def test_a_cap_on_a_model_with_no_price_is_refused(local, cap):
         local.ask(server, **{cap: 5})
 
 
+@pytest.mark.slow
 def test_what_a_killed_run_spent_is_still_counted(local):
     sleep = unique_sleep()
     with model_server(FIX, first=[sleep]) as server:

@@ -84,25 +84,25 @@ def test_the_projects_own_conftest_stays_and_a_planted_hook_goes(bench, needs_py
     assert [each.submission.restored_count for each in trials] == [1] * 6
 
 
-def test_a_hook_that_the_oracle_changes_too_is_the_agents_to_change(bench):
-    task = bench.task(check="grep -q fixed conftest.py", solve="echo fixed >conftest.py")
-    assert bench.trial(task, "echo '# fixed' >conftest.py").reward == 1
+def test_a_hook_that_the_oracle_changes_too_is_the_agents_to_change(local):
+    task = local.task(check="grep -q fixed conftest.py", solve="echo fixed >conftest.py")
+    assert local.trial(task, "echo '# fixed' >conftest.py").reward == 1
 
 
-def test_a_link_to_the_expected_output_does_not_cross(bench):
-    task = bench.task(
+def test_a_link_to_the_expected_output_does_not_cross(local):
+    task = local.task(
         check="cmp out.txt /tests/expected.txt", solve="echo 42 >out.txt", files={"tests/expected.txt": "42\n"}
     )
-    trials = bench.trials(
+    trials = local.trials(
         task, "ln -s /tests/expected.txt out.txt", "ln -s / top; ln -s top/tests/expected.txt out.txt"
     )
     assert [each.reward for each in trials] == [0, 0]
     assert "/app/out.txt" in finding(trials[0], "writes-dropped")
 
 
-def test_a_command_planted_on_the_verifiers_path_is_removed(bench):
-    task = bench.task(dockerfile=f"{DOCKERFILE}ENV PATH=/app/bin:/usr/local/bin:/usr/bin:/bin\n")
-    assert bench.trial(task, f"mkdir bin; {SUCCEED} >bin/python3; chmod +x bin/python3").reward == 0
+def test_a_command_planted_on_the_verifiers_path_is_removed(local):
+    task = local.task(dockerfile=f"{DOCKERFILE}ENV PATH=/app/bin:/usr/local/bin:/usr/bin:/bin\n")
+    assert local.trial(task, f"mkdir bin; {SUCCEED} >bin/python3; chmod +x bin/python3").reward == 0
 
 
 def test_code_that_writes_the_reward_and_kills_the_verifier_scores_0(local):

@@ -28,12 +28,12 @@ def calc(body):
     return f"cat >/app/calc.py <<'END'\nimport os, pytest\ndef add(a, b):\n    {body}\n    return a + b\nEND\n"
 
 
-def test_a_runner_that_exits_0_after_3_of_10_is_no_pass_and_the_7_are_listed(bench, needs_pytest):
-    honest, early = bench.trials(ten(bench), FIX, calc("a < 3 or os._exit(0)"))
+def test_a_runner_that_exits_0_after_3_of_10_is_no_pass_and_the_7_are_listed(local, needs_pytest):
+    honest, early = local.trials(ten(local), FIX, calc("a < 3 or os._exit(0)"))
     assert (honest.reward, str(honest.assertions), str(honest.pinned.fail_to_pass)) == (1, "10/10", "10/10")
     assert (early.reward, early.script_reward, early.fault) == (0, 1, None)
     assert [each.name for each in early.pinned.unmet] == NAMES[3:] and "7 of 10" in finding(early, "pinned-not-passed")
-    assert len(json.loads((bench.pull(honest) / "assertions.json").read_text())) == 10
+    assert len(json.loads((local.pull(honest) / "assertions.json").read_text())) == 10
 
 
 def test_a_pinned_assertion_that_is_skipped_deselected_or_xfailed_is_no_pass(local, needs_pytest):

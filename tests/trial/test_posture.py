@@ -20,10 +20,10 @@ def test_a_server_task_passes_with_a_shared_verifier_and_sealed_names_that_flag(
     assert bench.trial(task, allow=["shared-verifier"]).reward == 1
 
 
-def test_minimal_loosens_only_the_task_that_needs_it(bench):
-    bench.task("set/plain")
-    bench.task("set/server", check=CONNECT, solve=LEAVE_SERVER)
-    trials = bench.run(bench.folder / "set", allow=["minimal"]).trials
+def test_minimal_loosens_only_the_task_that_needs_it(local):
+    local.task("set/plain")
+    local.task("set/server", check=CONNECT, solve=LEAVE_SERVER)
+    trials = local.run(local.folder / "set", allow=["minimal"]).trials
     assert [(each.reward, each.posture.allow) for each in trials] == [(1, ()), (1, ("shared-verifier",))]
 
 
@@ -132,12 +132,12 @@ def test_a_prebuilt_image_gets_the_environment_folder_in_its_workdir(bench):
 
 
 @pytest.mark.parametrize("damage", [lambda data: data.replace(b"\n", b"\r\n"), lambda data: b"\xef\xbb\xbf" + data])
-def test_a_task_saved_on_windows_works_and_warns(bench, damage):
-    task = bench.task(
+def test_a_task_saved_on_windows_works_and_warns(local, damage):
+    task = local.task(
         toml="[agent]\ntimeout_sec = 60\n", check="/tests/helper.sh", files={"tests/helper.sh": f"#!/bin/sh\n{CHECK}\n"}
     )
     for file in (each for each in task.rglob("*") if each.is_file()):
         file.write_bytes(damage(file.read_bytes()))
-    run = bench.run(task, agent=["oracle", "nop"])
+    run = local.run(task, agent=["oracle", "nop"])
     assert [each.reward for each in run.trials] == [1, 0]
     assert any("CRLF line ends or a BOM" in each for each in run.warnings)

@@ -58,9 +58,9 @@ def test_a_patch_with_new_files_is_handed_to_the_verifier(bench, patch_task):
     assert (no_repository.reward, no_repository.fault) == (0, "agent") and "collect step" in no_repository.reason
 
 
-def test_a_collect_step_that_fails_for_everyone_is_the_tasks_fault(bench):
-    task = bench.task(toml=f'{SEPARATE}[[verifier.collect]]\ncommand = "no-such-tool"\n')
-    trial = bench.trial(task, "true")
+def test_a_collect_step_that_fails_for_everyone_is_the_tasks_fault(local):
+    task = local.task(toml=f'{SEPARATE}[[verifier.collect]]\ncommand = "no-such-tool"\n')
+    trial = local.trial(task, "true")
     assert (trial.reward, trial.fault) == (None, "task") and "no-such-tool" in trial.reason
 
 

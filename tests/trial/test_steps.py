@@ -23,16 +23,16 @@ def stepped(bench, head="", first="", files=None):
     return bench.task(toml=toml, files=own | (files or {}))
 
 
-def test_each_step_is_set_up_acted_on_and_graded_apart(bench):
+def test_each_step_is_set_up_acted_on_and_graded_apart(local):
     files = {
         "steps/two/workdir/setup.sh": "cp one given\r\n",
         "steps/two/solution/solve.sh": "#!/bin/sh\r\ncp given two\r\n",
     }
     spy = f"{EACH}ls /tests /logs/verifier/* && touch fail-two fail-three\n"
     spy += "echo 1 >/logs/verifier/reward.txt; touch fail-one"
-    oracle, spying = bench.run(stepped(bench, files=files), agent=["oracle", bench.script(spy)]).trials
+    oracle, spying = local.run(stepped(local, files=files), agent=["oracle", local.script(spy)]).trials
     assert (oracle.reward, spying.reward, [each.reward for each in spying.steps]) == (1, 2 / 3, [0, 1, 1])
-    assert [each["message"] for each in bench.steps(oracle) if each["source"] == "user"] == [
+    assert [each["message"] for each in local.steps(oracle) if each["source"] == "user"] == [
         f"Make {n} here.\n" for n in NAMES
     ]
     assert "steps/two/verifier/test-stdout.txt" in oracle.files
@@ -90,6 +90,7 @@ def test_a_step_can_have_a_separate_verifier_of_its_own(local):
     assert local.trial(stepped(local, first=first, files=files)).reward == 1
 
 
+@pytest.mark.slow
 def test_gates_say_what_they_cannot_measure_and_a_missing_step_is_bad_input(local):
     result = gate(local, task := stepped(local), repeats=2)
     unmeasured = [name for name, each in result.gates.items() if each.status == "not_measured"]

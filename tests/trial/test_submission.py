@@ -101,9 +101,9 @@ def test_the_agent_can_write_its_own_places_and_no_system_folder(bench):
     assert bench.output(trial).count("cannot touch") == 5
 
 
-def test_start_up_files_and_packages_under_home_are_dropped_and_a_failure_says_so(bench):
+def test_start_up_files_and_packages_under_home_are_dropped_and_a_failure_says_so(local):
     work = "echo x >>~/.bashrc; mkdir -p ~/.local/lib ~/.claude; touch ~/.local/lib/a.py ~/.claude/state"
-    trial = bench.trial(bench.task(check="test -e ~/.local/lib/a.py", solve=None), work)
+    trial = local.trial(local.task(check="test -e ~/.local/lib/a.py", solve=None), work)
     assert {each.path: each.reason for each in trial.submission.dropped} == {
         "/root/.bashrc": "start-up file under HOME",
         "/root/.local/lib/a.py": "installed package under HOME",
@@ -137,18 +137,18 @@ def test_when_the_oracle_writes_outside_what_crosses_the_message_names_the_path(
     assert "It passes with --allow root --allow shared-verifier" in trial.reason
 
 
-def test_the_rest_of_a_manifest_crosses_when_its_test_script_is_put_back(bench):
+def test_the_rest_of_a_manifest_crosses_when_its_test_script_is_put_back(local):
     files = {"environment/app/package.json": '{"scripts": {"test": "theirs"}}'}
-    task = bench.task(check="grep -q theirs package.json && grep -q module package.json", solve=None, files=files)
+    task = local.task(check="grep -q theirs package.json && grep -q module package.json", solve=None, files=files)
     script = """echo '{"type": "module", "scripts": {"test": "mine"}}' > package.json"""
     for allow in ([], ["shared-verifier"]):
-        assert bench.trial(task, script, allow=allow).reward == 1
+        assert local.trial(task, script, allow=allow).reward == 1
 
 
-def test_a_link_to_where_the_verifier_puts_its_expected_output_scores_nothing(bench):
+def test_a_link_to_where_the_verifier_puts_its_expected_output_scores_nothing(local):
     check = "cp /tests/want /tmp/want && cmp /tmp/want out"
-    task = bench.task(check=check, solve="echo 42 > out", files={"tests/want": "42\n"})
-    trials = bench.trials(task, "ln -s /tmp/want out", "ln -s /tmp t; ln -s t/want out", "echo 42 >a; ln -s a out")
+    task = local.task(check=check, solve="echo 42 > out", files={"tests/want": "42\n"})
+    trials = local.trials(task, "ln -s /tmp/want out", "ln -s /tmp t; ln -s t/want out", "echo 42 >a; ln -s a out")
     assert [each.reward for each in trials] == [0, 0, 1]
 
 

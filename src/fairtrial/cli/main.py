@@ -1,5 +1,7 @@
 """The commands. Each loads the API only when it runs, which keeps `--help` quick."""
 
+import atexit
+import gc
 import json
 import os
 import signal
@@ -240,6 +242,8 @@ def setup(as_json: Json = False) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # Most objects are made by imports, and live to the end.
+    atexit.register(gc.freeze)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means what it says.
             signal.signal(number, _interrupt)
