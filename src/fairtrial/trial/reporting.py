@@ -19,11 +19,13 @@ _HOOKS, _REPORTS = f"{SCAFFOLDING}/reporters", f"{SCAFFOLDING}/reports"
 _RUNNERS = re.compile(r"py\.?test|unittest|jest|mocha|phpunit|\b(go|npm|yarn|pnpm|make|composer) (run )?test|tox")
 _VERBOSE = re.compile(r"\s(-v+|-rA|--verbose(?!=false)|--ctrf|--junit-?xml|--log-junit|--testdox|-json)\b")
 _PYTEST = {"verbose": "-rpfExX", "junit": f"--junitxml={_REPORTS}/pytest.xml"}
-# A .pth file is read even by `python -I`, and whatever PYTHONPATH the verifier sets.
+# A .pth file is read even by `python -I`, and whatever PYTHONPATH the verifier sets. The user's folder, which -I
+# skips, is for a substitute image on an ordinary user's machine, where the system's cannot be written.
 _INSTALL = f"""
 for python in python3 python; do
   folder=$($python -I -c 'import os, site; print(next(filter(os.path.isdir, site.getsitepackages())))') &&
-    cp {_HOOKS}/unittest.pth "$folder/~fairtrial.pth"
+    cp {_HOOKS}/unittest.pth "$folder/~fairtrial.pth" && continue
+  folder=$($python -m site --user-site) && mkdir -p "$folder" && cp {_HOOKS}/unittest.pth "$folder/~fairtrial.pth"
 done 2>/dev/null
 """
 
