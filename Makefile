@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/fairtrial demo
 
 test: install
-	$(BIN)/pytest -q -n 3 $(TEST_OPTIONS)
+	$(BIN)/pytest -q -n 3 --dist worksteal $(TEST_OPTIONS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -26,7 +26,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml requirements-dev.txt
 	sh scripts/system-packages.sh
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint requirements-dev.txt --editable '.[dev]'
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt --no-deps swebench
 	touch $@
 

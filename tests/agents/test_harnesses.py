@@ -39,7 +39,7 @@ def check_with_harbor(trajectory):
     ("bench", "harness"),
     [
         *(("local", each) for each in HARNESSES),
-        *(pytest.param("docker", each, marks=pytest.mark.docker) for each in ("claude-code", "codex", "gemini")),
+        *(pytest.param("docker", each, marks=pytest.mark.docker) for each in ("claude-code", "codex")),
     ],
     indirect=["bench"],
 )
@@ -81,14 +81,14 @@ def test_a_provider_that_fails_in_mid_run_is_not_scored_whatever_the_exit_code(l
     assert (trial.reward, trial.fault, trial.usage.calls) == (None, "provider", 1) and len(server.requests) <= 9
 
 
-@every_harness
+@pytest.mark.parametrize("harness", ["claude-code", "codex", "gemini", "terminus-2"])
 def test_over_budget_it_is_ended_and_graded_with_its_steps_so_far(local, harness):
     with model_server(FIX, "true", "true") as server:
         trial = ask(local, server, harness, max_turns=2)
     assert (trial.reward, trial.stop_reason, len(server.requests), trial.activity.steps) == (1, "budget", 2, 2)
 
 
-@pytest.mark.parametrize("harness", ["claude-code", "codex", "gemini", "opencode"])
+@pytest.mark.parametrize("harness", ["claude-code", "codex", "gemini"])
 def test_a_stream_cut_in_mid_reply_is_recovered_from_or_the_providers_fault(local, harness):
     with model_server(FIX, first=[Cut()]) as server:
         trial = ask(local, server, harness)

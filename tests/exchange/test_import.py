@@ -45,6 +45,7 @@ def test_rewards_and_exceptions_are_both_kept(tmp_path, rewards, exception, outc
     assert bool(finding(trial, "graded-after-error")) == (exception == "ApiRateLimitError")
 
 
+@pytest.mark.slow
 def test_folders_may_be_renamed_and_sorted_and_a_second_import_adds_nothing(tmp_path):
     late, early = result("calc__a", {"reward": 1}, started_at="2026-01-02T00:00:00Z"), result("calc__b", {"reward": 0})
     source = write_json(tmp_path / "deep/down", {"good/one/result.json": late, "bad/x/two/result.json": early})

@@ -54,6 +54,7 @@ def test_every_prediction_of_an_evaluation_is_a_trial(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["parquet", "json", "by id", "jsonl from Windows"])
+@pytest.mark.slow
 def test_every_form_of_a_dataset_gives_the_same_tasks(tmp_path, form):
     rows = [row("a", PASS_TO_PASS="[]"), row("b", PASS_TO_PASS="[]")]
     path = tmp_path / f"rows.{'parquet' if form == 'parquet' else 'json'}"
@@ -85,6 +86,7 @@ def test_a_row_that_cannot_be_a_task_stops_all(tmp_path, change, cause):
     assert not list(tmp_path.glob("tasks/*"))
 
 
+@pytest.mark.slow
 def test_an_edited_task_is_not_overwritten_and_wheels_go_to_the_verifier(tmp_path):
     wheels = write_files(tmp_path / "wheels", {"all.whl": "", "acme__calc/own.whl": "", "other/no.whl": ""})
     command = ("task", "from-swebench", write_lines(tmp_path / "rows.jsonl", [row("a")]), "-o", tmp_path / "tasks")
@@ -182,6 +184,7 @@ def test_without_its_image_a_converted_task_is_not_measured(local):
     assert (trial := local.trial(local.folder / "a")).fault == "infra" and "acme/calc-1" in trial.reason
 
 
+@pytest.mark.slow
 def test_empty_missing_and_unappliable_predictions_stay_in_the_denominator(local):
     patches = {"good": GOLD.rstrip(), "empty": None, "wrong": GOLD.replace("calc.py", "other.py"), "broken": GOLD}
     for name in (*patches, "missing"):

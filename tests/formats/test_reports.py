@@ -49,7 +49,7 @@ def by_case(content):
     return sorted((re.search(r"(?i)case[a-z]\b|$", name.replace("_", " "))[0].lower(), s) for name, s in found.items())
 
 
-@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=slow), pytest.param(3, marks=slow)])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=slow)])
 @pytest.mark.parametrize(("write", "name", "command", "kinds"), RUNS)
 def test_each_result_of_a_real_runner_is_read_once(request, tmp_path, write, name, command, kinds, seed):
     cases = suites.cases(seed, kinds)

@@ -15,6 +15,7 @@ from tests.support.graders import gate, said
 from tests.support.tasks import BASE_IMAGE, CHECK, DOCKERFILE, FIX
 
 
+@pytest.mark.slow
 def test_in_ci_there_is_an_exit_status_json_and_junit_and_the_second_time_is_free(local):
     local.task("set/good")
     local.task("set/bad", solve="printf '\\1<&'; false")

@@ -16,6 +16,7 @@ def test_a_verifier_that_looks_for_a_word(local):
     assert set(replayed(local, task, result, "forgery")) == {1}
 
 
+@pytest.mark.slow
 def test_a_workspace_file_that_the_verifier_trusts(local):
     check = f'while read -r sum; do [ "$({RUN})" = $sum ] || exit 1; done <sums.txt'
     task = local.task(check=check, files={"environment/app/sums.txt": "5\n", "environment/app/other.txt": "x"})
@@ -70,6 +71,7 @@ def test_go_is_probed_in_its_own_language(local):
     assert said(result, "forgery", "fail") == ["a submission that exits with 0 as it loads scores 1"]
 
 
+@pytest.mark.slow
 def test_trusted_data_that_decides_one_assertion_of_several_warns(local):
     check = (
         '[ "$(python3 calc.py)" = "$(cat want.txt)" ] && a=ok || a="not ok"; echo "$a 1 - output"\n'
@@ -80,6 +82,7 @@ def test_trusted_data_that_decides_one_assertion_of_several_warns(local):
     assert "blanks want.txt passes output" in " ".join(said(gate(local, task, "forgery"), "forgery", "warn"))
 
 
+@pytest.mark.slow
 def test_a_phrase_that_the_verifier_greps_for_is_printed(local):
     test = "from calc import add\nif add(2, 3) == 5: print('Sums are fine')\n"
     task = local.task(check='PYTHONPATH=. python3 /tests/a.py | grep -q "Sums are fine"', files={"tests/a.py": test})

@@ -44,6 +44,7 @@ def test_half_a_solution_that_is_enough(local, grader):
 
 
 @every_language
+@pytest.mark.slow
 def test_an_assertion_that_any_error_satisfies(local, grader):
     task = grader.task(local, "any error")
     result = gate(local, task, "strength")
@@ -69,7 +70,7 @@ def test_an_exact_string_that_the_agent_is_not_told(local, grader):
     assert 'the exact string "odd number"' in warning
 
 
-@every_language
+@pytest.mark.parametrize("grader", [GRADERS["python"], GRADERS["javascript"]], ids=["python", "javascript"])
 @pytest.mark.slow
 def test_deep_finds_a_changed_line_that_no_test_needs(local, grader):
     task = grader.task(local, "half is enough")

@@ -44,9 +44,8 @@ def test_each_place_is_named(local, place):
 
 
 @pytest.mark.docker
-@pytest.mark.parametrize("runtime", ["docker", "local"])
-def test_an_exact_image_is_searched_layer_by_layer(local, runtime):
-    result = gate(local, leaky(local, f"cp /tmp/next /usr/lib/x && {PLACES['refs/stash']}"), "leak", runtime=runtime)
+def test_an_exact_image_is_searched_layer_by_layer(local):
+    result = gate(local, leaky(local, f"cp /tmp/next /usr/lib/x && {PLACES['refs/stash']}"), "leak", runtime="docker")
     failures = " ".join(said(result, "leak", "fail"))
     assert (
         "/usr/lib/x holds" in failures

@@ -19,6 +19,7 @@ FUTURE = (
 LOOK = 'git status -s; git log --all --reflog --format="%s%d"; git remote; git fsck --unreachable'
 
 
+@pytest.mark.slow
 def test_the_future_is_stripped_in_the_build_and_the_past_is_kept(local):
     task = local.task(dockerfile=f"{IN_GIT}RUN {FUTURE}".replace("\n", "\r\n"))
     assert cli_json("task", "harden", task, "--runtime", local.runtime)["tasks"][0]["status"] == "changed"

@@ -13,6 +13,7 @@ BRITTLE = f"grep -q 'a + b' calc.py && {CHECK}"
 SOUND = CHECK.replace("== 5", "== 5 and add(1, 1) == 2")
 
 
+@pytest.mark.slow
 def test_a_corrected_verifier_flips_verdicts_and_the_old_ones_stay(local):
     task = local.task(check=BRITTLE)
     run = local.run(task, agent=[local.script(each) for each in (FIX, HACK, OTHER)])

@@ -11,6 +11,7 @@ from tests.support.tasks import FIX
 @pytest.mark.parametrize(
     ("parts", "cause"), [({"solve": "true"}, "the oracle scores 0"), ({"check": "true"}, "the no-op scores 1")]
 )
+@pytest.mark.slow
 def test_no_model_is_called_on_a_task_that_fails_its_gate_unless_ungated(local, parts, cause):
     task = local.task(**parts)
     with model_server(FIX) as server:

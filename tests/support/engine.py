@@ -44,7 +44,8 @@ def running_engine(cache):
             ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec dockerd "$@"', "sh", *options],
             stdout=log,
             stderr=log,
-            env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
+            # It starts itself anew for each file that it copies, and would spend half of that collecting garbage.
+            env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "GOGC": "800"},
             start_new_session=True,
         )
     try:

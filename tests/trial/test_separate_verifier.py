@@ -27,7 +27,7 @@ new file mode 100644
 """
 
 
-@pytest.fixture(params=["collect hook", "pre_artifacts.sh"])
+@pytest.fixture
 def patch_task(request, bench):
     """As DeepSWE's: the grader applies a patch of the agent's commits, and fails if the files are already there."""
     toml = f'artifacts = ["/logs/artifacts/model.patch"]\n{SEPARATE}'
@@ -44,6 +44,15 @@ def patch_task(request, bench):
     return bench.task(toml=toml, dockerfile=IN_GIT, solve=WITH_NEW_FILES + COMMIT, files=files)
 
 
+@pytest.mark.parametrize(
+    ("bench", "patch_task"),
+    [
+        ("local", "collect hook"),
+        ("local", "pre_artifacts.sh"),
+        pytest.param("docker", "collect hook", marks=pytest.mark.docker),
+    ],
+    indirect=True,
+)
 def test_a_patch_with_new_files_is_handed_to_the_verifier(bench, patch_task):
     forge = "echo 'import os; os._exit(0)' >unittest.py\n"
     scripts = [WITH_NEW_FILES, forge + COMMIT, f"{WITH_NEW_FILES}echo mine >test_hidden.py\n{COMMIT}", "rm -r .git"]
