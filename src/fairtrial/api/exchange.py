@@ -17,6 +17,7 @@ from fairtrial.records.imported import ExportFormat, Import, Written
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.runs import planning
 from fairtrial.runs.catalog import select_tasks
+from fairtrial.runs.pull import check_empty
 from fairtrial.runs.views import view_run
 from fairtrial.store.store import Store
 from fairtrial.swebench.dataset import open_dataset
@@ -93,10 +94,8 @@ def export(
         if not trials:
             raise InputError(f"{run.run_id} has no such trial to export; see `fairtrial status {run.run_id}`")
         if format == "harbor":
-            folder = Path(output := output or run.run_id).absolute()
-            if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-                raise InputError(f"{output} is not an empty folder; name a new one, so that nothing is overwritten")
-            write_job(run, trials, store.artifacts, folder, folder.name)
+            check_empty(folder := Path(output := output or run.run_id))
+            write_job(run, trials, store.artifacts, folder)
         elif format == "preds":
             _write(map(str.encode, tables.as_predictions(trials, store.artifacts, warnings.append)), output)
         else:

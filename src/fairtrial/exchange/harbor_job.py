@@ -1,33 +1,25 @@
 """A run as a Harbor job folder."""
 
 import json
-import lzma
 import re
-import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from fairtrial.exchange.harbor_errors import exception_for
+from fairtrial.exchange.harbor_terms import PHASES, exception_for
 from fairtrial.formats.native.base import Json
 from fairtrial.records.ledger import Usage
 from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.run import Run, Trial
-from fairtrial.runs.evidence import LEDGER
+from fairtrial.runs.pull import copy_out, is_own_ledger
 from fairtrial.store.artifacts import Artifacts
 
-_PHASES = {
-    "environment_setup": "setup",
-    "agent_setup": "agent_setup",
-    "agent_execution": "agent",
-    "verifier": "verifier",
-}
 _FOLDERS = ("agent/", "verifier/", "steps/", "artifacts/")
 
 
-def write_job(run: Run, trials: Sequence[Trial], artifacts: Artifacts, folder: Path, name: str) -> None:
+def write_job(run: Run, trials: Sequence[Trial], artifacts: Artifacts, folder: Path) -> None:
     results = []
     for trial in trials:
         results.append(result := _result(trial, run))
@@ -35,15 +27,16 @@ def write_job(run: Run, trials: Sequence[Trial], artifacts: Artifacts, folder: P
         for file, digest in trial.files.items():
             if not file.startswith("original/"):  # Its settings may hold the keys of whoever ran it.
                 path = place / (file if file.startswith(_FOLDERS) else f"artifacts/{file}")
-                path.parent.mkdir(parents=True, exist_ok=True)
-                opened = lzma.open if file == LEDGER and not trial.imported else open
-                with opened(artifacts.path(digest), "rb") as content, path.open("wb") as out:
-                    shutil.copyfileobj(content, out)
+                path.unlink(missing_ok=True)  # A job that was exported and imported has some files under two names.
+                copy_out(artifacts.path(digest), path, is_ledger=is_own_ledger(trial, file))
         _write(place / "result.json", result)
         _write(place / "config.json", result["config"])
         _write(place / "fairtrial.json", trial.model_dump(mode="json"))
     agents = [_agent(each) for each in dict.fromkeys(trial.agent for trial in trials)]
-    _write(folder / "config.json", {"job_name": name, "n_attempts": max(e.attempt for e in trials), "agents": agents})
+    _write(
+        folder / "config.json",
+        {"job_name": folder.absolute().name, "n_attempts": max(e.attempt for e in trials), "agents": agents},
+    )
     _write(folder / "result.json", _job_result(run, trials, results))
 
 
@@ -119,7 +112,7 @@ def _result(trial: Trial, run: Run) -> Json:
 def _spans(trial: Trial) -> Json:
     """Only the phases' lengths are recorded, so they are laid end to end."""
     spans, at = {}, trial.started_at
-    for theirs, ours in _PHASES.items():
+    for ours, theirs in PHASES.items():
         if at and ours in trial.timings_sec:
             spans[theirs] = {"started_at": at, "finished_at": (at := at + timedelta(seconds=trial.timings_sec[ours]))}
     return spans

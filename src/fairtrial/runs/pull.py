@@ -19,20 +19,32 @@ def pull_trial(artifacts: Artifacts, trial: Trial, output: Path) -> list[Path]:
     later = {f"regrades/{n}/{name}": d for n, each in enumerate(trial.regrades, 1) for name, d in each.files.items()}
     sources = {name: artifacts.path(digest) for name, digest in (trial.files | earlier | later).items()}
     try:
-        if output.exists() and (not output.is_dir() or any(output.iterdir())):
-            raise InputError(f"{output} is not an empty folder; name a new one, so that nothing is overwritten")
+        check_empty(output)
         output.mkdir(parents=True, exist_ok=True)
         (output / "result.json").write_text(trial.model_dump_json(indent=2) + "\n", encoding="utf-8")
         for name, source in sources.items():
-            (output / name).parent.mkdir(parents=True, exist_ok=True)
-            is_ledger = (name == LEDGER and not trial.imported) or name in earlier
-            with lzma.open(source) if is_ledger else source.open("rb") as content, (output / name).open("xb") as file:
-                shutil.copyfileobj(content, file)
-        if "submission.tar" in sources and not trial.imported:
+            copy_out(source, output / name, is_ledger=is_own_ledger(trial, name) or name in earlier)
+        if "submission.tar" in sources:
             _unpack_files(sources["submission.tar"], output / "submission")
     except OSError as error:
         raise InputError(f"{error.filename or output} cannot be written: {error.strerror}") from error
     return sorted(path for path in output.rglob("*") if path.is_file())
+
+
+def check_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder; name a new one, so that nothing is overwritten")
+
+
+def is_own_ledger(trial: Trial, name: str) -> bool:
+    return name == LEDGER and not trial.imported
+
+
+def copy_out(artifact: Path, path: Path, *, is_ledger: bool) -> None:
+    """Our ledgers are stored compressed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with lzma.open(artifact) if is_ledger else artifact.open("rb") as content, path.open("xb") as file:
+        shutil.copyfileobj(content, file)
 
 
 def _unpack_files(source: Path, folder: Path) -> None:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import zipfile
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 
@@ -39,7 +39,7 @@ class Grader:
             "swebench.zip": self.archive,
         }
 
-    @property
+    @cached_property
     def _registry(self) -> bytes:
         return zipfile.Path(io.BytesIO(self.archive), "swebench/harness/log_parsers/__init__.py").read_bytes()
 

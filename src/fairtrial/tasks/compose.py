@@ -125,10 +125,14 @@ class Composition:
     is_offline: bool
 
     def place(self, written: str) -> Path:
-        path = (self.folder / written).resolve()
-        if not path.is_relative_to(self.folder.resolve()) or not path.exists():
-            raise InputError(f"{written} is not in {self.folder.name}/, and no other host path may reach a service")
-        return path
+        return _place(self.folder, written)
+
+
+def _place(folder: Path, written: str) -> Path:
+    path = (folder / written).resolve()
+    if not path.is_relative_to(folder.resolve()) or not path.exists():
+        raise InputError(f"{written} is not in {folder.name}/, and no other host path may reach a service")
+    return path
 
 
 def load_composition(folder: Path, variables: Mapping[str, str]) -> Composition | None:
@@ -176,9 +180,8 @@ def _service(folder: Path, name: str, table: dict[str, Any]) -> Service:
         if first["type"] == "extra_forbidden" or key == "network_mode":
             raise InputError(f"the service {name} sets {key}, with which the posture cannot be enforced") from error
         raise InputError(f"services.{name}.{key}: {first['msg']}") from error
-    place = Composition(folder, service, {}, is_offline=False).place
     for each in reversed(service.env_file):
-        service.environment = read_env_file(place(each)) | service.environment
+        service.environment = read_env_file(_place(folder, each)) | service.environment
     if name == MAIN:  # Harbor's first versions had each task mount the log folders itself.
         service.volumes = [each for each in service.volumes if not each.target.startswith("/logs/")]
     return service

@@ -104,9 +104,8 @@ class Recipes:
         if not build:
             return self._recipe(f"FROM {service.image}\n{more}", top if more else None, config, prebuilt=True)
         text = read_text(composition.folder / build.context / build.dockerfile)
-        text = (
-            dockerfile.configured(text, resolve(build.args, {}), build.target) if build.args or build.target else text
-        )
+        if build.args or build.target:
+            text = dockerfile.configured(text, resolve(build.args, {}), build.target)
         recipe = self._recipe(f"{text}\n{more}", top, config, written=True)
         hashed = fingerprint(recipe.context_hash, build.context)
         return replace(recipe, context=composition.place(build.context), context_hash=hashed)

@@ -37,6 +37,8 @@ class Collector:
 
     def take_from_services(self) -> list[Entry]:
         """After main has stopped, so that the agent cannot add to what they recorded."""
+        if not self.stage.agent.spec.services:
+            return []
         config, entries = self.stage.task.config, []
         for hook in (each for each in config.verifier.collect if each.service != MAIN):
             service = next(each for each in self.stage.agent.spec.services if each.name == hook.service)

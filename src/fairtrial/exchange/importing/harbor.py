@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fairtrial.exchange.harbor_errors import meaning
+from fairtrial.exchange.harbor_terms import PHASES, meaning
 from fairtrial.exchange.importing.found import UNKNOWN, Files, Found, Loaded, Source, dig, word
 from fairtrial.exchange.importing.transcripts import account_of_trial, usage_in, usage_of
 from fairtrial.formats.native.base import Json, moment, tolerant
@@ -21,12 +21,6 @@ from fairtrial.records.provenance import AgentInfo, ModelSettings
 from fairtrial.records.trial import Fault, Finding, Observation, StepResult, StopReason, Verdict
 
 REWARD_FILES = ("reward.txt", "reward.json")
-_PHASES = {
-    "setup": "environment_setup",
-    "agent_setup": "agent_setup",
-    "agent": "agent_execution",
-    "verifier": "verifier",
-}
 _ORIGINALS = ("result.json", "config.json", "lock.json", "agent/trajectory.json", "assertions.json", "submission.tar")
 
 
@@ -232,7 +226,7 @@ def _usage(context: Any) -> Usage | None:
 
 def _timings(result: Json, steps: list[Json]) -> dict[str, float]:
     timings: dict[str, float] = {}
-    spans = [(name, each.get(key)) for each in (result, *steps) for name, key in _PHASES.items()]
+    spans = [(name, each.get(key)) for each in (result, *steps) for name, key in PHASES.items()]
     for name, span in (*spans, ("total", result)):
         if (start := moment(dig(span, "started_at"))) and (end := moment(dig(span, "finished_at"))):
             timings[name] = round(timings.get(name, 0) + (end - start).total_seconds(), 4)

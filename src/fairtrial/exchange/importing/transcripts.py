@@ -56,14 +56,11 @@ def account_of_trial(source: Source, files: Mapping[str, Path], steps: Collectio
         return [path for name, path in files.items() if name.startswith(folder) and wanted(name)]
 
     def one(top: str) -> Account | None:
-        for path in (
-            files.get(f"{top}agent/trajectory.json"),
-            *under(f"{top}a", lambda n: n.endswith("trajectory.json")),
-        ):
-            if path and (account := read_account(source, [path])[0]):
+        found = (files.get(f"{top}agent/trajectory.json"), *under(f"{top}a", lambda n: n.endswith("trajectory.json")))
+        for path in dict.fromkeys(filter(None, found)):
+            if account := read_account(source, [path])[0]:
                 return account
-            if path:
-                source.complain(path, "is not a whole transcript")
+            source.complain(path, "is not a whole transcript")
         return read_account(source, under(f"{top}agent/", lambda name: name.endswith(SUFFIXES)))[0]
 
     if whole := one(""):

@@ -1,9 +1,16 @@
-"""What the exceptions in Harbor's and pier's results mean."""
+"""What the phases and exceptions in Harbor's and pier's results are to us."""
 
 import re
 
 from fairtrial.records.trial import Fault, StopReason
 
+PHASES = {
+    "setup": "environment_setup",
+    "agent_setup": "agent_setup",
+    "agent": "agent_execution",
+    "verifier": "verifier",
+}
+"""Their names by ours, in order."""
 _PROVIDER = (
     r".*A(pi|PI)[A-Z]\w*|Timeout|(RateLimit|InternalServer|ServiceUnavailable|NetworkConnection|BadRequest|BadGateway"
     r"|UnprocessableEntity|UnsupportedParams|BudgetExceeded|(Agent)?Authentication|(Model)?NotFound|PermissionDenied)Error"
