@@ -137,6 +137,16 @@ def test_every_kind_of_change_is_touched_and_the_original_can_be_read(rig):
     assert [each.kind for each in sandbox.read(["/data/pipe"], rig.spool())] == ["special"]
 
 
+def test_paths_in_one_folder_come_once_each_on_both_sides_of_a_large_file(rig):
+    sandbox = rig.start()
+    sandbox.exec(shell("cd /data; echo a >a; echo b >b; truncate -s 9M large; ln b y; echo z >z; ln -s old link"))
+    sandbox.stop()
+    paths = ["/data", "/data/a", "/data/link", "/data/old/a", "/data/y", "/data/z"]
+    entries = sandbox.read([*paths, "/data/missing"], spool := rig.spool())
+    assert [each.path for each in entries] == paths and spool.used_entries == len(paths)
+    assert [each.read() for each in entries if each.kind == "file"] == [b"a\n", b"1\n", b"b\n", b"z\n"]
+
+
 def test_hard_links_are_read_as_files(rig):
     sandbox = rig.start()
     sandbox.exec(shell("mkdir /new; echo same >/new/a; ln /new/a /new/b"))

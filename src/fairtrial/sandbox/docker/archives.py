@@ -16,6 +16,7 @@ from fairtrial.sandbox.uploads import add_to_tar
 from fairtrial.sandbox.values import Entry, Spool, is_under
 
 _SOCKET = 1 << 24  # Go's os.ModeSocket
+_READ_ON_BYTES = 256 << 10  # The engine starts a process for each download, which costs more than sending this much.
 
 
 def put(engine: Engine, container: str, entries: Sequence[Entry]) -> None:
@@ -29,11 +30,22 @@ def put(engine: Engine, container: str, entries: Sequence[Entry]) -> None:
 
 
 def get(
-    engine: Engine, container: str, top: str, spool: Spool, wanted: Collection[str], *, deep: bool = False
+    engine: Engine,
+    container: str,
+    top: str,
+    spool: Spool,
+    wanted: Collection[str],
+    *,
+    deep: bool = False,
+    welcome: Collection[str] = (),
 ) -> list[Entry]:
-    """The `wanted` paths at or under `top`, and with `deep` all in them; without, the download ends at the last."""
+    """The `wanted` paths at or under `top`, and with `deep` all in them; without, the download ends at the last.
+
+    It goes on a little for `welcome` paths, which are among the entries only if they came by then.
+    """
     entries: dict[str, Entry] = {}
     elsewhere = []
+    owed, hoped = set(wanted), set(welcome)
     try:
         with (
             engine.stream(f"containers/{container}/archive", path=os.fsencode(top)) as stream,
@@ -41,18 +53,18 @@ def get(
         ):
             for member in archive:
                 path = _path_of(member.name, top)
-                if path not in wanted and not (deep and any(is_under(path, each) for each in wanted)):
-                    continue
-                if not member.islnk():
-                    entries[path] = _entry(
-                        member, path, archive.extractfile(member) if member.isfile() else None, spool
-                    )
-                elif first := entries.get(_path_of(member.linkname, top)):
-                    spool.admit(path, first.size)
-                    entries[path] = replace(first, path=path)
-                else:
-                    elsewhere.append(path)
-                if not deep and len(entries) + len(elsewhere) == len(wanted):
+                if path in owed or path in hoped or (deep and any(is_under(path, each) for each in wanted)):
+                    if not member.islnk():
+                        content = archive.extractfile(member) if member.isfile() else None
+                        entries[path] = _entry(member, path, content, spool)
+                    elif first := entries.get(_path_of(member.linkname, top)):
+                        spool.admit(path, first.size)
+                        entries[path] = replace(first, path=path)
+                    else:
+                        elsewhere.append(path)
+                    owed.discard(path)
+                    hoped.discard(path)
+                if not deep and not owed and (not hoped or member.offset_data + member.size > _READ_ON_BYTES):
                     break
     except FileNotFoundError:
         engine.api.inspect_container(container)  # A container that has gone must not read as a file that has.

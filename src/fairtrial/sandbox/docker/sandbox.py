@@ -247,11 +247,16 @@ class DockerSandbox:
             if original and paths and not self._original:
                 self._original = self._create(Fittings())
             container = self._original if original and self._original else self.id
-            entries = [
-                entry
-                for top, wanted in groups.items()
-                for entry in archives.get(self._engine, container, top, spool, wanted, deep=deep)
-            ]
+            # In a live container, a file that was not asked for could change in mid-download and spoil it.
+            reads_on = not deep and (original or self._leash is None)
+            entries: list[Entry] = []
+            pending = set(paths)
+            for top in sorted(groups):
+                if wanted := groups[top] & pending:
+                    welcome = [path for path in pending if path.startswith(f"{top}/")] if reads_on else ()
+                    came = archives.get(self._engine, container, top, spool, wanted, deep=deep, welcome=welcome)
+                    entries += came
+                    pending -= wanted if deep else {each.path for each in came}
             lost = self._added.intersection(paths).difference(each.path for each in entries)
             entries += filter(None, (archives.left_out(self._engine, container, path) for path in lost))
         return sorted(entries, key=lambda entry: entry.path)
