@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import fairtrial
+from tests.support.forking import TIMEOUT_SEC, run_forked
 from tests.support.tasks import write_task
 
 PROGRAM = [sys.executable, "-m", "fairtrial"]
@@ -67,7 +68,10 @@ class Bench:
 
 
 def cli(*arguments, **options):
-    return subprocess.run([*PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    arguments = list(map(str, arguments))
+    if options.keys() <= {"cwd"} and (done := run_forked(arguments, **options)):
+        return done
+    return subprocess.run([*PROGRAM, *arguments], capture_output=True, text=True, timeout=TIMEOUT_SEC, **options)
 
 
 def cli_json(*arguments, status=0):
