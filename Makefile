@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TEST_OPTIONS ?=
+# Packages are installed without bytecode, so each process would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint benchmark install pin
 
@@ -8,7 +10,7 @@ demo: install
 	$(BIN)/fairtrial demo
 
 test: install
-	$(BIN)/pytest -q -n 3 --dist worksteal $(TEST_OPTIONS)
+	$(BIN)/pytest -q -n 4 --dist worksteal $(TEST_OPTIONS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Every test gets a cleared environment and a store of its own. Sandboxes are real."""
 
+import gc
 import os
 import shutil
 import socket
@@ -7,24 +8,25 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
+import fairtrial
 from fairtrial.agents.harnesses.terminus import TMUX
 from fairtrial.agents.registry import HARNESSES
 from fairtrial.kits.cache import Kit, installed
 from fairtrial.sandbox.docker.relay import RELAY
 from fairtrial.sandbox.local.client import Keeper
 from fairtrial.sandbox.local.keeper import kernel
+from tests.support.base_image import KEPT, base_archive
 from tests.support.bench import Bench
 from tests.support.engine import running_engine
 
 SHARED = pytest.StashKey[dict]()
 CORPUS = os.environ.get("FAIRTRIAL_CORPUS")
 OUTSIDE = dict(os.environ)
-KEPT = Path.home() / ".cache/fairtrial-tests"
 RUNNERS = Kit("runners", npm=("jest@29.7.0", "mocha@10.8.2"))
 
 
@@ -34,28 +36,49 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     """The first process sets up what its xdist workers share."""
+    gc.set_threshold(20_000)  # As the program does.
+    config.addinivalue_line("markers", "any_user: its result cannot depend on who runs it, so CI does not repeat it")
     if hasattr(config, "workerinput"):
         config.stash[SHARED] = config.workerinput["shared"]
         return
     stack = ExitStack()
     config.add_cleanup(stack.close)
-    shared = config.stash[SHARED] = {"cache": tempfile.mkdtemp(prefix="cache-"), "engine": None}
+    memory = stack.enter_context(folder_in_memory())
+    if memory and not config.option.basetemp:
+        config.option.basetemp = f"{memory}/tests"
+    shared = config.stash[SHARED] = {"cache": tempfile.mkdtemp(prefix="cache-", dir=memory), "engine": None}
     stack.callback(remove_cache, shared["cache"])
     if config.getoption("--all"):
         (KEPT / "kits").mkdir(parents=True, exist_ok=True)
         Path(shared["cache"], "kits").symlink_to(KEPT / "kits")
         kits = (*(each.kit_for(each.default_version) for each in HARNESSES.values()), RELAY, TMUX, RUNNERS)
-        with ThreadPoolExecutor(1) as pool:
+        with ThreadPoolExecutor(2) as pool:
             installing = pool.map(lambda kit: installed(kit, KEPT), kits)
-            shared["engine"] = stack.enter_context(running_engine(KEPT))
+            shared["engine"] = stack.enter_context(running_engine(base_archive(), memory))
             list(installing)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
     node.workerinput["shared"] = node.config.stash[SHARED]
+
+
+@contextmanager
+def folder_in_memory():
+    """Layers, stores and the engine all wait for the disk. None for an ordinary user, whose tests stay on it."""
+    with tempfile.TemporaryDirectory(prefix="memory-") as folder, ExitStack() as stack:
+        usable = None
+        if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") > 12 << 30:
+            with suppress(OSError, subprocess.CalledProcessError):
+                kernel.own_mounts()  # So it goes with our processes, however they end.
+                subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", folder], check=True)
+                stack.callback(kernel.unmount, folder)
+                os.setxattr(folder, "user.probe", b"")  # An overlay needs these, which tmpfs has from Linux 6.6.
+                usable = folder
+        yield usable
 
 
 def remove_cache(folder):
@@ -106,19 +129,30 @@ def no_route():
 
 @pytest.fixture
 def installer_environment(tmp_path):
-    """What pip needs to reach its index, which differs from machine to machine."""
-    wanted = {name: value for name, value in OUTSIDE.items() if name.startswith(("PIP_", "SSL_CERT_"))}
+    """What pip and uv need to reach their index, which differs from machine to machine."""
+    wanted = {name: value for name, value in OUTSIDE.items() if name.startswith(("PIP_", "UV_", "SSL_CERT_"))}
     return {**os.environ, **wanted}
 
 
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    return fairtrial.setup(home=tmp_path_factory.mktemp("empty") / "store")
+
+
+@pytest.fixture
+def ready_store(tmp_path, empty_store):
+    """Spares the test the migrations. One that is about a store's first use takes no bench."""
+    shutil.copytree(empty_store, tmp_path / "store")
+
+
 @pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.docker)])
-def bench(request, tmp_path):
+def bench(request, tmp_path, ready_store):
     """The test runs once on each runtime."""
     return Bench(tmp_path, request.param)
 
 
 @pytest.fixture
-def local(tmp_path):
+def local(tmp_path, ready_store):
     return Bench(tmp_path, "local")
 
 

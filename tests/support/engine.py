@@ -11,30 +11,11 @@ import docker
 
 from tests.support.tasks import BASE_IMAGE
 
-PACKAGES = "python3,python3-pytest,git,procps,busybox-static,bash-static,musl"
-LEFT_OUT = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/share/zoneinfo/*")
-# The engine walks all of an image to say what a container changed.
-UNUSED = "usr/share/perl* usr/lib/*/perl* usr/lib/*/gconv usr/share/bash-completion usr/share/lintian"
-
-
-def base_archive(folder):
-    """No registry is needed: the base image is Debian, made from its packages once."""
-    archive = folder / f"bookworm-{PACKAGES}-lean.tar"
-    if not archive.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        options = ["--quiet", "--variant=minbase", f"--include={PACKAGES}"]
-        options += [f"--dpkgopt=path-exclude={each}" for each in LEFT_OUT]
-        options.append(f"--customize-hook=cd $1 && rm -rf {UNUSED}")
-        subprocess.run(["mmdebstrap", *options, "bookworm", folder / "draft.tar"], check=True)
-        (folder / "draft.tar").rename(archive)
-    return archive
-
 
 @contextmanager
-def running_engine(cache):
+def running_engine(archive, parent):
     """Yields its address and process id."""
-    archive = base_archive(cache)
-    folder = Path(tempfile.mkdtemp(prefix="engine-"))
+    folder = Path(tempfile.mkdtemp(prefix="engine-", dir=parent))
     address = f"unix://{folder}/socket"
     (folder / "config.json").write_text("{}")
     options = ["--config-file", folder / "config.json", "--data-root", folder / "data", "--exec-root", folder / "run"]
