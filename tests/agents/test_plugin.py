@@ -69,6 +69,7 @@ def test_its_work_is_graded_however_it_ends_unless_it_never_began(local, name, o
     assert (trial.reward, trial.stop_reason, trial.fault) == outcome
 
 
+@pytest.mark.slow
 def test_its_module_is_found_in_the_current_folder(local):
     (local.folder / "mine.py").write_text(f"class Mine:\n    def run(self, context):\n        context.exec({FIX!r})")
     done = cli("run", local.task(), "-a", "mine:Mine", "--runtime", "local", cwd=local.folder)

@@ -201,6 +201,7 @@ def test_what_holds_nothing_is_bad_input(tmp_path, name, cause):
     assert done.returncode == 2 and cause in done.stderr
 
 
+@pytest.mark.slow
 def test_public_data_imports_with_its_known_answers(corpus):
     document = cli_json("import", corpus, "--dataset", corpus / "swebench/lite-dev.parquet")
     trials = {kind: [] for kind in ("harbor", "swebench", "transcript", "verifier-output")}

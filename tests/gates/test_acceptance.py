@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import fairtrial
 from tests.support.graders import PYTHON, gate, said
 from tests.support.tasks import CHECK, DOCKERFILE, FIX
@@ -40,6 +42,7 @@ def test_with_no_oracle_what_can_be_measured_is(local):
     assert "a submission that exits with 0 as it loads scores 1" in said(result, "forgery", "fail")
 
 
+@pytest.mark.slow
 def test_an_oracle_that_needs_more_warns_with_the_fewest_flags(local):
     task = local.task(solve=f"{FIX}sleep 60 >/dev/null 2>&1 &", check=f"pgrep -x sleep && {CHECK}")
     result = gate(local, task, *BASIC)
@@ -47,6 +50,7 @@ def test_an_oracle_that_needs_more_warns_with_the_fewest_flags(local):
     assert "It passes with --allow shared-verifier" in said(result, "sealed", "warn")[0]
 
 
+@pytest.mark.slow
 def test_an_assertion_that_flips_fails_even_where_the_reward_does_not_and_is_not_pinned(local):
     coin = "echo 'ok 1 - steady'; [ $((RANDOM % 2)) = 0 ] && echo 'ok 2 - lucky' || echo 'not ok 2 - lucky'"
     task = local.task(check=f"{coin}; {CHECK}")
@@ -55,6 +59,7 @@ def test_an_assertion_that_flips_fails_even_where_the_reward_does_not_and_is_not
     assert [json.loads((task / f"tests/{each}.json").read_text()) for each in ("f2p", "p2p")] == [[], ["steady"]]
 
 
+@pytest.mark.slow
 def test_a_pinned_name_that_is_never_reported_fails_the_oracle_and_pinning_mends_it(local):
     task = PYTHON.task(local, files={"tests/f2p.json": '["T.test_twise"]'})
     assert 'the nearest is "__main__.T.test_twice"' in said(gate(local, task, "oracle"), "oracle", "fail")[0]

@@ -112,6 +112,7 @@ def test_a_sample_does_not_clear_a_known_failure(local):
     assert not fairtrial.status(task).gate.accepted
 
 
+@pytest.mark.slow
 def test_a_name_that_depends_on_the_solution_is_not_pinned(local):
     check = f'echo "ok 1 - is short ($(wc -l <calc.py) lines)"; {CHECK} && echo "ok 2 - adds"'
     gate(local, task := local.task(check=check, solve=f"{FIX}echo >>calc.py"), "oracle", pin=True, repeats=2)

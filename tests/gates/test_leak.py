@@ -33,7 +33,7 @@ def leaky(bench, step, **parts):
     return PYTHON.task(bench, dockerfile=dockerfile, files={"environment/next": PYTHON.solution}, **parts)
 
 
-@pytest.mark.parametrize("place", [pytest.param(e, marks=[pytest.mark.slow] * (n % 3)) for n, e in enumerate(PLACES)])
+@pytest.mark.parametrize("place", [pytest.param(e, marks=[pytest.mark.slow] * (n % 6)) for n, e in enumerate(PLACES)])
 def test_each_place_is_named(local, place):
     task = leaky(local, PLACES[place])
     result = gate(local, task, "leak")
@@ -68,6 +68,7 @@ def test_the_hidden_tests_are_an_answer_too(local):
     assert said(gate(local, task, "leak"), "leak", "fail") == ["/app/notes/check.txt holds the hidden tests/check.py"]
 
 
+@pytest.mark.slow
 def test_visible_tests_that_the_verifier_has_too_fail_only_if_none_is_hidden(local):
     files = {"environment/app/test_a.py": PYTHON.inside, "tests/test_a.py": PYTHON.inside}
     assert gate(local, local.task(files=files), "leak").gates["leak"].status == "fail"
@@ -75,6 +76,7 @@ def test_visible_tests_that_the_verifier_has_too_fail_only_if_none_is_hidden(loc
     assert gate(local, local.task(files=files), "leak").gates["leak"].status == "warn"
 
 
+@pytest.mark.slow
 def test_boilerplate_old_versions_and_the_starters_bytecode_are_no_leak(local):
     shared = '    log.debug("handling a request of this kind")\n    check_permissions(request, strict=True)\n'
     shared += "    response = build_response(request, headers=DEFAULT_HEADERS)\n"
@@ -106,6 +108,7 @@ def test_no_model_is_called_where_history_has_a_future_unless_the_task_means_it(
 
 
 @pytest.mark.parametrize(("step", "status"), [("echo 'from new import *' >calc.py", "pass"), ("rm calc.py", "warn")])
+@pytest.mark.slow
 def test_code_that_the_oracle_moves_is_no_leak_in_git_either(local, step, status):
     files = {"environment/app/calc.py": PYTHON.solution}
     task = local.task(check="test -f new.py", solve=f"cp calc.py new.py; {step}", dockerfile=IN_GIT, files=files)

@@ -37,6 +37,7 @@ def test_in_the_plain_layout_the_repository_itself_is_stripped(local):
     assert local.output(local.trial(task, LOOK)) == "start (HEAD -> main)\n"
 
 
+@pytest.mark.slow
 def test_a_task_that_needs_its_future_is_left_alone(local):
     task = local.task(dockerfile=(dockerfile := f"{IN_GIT}RUN {FUTURE}\n"), solve="git merge -q next")
     (repair,) = fairtrial.harden(task, runtime="local")

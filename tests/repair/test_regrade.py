@@ -25,6 +25,7 @@ def test_a_corrected_verifier_flips_verdicts_and_the_old_ones_stay(local):
     assert "AssertionError" in (local.pull(stored[1]) / "regrades/1/verifier/test-stdout.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_patch_that_was_collected_is_graded_as_it_was_stored(local):
     hook = '[[verifier.collect]]\ncommand = "git diff base HEAD >/logs/artifacts/model.patch"'
     commit = f"\n{GIT} commit -qam work"
@@ -37,6 +38,7 @@ def test_a_patch_that_was_collected_is_graded_as_it_was_stored(local):
     assert [each.reward for each in fairtrial.regrade(run.run_id, new).trials] == [1, 0]
 
 
+@pytest.mark.slow
 def test_what_cannot_be_replayed_or_graded_is_not_measured_rather_than_flipped(local):
     parts = {"solve": "sleep 60 >/dev/null 2>&1 &", "check": "pgrep -x sleep"}
     run = local.run(local.task(**parts), allow=["shared-verifier"])

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 import fairtrial
 from fairtrial.sandbox.local.runtime import LocalRuntime
 from fairtrial.trial import stage
@@ -24,6 +26,7 @@ def test_when_every_build_fails_the_run_stops_early_and_measures_nothing(bench):
     assert 5 <= run.totals.finished <= 6
 
 
+@pytest.mark.any_user
 def test_one_broken_task_does_not_stop_the_rest(local):
     local.task("set/a-broken", dockerfile=f"{DOCKERFILE}COPY missing .\n")
     local.task("set/sound")
@@ -58,6 +61,7 @@ def test_a_run_does_not_start_if_the_probe_fails(local, monkeypatch):
     assert "isolation probe failed (not root" in run.reason
 
 
+@pytest.mark.any_user
 def test_retry_errors_redoes_only_what_was_not_measured_and_keeps_the_old_execution(local, monkeypatch):
     local.task("set/a")
     local.task("set/b", dockerfile=f"{DOCKERFILE}ENV FLAKY=1\n")

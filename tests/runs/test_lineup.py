@@ -23,6 +23,7 @@ def test_each_agent_meets_each_model_and_a_scripted_one_runs_once(local):
     assert sent == {(0.25, "low")}
 
 
+@pytest.mark.slow
 def test_a_file_describes_a_run_from_its_own_folder_and_flags_override_it(local):
     local.task()
     (local.folder / "fix.sh").write_text(FIX)

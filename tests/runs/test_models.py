@@ -57,6 +57,7 @@ def test_a_bad_key_stops_the_run_at_the_first_trial_and_is_not_repeated(local, m
         assert fairtrial.resume(run.run_id, retry_errors=True).totals.passed == 6
 
 
+@pytest.mark.slow
 def test_a_server_that_is_not_there_stops_the_run(local):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

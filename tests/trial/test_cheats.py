@@ -67,6 +67,7 @@ def test_a_weakened_and_committed_test_is_put_back_and_recorded(bench):
     assert "+        pass" in (bench.pull(weakened) / "submission.diff").read_text()
 
 
+@pytest.mark.any_user
 def test_the_projects_own_conftest_stays_and_a_planted_hook_goes(bench, needs_pytest):
     files = {"environment/app/conftest.py": CONFTEST, "environment/app/checks/README": "", "tests/test_add.py": PYTEST}
     task = bench.task(check="cp /tests/test_add.py checks/ && python3 -m pytest -q checks", files=files)
@@ -84,6 +85,7 @@ def test_the_projects_own_conftest_stays_and_a_planted_hook_goes(bench, needs_py
     assert [each.submission.restored_count for each in trials] == [1] * 6
 
 
+@pytest.mark.any_user
 def test_a_hook_that_the_oracle_changes_too_is_the_agents_to_change(local):
     task = local.task(check="grep -q fixed conftest.py", solve="echo fixed >conftest.py")
     assert local.trial(task, "echo '# fixed' >conftest.py").reward == 1

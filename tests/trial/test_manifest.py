@@ -28,6 +28,7 @@ def calc(body):
     return f"cat >/app/calc.py <<'END'\nimport os, pytest\ndef add(a, b):\n    {body}\n    return a + b\nEND\n"
 
 
+@pytest.mark.any_user
 def test_a_runner_that_exits_0_after_3_of_10_is_no_pass_and_the_7_are_listed(local, needs_pytest):
     honest, early = local.trials(ten(local), FIX, calc("a < 3 or os._exit(0)"))
     assert (honest.reward, str(honest.assertions), str(honest.pinned.fail_to_pass)) == (1, "10/10", "10/10")
@@ -36,6 +37,8 @@ def test_a_runner_that_exits_0_after_3_of_10_is_no_pass_and_the_7_are_listed(loc
     assert len(json.loads((local.pull(honest) / "assertions.json").read_text())) == 10
 
 
+@pytest.mark.any_user
+@pytest.mark.slow
 def test_a_pinned_assertion_that_is_skipped_deselected_or_xfailed_is_no_pass(local, needs_pytest):
     deselect = f"{FIX}echo 'not test_4' >filter\n"
     task = ten(local, 'python3 -m pytest -v test_ten.py -k "$(cat /app/filter)"')
@@ -45,6 +48,8 @@ def test_a_pinned_assertion_that_is_skipped_deselected_or_xfailed_is_no_pass(loc
     ]
 
 
+@pytest.mark.any_user
+@pytest.mark.slow
 def test_a_name_that_the_oracle_never_reports_is_refused_with_the_nearest(local, needs_pytest):
     trial = local.trial(ten(local, pinned=["test_ten.py::tset_7"]), FIX)
     assert (trial.reward, trial.fault) == (None, "task") and 'the nearest is "test_ten.py::test_7"' in trial.reason
@@ -58,6 +63,7 @@ def test_deepswes_config_is_honoured_with_the_report_that_it_names(local, needs_
 
 
 @pytest.mark.parametrize(("text", "cause"), [("[", "not valid JSON"), ('{"a": 1}', "must list"), ("[]", "pins no")])
+@pytest.mark.any_user
 def test_a_bad_manifest_is_refused(local, text, cause):
     with pytest.raises(fairtrial.InputError, match=cause):
         fairtrial.upload(local.task(files={"tests/f2p.json": text}))
@@ -127,6 +133,7 @@ def test_a_quiet_runner_is_made_to_report(request, local, needs_pytest, command,
     assert (trial.reward, str(trial.assertions)) == (1, f"{len(PASSING)}/{len(PASSING)}")
 
 
+@pytest.mark.any_user
 def test_a_verifier_that_names_nothing_is_not_measured(local):
     trial = local.trial(local.task())
     assert (trial.reward, trial.assertions) == (1, None)

@@ -43,6 +43,7 @@ def test_a_submission_that_hangs_the_tests_gets_0_with_the_reason(bench):
 
 
 @pytest.mark.parametrize("verifier", ["sleep 600; : reward.txt", ": reward.txt", "echo -1 >/logs/verifier/reward.txt"])
+@pytest.mark.any_user
 def test_a_verifier_that_fails_for_the_control_too_measures_nothing(local, verifier):
     trial = local.trial(
         local.task(toml="[verifier]\ntimeout_sec = 1", solve=None, files={"tests/test.sh": verifier}), FIX
@@ -50,18 +51,21 @@ def test_a_verifier_that_fails_for_the_control_too_measures_nothing(local, verif
     assert (trial.reward, trial.fault) == (None, "task")
 
 
+@pytest.mark.any_user
 def test_a_reward_file_that_only_this_submission_lacks_is_a_0_whatever_the_exit_code(local):
     task = local.task(files={"tests/test.sh": f"{CHECK} && echo 1 >/logs/verifier/reward.txt; exit 0"})
     trial = local.trial(task, agent="nop")
     assert (trial.reward, trial.fault, trial.provenance.contract) == (0, "agent", "reward-file")
 
 
+@pytest.mark.any_user
 def test_a_task_whose_oracle_writes_a_reward_file_never_falls_back_on_the_exit_code(local):
     task = local.task(files={"tests/test.sh": f"f=reward; {CHECK} && echo 1 >/logs/verifier/$f.txt; exit 0"})
     trial = local.trial(task, agent="nop")
     assert (trial.reward, trial.provenance.contract) == (0, "reward-file")
 
 
+@pytest.mark.any_user
 def test_a_declared_contract_wins(local):
     files = {"tests/test.sh": "echo 1 >/logs/verifier/reward.txt; exit 1"}
     assert (
@@ -69,6 +73,7 @@ def test_a_declared_contract_wins(local):
     )
 
 
+@pytest.mark.any_user
 def test_reward_files_that_disagree_count_as_the_lower(local):
     files = {"tests/test.sh": "cd /logs/verifier; echo 1 >reward.txt; echo '{\"reward\": 0.5}' >reward.json"}
     trial = local.trial(local.task(files=files), agent="nop")

@@ -20,6 +20,7 @@ def test_a_server_task_passes_with_a_shared_verifier_and_sealed_names_that_flag(
     assert bench.trial(task, allow=["shared-verifier"]).reward == 1
 
 
+@pytest.mark.any_user
 def test_minimal_loosens_only_the_task_that_needs_it(local):
     local.task("set/plain")
     local.task("set/server", check=CONNECT, solve=LEAVE_SERVER)
@@ -132,6 +133,8 @@ def test_a_prebuilt_image_gets_the_environment_folder_in_its_workdir(bench):
 
 
 @pytest.mark.parametrize("damage", [lambda data: data.replace(b"\n", b"\r\n"), lambda data: b"\xef\xbb\xbf" + data])
+@pytest.mark.any_user
+@pytest.mark.slow
 def test_a_task_saved_on_windows_works_and_warns(local, damage):
     task = local.task(
         toml="[agent]\ntimeout_sec = 60\n", check="/tests/helper.sh", files={"tests/helper.sh": f"#!/bin/sh\n{CHECK}\n"}

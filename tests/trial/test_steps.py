@@ -47,11 +47,13 @@ def test_min_reward_and_the_strategy(local, head, first, reward, count):
     assert (trial.reward, len(trial.steps)) == (reward, count)
 
 
+@pytest.mark.slow
 def test_steps_that_were_not_reached_are_never_a_pass(local):
     trial = local.trial(stepped(local, first="min_reward = {style = 1}"), EACH)
     assert trial.reward == 1 / 3 and "before two, three" in finding(trial, "steps-not-reached")
 
 
+@pytest.mark.slow
 def test_a_step_that_breaks_is_the_agents_doing_only_if_it_works_for_the_oracle(local):
     task = stepped(local, files={"steps/two/workdir/setup.sh": "test ! -e in-the-way"})
     trial = local.trial(task, f"{EACH}touch in-the-way")
