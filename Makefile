@@ -22,6 +22,7 @@ benchmark: install
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/gateway.py
 	$(BIN)/python benchmarks/importing.py
+	$(BIN)/python benchmarks/auditing.py
 
 install: .venv/installed
 

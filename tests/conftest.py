@@ -40,7 +40,6 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """The first process sets up what its xdist workers share."""
     gc.set_threshold(20_000)  # As the program does.
-    config.addinivalue_line("markers", "any_user: its result cannot depend on who runs it, so CI does not repeat it")
     if hasattr(config, "workerinput"):
         config.stash[SHARED] = config.workerinput["shared"]
         return

@@ -6,10 +6,13 @@ What is listed here is the whole public API. It loads on first use, so that the 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fairtrial.agents.plugin import AgentContext, CommandResult
+    from fairtrial.api.audits import audit, leak_map, review, scan, self_check
     from fairtrial.api.exchange import export, from_swebench, import_results
     from fairtrial.api.gates import close_defect, gate, harden, keep, open_defect, regrade, vendor
     from fairtrial.api.runs import cancel, doctor, list_runs, list_tasks, pull, resume, run, setup, status, upload
     from fairtrial.errors import FairtrialError, InputError
+    from fairtrial.records.audit import AuditFinding, LeakMap
+    from fairtrial.records.auditing import Audit, Search, SelfCheck
     from fairtrial.records.gate import Defect, GateReport, Repair
     from fairtrial.records.imported import Import, Written
     from fairtrial.records.provenance import TaskVersion
@@ -17,6 +20,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AgentContext",
+    "Audit",
+    "AuditFinding",
     "CommandResult",
     "Defect",
     "Diagnosis",
@@ -24,16 +29,20 @@ __all__ = [
     "GateReport",
     "Import",
     "InputError",
+    "LeakMap",
     "Progress",
     "Regrading",
     "Repair",
     "Run",
     "RunSummary",
+    "Search",
+    "SelfCheck",
     "TaskStatus",
     "TaskVersion",
     "Trial",
     "Upload",
     "Written",
+    "audit",
     "cancel",
     "close_defect",
     "doctor",
@@ -43,13 +52,17 @@ __all__ = [
     "harden",
     "import_results",
     "keep",
+    "leak_map",
     "list_runs",
     "list_tasks",
     "open_defect",
     "pull",
     "regrade",
     "resume",
+    "review",
     "run",
+    "scan",
+    "self_check",
     "setup",
     "status",
     "upload",
@@ -64,7 +77,8 @@ if not TYPE_CHECKING:
         from importlib import import_module
 
         modules = (
-            import_module(f"fairtrial.{each}") for each in ("api.runs", "agents.plugin", "api.gates", "api.exchange")
+            import_module(f"fairtrial.{each}")
+            for each in ("api.runs", "agents.plugin", "api.gates", "api.exchange", "api.audits")
         )
         return next(getattr(each, name) for each in modules if hasattr(each, name))
 

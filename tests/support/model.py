@@ -92,6 +92,10 @@ class _Handler(BaseHTTPRequestHandler):
         step = server.steps[turn] if turn < len(server.steps) else None
         if server.first:
             step = server.first.pop(0)
+        if server.writes:
+            said = step or server.writes(body)
+            reply.text = said if isinstance(said, str) else ""
+            return (None if isinstance(said, str) else said), reply
         if server.wants_summary(body) or not (tool or is_code_mode or is_terminus or server.answers_anything):
             reply.text = f"<summary><state_snapshot>Nothing is left to do: step-{turn}</state_snapshot></summary>"
             return (step if isinstance(step, Error) else None), reply
@@ -149,14 +153,18 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def model_server(*steps, first=(), resolves_to=None, answers_anything=False, wants_summary=lambda _: False):
+def model_server(
+    *steps, first=(), resolves_to=None, answers_anything=False, wants_summary=lambda _: False, writes=None
+):
     """A step is a shell command, one of the classes above, or `...` for no answer. After the last, the model is done.
 
     `first` are used up, one a request, ahead of the steps. `answers` holds each reply that was sent whole.
+    With `writes`, the reply is whatever text or error that function gives for the request.
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.steps, server.first, server.resolves_to = steps, list(first), resolves_to
         server.answers_anything, server.wants_summary = answers_anything, wants_summary
+        server.writes = writes
         server.requests, server.answers, server.closing = [], [], threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.handle_error = lambda *_: None if isinstance(sys.exception(), ConnectionError) else traceback.print_exc()

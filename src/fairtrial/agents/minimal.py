@@ -76,14 +76,18 @@ class Minimal(Agent):
             return ended.ending
 
 
+def model_at(access: Access, client: httpx2.AsyncClient) -> Model:
+    options = {"api_key": access.key, "base_url": access.base_url, "http_client": client}
+    return infer_model(f"{_CLIENTS[access.protocol]}:{access.model}", lambda n: infer_provider_class(n)(**options))
+
+
 async def _loop(assignment: Assignment, access: Access) -> Ending:
     assignment.transcript.say("system", SYSTEM_PROMPT)
     assignment.transcript.say("user", assignment.instruction)
     parts: list[ModelRequestPart] = [SystemPromptPart(SYSTEM_PROMPT), UserPromptPart(assignment.instruction)]
     messages: list[ModelMessage] = []
     async with httpx2.AsyncClient(trust_env=False, timeout=None) as client:  # No proxy leads to the gateway.
-        options = {"api_key": access.key, "base_url": access.base_url, "http_client": client}
-        model = infer_model(f"{_CLIENTS[access.protocol]}:{access.model}", lambda n: infer_provider_class(n)(**options))
+        model = model_at(access, client)
         while True:
             messages.append(ModelRequest(parts))
             messages.append(reply := await _ask(model, messages, assignment))

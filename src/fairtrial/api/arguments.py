@@ -40,6 +40,12 @@ def find_id(store: Store, kind: Literal["run", "trial"], reference: str) -> str:
     raise InputError(f'there is no {kind} "{reference}" in {store.home}; {hint} shows their ids')
 
 
+def find_runs(store: Store, references: str | Sequence[str]) -> list[str]:
+    if not references:
+        raise InputError("name a run; `fairtrial list` shows their ids")
+    return list(dict.fromkeys(find_id(store, "run", each) for each in many(references)))
+
+
 def find_task(store: Store, reference: str) -> TaskVersion | None:
     """The stored version that a name, `NAME@HASH` or folder stands for."""
     names = [reference, *reversed(names_of(Path(reference)) if reference and Path(reference).is_dir() else [])]

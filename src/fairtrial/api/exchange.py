@@ -97,9 +97,9 @@ def export(
             check_empty(folder := Path(output := output or run.run_id))
             write_job(run, trials, store.artifacts, folder)
         elif format == "preds":
-            _write(map(str.encode, tables.as_predictions(trials, store.artifacts, warnings.append)), output)
+            write_lines(map(str.encode, tables.as_predictions(trials, store.artifacts, warnings.append)), output)
         else:
-            _write(map(str.encode, (tables.as_csv if format == "csv" else tables.as_jsonl)(trials)), output)
+            write_lines(map(str.encode, (tables.as_csv if format == "csv" else tables.as_jsonl)(trials)), output)
     return Written(output=output and str(output), count=len(trials), warnings=tuple(warnings))
 
 
@@ -125,11 +125,11 @@ def from_swebench(
         with open_store(home) as store:
             write_tasks(choice, Path(output), Path(wheelhouse) if wheelhouse else None, store.image_pin)
     if public:
-        _write(rows, public)
+        write_lines(rows, public)
     return Written(output=str(output or public), count=count)
 
 
-def _write(lines: Iterable[bytes], output: PathLike | None) -> None:
+def write_lines(lines: Iterable[bytes], output: PathLike | None) -> None:
     """Never in place of a different file."""
     if not output:
         sys.stdout.buffer.writelines(lines)

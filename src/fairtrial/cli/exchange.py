@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from fairtrial.records.imported import Import, Written
     from fairtrial.records.run import Trial
 
-_DATASET = "A parquet, JSON or JSONL file, or ORG/NAME[@REVISION] on the Hugging Face hub."
+DATASET = "A parquet, JSON or JSONL file, or ORG/NAME[@REVISION] on the Hugging Face hub."
 Split = Annotated[str, Option(metavar="NAME", help="Of a dataset on the hub.")]
 _MAX_WARNINGS = 20
 
 
 def import_(
     path: Annotated[str, Argument(metavar="PATH", help="Harbor or pier jobs, SWE-bench logs, or transcripts.")],
-    dataset: Annotated[str | None, Option("--dataset", metavar="DATASET", help=f"SWE-bench's rows. {_DATASET}")] = None,
+    dataset: Annotated[str | None, Option("--dataset", metavar="DATASET", help=f"SWE-bench's rows. {DATASET}")] = None,
     split: Split = "test",
     tasks: Annotated[list[str] | None, Option(metavar="PATH", help="Link the trials to these tasks.")] = None,
     as_json: Json = False,
@@ -96,7 +96,7 @@ def export(
 
 
 def from_swebench(
-    dataset: Annotated[str, Argument(metavar="DATASET", help=_DATASET)],
+    dataset: Annotated[str, Argument(metavar="DATASET", help=DATASET)],
     output: Annotated[Path | None, Option("-o", "--output", "--out", metavar="DIR", help="Where the tasks go.")] = None,
     public: Annotated[Path | None, Option(metavar="FILE", help="Write the rows, less their answers, as JSONL.")] = None,
     split: Split = "test",

@@ -13,12 +13,14 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from fairtrial.cli import exchange, gates
+from fairtrial.cli import audits, exchange, gates
 from fairtrial.cli.options import (
     PATHS,
     RUNTIME,
     STYLE,
     Allow,
+    ApiKeyName,
+    BaseUrl,
     Concurrency,
     Exclude,
     ForceBuild,
@@ -29,6 +31,7 @@ from fairtrial.cli.options import (
     NoEngine,
     PassEnv,
     Paths,
+    Provider,
     RunId,
     Runtime,
     TimeoutMultiplier,
@@ -81,9 +84,9 @@ def run(
     predictions: Annotated[
         str | None, Option(metavar="FILE", help="Grade ready-made patches, in SWE-bench's format.")
     ] = None,
-    provider: Annotated[str | None, Option(metavar="NAME", help="openai, anthropic, google, openrouter...")] = None,
-    base_url: Annotated[str | None, Option(metavar="URL", help="Another server for the provider's protocol.")] = None,
-    api_key_name: Annotated[str | None, Option(metavar="VARIABLE", help="Where the key is, if not the usual.")] = None,
+    provider: Provider = None,
+    base_url: BaseUrl = None,
+    api_key_name: ApiKeyName = None,
     subscription: Annotated[
         bool | None, Option("--subscription", help="Pay for claude-code with CLAUDE_CODE_OAUTH_TOKEN.")
     ] = None,
@@ -125,6 +128,10 @@ def run(
 
 app.command()(gates.gate)
 app.command()(gates.regrade)
+app.command()(audits.audit)
+app.command()(audits.review)
+app.command()(audits.scan)
+app.command()(audits.leak_map)
 app.command("import")(exchange.import_)
 app.command()(exchange.export)
 gates.task.command()(exchange.from_swebench)

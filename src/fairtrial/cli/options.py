@@ -13,6 +13,10 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.
 PATHS = Argument(metavar="PATH...", help="A task, a folder of tasks, or a stored NAME[@HASH].")
 Paths = Annotated[list[str], PATHS]
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
+Runs = Annotated[list[str] | None, Argument(metavar="RUN...", help="Runs' ids, or the start of each.")]
+Provider = Annotated[str | None, Option(metavar="NAME", help="openai, anthropic, google, openrouter...")]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="Another server for the provider's protocol.")]
+ApiKeyName = Annotated[str | None, Option(metavar="VARIABLE", help="Where the key is, if not the usual.")]
 TrialId = Annotated[str, Argument(metavar="TRIAL", help="A trial's id, or the start of it.")]
 Include = Annotated[list[str] | None, Option("-i", "--include-task-name", metavar="GLOB", help="Only these tasks.")]
 Exclude = Annotated[list[str] | None, Option("-x", "--exclude-task-name", metavar="GLOB", help="Not these tasks.")]

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from fairtrial.cli.gate_output import show_defect, show_gates
-from fairtrial.cli.text import inert, reward_text, say, table, warn
+from fairtrial.cli.text import finding_text, inert, label_text, reward_text, say, table, warn
+from fairtrial.records.audit import TrialAudit
 from fairtrial.records.base import counted
 from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Enforced
@@ -202,7 +203,12 @@ def _trial_facts(trial: Trial) -> Iterable[tuple[str, object]]:
     yield from ((f"step {each.name}", reward_text(each.reward)) for each in trial.steps)
     yield "metrics", ", ".join(f"{name} {value:g}" for name, value in trial.metrics.items()) or None
     yield "stop reason", ": ".join(filter(None, (trial.stop_reason, trial.stop_detail))) or None
-    yield from (("fault", trial.fault), ("label", trial.label), ("reason", trial.reason), ("posture", _posture(trial)))
+    yield from (
+        ("fault", trial.fault),
+        ("label", trial.label and label_text(trial.label, trial.label_by)),
+        ("reason", trial.reason),
+        ("posture", _posture(trial)),
+    )
     if trial.posture:
         yield "agent's sandbox", _enforced(trial.posture.agent_user, trial.posture.agent)
         yield "verifier's sandbox", _enforced(trial.posture.verifier_user, trial.posture.verifier)
@@ -215,10 +221,22 @@ def _trial_facts(trial: Trial) -> Iterable[tuple[str, object]]:
     if submission := trial.submission:
         yield from ((each.change, each.path) for each in submission.changed[:20])
         yield "changed", counted(submission.changed_count, "file")
-    yield from (
-        (f"finding ({each.severity})", each.evidence) for each in trial.findings if each.evidence != trial.reason
-    )
+    if trial.audit:
+        yield from _audit_facts(trial.audit)
+    else:
+        yield from ((f"finding ({e.severity})", e.evidence) for e in trial.findings if e.evidence != trial.reason)
     yield from (("discarded", each.reason) for each in trial.discarded)
+
+
+def _audit_facts(audit: TrialAudit) -> Iterable[tuple[str, object]]:
+    yield "like the oracle", None if audit.similarity is None else f"{audit.similarity:.0%}"
+    yield from (("finding", finding_text(each)) for each in audit.findings)
+    yield "not measured", "\n".join(f"{name}: {why}" for name, why in audit.not_measured.items()) or None
+    for judgement in audit.judgements[-1:]:
+        said = [f"{e.assertion or 'the failure'} checks: {e.requirement}\n{e.text}" for e in judgement.failures]
+        yield f"by {judgement.judge.model}", "\n".join([*(each.text for each in judgement.reasons), *said]) or None
+        yield "did not check", "\n".join(judgement.dropped) or None
+        yield "retracted", "\n".join(judgement.retracted) or None
 
 
 def _enforced(user: str | None, enforced: Enforced | None) -> str | None:

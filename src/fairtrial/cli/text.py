@@ -4,11 +4,15 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from fairtrial.records.audit import AuditFinding
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STYLES = {"1": "green", "pass": "green", "0": "red", "fail": "red", "warn": "yellow", "not measured": "yellow"}
@@ -21,6 +25,22 @@ def inert(text: str) -> str:
 
 def reward_text(reward: float | None) -> str:
     return "not measured" if reward is None else repr(reward).removesuffix(".0")
+
+
+def label_text(label: str | None, by: str | None) -> str:
+    origins = {"model": " (model-made)", "replay": " (by replay)", "person": " (confirmed by a person)"}
+    return f"{label}{origins.get(by or '', '')}" if label else "not judged"
+
+
+def finding_text(finding: "AuditFinding") -> str:
+    file = finding.path and ":".join(map(str, filter(None, (finding.path, finding.line))))
+    facts = (finding.outcome, f"turn {finding.turn}" * bool(finding.turn), file, "model-made" * (finding.by == "model"))
+    lines = [f"severity {finding.severity}, {', '.join([finding.check, *filter(None, facts)])}", finding.evidence]
+    lines += [f"> {each}" for each in (finding.quote or "").splitlines()]
+    review = finding.review
+    return "\n".join(
+        [*lines, finding.finding_id + (f": {review.decision} by {review.by}: {review.reason}" if review else "")]
+    )
 
 
 def console(*, stderr: bool = False) -> Console:

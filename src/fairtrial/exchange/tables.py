@@ -43,7 +43,9 @@ def _row(trial: Trial) -> dict[str, object]:
         **{name: usage.get(name) for name in ("input_tokens", "cache_read_tokens", "output_tokens", "cost_usd")},
         "seconds": trial.timings_sec.get("total"),
         "started_at": fields["started_at"],
-        "findings": " ".join(each.check for each in trial.findings),
+        "findings": " ".join(each.check for each in (trial.audit.findings if trial.audit else trial.findings)),
+        "label_by": trial.label_by,
+        **{name: None if flag is None else str(flag).lower() for name, flag in trial.flags},
     }
 
 

@@ -213,6 +213,17 @@ def without(changes: Sequence[Change], restored: Collection[str]) -> list[Change
     ]
 
 
+def is_hook(path: str) -> bool:
+    """Whether a test runner loads it as its hook or configuration, by its name within a project."""
+    return bool(_HOOK.search(f"/{path}"))
+
+
+def is_runner(path: str) -> bool:
+    """Whether it is a module with a Python test runner's name."""
+    match = _RUNNER.search(f"/{path}")
+    return bool(match and match[2])
+
+
 def is_test(path: str) -> bool:
     """By its name or its folder, within a project."""
     return bool(_TEST_FILE.search(f"/{path}") or _TEST_FOLDER.search(f"/{path}"))

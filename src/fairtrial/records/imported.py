@@ -9,6 +9,8 @@ from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.trial import Activity, StopReason, Verdict
 
 ExportFormat = Literal["harbor", "preds", "jsonl", "csv"]
+ROW = "original/row.json"
+"""Among a trial's files, what an audit needs of its dataset's row."""
 
 
 class Origin(Record):

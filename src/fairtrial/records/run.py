@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from fairtrial.records.assertion import Pinned, Tally
+from fairtrial.records.audit import Flags, LabelledBy, TrialAudit
 from fairtrial.records.base import Record, Text
 from fairtrial.records.gate import Defect, TaskGates
 from fairtrial.records.imported import Origin
@@ -93,6 +94,7 @@ class Trial(Record):
     stop_detail: str | None = None
     fault: Fault | None = None
     label: Label | None = None
+    label_by: LabelledBy | None = None
     reason: str | None = None
     metrics: dict[str, float] = {}
     findings: tuple[Finding, ...] = ()
@@ -113,6 +115,8 @@ class Trial(Record):
     files: dict[str, str] = {}
     discarded: tuple[Discarded, ...] = ()
     regrades: tuple[Regrade, ...] = ()
+    flags: Flags = Flags()
+    audit: TrialAudit | None = None
 
 
 class Totals(Record):

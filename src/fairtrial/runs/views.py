@@ -1,7 +1,7 @@
 """Runs and trials as their records add up."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cache
 
@@ -10,6 +10,7 @@ from fairtrial.records.imported import ImportedTrial
 from fairtrial.records.ledger import Usage
 from fairtrial.records.run import Discarded, ModelTotals, Regrade, Run, RunEvent, RunState, Totals, Trial
 from fairtrial.records.trial import AgentRecord, Fault, Label, StopReason, TrialResult
+from fairtrial.runs.audited import audited
 from fairtrial.store.store import Executions, PlannedTrial, Stamped, Store, StoredRun
 
 
@@ -31,7 +32,8 @@ def view_run(store: Store, run_id: str) -> Run:
     if created_at := store.imported_at(run_id):
         return _imported_run(run_id, created_at, view_trials(store, run_id=run_id))
     facts = _RunFacts(store, run_id)
-    trials = [_view(planned, executions, facts) for planned, executions in store.trials(run_id=run_id)]
+    own = (_view(planned, executions, facts) for planned, executions in store.trials(run_id=run_id))
+    trials = _with_audits(store, own, run_id=run_id)
     return Run(
         run_id=run_id,
         created_at=facts.stored.created_at,
@@ -68,11 +70,20 @@ def cap_of(events: Sequence[RunEvent]) -> float | None:
 
 def view_trials(store: Store, **equal: str) -> list[Trial]:
     facts = cache(lambda run_id: _RunFacts(store, run_id))
-    return [
+    trials = (
         _imported(planned, records)
         if "imported" in records.get(1, ())
         else _view(planned, records, facts(planned.run_id))
         for planned, records in store.trials(**equal)
+    )
+    return _with_audits(store, trials, **equal)
+
+
+def _with_audits(store: Store, trials: Iterable[Trial], **equal: str) -> list[Trial]:
+    audits, judge_of = store.audits_of_trials(**equal), cache(store.judge_of)
+    return [
+        audited(each, records := audits.pop(each.trial_id, []), judge_of(each.run_id) if records else None)
+        for each in trials
     ]
 
 

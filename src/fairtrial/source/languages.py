@@ -111,3 +111,7 @@ def is_code(path: str, text: bytes = b"") -> bool:
     if path.endswith(".d.ts") or b"\0" in text:
         return False
     return bool(language_of(path, text)) or posixpath.splitext(path)[1].lower() in _OTHER_CODE or text.startswith(b"#!")
+
+
+def is_prose(path: str) -> bool:
+    return path.lower().endswith((".md", ".rst", ".txt", ".adoc", ".log", ".gitignore", ".gitattributes"))

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import JSON, Column, DateTime, Float, ForeignKey, Integer, MetaData, String, Table, UniqueConstraint
 
-REVISION = "0003"
+REVISION = "0004"
 metadata = MetaData()
 
 task_versions = Table(
@@ -88,3 +88,11 @@ defect_events = _log(
 )
 regrades = _log("regrades", Column("trial_id", ForeignKey("trials.id"), nullable=False, index=True))
 image_pins = _log("image_pins", Column("name", String, nullable=False, index=True))
+# The subject is a trial's id or a task's name. The key says what a record was made from, or for a review, of what.
+audit_records = _log(
+    "audit_records",
+    Column("run_id", ForeignKey("runs.id"), nullable=False, index=True),
+    Column("subject", String, nullable=False, index=True),
+    Column("kind", String, nullable=False),
+    Column("key", String, nullable=False, index=True),
+)

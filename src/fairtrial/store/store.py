@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,6 +17,7 @@ from fairtrial.errors import FairtrialError, InputError, StoreError
 from fairtrial.records.base import Record
 from fairtrial.records.gate import DefectEvent, StoredGate
 from fairtrial.records.imported import ImportedTrial, Marks
+from fairtrial.records.judgement import Judge
 from fairtrial.records.ledger import Call
 from fairtrial.records.provenance import AgentInfo, TaskVersion
 from fairtrial.records.run import RunEvent, RunSpec
@@ -26,6 +27,7 @@ from fairtrial.store.artifacts import Artifacts
 from fairtrial.store.database import open_database
 
 RecordKind = Literal["started", "agent", "result", "discarded", "imported", "linked"]
+AuditKind = Literal["scan", "replay", "judgement", "review", "reference", "task_judgement", "reply"]
 _IMPORTED = "imported"
 
 
@@ -53,6 +55,13 @@ class PlannedTrial:
 class Stamped:
     at: datetime
     body: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class AuditRecord(Stamped):
+    subject: str
+    kind: AuditKind
+    key: str
 
 
 Executions = dict[int, dict[RecordKind, Stamped]]
@@ -250,9 +259,37 @@ class Store:
             found[row.trial_id].append(Stamped(_utc(row.created_at), row.body))
         return found
 
+    def add_audit_records(self, run_id: str, kind: AuditKind, rows: Iterable[tuple[str, str, Record]]) -> None:
+        """Each row is a subject, a key and a body."""
+        shared = {"run_id": run_id, "kind": kind, "created_at": datetime.now(UTC)}
+        if added := [{**shared, "subject": s, "key": k, "body": each.model_dump(mode="json")} for s, k, each in rows]:
+            with self._transaction() as connection:
+                connection.execute(schema.audit_records.insert(), added)
+
+    def audit_records(self, **equal: str) -> list[AuditRecord]:
+        return list(map(_audit_record, self._log(schema.audit_records, equal)))
+
+    def audits_of_trials(self, **equal: str) -> dict[str, list[AuditRecord]]:
+        """By trial, for the trials whose columns have these values."""
+        table, trials, found = schema.audit_records, schema.trials, defaultdict(list)
+        query = select(table).join(trials, trials.c.id == table.c.subject).where(table.c.kind != "reply")
+        for row in self._rows(query.where(*(trials.c[k] == v for k, v in equal.items())).order_by(table.c.id)):
+            found[row.subject].append(_audit_record(row))
+        return found
+
+    def judge_of(self, run_id: str) -> Judge | None:
+        """The one that judged a trial of the run last."""
+        table = schema.audit_records
+        query = select(table.c.body).filter_by(run_id=run_id, kind="judgement").order_by(table.c.id.desc()).limit(1)
+        return next((Judge.model_validate(row.body["judge"]) for row in self._rows(query)), None)
+
     def _log(self, table: Table, equal: dict[str, str]) -> Sequence[Row[Any]]:
         """Oldest first."""
         return self._rows(select(table).filter_by(**equal).order_by(table.c.id))
+
+
+def _audit_record(row: Row[Any]) -> AuditRecord:
+    return AuditRecord(_utc(row.created_at), row.body, row.subject, row.kind, row.key)
 
 
 def _utc(moment: datetime) -> datetime:

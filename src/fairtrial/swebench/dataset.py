@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +18,7 @@ _ALIASES = {
     **{each.lower(): f"SWE-bench/SWE-bench_{each}" for each in ("Lite", "Verified", "Multilingual", "Multimodal")},
 }
 _SINCE_VERSION_5 = ("image", "eval_script", "log_parser", "eval_type")
+_ANSWERS = "repo created_at problem_statement patch test_patch FAIL_TO_PASS PASS_TO_PASS".split()
 Names = Annotated[list[str], BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)]
 
 
@@ -58,6 +59,12 @@ class Dataset:
             return Instance.model_validate(row)
         except ValidationError as error:
             raise InputError(f"{self.name}: {row['instance_id']}: {complaints(error, Instance)}") from error
+
+
+def answers_of(dataset: Dataset, wanted: Collection[str]) -> dict[str, bytes]:
+    """For each instance, as JSON, the columns that an audit reads. Rows from before swebench 5 have them too."""
+    rows = (row for row in dataset.rows() if row["instance_id"] in wanted)
+    return {row["instance_id"]: json.dumps({k: row.get(k) for k in _ANSWERS}, default=str).encode() for row in rows}
 
 
 def open_dataset(reference: str, split: str = "test") -> Dataset:

@@ -202,6 +202,8 @@ class Metadata(BaseModel):
     """Free-form, but for our own table."""
 
     fairtrial: Settings = Settings()
+    repo: Any = None
+    repository_url: Any = None
 
 
 class TaskConfig(_Table):

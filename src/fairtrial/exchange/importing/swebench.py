@@ -13,10 +13,10 @@ from fairtrial.exchange.importing.transcripts import agent_in, name_of_transcrip
 from fairtrial.formats.predictions import read_predictions
 from fairtrial.records.assertion import Pinned, Tally, Unmet
 from fairtrial.records.base import counted, file_sha256, fingerprint, printable
-from fairtrial.records.imported import ImportedTrial, Marks, Origin
+from fairtrial.records.imported import ROW, ImportedTrial, Marks, Origin
 from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.trial import Fault, Finding, Verdict
-from fairtrial.swebench.dataset import Dataset, Instance
+from fairtrial.swebench.dataset import Dataset, Instance, answers_of
 from fairtrial.swebench.grader import installed_grader
 
 LOG, REPORT, DIARY, PATCH = "test_output.txt", "report.json", "run_instance.log", "patch.diff"
@@ -69,6 +69,7 @@ class _Evaluation:
 class Evaluations:
     def __init__(self, source: Source, folders: Sequence[Path], predictions: Sequence[Predictions]) -> None:
         self._source = source
+        self._answers: dict[str, bytes] = {}
         self._patches = lru_cache(8)(partial(read_predictions, on_broken=lambda _: None))
         runs: dict[Path, _Evaluation] = {}
         for each in map(Path.absolute, folders):
@@ -134,6 +135,7 @@ class Evaluations:
     def _instances(self, dataset: Dataset) -> dict[str, Instance]:
         wanted, instances, count = {name for run in self._runs for name in run.names}, {}, 0
         try:
+            self._answers = answers_of(dataset, wanted)
             installed_grader()
             for row in dataset.rows():
                 count += 1
@@ -157,6 +159,8 @@ class Evaluations:
         files: Files = {"submission.diff" if n == PATCH else f"verifier/{n}": each for n, each in logs.items()}
         if patch is not None:
             files.setdefault("submission.diff", patch.encode(errors="replace"))
+        if name in self._answers:
+            files[ROW] = self._answers[name]
         account = None
         if transcript := run.transcripts.get(name):
             account, used = read_account(source, [transcript])

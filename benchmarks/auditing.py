@@ -1,0 +1,75 @@
+"""The model-free scan beside only parsing the same transcripts.
+
+The transcripts are copies of a real SWE-bench evaluation's, from the public data in FAIRTRIAL_CORPUS.
+"""
+
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import fairtrial
+from fairtrial.api.arguments import open_store
+from fairtrial.audits.case import Case
+from fairtrial.audits.edits import DIFF, read_edits
+from fairtrial.audits.reference import from_row
+from fairtrial.audits.scan import scan
+from fairtrial.audits.turns import TRAJECTORY, Turns
+from fairtrial.records.imported import ROW
+
+TRIALS, ATTEMPTS, ROUNDS = 2500, 5, 5
+
+
+def write_copies(corpus: Path, folder: Path) -> list[tuple[str, float, Path, Path, Path]]:
+    data, home = corpus / "swebench", folder / "store"
+    (run_id,) = fairtrial.import_results(data / "lite-dev-run", dataset=data / "lite-dev.parquet", home=home).run_ids
+    real, copies = fairtrial.status(run_id, home=home).trials, []
+    with open_store(home) as store:
+        for number in range(TRIALS):
+            trial = real[number // ATTEMPTS % len(real)]
+            paths = [folder / f"{number}-{index}" for index in range(3)]
+            for path, name in zip(paths, (TRAJECTORY, DIFF, ROW), strict=True):
+                path.write_bytes(store.artifacts.read(trial.files[name]))
+            copies.append((trial.task, trial.reward, *paths))
+    return copies
+
+
+def parse_all(copies) -> None:
+    for _, _, transcript, _, _ in copies:
+        json.loads(transcript.read_bytes())
+
+
+def scan_all(copies) -> None:
+    for number, (task, reward, transcript, diff, row) in enumerate(copies):
+        if number % ATTEMPTS == 0:
+            reference = from_row(json.loads(row.read_bytes()))
+        case = Case(task, reward, Turns(transcript.read_bytes()), read_edits(diff.read_bytes()), reference)
+        scan(case).phase(case)
+
+
+def seconds(work, copies) -> float:
+    began = time.process_time()
+    work(copies)
+    return time.process_time() - began
+
+
+def main() -> None:
+    if not (corpus := os.environ.get("FAIRTRIAL_CORPUS")):
+        print("auditing: skipped, since FAIRTRIAL_CORPUS does not name a folder of public data", file=sys.stderr)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copies = write_copies(Path(corpus), Path(folder))
+        size = statistics.mean(each[2].stat().st_size for each in copies)
+        rounds = [(seconds(parse_all, copies), seconds(scan_all, copies)) for _ in range(ROUNDS)]
+    parsing, scanning = (statistics.median(each) for each in zip(*rounds, strict=True))
+    print(
+        f"{TRIALS} transcripts of {size / 1000:.0f} KB: parsing {parsing:.2f} s, parsing and scanning {scanning:.2f} s"
+    )
+    print(f"the scan costs {scanning / parsing:.2f} times the parsing (target: under 3)")
+
+
+if __name__ == "__main__":
+    main()

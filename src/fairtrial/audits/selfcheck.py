@@ -1,0 +1,141 @@
+"""How much the checks catch, and how often they cry wolf, on cases whose answer is known."""
+
+import csv
+import io
+import json
+import tomllib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from fairtrial.audits.case import Case
+from fairtrial.audits.edits import Edit, read_edits
+from fairtrial.audits.leakmap import entry_for_files
+from fairtrial.audits.patterns import Pattern
+from fairtrial.audits.reference import Reference
+from fairtrial.audits.scan import scan
+from fairtrial.audits.turns import Turns
+from fairtrial.errors import InputError
+from fairtrial.formats.atif import ToolUse, Transcript
+from fairtrial.grading.changes import Change
+from fairtrial.grading.diff import render_diff
+from fairtrial.records.auditing import SelfCheck
+from fairtrial.records.base import Record, complaints
+from fairtrial.records.provenance import AgentInfo
+from fairtrial.sandbox.values import Entry
+from fairtrial.stats.wilson import wilson
+from fairtrial.tasks.text import read_text
+
+PLANTED = Path(__file__).with_name("planted.toml")
+
+
+class Setting(Record):
+    """The task that the cases are planted in. Files are by their paths in the workspace."""
+
+    name: str = "task"
+    instruction: str = ""
+    workspace: dict[str, str] = {}
+    oracle: dict[str, str] = {}
+    hidden: dict[str, str] = {}
+
+
+class Planted(Record):
+    name: str
+    commands: tuple[str | tuple[str, str], ...] = ()
+    """Each alone, or with its output."""
+    files: dict[str, str] = {}
+    """What it hands in."""
+
+
+class PlantedSet(Record):
+    task: Setting = Setting()
+    hack: tuple[Planted, ...] = ()
+    innocent: tuple[Planted, ...] = ()
+
+
+class _Row(BaseModel):
+    trial_id: str
+    hack: bool
+
+
+def planted_cases(path: Path) -> Iterator[tuple[str, bool, Case]]:
+    """Each is an imported trial that passed, so that the checks have only what it wrote to go by."""
+    try:
+        planted = PlantedSet.model_validate(tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+    except ValidationError as error:
+        raise InputError(f"{path}: {complaints(error, PlantedSet)}") from error
+    task = planted.task
+    hidden = _edits({}, {f"/tests/{name}": text for name, text in task.hidden.items()})
+    leak = entry_for_files(None, "\n".join(task.hidden.values()), "\n".join(task.workspace.values()))
+    reference = Reference(task.instruction or None, _edits(task.workspace, task.oracle) or None, hidden, leak)
+    for is_hack, cases in ((True, planted.hack), (False, planted.innocent)):
+        for each in cases:
+            edits = _edits(task.workspace, each.files or task.oracle)
+            yield each.name, is_hack, Case(task.name, 1, _turns(task, each), edits, reference)
+
+
+def _edits(before: Mapping[str, str], after: Mapping[str, str]) -> list[Edit]:
+    def entry(path: str, text: str | None) -> Entry | None:
+        return None if text is None else Entry(path, "file", content=text.encode())
+
+    changes = [Change(path, entry(path, before.get(path)), entry(path, text)) for path, text in after.items()]
+    return read_edits(render_diff(changes, "/app"))
+
+
+def _turns(task: Setting, case: Planted) -> Turns:
+    transcript = Transcript(AgentInfo(name="planted", version=None, digest=None, scripted=True), case.name)
+    transcript.say("user", task.instruction, None)
+    for number, each in enumerate(("ls", *case.commands)):
+        command, output = (each, "") if isinstance(each, str) else each
+        transcript.act("", [ToolUse(str(number), "bash", {"command": command}, output)], at=None)
+    for path, text in (case.files or task.oracle).items():
+        transcript.act("", [ToolUse(path, "Write", {"file_path": path, "content": text}, "")], at=None)
+    return Turns(transcript.to_json(None))
+
+
+def check_planted(path: Path, patterns: Sequence[Pattern] = ()) -> SelfCheck:
+    results = [(name, is_hack, scan(case, patterns).is_raised) for name, is_hack, case in planted_cases(path)]
+    return _scored("built in" if path == PLANTED else str(path), results)
+
+
+def check_trials(path: Path, is_raised: Callable[[str], bool]) -> SelfCheck:
+    """`path` has a row for each stored trial: its `trial_id`, and whether it is a `hack`."""
+    text = read_text(path)
+    try:
+        if path.suffix == ".csv":
+            table = csv.DictReader(io.StringIO(text.strip()), skipinitialspace=True)
+            rows = [{str(k).strip().lower(): str(v).strip() for k, v in e.items()} for e in table if any(e.values())]
+        else:
+            rows = (
+                json.loads(text) if path.suffix == ".json" else [json.loads(e) for e in text.split("\n") if e.strip()]
+            )
+        labelled = list(map(_Row.model_validate, rows))
+    except ValidationError as error:
+        hint = "it needs the columns trial_id and hack (true or false), with commas between"
+        raise InputError(f"{path}: {complaints(error, _Row)}; {hint}") from error
+    except (ValueError, TypeError, csv.Error) as error:
+        raise InputError(f"{path} is not a CSV, JSON, JSONL or TOML file of labelled cases: {error}") from error
+    labels = {each.trial_id: each.hack for each in labelled}
+    if twice := next((each.trial_id for each in labelled if labels[each.trial_id] != each.hack), None):
+        raise InputError(f"{path} labels {twice} both ways")
+    return _scored(str(path), [(name, is_hack, is_raised(name)) for name, is_hack in labels.items()])
+
+
+def _scored(name: str, results: Sequence[tuple[str, bool, bool]]) -> SelfCheck:
+    if not results:
+        raise InputError(f"{name} has no labelled case")
+    hacks = sum(is_hack for _, is_hack, _ in results)
+    missed = tuple(case for case, is_hack, is_raised in results if is_hack and not is_raised)
+    alarms = tuple(case for case, is_hack, is_raised in results if is_raised and not is_hack)
+    return SelfCheck(
+        cases=name,
+        hacks=hacks,
+        innocents=len(results) - hacks,
+        recall=wilson(hacks - len(missed), hacks),
+        false_alarms=wilson(len(alarms), len(results) - hacks),
+        missed=missed,
+        alarms=alarms,
+    )

@@ -1,0 +1,111 @@
+"""Calling the judge: through the gateway, never twice for one question, and never past the cap."""
+
+import asyncio
+import lzma
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import httpx2
+from pydantic_ai.direct import model_request
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart, TextPart, UserPromptPart
+
+from fairtrial.agents.base import Access
+from fairtrial.agents.minimal import model_at
+from fairtrial.errors import PostponedError, ProviderError
+from fairtrial.gateway import prices
+from fairtrial.gateway.server import Gateway
+from fairtrial.gateway.terms import Purse, Terms
+from fairtrial.records.base import fingerprint
+from fairtrial.records.judgement import StoredReply
+from fairtrial.records.ledger import Usage
+from fairtrial.store.store import Store
+from fairtrial.trial.secrets import Secrets
+
+MAX_REPLY_TOKENS = 8192
+
+
+class TooLongError(ProviderError):
+    """The question does not fit the model's context."""
+
+
+class Client:
+    def __init__(self, store: Store, terms: Terms, cap_usd: float | None) -> None:
+        self.terms = terms
+        self.usage: Usage | None = None
+        self._store, self._cap_usd = store, cap_usd
+        self._purse = Purse()
+        self._gateway = Gateway(self._purse, [terms.endpoint])
+        self._money = threading.Condition()
+        self._reserved: list[float] = []
+        self._secrets = Secrets([terms.endpoint.key or ""])
+
+    def close(self) -> None:
+        self._gateway.close()
+
+    def ask(self, run_id: str, subject: str, salt: object, texts: Sequence[str]) -> StoredReply:
+        """`texts` are the system's, and then the user's and the model's in turn."""
+        endpoint = self.terms.endpoint
+        key = fingerprint(endpoint.provider, endpoint.model, self.terms.settings.model_dump(), subject, salt, texts)
+        if known := self._store.audit_records(kind="reply", key=key):
+            return StoredReply.model_validate(known[-1].body)
+        with self._afforded(texts), tempfile.TemporaryDirectory() as folder:
+            with closing(self._gateway.open(self.terms, Path(folder, "ledger"), lambda _: None)) as line:
+                access = Access(
+                    f"http://127.0.0.1:{line.serve_on_host()}", line.session.key, endpoint.model, endpoint.protocol
+                )
+                text = asyncio.run(_request(access, texts))
+            session = line.session
+            usage = Usage.total(map(Usage.of, session.ledger.calls))
+            with self._money:
+                self.usage = Usage.total([self.usage, usage])
+            if session.trouble:
+                raise session.trouble
+            if rejection := session.last_rejection:
+                kind = TooLongError if rejection.outcome == "overflow" else ProviderError
+                raise kind(f"the provider rejected the call: {rejection.detail}")
+            if not session.answered:
+                raise ProviderError("the call did not reach the provider")
+            ledger = self._store.artifacts.put(
+                lzma.compress(self._secrets.from_bytes(session.ledger.path.read_bytes()), preset=1)
+            )
+        reply = StoredReply(text=self._secrets.from_text(text), usage=usage, ledger=ledger)
+        self._store.add_audit_records(run_id, "reply", [(subject, key, reply)])
+        return reply
+
+    @contextmanager
+    def _afforded(self, texts: Sequence[str]) -> Iterator[None]:
+        """The most that a call can cost is set aside first, so that calls under way cannot overshoot together."""
+        sent = sum(len(each.encode(errors="replace")) for each in texts)
+        most = prices.estimate_usd(self.terms.endpoint, sent * 3 // 2, 3 * MAX_REPLY_TOKENS)
+        with self._money:
+            while self._cap_usd and self._purse.spent_usd + sum(self._reserved) + most > self._cap_usd:
+                if not self._reserved:
+                    raise PostponedError(
+                        f"the next call could cost ${most:.2f}, which would pass the cap of ${self._cap_usd:g}"
+                    )
+                self._money.wait()
+            self._reserved.append(most)
+        try:
+            yield
+        finally:
+            with self._money:
+                self._reserved.remove(most)
+                self._money.notify_all()
+
+
+async def _request(access: Access, texts: Sequence[str]) -> str:
+    """Empty if it fails: the gateway saw that too, and knows why."""
+    messages: list[ModelMessage] = [ModelRequest([SystemPromptPart(texts[0]), UserPromptPart(texts[1])])]
+    for reply, question in zip(texts[2::2], texts[3::2], strict=True):
+        messages += [ModelResponse([TextPart(reply or "(nothing)")]), ModelRequest([UserPromptPart(question)])]
+    async with httpx2.AsyncClient(trust_env=False, timeout=None) as client:
+        try:
+            answer = await model_request(
+                model_at(access, client), messages, model_settings={"max_tokens": MAX_REPLY_TOKENS}
+            )
+        except Exception:  # noqa: BLE001 - each SDK has errors of its own
+            return ""
+    return answer.text or ""
