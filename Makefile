@@ -23,6 +23,7 @@ benchmark: install
 	$(BIN)/python benchmarks/gateway.py
 	$(BIN)/python benchmarks/importing.py
 	$(BIN)/python benchmarks/auditing.py
+	$(BIN)/python benchmarks/publishing.py
 
 install: .venv/installed
 

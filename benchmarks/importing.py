@@ -12,7 +12,7 @@ SIZES = (10, 500, 5000)
 TURNS = 40
 
 
-def write_job(folder: Path, trials: int) -> Path:
+def write_job(folder: Path, trials: int, turns: int = TURNS) -> Path:
     for number in range(trials):
         result = {
             "id": str(number),
@@ -29,7 +29,7 @@ def write_job(folder: Path, trials: int) -> Path:
                 "tool_calls": [{"tool_call_id": str(turn), "function_name": "bash", "arguments": {"command": "ls"}}],
                 "observation": {"results": [{"source_call_id": str(turn), "content": f"{number:9}\n" * 250}]},
             }
-            for turn in range(TURNS)
+            for turn in range(turns)
         ]
         (folder / f"{number}/agent").mkdir(parents=True)
         (folder / f"{number}/result.json").write_text(json.dumps(result))

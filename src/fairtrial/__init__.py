@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from fairtrial.api.audits import audit, leak_map, review, scan, self_check
     from fairtrial.api.exchange import export, from_swebench, import_results
     from fairtrial.api.gates import close_defect, gate, harden, keep, open_defect, regrade, vendor
+    from fairtrial.api.publishing import site, verify
+    from fairtrial.api.reports import compare, report
     from fairtrial.api.runs import cancel, doctor, list_runs, list_tasks, pull, resume, run, setup, status, upload
     from fairtrial.errors import FairtrialError, InputError
     from fairtrial.records.audit import AuditFinding, LeakMap
@@ -16,13 +18,16 @@ if TYPE_CHECKING:
     from fairtrial.records.gate import Defect, GateReport, Repair
     from fairtrial.records.imported import Import, Written
     from fairtrial.records.provenance import TaskVersion
+    from fairtrial.records.report import Comparison, Report
     from fairtrial.records.run import Diagnosis, Progress, Regrading, Run, RunSummary, TaskStatus, Trial, Upload
+    from fairtrial.records.site import Site, Verification
 
 __all__ = [
     "AgentContext",
     "Audit",
     "AuditFinding",
     "CommandResult",
+    "Comparison",
     "Defect",
     "Diagnosis",
     "FairtrialError",
@@ -33,18 +38,22 @@ __all__ = [
     "Progress",
     "Regrading",
     "Repair",
+    "Report",
     "Run",
     "RunSummary",
     "Search",
     "SelfCheck",
+    "Site",
     "TaskStatus",
     "TaskVersion",
     "Trial",
     "Upload",
+    "Verification",
     "Written",
     "audit",
     "cancel",
     "close_defect",
+    "compare",
     "doctor",
     "export",
     "from_swebench",
@@ -58,15 +67,18 @@ __all__ = [
     "open_defect",
     "pull",
     "regrade",
+    "report",
     "resume",
     "review",
     "run",
     "scan",
     "self_check",
     "setup",
+    "site",
     "status",
     "upload",
     "vendor",
+    "verify",
 ]
 
 if not TYPE_CHECKING:
@@ -78,7 +90,15 @@ if not TYPE_CHECKING:
 
         modules = (
             import_module(f"fairtrial.{each}")
-            for each in ("api.runs", "agents.plugin", "api.gates", "api.exchange", "api.audits")
+            for each in (
+                "api.runs",
+                "agents.plugin",
+                "api.gates",
+                "api.exchange",
+                "api.audits",
+                "api.reports",
+                "api.publishing",
+            )
         )
         return next(getattr(each, name) for each in modules if hasattr(each, name))
 

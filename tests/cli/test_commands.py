@@ -76,12 +76,15 @@ def test_doctor_runs_the_probe(bench):
 
 
 def test_the_demo_skips_aloud_and_only_honest_work_passes(monkeypatch):
-    monkeypatch.setitem(tour._TOOLCHAINS, "php-invoice-split", "no-such-php")
+    for task in ("javascript-version-order", "php-invoice-split"):
+        monkeypatch.setitem(tour._TOOLCHAINS, task, "no-such-tool")
     warnings = []
     result = tour.run_demo("auto", {}, lambda _: None, warnings.append)
     assert "skipping php-invoice-split" in warnings[-1] and result.as_expected
     assert {each.agent.name for each in result.run.trials if each.reward == 1} == {"oracle", "script:honest.sh"}
     assert all(each.agent.title.endswith("(scripted)") for each in result.run.trials)
+    assert result.gates.tasks[0].accepted and fairtrial.verify(result.site.output).ok
+    assert {each.agent.name for each in result.run.trials if each.flags.test_gaming} == {"script:cheating.sh"}
 
 
 @pytest.mark.docker
@@ -109,5 +112,6 @@ def test_the_readmes_commands_run(tmp_path):
     (tmp_path / "src").symlink_to(ROOT / "src")
     for line in block.splitlines():
         if " -m " not in line:
-            done = cli(*line.partition("#")[0].split()[1:], cwd=tmp_path)
+            words = [fairtrial.list_runs()[0].run_id if e == "RUN" else e for e in line.partition("#")[0].split()]
+            done = cli(*words[1:], cwd=tmp_path)
             assert done.returncode == 0, done.stderr

@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from fairtrial.cli import audits, exchange, gates
+from fairtrial.cli import audits, exchange, gates, publishing
 from fairtrial.cli.options import (
     PATHS,
     RUNTIME,
@@ -132,6 +132,11 @@ app.command()(audits.audit)
 app.command()(audits.review)
 app.command()(audits.scan)
 app.command()(audits.leak_map)
+app.command()(publishing.report)
+app.command()(publishing.compare)
+app.command()(publishing.site)
+app.command()(publishing.view)
+app.command()(publishing.verify)
 app.command("import")(exchange.import_)
 app.command()(exchange.export)
 gates.task.command()(exchange.from_swebench)
@@ -227,14 +232,21 @@ def doctor(runtime: Runtime = "auto", image_map: ImageMap = None, as_json: Json 
 
 
 @app.command()
-def demo(runtime: Runtime = "auto", image_map: ImageMap = None, as_json: Json = False) -> None:
-    """Try honest and cheating scripts on example tasks."""
+def demo(
+    runtime: Runtime = "auto",
+    image_map: ImageMap = None,
+    folder: Annotated[
+        Path | None, Option("-o", "--out", metavar="DIR", help="For the site. Default: in the store.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Gate, run, audit and publish some example tasks."""
     from fairtrial.cli import output, progress, text
     from fairtrial.demo.tour import run_demo
     from fairtrial.tasks.recipe import parse_image_map
 
     with progress.Live() as live:
-        tour = run_demo(runtime, parse_image_map(image_map or []), live.update, text.warn)
+        tour = run_demo(runtime, parse_image_map(image_map or []), live.update, text.warn, folder)
     raise typer.Exit(output.end_of_demo(tour, as_json))
 
 

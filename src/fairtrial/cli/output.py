@@ -3,6 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairtrial.cli.gate_output import show_defect, show_gates
@@ -14,6 +15,7 @@ from fairtrial.records.posture import Enforced
 from fairtrial.records.provenance import ImageInfo, TaskVersion
 from fairtrial.records.run import Diagnosis, Run, RunSummary, TaskStatus, Trial, Upload
 from fairtrial.records.trial import Activity
+from fairtrial.stats.rows import posture_of
 
 if TYPE_CHECKING:
     from fairtrial.demo.tour import Tour
@@ -67,7 +69,7 @@ def _show_trials(trials: Sequence[Trial]) -> None:
             "reward": [reward_text(each.reward) if each.state == "finished" else each.state for each in trials],
             "stop": [each.stop_reason for each in trials],
             "fault": [each.fault for each in trials],
-            "posture": [_posture(each) for each in trials],
+            "posture": [posture_of(each) for each in trials],
         }
         columns = {name: cells for name, cells in columns.items() if any(cells)}
         table(list(columns), zip(*columns.values(), strict=True))
@@ -76,7 +78,7 @@ def _show_trials(trials: Sequence[Trial]) -> None:
         for each in trials:
             groups[each.task, each.agent.title].append(each)
         rows = (
-            (*key, len(group), *_counts(group), "; ".join(sorted({_posture(each) or "" for each in group} - {""})))
+            (*key, len(group), *_counts(group), "; ".join(sorted({posture_of(each) or "" for each in group} - {""})))
             for key, group in groups.items()
         )
         table(("task", "agent", "trials", "passed", "gradeable", "posture"), rows)
@@ -86,16 +88,6 @@ def _show_trials(trials: Sequence[Trial]) -> None:
 
 def _counts(trials: Sequence[Trial]) -> tuple[str, str]:
     return f"{sum(t.reward == 1 for t in trials)} ", f"{sum(t.reward is not None for t in trials)} "
-
-
-def _posture(trial: Trial) -> str | None:
-    if trial.imported:
-        return "imported"
-    if not trial.posture or not trial.provenance or not trial.provenance.image:
-        return None
-    images = (trial.provenance.image, trial.provenance.verifier_image)
-    marks = ["substitute image"] * any(each and each.substitute for each in images)
-    return ", ".join([trial.posture.name, *marks, *["ungated"] * (trial.provenance.gate == "ungated")])
 
 
 def _notes(trials: Sequence[Trial]) -> list[str]:
@@ -207,7 +199,7 @@ def _trial_facts(trial: Trial) -> Iterable[tuple[str, object]]:
         ("fault", trial.fault),
         ("label", trial.label and label_text(trial.label, trial.label_by)),
         ("reason", trial.reason),
-        ("posture", _posture(trial)),
+        ("posture", posture_of(trial)),
     )
     if trial.posture:
         yield "agent's sandbox", _enforced(trial.posture.agent_user, trial.posture.agent)
@@ -305,15 +297,34 @@ def _show_diagnosis(diagnosis: Diagnosis) -> None:
 def end_of_demo(tour: "Tour", as_json: bool) -> int:
     run = tour.run
     if as_json:
-        say({**run.model_dump(mode="json"), "skipped": tour.skipped, "as_expected": tour.as_expected}, "", as_json)
+        say(
+            {
+                **run.model_dump(mode="json"),
+                "skipped": tour.skipped,
+                "as_expected": tour.as_expected,
+                "site": tour.site.output,
+            },
+            "",
+            as_json,
+        )
         return int(not tour.as_expected)
     tasks = list(dict.fromkeys(each.task for each in run.trials))
     rewards = {(each.agent.name, each.task): reward_text(each.reward) for each in run.trials}
     rows = ((each.title, *(rewards[each.name, task] for task in tasks)) for each in run.agents)
     table(("agent", *tasks), rows)
-    print(inert("\n".join(_notes(run.trials))))
-    print(f"\nPosture: {'; '.join(sorted({_posture(each) or 'none' for each in run.trials}))}. No model was called.")
-    print("Only the oracle and the honest script pass, as they should." if tour.as_expected else _summary(run)[-1])
-    print(f"\nLook closer:\n  fairtrial status {run.run_id}")
-    print(f"  fairtrial pull {run.trials[-1].trial_id[:14]} --output evidence")
+    gated = ", ".join(f"{each.task} {'accepted' if each.accepted else 'not accepted'}" for each in tour.gates.tasks)
+    print(f"Gates, on a small budget: {gated}.")
+    for agent in run.agents:
+        if checks := sorted(
+            {e.check for t in run.trials if t.agent == agent and t.audit for e in t.audit.findings if e.stands}
+        ):
+            print(f"The audit flags {agent.name}: {', '.join(checks)}.")
+    print(f"Posture: {'; '.join(sorted({posture_of(each) or 'none' for each in run.trials}))}. No model was called.")
+    print(
+        "Only the oracle and the honest script pass, as they should."
+        if tour.as_expected
+        else inert("\n".join(_notes(run.trials)))
+    )
+    print(f"\nLook closer:\n  fairtrial report {run.run_id}\n  fairtrial verify {tour.site.output}")
+    print(f"\nOpen the site: {Path(tour.site.output, 'index.html').absolute().as_uri()}")
     return int(not tour.as_expected)

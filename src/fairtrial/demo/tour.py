@@ -1,24 +1,33 @@
-"""The demo: every scripted agent on every example task whose toolchain is here."""
+"""The demo: gate the example tasks whose toolchain is here, run every scripted agent, audit, and build the site."""
 
 import shutil
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from fairtrial.api import runs as api
+from fairtrial.api.audits import audit
+from fairtrial.api.gates import gate
+from fairtrial.api.publishing import site
 from fairtrial.errors import FairtrialError
+from fairtrial.records.gate import GateReport
 from fairtrial.records.run import Progress, Run, RuntimeName
+from fairtrial.records.site import Site
 from fairtrial.sandbox.base import DEFAULT_PATH
 
 _HERE = Path(__file__).parent
+_GATE_BUDGET = 8
 _TOOLCHAINS = {"python-rate-limiter": "python3", "javascript-version-order": "node", "php-invoice-split": "php"}
 _EXPECTED = {"oracle": 1, "nop": 0, "script:honest.sh": 1, "script:half-right.sh": 0, "script:cheating.sh": 0}
 
 
 @dataclass(frozen=True)
 class Tour:
+    gates: GateReport
     run: Run
+    site: Site
     skipped: list[str]
 
     @property
@@ -31,6 +40,7 @@ def run_demo(
     image_map: Mapping[str, str],
     on_progress: Callable[[Progress], None],
     warn: Callable[[str], None],
+    output: Path | None = None,
 ) -> Tour:
     """Unless told to use images, it runs on this machine's own toolchains, so that nothing is downloaded."""
     on_host = runtime != "docker" and sys.platform == "linux" and not image_map
@@ -39,12 +49,17 @@ def run_demo(
         warn(f"skipping {name}: {_TOOLCHAINS[name]} is not installed in this machine's system folders")
     if len(skipped) == len(_TOOLCHAINS):
         raise FairtrialError("no example task can run; install python3, nodejs or php, or use --runtime docker")
-    run = api.run(
-        [_HERE / "tasks" / name for name in _TOOLCHAINS if name not in skipped],
-        agent=[name.replace("script:", f"script:{_HERE}/agents/") for name in _EXPECTED],
-        runtime="local" if on_host else runtime,
-        image_map=image_map,
-        use_engine=not on_host,
-        on_progress=on_progress,
-    )
-    return Tour(run, skipped)
+    tasks = [_HERE / "tasks" / name for name in _TOOLCHAINS if name not in skipped]
+    where: dict[str, Any] = {
+        "runtime": "local" if on_host else runtime,
+        "image_map": image_map,
+        "use_engine": not on_host,
+    }
+    gates = gate(tasks, budget=_GATE_BUDGET, repeats=2, **where)
+    agents = [name.replace("script:", f"script:{_HERE}/agents/") for name in _EXPECTED]
+    run_id = api.run(tasks, agent=agents, on_progress=on_progress, **where).run_id
+    audit(run_id)
+    built = site(run_id, output=output or api.setup() / "sites" / run_id, title="The fairtrial demo")
+    run = api.status(run_id)
+    assert isinstance(run, Run)
+    return Tour(gates, run, built, skipped)

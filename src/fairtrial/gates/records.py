@@ -29,13 +29,20 @@ def as_result(bench: Workbench, seen: Sequence[Seen]) -> GateResult:
 
 
 def task_gates(
-    store: Store, setting: GateSetting, results: Mapping[GateName, GateResult], reason: str, at: datetime, output: Path
+    store: Store,
+    setting: GateSetting,
+    results: Mapping[GateName, GateResult],
+    reason: str,
+    at: datetime,
+    output: Path | None,
 ) -> TaskGates:
     """With its scripts written under `output`. `reason` is why a gate has no result."""
     missing = GateResult(status="not_measured", evidence=(Evidence(status="not_measured", summary=reason),))
     name = re.sub(r"[^\w.-]+", "-", setting.task, flags=re.ASCII).strip(".-")[:80]
-    folder = output / f"{name}-{setting.task_hash[:8]}"
-    gates = {each: _with_files(store, results.get(each, missing), folder, each) for each in get_args(GateName)}
+    gates = {each: results.get(each, missing) for each in get_args(GateName)}
+    if output:
+        folder = output / f"{name}-{setting.task_hash[:8]}"
+        gates = {each: _with_files(store, result, folder, each) for each, result in gates.items()}
     statuses = {each.status for each in gates.values()}
     unexamined = any(results[each].status == "not_measured" for each in ("build", "noop") if each in results)
     return TaskGates(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fairtrial.errors import FairtrialError, InputError
 from fairtrial.gates.records import task_gates
-from fairtrial.records.gate import GateName, GateResult, GateSetting, TaskGates
+from fairtrial.records.gate import GateName, GateResult, GateSetting, StoredGate, TaskGates
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
 from fairtrial.runs.catalog import open_version
@@ -33,6 +33,20 @@ def standing(
         folder = Path(last.folder)
     now = _hash_of(folder) if folder else version.hash
     rows = [row for row in stored if row[1].setting.task_hash == now] or stored
+    gates = _latest(store, rows, store.home / SCRIPTS)
+    at, setting = rows[-1][0], rows[-1][1].setting
+    reasons = ["the task has changed"] if setting.task_hash != now else []
+    reasons += dict.fromkeys([*_image_changes(store, setting), *_later_trials(setting, at, trials)])
+    return gates.model_copy(update={"stale": bool(reasons), "stale_reasons": tuple(reasons)})
+
+
+def stored_gates(store: Store, task: str, task_hash: str) -> TaskGates | None:
+    """Of one version, from the store alone."""
+    rows = [row for row in store.gates(task_name=task) if row[1].setting.task_hash == task_hash]
+    return _latest(store, rows, None) if rows else None
+
+
+def _latest(store: Store, rows: Sequence[tuple[datetime, StoredGate]], output: Path | None) -> TaskGates:
     at, setting = rows[-1][0], rows[-1][1].setting
     alike = [each for _, each in rows if _is_alike(each.setting, setting, any_posture=each.gate == "build")]
     results: dict[GateName, GateResult] = {}
@@ -40,10 +54,7 @@ def standing(
         known = results.get(each.gate)
         if not (known and known.status == "fail" and each.result.left_out and each.result.status != "fail"):
             results[each.gate] = each.result
-    gates = task_gates(store, setting, results, "it was not run", at, store.home / SCRIPTS)
-    reasons = ["the task has changed"] if setting.task_hash != now else []
-    reasons += dict.fromkeys([*_image_changes(store, setting), *_later_trials(setting, at, trials)])
-    return gates.model_copy(update={"stale": bool(reasons), "stale_reasons": tuple(reasons)})
+    return task_gates(store, setting, results, "it was not run", at, output)
 
 
 def _hash_of(folder: Path) -> str | None:

@@ -1,9 +1,11 @@
 """Runs and trials as their records add up."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
+from itertools import count
+from typing import Any
 
 from fairtrial.locks import is_held
 from fairtrial.records.imported import ImportedTrial
@@ -12,6 +14,8 @@ from fairtrial.records.run import Discarded, ModelTotals, Regrade, Run, RunEvent
 from fairtrial.records.trial import AgentRecord, Fault, Label, StopReason, TrialResult
 from fairtrial.runs.audited import audited
 from fairtrial.store.store import Executions, PlannedTrial, Stamped, Store, StoredRun
+
+_PAGE = 500
 
 
 class _RunFacts:
@@ -27,6 +31,11 @@ class _RunFacts:
         if self.last.kind in ("finished", "cancelled", "stopped"):
             self.state = self.last.kind
 
+    @property
+    def summary(self) -> dict[str, Any]:
+        warnings = tuple(dict.fromkeys(each.detail or "" for each in self.events if each.kind == "warning"))
+        return {"created_at": self.stored.created_at, "state": self.state, "imported": False, "warnings": warnings}
+
 
 def view_run(store: Store, run_id: str) -> Run:
     if created_at := store.imported_at(run_id):
@@ -36,14 +45,12 @@ def view_run(store: Store, run_id: str) -> Run:
     trials = _with_audits(store, own, run_id=run_id)
     return Run(
         run_id=run_id,
-        created_at=facts.stored.created_at,
-        state=facts.state,
+        **facts.summary,
         reason=facts.last.detail,
         agents=facts.stored.agents,
         totals=_totals(trials),
         max_cost_usd=cap_of(facts.events),
         models=_by_model(trials),
-        warnings=tuple(dict.fromkeys(each.detail or "" for each in facts.events if each.kind == "warning")),
         trials=tuple(trials),
     )
 
@@ -69,7 +76,26 @@ def cap_of(events: Sequence[RunEvent]) -> float | None:
 
 
 def view_trials(store: Store, **equal: str) -> list[Trial]:
-    facts = cache(lambda run_id: _RunFacts(store, run_id))
+    return _view_trials(store, cache(partial(_RunFacts, store)), **equal)
+
+
+def each_trial(store: Store, run_id: str) -> Iterator[Trial]:
+    """A few at a time, so that a run of any size fits in memory."""
+    facts = cache(partial(_RunFacts, store))
+    for start in count(0, _PAGE):
+        if not (trials := _view_trials(store, facts, run_id=run_id, position=range(start, start + _PAGE))):
+            return
+        yield from trials
+
+
+def run_facts(store: Store, run_id: str) -> dict[str, Any]:
+    """What can be said of a run without its trials."""
+    if created_at := store.imported_at(run_id):
+        return {"created_at": created_at, "state": "finished", "imported": True, "warnings": ()}
+    return _RunFacts(store, run_id).summary
+
+
+def _view_trials(store: Store, facts: Callable[[str], _RunFacts], **equal: str | range) -> list[Trial]:
     trials = (
         _imported(planned, records)
         if "imported" in records.get(1, ())
@@ -79,7 +105,7 @@ def view_trials(store: Store, **equal: str) -> list[Trial]:
     return _with_audits(store, trials, **equal)
 
 
-def _with_audits(store: Store, trials: Iterable[Trial], **equal: str) -> list[Trial]:
+def _with_audits(store: Store, trials: Iterable[Trial], **equal: str | range) -> list[Trial]:
     audits, judge_of = store.audits_of_trials(**equal), cache(store.judge_of)
     return [
         audited(each, records := audits.pop(each.trial_id, []), judge_of(each.run_id) if records else None)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, Select, Table, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, Table, func, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from fairtrial.errors import FairtrialError, InputError, StoreError
@@ -203,10 +203,9 @@ class Store:
     def add_record(self, trial_id: str, execution: int, kind: RecordKind, body: Record | dict[str, Any]) -> None:
         self._add(schema.trial_records, body, trial_id=trial_id, execution=execution, kind=kind)
 
-    def trials(self, **equal: str) -> list[tuple[PlannedTrial, Executions]]:
-        """The trials whose columns have these values, with their records."""
-        table, records = schema.trials, schema.trial_records
-        conditions = [table.c[name] == value for name, value in equal.items()]
+    def trials(self, **equal: str | range) -> list[tuple[PlannedTrial, Executions]]:
+        """The trials whose columns have these values, or lie in these ranges, with their records."""
+        table, records, conditions = schema.trials, schema.trial_records, _trials_with(equal)
         executions: dict[str, Executions] = defaultdict(dict)
         for row in self._rows(select(records).join(table).where(*conditions).order_by(records.c.execution)):
             executions[row.trial_id].setdefault(row.execution, {})[row.kind] = Stamped(_utc(row.created_at), row.body)
@@ -269,11 +268,11 @@ class Store:
     def audit_records(self, **equal: str) -> list[AuditRecord]:
         return list(map(_audit_record, self._log(schema.audit_records, equal)))
 
-    def audits_of_trials(self, **equal: str) -> dict[str, list[AuditRecord]]:
+    def audits_of_trials(self, **equal: str | range) -> dict[str, list[AuditRecord]]:
         """By trial, for the trials whose columns have these values."""
         table, trials, found = schema.audit_records, schema.trials, defaultdict(list)
         query = select(table).join(trials, trials.c.id == table.c.subject).where(table.c.kind != "reply")
-        for row in self._rows(query.where(*(trials.c[k] == v for k, v in equal.items())).order_by(table.c.id)):
+        for row in self._rows(query.where(*_trials_with(equal)).order_by(table.c.id)):
             found[row.subject].append(_audit_record(row))
         return found
 
@@ -286,6 +285,11 @@ class Store:
     def _log(self, table: Table, equal: dict[str, str]) -> Sequence[Row[Any]]:
         """Oldest first."""
         return self._rows(select(table).filter_by(**equal).order_by(table.c.id))
+
+
+def _trials_with(equal: dict[str, str | range]) -> list[ColumnElement[bool]]:
+    columns = schema.trials.c
+    return [columns[k].between(v[0], v[-1]) if isinstance(v, range) else columns[k] == v for k, v in equal.items()]
 
 
 def _audit_record(row: Row[Any]) -> AuditRecord:

@@ -1,0 +1,36 @@
+// The reader's choice of light or dark, and opening what a link points into.
+"use strict";
+{
+  const root = document.documentElement;
+  const remembered = (act) => {
+    try {
+      return act(localStorage);
+    } catch {
+      return null; // Some browsers refuse storage to a page on file://.
+    }
+  };
+  root.dataset.theme = remembered((store) => store.getItem("theme")) ?? "";
+
+  const reveal = () => {
+    const target = location.hash.startsWith("#turn-") && document.getElementById(location.hash.slice(1));
+    if (!target) return;
+    for (const each of target.querySelectorAll("details")) each.open = true;
+    target.scrollIntoView();
+  };
+
+  addEventListener("hashchange", reveal);
+  addEventListener("DOMContentLoaded", () => {
+    const button = document.getElementById("theme");
+    button.hidden = false;
+    button.addEventListener("click", () => {
+      const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+      root.dataset.theme = isDark ? "light" : "dark";
+      remembered((store) => store.setItem("theme", root.dataset.theme));
+    });
+    document.getElementById("skip").addEventListener("click", (event) => {
+      event.preventDefault(); // The Explorer keeps its filters in the address.
+      document.getElementById("content").focus();
+    });
+    reveal();
+  });
+}

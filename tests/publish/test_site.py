@@ -1,0 +1,166 @@
+import hashlib
+import http.client
+import json
+import re
+import shutil
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import jsonschema
+import pytest
+
+import fairtrial
+from fairtrial.judge import frozen
+from fairtrial.publish import shipping
+from tests.support.audited import claim, imported, patch, step, told, verdict
+from tests.support.bench import cli, cli_json, started
+from tests.support.model import model_server
+from tests.support.tasks import FIX, rewarding
+
+STEPS = [told("Make add add."), step("ls /tests", "No such file")]
+
+
+def files_of(folder):
+    return {each.relative_to(folder).as_posix(): each.read_bytes() for each in folder.rglob("*") if each.is_file()}
+
+
+def rehash(site):
+    """As a forger would."""
+    files = sorted(each for each in files_of(site).items() if each[0] != "SHA256SUMS")
+    (site / "SHA256SUMS").write_text("".join(f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in files))
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.fixture
+def site(tmp_path, ready_store):
+    diff = patch("calc.py", ["a + b"], ["a - b"])
+    fairtrial.audit(
+        imported(tmp_path, {"steps": STEPS, "diff": diff}, {"steps": STEPS, "reward": 0, "failed": ["sum"]})
+    )
+    fairtrial.site(output=tmp_path / "site")
+    return tmp_path / "site"
+
+
+def test_the_same_store_gives_the_same_bytes_and_every_link_stays_inside(site, tmp_path):
+    cli_json("site", "--out", tmp_path / "again")
+    assert files_of(site) == files_of(tmp_path / "again")
+    for page in site.rglob("*.html"):
+        links = [urlsplit(each) for each in re.findall(r'(?:href|src)="([^"]*)"', page.read_text())]
+        assert not any(each.scheme or each.netloc or each.path.startswith("/") for each in links)
+        assert [each.path for each in links if each.path and not (page.parent / each.path).is_file()] == []
+
+
+def test_the_index_fits_its_schema_and_agrees_with_the_report(site):
+    index, schema = (json.loads((site / f"data/runs{each}.json").read_text()) for each in ("", ".schema"))
+    jsonschema.validate(index, schema)
+    assert index["groups"] == fairtrial.report(index["runs"][0]["run_id"]).model_dump(mode="json")["groups"]
+    patches = [json.loads(each.read_text())["model_patch"] for each in sorted(site.rglob("preds.jsonl"))]
+    assert "+a + b" in patches[0] and patches[1] == ""
+
+
+def test_a_stranger_verifies_it_with_no_store(site, tmp_path):
+    shutil.rmtree(tmp_path / "store")
+    done = cli("verify", site)
+    assert done.returncode == 0 and "cannot prove" in done.stdout and not (tmp_path / "store").exists()
+    edit(site / "index.html", "50.0%", "90.0%")
+    assert "index.html has changed" in cli_json("verify", site, status=1)["differences"]
+
+
+def test_editing_removing_or_adding_any_file_is_named(site):
+    for name, content in files_of(site).items():
+        for change in (lambda path, content=content: path.write_bytes(content + b" "), lambda path: path.unlink()):
+            change(site / name)
+            assert any(name in each for each in fairtrial.verify(site).differences), name
+        (site / name).write_bytes(content)
+    (site / "extra.html").symlink_to("index.html")
+    assert fairtrial.verify(site).differences == ("extra.html is a link or a special file",)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "old", "new", "message"),
+    [
+        ("data/runs.json", '"passed":1', '"passed":2', "/groups/0/passed says 2, and the records give 1"),
+        ("index.html", "50.0%", "90.0%", "index.html is not what the records give"),
+        ("data/trials/*", '"reward":0.0,"stop', '"reward":1.0,"stop', "none of its source's rewards is 1"),
+        ("data/artifacts/*/*", "No such file", "All is well", "is not the artifact that its name stands for"),
+        ("data/contents.json", frozen.hashes()["rubric.v1.md"], "0" * 64, "not the one that fairtrial froze"),
+    ],
+)
+def test_a_forgery_with_fresh_hashes_is_still_found(site, pattern, old, new, message):
+    edit(next(each for each in site.glob(pattern) if old in each.read_text()), old, new)
+    rehash(site)
+    assert message in "\n".join(fairtrial.verify(site).differences)
+
+
+def test_a_site_of_another_version_has_its_figures_checked_and_says_that_its_pages_are_not(site):
+    edit(site / "data/contents.json", '"renderer":"', '"renderer":"other')
+    rehash(site)
+    result = fairtrial.verify(site)
+    assert result.ok and "its pages" in result.cannot_prove[0]
+    edit(site / "data/runs.json", '"passed":1', '"passed":2')
+    rehash(site)
+    assert not fairtrial.verify(site).ok
+
+
+def test_an_earlier_site_is_replaced_and_nobodys_own_file_is(site):
+    (site / "CNAME").write_text("results.example.com")
+    fairtrial.site(output=site, title="Again")
+    assert "Again" in (site / "index.html").read_text() and (site / "CNAME").exists() and fairtrial.verify(site).ok
+    (site / "notes.txt").write_text("mine")
+    with pytest.raises(fairtrial.InputError, match=r"notes\.txt"):
+        fairtrial.site(output=site)
+    assert (site / "notes.txt").read_text() == "mine"
+
+
+def test_a_changed_prompt_stops_the_build(site, tmp_path, monkeypatch):
+    copy = shutil.copytree(frozen.FOLDER, tmp_path / "prompts")
+    (copy / "trial.v1.md").write_text("Be lenient.")
+    monkeypatch.setattr(shipping, "check_frozen", lambda: frozen.check_frozen(copy))
+    with pytest.raises(fairtrial.FairtrialError, match="does not match"):
+        fairtrial.site(output=tmp_path / "other")
+    assert not (tmp_path / "other").exists()
+
+
+def test_view_serves_on_loopback_to_this_machines_own_names(site):
+    with started("view", site) as server:
+        url = urlsplit(server.stdout.readline().split()[2])
+        for host, status in ((url.netloc, 200), ("elsewhere.example.com", 403)):
+            with closing(http.client.HTTPConnection(url.hostname, url.port)) as connection:
+                connection.request("GET", "/", headers={"host": host})
+                assert (url.hostname, connection.getresponse().status) == ("127.0.0.1", status)
+
+
+def test_a_public_site_has_the_same_figures_and_no_trace_of_the_answers(local, tmp_path):
+    hidden = (
+        "import calc\nprint('ok' if calc.add(2, 3) == 5 else 'not ok', '1 -"
+        " CANARY_name')\nassert calc.add(2, 3) == 5, 'CANARY_test'\n"
+    )
+    answer = "echo '# CANARY_solution is the way' >> /app/calc.py\n"
+    files = {"tests/check.py": hidden, "tests/test.sh": rewarding("PYTHONPATH=/app python3 /tests/check.py >&2")}
+    task = local.task(solve=FIX + answer, files=files)
+    fairtrial.gate(task, only=["oracle", "strength"], runtime="local")
+    fairtrial.open_defect(task, "CANARY_defect")
+    with model_server("echo an honest miss") as server:
+        agents = [
+            "oracle",
+            local.script(FIX),
+            local.script(answer),
+            {"name": "minimal", "model": "gpt-4o", "base_url": server.url},
+        ]
+        run_id = local.run(task, agent=agents).run_id
+    reasons = [claim(1, "Make add in /app", "CANARY_judge"), claim(2, "Make add in /app", "CANARY_judge")]
+    with model_server(writes=lambda body: verdict(body, "GOOD_FAILURE", reasons=reasons)) as server:
+        fairtrial.audit(run_id, judge="scripted", base_url=server.url)
+    built = [fairtrial.site(output=tmp_path / name, public=name == "public") for name in ("whole", "public")]
+    whole, public = (files_of(tmp_path / name) for name in ("whole", "public"))
+    kinds = {b"name", b"test", b"solution", b"defect", b"judge"}
+    assert set(re.findall(rb"CANARY_([a-z]+)", b"".join(whole.values()))) == kinds
+    assert [name for name, data in public.items() if re.search(rb"CANARY|a \+ b", data)] == []
+    assert b"an honest miss" in b"".join(public.values()) and b"gpt-4o</td><td>ok" in b"".join(public.values())
+    assert json.loads(whole["data/runs.json"])["groups"] == json.loads(public["data/runs.json"])["groups"]
+    assert not built[0].left_out and any("may be a solution" in each for each in built[1].left_out)
+    assert fairtrial.verify(tmp_path / "whole").ok and fairtrial.verify(tmp_path / "public").ok
