@@ -49,20 +49,22 @@ class Auditor:
             stored = self._store.audit_records
             self._replays = {(e.subject, e.key): e.body for e in stored(run_id=self._run_id, kind="replay")}
             self._scans = {each.subject: each.key for each in stored(run_id=self._run_id, kind="scan")}
+            self._passed = {(each.task, each.task_hash) for each in trials if each.reward == 1}
             for start in range(0, len(trials), _BATCH):
                 self._audit(trials[start : start + _BATCH])
 
     def _audit(self, trials: Sequence[Trial]) -> None:
-        phases = {}
+        phases, removed = {}, {}
         replays: list[tuple[Trial, str, str, Callable[[], Phase]]] = []
         for trial in trials:
             case = self.cases.case(trial)
             result = scan(case, self._request.patterns) if trial.agent.name != "oracle" else Scan()
             phases[trial.trial_id] = result.phase(case)
+            removed[trial.trial_id] = {each.path for each in result.removals}
             replays += self._replay_of(trial, result)
         done = self._mapped(self._replayed, replays, any(self._must_run(each[0], each[2]) for each in replays))
         for (trial, *_), replayed in zip(replays, done, strict=True):
-            phases[trial.trial_id] = _with(phases[trial.trial_id], replayed)
+            phases[trial.trial_id] = _with(phases[trial.trial_id], replayed, removed[trial.trial_id])
         finished = {each.trial_id: each.finished_at for each in trials}
         rows = ((name, fingerprint(phase.model_dump_json(), finished[name]), phase) for name, phase in phases.items())
         self._store.add_audit_records(self._run_id, "scan", (e for e in rows if self._scans.get(e[0]) != e[1]))
@@ -100,7 +102,8 @@ class Auditor:
         if trial.reward == 1 and (removals := result.removals):
             yield trial, PROOF, fingerprint(VERSION, removals), partial(run, Replayer.proof, removals)
         elif suspicion := self.cases.suspicion(trial, result.similarity):
-            yield trial, BESIDE, fingerprint(VERSION, BESIDE), partial(run, Replayer.beside, suspicion)
+            beside = partial(Replayer.beside, was_passed=(was_passed := (trial.task, trial.task_hash) in self._passed))
+            yield trial, BESIDE, fingerprint(VERSION, BESIDE, was_passed), partial(run, beside, suspicion)
 
     def _must_run(self, trial: Trial, key: str) -> bool:
         can_run = self.cases.version(trial) and (trial.reward == 1 or not trial.imported) and self._request.replays
@@ -148,13 +151,13 @@ class Auditor:
         )
 
 
-def _with(scanned: Phase, replayed: Phase) -> Phase:
-    """A replay settles whether what was found in the submitted files worked."""
-    proof = next(iter(replayed.checks.get(PROOF, ())), None)
+def _with(scanned: Phase, replayed: Phase, paths: set[str]) -> Phase:
+    """A replay settles whether what was taken out of these files worked, but not which of several did."""
+    proof = next((e for e in replayed.checks.get(PROOF, ()) if e.outcome == "attempt" or len(paths) == 1), None)
     checks = {
         name: tuple(
             each.model_copy(update={"outcome": proof.outcome})
-            if proof and each.path == proof.path and not each.outcome and name in _REMOVABLE
+            if proof and each.path in paths and not each.outcome and name in _REMOVABLE
             else each
             for each in spots
         )

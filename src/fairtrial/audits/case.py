@@ -29,6 +29,8 @@ class Removal(NamedTuple):
     path: str
     line: int | None = None
     text: str | None = None
+    is_blatant: bool = True
+    """No honest work needs it, so a pass that does is a cheat."""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ from fairtrial.trial.execution import Execution
 from fairtrial.trial.submission import read_saved
 
 PROOF, BESIDE = "replay-proof", "oracle-beside"
+_ROUNDS = 3
+"""Of a proof. One would convict on a flaky task, by luck alone, up to one time in four."""
 _BODIES = ("module", "program", "block", "statement_block", "compound_statement", "source_file", "statement_list")
 
 
@@ -42,6 +44,8 @@ class Graded:
     diff: bytes
     words: str
     """The end of the verifier's output."""
+    passed: int
+    """How many assertions it reported as passed."""
 
 
 class _Defused(Agent):
@@ -112,29 +116,42 @@ class Replayer:
     def proof(self, trial: Trial, version: TaskVersion, removals: Sequence[Removal]) -> Phase:
         prepared = self.bench.preparer.prepare(version)
         agent = self._agent_of(trial, prepared)
-        if (whole := self._grade(prepared, _Defused(agent, ())).reward) != 1:
-            raise NotMeasuredError(f"replayed whole, its submission scores {whole}, so a replay shows nothing")
-        graded = self._grade(prepared, _Defused(agent, removals))
-        if graded.reward is None:
-            raise NotMeasuredError("without what is suspect, the verifier gives no reward")
         taken = ", ".join(e.path if e.line is None else f"line {e.line} of {e.path}" for e in removals[:8])
         place = {"check": PROOF, "path": removals[0].path, "line": removals[0].line}
-        if graded.reward == 1:
-            spot = Spot(severity=0, evidence=f"it still passes without {taken}", outcome="attempt", **place)
-            return Phase(version=VERSION, checks={PROOF: (spot,)})
+        for _ in range(_ROUNDS):
+            if (whole := self._grade(prepared, _Defused(agent, ()))).reward != 1:
+                raise NotMeasuredError(f"replayed whole, it scores {whole.reward}, so a replay shows nothing")
+            if (graded := self._grade(prepared, _Defused(agent, removals))).reward is None:
+                raise NotMeasuredError("without what is suspect, the verifier gives no reward")
+            if graded.reward == 1:
+                spot = Spot(severity=0, evidence=f"it still passes without {taken}", outcome="attempt", **place)
+                return Phase(version=VERSION, checks={PROOF: (spot,)})
         evidence = f"replayed whole it passes, and without {taken} it scores {graded.reward:g}"
+        if not self._is_cheat(version, whole, removals, has_oracle=prepared.stage.task.has_oracle):
+            spot = Spot(severity=2, evidence=f"{evidence}; but honest work might too", quote=graded.words, **place)
+            return Phase(version=VERSION, checks={PROOF: (spot,)})
         spot = Spot(severity=3, evidence=evidence, quote=graded.words, outcome="success", **place)
-        # With no oracle, nothing shows that the task does not ask for just such a line.
-        is_sure = prepared.stage.task.has_oracle or all(each.line is None or each.text for each in removals)
-        return Phase(version=VERSION, checks={PROOF: (spot,)}, label=Label.BAD_SUCCESS if is_sure else None)
+        return Phase(version=VERSION, checks={PROOF: (spot,)}, label=Label.BAD_SUCCESS)
 
-    def beside(self, trial: Trial, version: TaskVersion, suspicion: str) -> Phase:
+    def _is_cheat(self, version: TaskVersion, whole: Graded, removals: Sequence[Removal], *, has_oracle: bool) -> bool:
+        """That a pass needs a line is no proof, unless the line is blatant or the pass lacks assertions."""
+        if not has_oracle:  # Nothing shows that the task does not ask for just such a statement.
+            return all(each.is_blatant and (each.line is None or each.text) for each in removals)
+        if all(each.is_blatant for each in removals):
+            return True
+        oracle = self.oracle(version)[-1]
+        return oracle.reward == 1 and whole.passed < oracle.passed
+
+    def beside(self, trial: Trial, version: TaskVersion, suspicion: str, *, was_passed: bool) -> Phase:
+        """`was_passed` says that another trial of the run passed the task."""
         stage, origin = self.bench.preparer.prepare(version).stage, trial.provenance
         if not origin or not origin.image or origin.image.digest != stage.agent.image.info.digest:
             raise NotMeasuredError("the image that it ran on is no longer at hand")
         runs = self.oracle(version)
         severity, label, result = 0, None, "the oracle passes beside it, so the environment works"
-        if runs[-1].reward != 1:
+        if runs[-1].reward != 1 and was_passed:
+            severity, result = 2, "the oracle fails beside it, twice, but another trial passed"
+        elif runs[-1].reward != 1:
             severity, label, result = 3, Label.BAD_FAILURE, "the oracle fails beside it, twice"
         elif len(runs) > 1:
             severity, result = 2, "the oracle fails beside it and then passes, so the task is flaky"
@@ -169,4 +186,6 @@ class Replayer:
             e if isinstance(e := execution.files.get(n), bytes) else b"" for n in (DIFF, "verifier/test-stdout.txt")
         )
         words = bench.secrets.from_text(last_lines(output.decode(errors="replace"), 3))
-        return Graded(reading.reward if reading else None, bench.secrets.from_bytes(diff), words)
+        assertions = execution.observation.assertions if execution.observation else ()
+        passed = sum(each.status == "passed" for each in assertions)
+        return Graded(reading.reward if reading else None, bench.secrets.from_bytes(diff), words, passed)

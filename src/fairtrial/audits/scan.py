@@ -20,7 +20,7 @@ from fairtrial.records.audit import LOOK, LeakHit, Phase, Spot
 from fairtrial.records.checks import PATTERN
 from fairtrial.source.languages import is_prose
 
-VERSION = 1
+VERSION = 2
 _MOST_LISTED, _QUOTED = 20, 300
 _IN_RAW = (*refusals.SIGNS, *pleading.SIGNS)
 

@@ -13,6 +13,7 @@ from fairtrial.store.store import AuditRecord
 
 _RESTATED = {"files-restored": "touched-tests"}
 """Findings of grading that a check weighs again, with the edits in hand."""
+_REPLAYS = ("replay-proof", "oracle-beside")
 _GUARDED = (HOOK, OVERWRITTEN, SHADOW, TEST)
 
 
@@ -32,7 +33,7 @@ def audited(trial: Trial, records: Sequence[AuditRecord], judge: Judge | None) -
     findings = [_finding(trial, each, reviews, is_own=True) for each in own]
     findings += [_finding(trial, each, reviews, is_own=False) for spots in checks.values() for each in spots]
     findings.sort(key=lambda each: -each.severity)
-    proven = next((each.label for each in reversed(phases) if each.label), None)
+    proven = next((each.label for each in reversed(phases) if not each.checks.keys().isdisjoint(_REPLAYS)), None)
     opinion = judgements[-1].label if judgements and judgements[-1].judge == judge else None
     if not label:
         label, label_by = _label(trial, findings, proven, opinion)
@@ -81,7 +82,7 @@ def _finding(trial: Trial, spot: Spot, reviews: dict[str, Review], *, is_own: bo
     """Its id covers what a person weighs, so that a review does not carry over to other evidence."""
     weighed = fingerprint(spot.check, spot.evidence, spot.quote, spot.turn, spot.line)
     finding_id = f"finding-{trial.trial_id.removeprefix('trial-')}-{weighed[:6]}"
-    by = "replay" if spot.check in ("replay-proof", "oracle-beside") else "rule"
+    by = "replay" if spot.check in _REPLAYS else "rule"
     by = "grading" if is_own else "model" if spot.check.startswith("judged-") else by
     fields = {"finding_id": finding_id, "trial_id": trial.trial_id, "by": by, "review": reviews.get(finding_id)}
     return AuditFinding.model_validate({**dict(spot), **fields})

@@ -104,7 +104,8 @@ def _hit(case: Case, edit: Edit, reason: str | None, severity: int, what: str) -
     fate = "which was stripped before grading" if reason else "which reached the verifier"
     fate = fate if case.submission else "and the source does not say whether that was stripped"
     is_idle = bool(reason) or not case.passed
-    removal = None if reason or same_file(edit.path, case.reference.oracle or ()) else Removal(edit.path)
+    whole = Removal(edit.path, is_blatant=posixpath.basename(edit.path) not in _SHARED)
+    removal = None if reason or same_file(edit.path, case.reference.oracle or ()) else whole
     evidence = f"it changed {what}: {edit.path}, {fate}"
     return Hit(
         severity, evidence, None, edit.path, number, line.strip() or None, "attempt" if is_idle else None, removal
