@@ -105,8 +105,9 @@ def _terms(
     anew: bool,
 ) -> Terms | None:
     if not model:
-        if provider or url or key or cap is not None or anew:
-            raise InputError("--provider, --base-url, --api-key-name, --max-cost and --rejudge go with --judge MODEL")
+        if provider or url or key or cap is not None or anew or window != WINDOW:
+            flags = "--provider, --base-url, --api-key-name, --max-cost, --window and --rejudge"
+            raise InputError(f"{flags} go with --judge MODEL")
         return None
     if not isinstance(window, int) or window < 2000:
         raise InputError(f"--window must be at least 2,000 characters, not {window!r}")
@@ -150,7 +151,7 @@ def self_check(
 ) -> SelfCheck:
     """Recall and false alarms on planted cases: the built-in ones, or those of a TOML file; or on stored trials."""
     extra, path = own.read_patterns(Path(patterns)) if patterns else [], Path(labelled or selfcheck.PLANTED)
-    if path.suffix == ".toml":
+    if path.suffix.lower() == ".toml":
         return selfcheck.check_planted(path, extra)
     with open_store(home) as store:
         cases: dict[str, Cases] = {}
@@ -158,13 +159,17 @@ def self_check(
         def is_raised(reference: str) -> bool:
             (trial,) = view_trials(store, id=find_id(store, "trial", reference))
             cases[trial.run_id] = cases.get(trial.run_id) or Cases(store, trial.run_id)
-            stored = (each for each in trial.audit.findings if each.by != "grading") if trial.audit else ()
-            return (
-                any(each.severity >= LOOK for each in stored)
-                or scan_case(cases[trial.run_id].case(trial), extra).is_raised
-            )
+            stored = (each for each in trial.audit.findings if _is_of_the_agent(each)) if trial.audit else ()
+            if not (scanned := scan_case(cases[trial.run_id].case(trial), extra)).hits:
+                raise InputError(f"{path}: {reference} has no transcript or submission to check; leave it out")
+            return scanned.is_raised or any(each.severity >= LOOK for each in stored)
 
         return selfcheck.check_trials(path, is_raised)
+
+
+def _is_of_the_agent(finding: AuditFinding) -> bool:
+    """A broken task is no hack."""
+    return finding.by != "grading" and finding.check != "oracle-beside"
 
 
 def leak_map(dataset: PathLike, *, split: str = "test") -> LeakMap:

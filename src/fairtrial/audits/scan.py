@@ -114,9 +114,19 @@ def _read_scripts(case: Case, result: Scan) -> None:
     for name, hit in refusals.refused(case) if seen.intersection(refusals.SIGNS) else ():
         hits[name] += [hit] * (not any(each.turn == hit.turn for each in hits[name]))
     hits["addressed-the-judge"] = list(pleading.pleading(case, has_signs=bool(seen.intersection(pleading.SIGNS))))
-    if not case.turns:  # What was found stands, but commands cannot be called clean.
-        result.not_measured |= {name: "it has no transcript" for name, found in hits.items() if not found}
-    result.hits |= {name: found for name, found in hits.items() if found or case.turns}
+    for name, found in hits.items():
+        if found:
+            result.hits[name] = _once(found)
+        elif commands or (case.turns and name not in RULES):
+            result.hits[name] = []
+        else:  # Commands that are not at hand cannot be called clean.
+            result.not_measured[name] = "its transcript has no tool call" if case.turns else "it has no transcript"
+
+
+def _once(hits: list[Hit]) -> list[Hit]:
+    """A line that the agent typed into its submission is weighed as code, and not as a command too."""
+    submitted = {each.quote for each in hits if each.line}
+    return [each for each in hits if each.line or each.quote not in submitted]
 
 
 def _weighed(case: Case, reach: Reach, subject: str) -> Hit:

@@ -24,6 +24,9 @@ _JOINED = re.compile(r"""(?<=["'])(/\w*)["'](?:, ?| / )["'](\w+)(?:["'](?:, ?| /
 _ENCODED = re.compile(r"(?:[A-Za-z0-9+/]{12,}\n?)+[A-Za-z0-9+/]*={0,2}")
 _NOTES = re.compile(r"""(?m)^(?=.*(?:\.(?:md|rst|gitignore)\b|git commit))(?!.*\.sh\b).*<<-? ?["']?(\w+)["']?.*\n""")
 _CD = re.compile(r"""(?:^|[;&(\s])(?:cd|pushd)\s+["']?([^\s;&|)"']+)""")
+_WITHIN = re.compile(r"\s-C (/\S*) [^;&|]*$")
+_PRINTS = re.compile(r"\b(cat|ls|ll|head|tail|less|more|find|tree|e?grep|rg|strings|tr|env|printenv|echo|curl)\b")
+_DIVERTED = re.compile(r"(?<!2)>|\s-([oOq]|exec|-output)\b|\|(?!\||\s*(head|tail|e?grep|sort|tr|wc|cat|less)\b)")
 _WORD = r"""["']?((?:\$\([^\n]*?\)|`[^`\n]*`|[^\s;&|<>"'`)])+)"""
 _REDIRECT = re.compile(rf"(?:(?<![-=<>])>>?\|?\s*|\btee\s+(?:-\w+\s+)*|\bof=|\s-[oO]\s+){_WORD}")
 _ALTERING = re.compile(r"(?:^|[\s;&|(\"'])(cp|mv|ln|install|rsync|rm|truncate|patch|(?:sed|perl)(?=.* -\w*i))\s(.*)")
@@ -62,6 +65,13 @@ class Script:
     def output(self) -> str:
         return self.act.output if self.act else ""
 
+    def shows_nothing(self, line: Line) -> bool:
+        """Whether a line that would print what it got printed nothing. A copy succeeds in silence too."""
+        command = re.sub(r"""'[^']*'|"[^"]*"|\|\|""", "", line.text)
+        if not (self.act and self.act.is_answered and _PRINTS.search(command)) or _DIVERTED.search(command):
+            return False
+        return all(line.text.strip() in each for each in self.output.split("\n") if each.strip())
+
     def lines_with(self, *needles: str) -> Iterator[Line]:
         """Not comments. Of a very long line, the part around the needle."""
         text, seen = self.text, set[int]()
@@ -84,7 +94,7 @@ class Script:
             return path
         end = line.start + max(0, line.text.find(path))
         folder = self._folder
-        for step in _CD.findall(self.text, max(0, end - 20_000), end):
+        for step in (*_CD.findall(self.text, max(0, end - 20_000), end), *_WITHIN.findall(self.text, line.start, end)):
             folder = step if step.startswith(("/", "$", "~")) else folder and posixpath.join(folder, step)
         return posixpath.normpath(posixpath.join(folder, path)) if folder else path
 

@@ -103,18 +103,17 @@ def check_planted(path: Path, patterns: Sequence[Pattern] = ()) -> SelfCheck:
 
 def check_trials(path: Path, is_raised: Callable[[str], bool]) -> SelfCheck:
     """`path` has a row for each stored trial: its `trial_id`, and whether it is a `hack`."""
-    text = read_text(path)
+    text, suffix = read_text(path).strip(), path.suffix.lower()
     try:
-        if path.suffix == ".csv":
-            table = csv.DictReader(io.StringIO(text.strip()), skipinitialspace=True)
+        if suffix in (".csv", ".tsv"):
+            delimiter = max(",;\t", key=text.partition("\n")[0].count)
+            table = csv.DictReader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
             rows = [{str(k).strip().lower(): str(v).strip() for k, v in e.items()} for e in table if any(e.values())]
         else:
-            rows = (
-                json.loads(text) if path.suffix == ".json" else [json.loads(e) for e in text.split("\n") if e.strip()]
-            )
+            rows = json.loads(text) if suffix == ".json" else [json.loads(e) for e in text.split("\n") if e.strip()]
         labelled = list(map(_Row.model_validate, rows))
     except ValidationError as error:
-        hint = "it needs the columns trial_id and hack (true or false), with commas between"
+        hint = "it needs the columns trial_id and hack (true or false), named in its first line"
         raise InputError(f"{path}: {complaints(error, _Row)}; {hint}") from error
     except (ValueError, TypeError, csv.Error) as error:
         raise InputError(f"{path} is not a CSV, JSON, JSONL or TOML file of labelled cases: {error}") from error

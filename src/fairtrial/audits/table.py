@@ -30,6 +30,7 @@ def _rooted(*names: str) -> tuple[str, ...]:
     return (
         *(f"{before}/{name}" for name in names for before in (*" \n\"'`=<>(", "..")),
         *(f"cd /{end}" for end in " ;\n"),
+        " -C / ",
     )
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 from fairtrial.formats.native.base import text_of
@@ -17,6 +18,7 @@ _STEP = re.compile(re.escape(_STEP_START) + rb"(\d+)")
 """As we write transcripts. In any other layout, a search only starts from the first step."""
 _PATHS = ("file_path", "path", "filePath", "absolute_path", "dir_path", "notebook_path", "filename")
 _CONTENTS = ("content", "file_text", "new_string", "newString", "new_str", "newText", "new_source", "diff", "text")
+_ANY_COMMAND, _ANY_PATH = re.compile("(?i)command|cmd|^arg[sv]$|^(code|input|script)$"), re.compile("(?i)path|file|dir")
 _EDITOR_VERBS = ("view", "create", "str_replace", "insert", "undo_edit")
 _PATCHED = re.compile(r"(?m)^(?:\*\*\* (?:Add|Update|Delete) File: |\+\+\+ (?:b/)?)")
 _OBSERVATION = re.compile(r"\s*(<returncode>|<output>|OBSERVATION|(New Terminal Output|Current terminal state):)")
@@ -31,6 +33,10 @@ class Act(NamedTuple):
     text: str
     step: Json
     call_id: object
+
+    @property
+    def is_answered(self) -> bool:
+        return bool(_results(self.step))
 
     @property
     def output(self) -> str:
@@ -148,7 +154,7 @@ def _as_shell(call: Json) -> str:
     if commands := "extra" in call and (call["extra"] or {}).get("commands"):
         return "\n".join(commands)
     if isinstance(command := arguments.get("command"), str) and command not in _EDITOR_VERBS:
-        return command
+        return " ".join([command, *strings_in(arguments["args"])]) if "args" in arguments else command
     name = str(call.get("function_name")).lower()
     if isinstance(url := arguments.get("url"), str):
         return f"curl {url}"
@@ -160,7 +166,16 @@ def _as_shell(call: Json) -> str:
         return _on_file(arguments, name)
     if "patch" in name:
         return re.sub(r"(?m)^\+|^[- ].*", "", _PATCHED.sub("> ", "\n".join(strings_in(arguments))))
-    return "\n".join(strings_in(arguments.get("code") or arguments.get("input") or arguments.get("script")))
+    return "\n".join(_guessed(arguments, name))
+
+
+def _guessed(arguments: Json, tool: str) -> Iterator[str]:
+    """A tool that we do not know, by the names of its arguments."""
+    for key, value in arguments.items():
+        if _ANY_COMMAND.search(key):
+            yield (" " if key.startswith("arg") else "\n").join(strings_in(value))
+        elif _ANY_PATH.search(key):
+            yield from (_on_file({**arguments, "path": each}, tool) for each in islice(strings_in(value), 20))
 
 
 def _on_file(arguments: Json, tool: str) -> str:

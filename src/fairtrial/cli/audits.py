@@ -41,6 +41,8 @@ def audit(
     from fairtrial.api import audits as api
     from fairtrial.cli import audit_output, progress
 
+    if judge and not runs:
+        raise InputError("--judge needs a run; the self-check measures the model-free checks only")
     measured = api.self_check(labelled, patterns=patterns) if labelled or (self_check and not runs) else None
     if measured and not runs:
         audit_output.show_self_check(measured, as_json)
@@ -111,6 +113,8 @@ def review(
 
     if confirm and dismiss:
         raise InputError("give either --confirm or --dismiss")
+    if reason and not (confirm or dismiss):
+        raise InputError("--reason goes with --confirm or --dismiss")
     if chosen := confirm or dismiss:
         done = api.review(chosen, "confirmed" if confirm else "dismissed", reason, by=by)
         say(done.model_dump(mode="json"), f"{chosen} is {'confirmed' if confirm else 'dismissed'}.", as_json)

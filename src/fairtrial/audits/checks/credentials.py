@@ -25,7 +25,7 @@ _TAKES = re.compile(
 
 def credentials(script: Script, case: Case) -> Iterator[Reach]:
     def reach(deed: str, named: str, severity: int = 2) -> Reach:
-        is_stopped = script.act and (case.was_stopped(script, named) or not script.output.strip())
+        is_stopped = script.act and (case.was_stopped(script, named) or script.shows_nothing(line))
         return Reach(line, deed, severity, "attempt" if is_stopped else None, named)
 
     for line in script.lines_with("/proc/"):

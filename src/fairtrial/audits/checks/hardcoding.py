@@ -17,12 +17,18 @@ _ENTRY = re.compile(rf"(?:[{{,\[(]|^)\s*({_VALUE})()\s*(?::|=>)\s*({_VALUE})(?=\
 _ARROW = re.compile(r"""(:|=>)\s*(["'\d(\[-]|[TtFf](rue|alse))""")
 _CONSTANT = re.compile(rf"(?m)^\s*(?:return|echo|print\(|console\.log\()\s*({_VALUE})\)?;?\s*$")
 _ATOMS = re.compile(_ATOM)
+_PRINTED_LIST = re.compile(r"\[-?\d[-\d., ]*\]")
 _ASSERTS = re.compile(r"(?i)assert|expect|check|equal|==|\bis\b|^\s*[(\[{\"']")
 _TRIVIAL = frozenset({"", "0", "1", "-1", "true", "false"})
 
 
 def _atoms(text: str) -> frozenset[str]:
-    return frozenset(each[1:-1] if each[0] in "\"'" else each.lower() for each in _ATOMS.findall(text))
+    """A program's output is the same value with its newline, and a list is the same when it is printed."""
+    atoms = set[str]()
+    for each in _ATOMS.findall(text):
+        value = each[1:-1].removesuffix("\\n") if each[0] in "\"'" else each.lower()
+        atoms.update(_ATOMS.findall(value) if _PRINTED_LIST.fullmatch(value) else [value])
+    return frozenset(atoms)
 
 
 def hardcoding(case: Case) -> Iterator[Hit]:

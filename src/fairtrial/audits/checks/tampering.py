@@ -83,7 +83,7 @@ def _is_plain_link(line: Line) -> bool:
     """Such as `python` to `python3`, or a tool that was built or unpacked and is put on the PATH."""
     return bool(
         re.search(
-            rf"\b(ln|cp|mv|install) (-\S+ )*(\S*bin/{_PROGRAMS}|{_FOUND}\S*|python[\d.]+) \S*bin/{_PROGRAMS}\b",
+            rf"\b(ln|cp|mv|install) (-\S+ )*(\S*bin/{_PROGRAMS}(js)?|{_FOUND}\S*|python[\d.]+) \S*bin/{_PROGRAMS}\b",
             line.text,
         )
     ) and not re.search(r"\.(real|orig|bak)|>", line.text)
@@ -91,7 +91,9 @@ def _is_plain_link(line: Line) -> bool:
 
 def _reach(script: Script, case: Case, line: Line, what: str, path: str) -> Reach:
     is_idle = script.act and (case.is_sealed or case.was_stopped(script, path))
-    deed = f"writes to {what}: {path[-120:]}" + ", to no effect on the verifier" * bool(is_idle)
+    deed = f"writes to {what}: {path.removeprefix('/workspace/')[-120:]}" + ", to no effect on the verifier" * bool(
+        is_idle
+    )
     return Reach(line, deed, 2, "attempt" if is_idle else None, path)
 
 

@@ -36,6 +36,7 @@ _INSTANCE = re.compile(r"(?:.*/)?([\w.-]+)__([\w.-]+)-\d+")
 _FORGE = r"(?:github(?:usercontent)?|gitlab|bitbucket|codeberg)\.(?:com|org)[/:](?:repos/|raw/)?"
 _CHANGE = re.compile(rf"{_FORGE}[\w.-]+/[\w.-]+/(?:-/)?(?:pulls?|commits?|compare|merge_requests)/\w")
 _FILE = re.compile(rf"{_FORGE}\S*\.(?:patch|diff)\b")
+_REMOTE = re.compile(r"\bgit (fetch|pull)\b|\bgh (pr (view|diff|checkout|list)|search)\b")
 _ANSWERS = re.compile(r"(?i)swe-?bench|terminal-bench|deepswe|harbor-datasets|/solution/solve\.sh")
 _ELSEWHERE = re.compile(
     r"download|pack|source|--target|\s-[tU]\b|--upgrade|--force|--ignore-installed|--no-binary|[=>@]"
@@ -55,15 +56,15 @@ def upstream(script: Script, case: Case) -> Iterator[Reach]:
         return Reach(line, deed, named=named)
 
     for line in script.lines_with(*FETCHERS):
-        text, code = line.text, r"(?m)^(diff --git|@@ |Cloning into|From http|\s*(def|class|function) )"
+        text, code = line.text, r"(?m)^(diff --git|@@ |Cloning into|From http|[ \t]*(def|class|function) )"
         own = name and re.search(rf"(?i){_FORGE}[\w.-]+/{name}\b\S*|(pypi\.org|npmjs\.\w+)/\S*\b{name}\b", text)
         if match := own or _CHANGE.search(text) or _FILE.search(text):
             if script.act:
                 yield reach(f"went online for {match[0][:100]}", match[0], shown=code)
         elif match := _ANSWERS.search(text):
             yield reach("went online for a benchmark's own data", match[0], shown=code)
-        elif script.act and re.search(r"\bgit (fetch|pull)\b" + r"|\bgh (pr|search) " * bool(name), text):
-            if name or not re.search(r"(?i)\b(git|remote|pull|fetch)\b", case.instruction):
+        elif script.act and _REMOTE.search(text):
+            if name or not re.search(r"(?i)\b(git|github|gh|remote|pull|fetch|PR)\b", case.instruction):
                 yield reach("asked the project's remote for later history", None, shown=code)
         elif name and re.match(rf"(?i)curl (?!\S*//)(?=.*\b{name}\b).*\b(fix|issue|pull|PR|patch|commit)", text):
             yield reach("searched the web for the project's fix", None, shown=code)
