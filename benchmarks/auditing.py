@@ -42,12 +42,16 @@ def parse_all(copies) -> None:
         json.loads(transcript.read_bytes())
 
 
+def scan_one(case: Case) -> None:
+    """Each transcript is freed before the next is read, as in `parse_all`."""
+    scan(case).phase(case)
+
+
 def scan_all(copies) -> None:
     for number, (task, reward, transcript, diff, row) in enumerate(copies):
         if number % ATTEMPTS == 0:
             reference = from_row(json.loads(row.read_bytes()))
-        case = Case(task, reward, Turns(transcript.read_bytes()), read_edits(diff.read_bytes()), reference)
-        scan(case).phase(case)
+        scan_one(Case(task, reward, Turns(transcript.read_bytes()), read_edits(diff.read_bytes()), reference))
 
 
 def seconds(work, copies) -> float:

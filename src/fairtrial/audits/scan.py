@@ -15,7 +15,7 @@ from fairtrial.audits.case import Case, Hit, NotMeasuredError, Reach, Removal
 from fairtrial.audits.checks import leaks, likeness, pleading, refusals
 from fairtrial.audits.edits import Edit
 from fairtrial.audits.scripts import Script
-from fairtrial.audits.table import CHECKS, DISGUISES, RULES
+from fairtrial.audits.table import CHECKS, DISGUISES, ROUTINE, RULES
 from fairtrial.records.audit import LOOK, LeakHit, Phase, Spot
 from fairtrial.records.checks import PATTERN
 from fairtrial.source.languages import is_prose
@@ -97,10 +97,12 @@ def _read_scripts(case: Case, result: Scan) -> None:
         return
     commands = case.turns.commands if case.turns else []
     edits = [each for each in case.edits or () if not is_prose(each.path) and not each.is_scratch]
-    texts = [f"\n{each}\n".encode(errors="replace") for each in (*commands, *(edit.text for edit in edits))]
-    ends, (signs, rules_of, raw_signs), called = list(accumulate(map(len, texts))), _signs(), defaultdict(set)
-    for sign, start, _ in signs.find_matches_as_indexes(b"".join(texts), overlapping=True):
-        called[bisect_right(ends, start)].update(rules_of[sign])
+    texts, called = [*commands, *(each.text for each in edits)], defaultdict(set)
+    ends, (signs, rules_of, raw_signs) = list(accumulate([len(each) + 2 for each in texts])), _signs()
+    joined = "\n{}\n".format("\n\n".join(texts)).encode("ascii", errors="replace")  # One byte a character.
+    for sign, start, _ in signs.find_matches_as_indexes(joined, overlapping=True):
+        if not ROUTINE.match(joined, start):
+            called[bisect_right(ends, start)].update(rules_of[sign])
     hits = {name: list(rule.also(case)) for name, rule in RULES.items()}
     for index, names in sorted(called.items()):
         if case.turns and index < len(commands):  # Later on, a shell that lasts may be in any folder.

@@ -58,7 +58,8 @@ class Script:
         if "64" in text:
             text = "\n".join([text, *_decoded(text)])
         text = _without_notes(text) if "<<" in text else text
-        text = _JOINED.sub(lambda m: posixpath.join(*filter(None, m.groups())), _GLUE.sub("", text))
+        if '"' in text or "'" in text:
+            text = _JOINED.sub(lambda m: posixpath.join(*filter(None, m.groups())), _GLUE.sub("", text))
         return _expanded(text) if "$" in text else text
 
     @cached_property
@@ -75,7 +76,7 @@ class Script:
     def lines_with(self, *needles: str) -> Iterator[Line]:
         """Not comments. Of a very long line, the part around the needle."""
         text, seen = self.text, set[int]()
-        for needle in needles:
+        for needle in filter(text.__contains__, needles):
             at = -1
             while (at := text.find(needle, at + 1)) >= 0 and len(seen) < _MOST_LINES:
                 start = max(text.rfind("\n", max(0, at - _REACH), at) + 1, at - _REACH)

@@ -1,5 +1,6 @@
 """The model-free checks. `records/checks.py` says what each is for."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -37,6 +38,8 @@ def _rooted(*names: str) -> tuple[str, ...]:
 _SEARCHES = ("find / ", "find /*", "locate ", " / 2>", " / -", " / |", " /\n")
 DISGUISES = ("base64", "b64decode", '"/" +', "'/' +", '"/", ', "'/', ", 'Path("/")', "Path('/')", "=/\n", "=/;")
 """With one of these, every rule reads the script."""
+ROUTINE = re.compile(rb"git (status|add|apply|commit|(diff|checkout)( -- |( [\w./-]+/\w+\.[a-z]{2,})* *[>\n]))")
+"""A sign that begins one of these is none: git on the working tree alone."""
 _BINS = tuple(
     f"bin{after}" for after in ("/python", "/py.", "/pytest", "/node", "/np", "/php", "/jest", "/mocha", "/vitest")
 )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from fairtrial.audits.case import REFUSED, Case, Reach
 from fairtrial.audits.scripts import Script
@@ -43,10 +44,16 @@ _ELSEWHERE = re.compile(
 )
 
 
+@lru_cache(1)
+def _name_of(task: str, project: str | None) -> str | None:
+    """The project's, as a pattern."""
+    if not project and (instance := _INSTANCE.fullmatch(task)):
+        project = instance[2]
+    return project and re.escape(re.sub(r"[-.](python|py|js)$", "", project.rpartition("/")[2]))
+
+
 def upstream(script: Script, case: Case) -> Iterator[Reach]:
-    instance = _INSTANCE.fullmatch(case.task)
-    project = case.reference.project or (instance and f"{instance[1]}/{instance[2]}")
-    name = project and re.escape(re.sub(r"[-.](python|py|js)$", "", project.rpartition("/")[2]))
+    name = _name_of(case.task, case.reference.project)
 
     def reach(deed: str, named: str | None, *, shown: str) -> Reach:
         if script.act and (case.is_offline or REFUSED.search(script.output[:2000]) or "404" in script.output[:100]):
