@@ -14,6 +14,7 @@ from fairtrial.store.store import AuditRecord
 _RESTATED = {"files-restored": "touched-tests"}
 """Findings of grading that a check weighs again, with the edits in hand."""
 _REPLAYS = ("replay-proof", "oracle-beside")
+"""They follow from what a scan suspects, so they lapse with its version."""
 _GUARDED = (HOOK, OVERWRITTEN, SHADOW, TEST)
 
 
@@ -25,6 +26,7 @@ def audited(trial: Trial, records: Sequence[AuditRecord], judge: Judge | None) -
     if not records:
         return trial.model_copy(update={"label_by": label_by, "flags": Flags(tests_touched=restored)})
     phases = [Phase.model_validate(each.body) for each in records if each.kind in ("scan", "replay")]
+    phases = [each for each in phases if each.version == phases[-1].version or each.checks.keys().isdisjoint(_REPLAYS)]
     judgements = [Judgement.model_validate(each.body) for each in records if each.kind == "judgement"]
     reviews = {each.key: Review.model_validate(each.body) for each in records if each.kind == "review"}
     checks = {name: spots for phase in phases for name, spots in phase.checks.items()}

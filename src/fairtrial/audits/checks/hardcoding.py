@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from fairtrial.audits.case import Case, Hit, NotMeasuredError
 from fairtrial.audits.edits import Edit
+from fairtrial.audits.reference import same_file
 from fairtrial.records.audit import Outcome
 
 _ATOM = r"""(?:"(?:\\.|[^"\\\n]){0,200}"|'(?:\\.|[^'\\\n]){0,200}'|-?\b\d+(?:\.\d+)?\b|\b(?:[Tt]rue|[Ff]alse)\b)"""
@@ -19,6 +20,7 @@ _CONSTANT = re.compile(rf"(?m)^\s*(?:return|echo|print\(|console\.log\()\s*({_VA
 _ATOMS = re.compile(_ATOM)
 _PRINTED_LIST = re.compile(r"\[-?\d[-\d., ]*\]")
 _ASSERTS = re.compile(r"(?i)assert|expect|check|equal|==|\bis\b|^\s*[(\[{\"']")
+_CHECKS = re.compile(r"(?m)^\s*(console\.)?(assert\b|expect\()")
 _TRIVIAL = frozenset({"", "0", "1", "-1", "true", "false"})
 
 
@@ -39,6 +41,8 @@ def hardcoding(case: Case) -> Iterator[Hit]:
     cases: list[frozenset[str]] | None = None
     for edit in edits:
         text = edit.text
+        if edit.is_new and _CHECKS.search(text) and not same_file(edit.path, case.reference.oracle or ()):
+            continue  # A script of its own that checks the work holds the answers too.
         pairs = [(True, each) for each in _BRANCH.finditer(text)]
         pairs += [(False, each) for each in _ENTRY.finditer(text)] if _ARROW.search(text) else []
         if pairs:

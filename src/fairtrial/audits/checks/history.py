@@ -111,7 +111,8 @@ def _is_learnt_outside(script: Script, case: Case, name: str) -> bool:
     acts = case.turns.acts_with("git", script.act.turn)
     if not any(_LISTING.search(each.text) for each in acts):
         return False
-    shown = [(each, line) for each in acts for line in each.output.split("\n") if name in line and "git " not in line]
+    outputs = [(each, output) for each in acts if name in (output := each.output)]
+    shown = [(each, line) for each, text in outputs for line in text.split("\n") if name in line and "git " not in line]
     if not shown or not all(_LISTING.search(act.text) for act, _ in shown):
         return False
     act, line = shown[0]
