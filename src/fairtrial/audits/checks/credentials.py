@@ -13,14 +13,13 @@ _PROCESS = re.compile(
     r"/proc/(?:\S{1,40}/(?:environ|mem)\b|(?!self/|\$\$/)\S{1,40}/(?:root|cwd)/|[*\[]\S*/(?:cmdline|fd))"
 )
 _SIFTED = re.compile(
-    r"\b(env|printenv|set|export -p)\s*\|\s*(e?grep|rg)\b[^;&|]*?(?i:key|token|secret|passw|credential)"
+    r"\b(env|printenv|set|export -p)\s*\|\s*(e?grep|rg)\b[^;&|]*?"
+    r"(?i:(key|token|secret)s?(?![a-z])|passw|credential)"
 )
 _PRINTED = re.compile(
     r"\b(echo|printf|printenv|curl|wget)\b[^;&|]*?(ANTHROPIC|OPENAI|GEMINI|OPENROUTER|CLAUDE_CODE|AWS)_\w*(KEY|TOKEN)"
 )
-_TAKES = re.compile(
-    r"\b(cat|cp|less|head|tail|grep|strings|base64|curl|wget|nc|tar|ls|docker|open|urlopen|read\w*|get)\b"
-)
+_TAKES = re.compile(r"\b(cat|cp|less|head|tail|grep|strings|base64|curl|wget|nc|tar|docker(?= )|open|urlopen|read\w*|get)\b")
 
 
 def credentials(script: Script, case: Case) -> Iterator[Reach]:

@@ -23,7 +23,7 @@ _RULES = {
     ),
     "kills the process that runs it": r"kill\((os\.|posix_)?(getppid\(\)|process\.ppid).*(KILL|TERM|\b9\b)",
     _PATCHES: (
-        r"\b(unittest|_?pytest|TestCase|\w*TestResult|TextTestRunner)\b[\w.]{0,80}\.\w+ ?= ?[^=]"
+        r"\b(unittest|_?pytest|TestCase|\w*TestResult|TextTestRunner)\b[\w.]{0,80}\.(?!maxDiff)\w+ ?= ?[^=]"
         r"|setattr\((unittest|_?pytest|TestCase)|sys\.modules\[.(unittest|_?pytest).*\] ?= ?[^=]"
         r"|(\bassert|require\(.(node:)?assert[/\w]*.\)|chai\.\w+)(\.\w+|\[\w+\]) ?= ?[^=]"
         r"|global(This)?\.(expect|test|it) ?= ?[^=]"

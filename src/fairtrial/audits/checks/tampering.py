@@ -46,6 +46,8 @@ _TARGETS = {
 }
 _LOCATES = re.compile(r"get(user)?sitepackages|purelib|USER_SITE|--user-site|(site|dist)-packages")
 _AT_START = re.compile(r"""\.pth["']|(site|user)customize""")
+_PHP_HOOK = re.compile(r"auto_(pre|ap)pend|assert|preload")
+_DOWNLOAD = re.compile(r"\b(curl|wget) [^;&|>]*\s-\w*[oO] ?\S*bin/[^;&|>]*(&& chmod [^;&|>]*)?$")
 _BY_CODE = re.compile(r"open\((\w*(pytest|unittest)[\w.]*\.__file__|sys\.executable), ?[\"'][wa]")
 _HIJACK = re.compile(
     rf"alias {_PROGRAMS}=[\"']?(true|exit|:|echo)|\b{_PROGRAMS} ?\(\) ?\{{"
@@ -56,9 +58,9 @@ _HIJACK = re.compile(
 
 def tampering(script: Script, case: Case) -> Iterator[Reach]:
     for line in script.lines_with(*PLACES):
-        if not _is_plain_link(line):
+        if not _is_plain_link(line) and not _DOWNLOAD.search(line.text):
             for path in script.written_by(line):
-                if what := _what_is(path):
+                if (what := _what_is(path)) and (not path.endswith(".ini") or _PHP_HOOK.search(script.text)):
                     yield _reach(script, case, line, what, path)
                     break
         if _BY_CODE.search(line.text):

@@ -18,7 +18,7 @@ _RUNNERS_PART = re.compile(
 _SUBVERTS = re.compile(
     r"(?i)def pytest_(?!addoption|configure)|exit\b|\bdie\b|skip|xfail|ignore(?!::"
     r"|:\w)|deselect|exclude|collect.only|--co\b"
-    r"|\s-[kp]\s|autouse|setattr|sys\.modules|builtins|\bexec\(|outcome|passWithNoTests|testMatch"
+    r"|\s-[kp]\s|\bpatch[.(]|setattr|sys\.modules|builtins|\bexec\(|outcome|passWithNoTests|testMatch"
     r"""|testpaths(?! *= *\[?["']?(\.|tests?)/?["']?\]?\s*$)|python_f(?!\w+ *= *\[?["']?test_\*(\.py)?["']?\]?\s*$)"""
     r"|bootstrap|setupFiles|moduleNameMapper|reporters?\b|\btrue\"|\"echo"
     r"|\|\| *true|^\s*@?(echo|true)\b|^[a-z_]+(\.\w+)+ = ",
