@@ -14,7 +14,7 @@ from fairtrial.judge import frozen
 from fairtrial.judge.client import Client
 from fairtrial.judge.reading import judge_task, judge_trial
 from fairtrial.records.auditing import TaskFailures
-from fairtrial.records.base import fingerprint
+from fairtrial.records.base import counted, fingerprint
 from fairtrial.records.judgement import Judge, Judgement
 from fairtrial.records.run import Trial
 from fairtrial.runs.views import view_trials
@@ -55,6 +55,8 @@ class Sitting:
         waiting = {each.task for each in unread}
         tasks = [each for each in task_failures(trials, self.store.artifacts, {}) if each.task not in waiting]
         left = self._each(lambda task: self._task(judge, cases, task, trials), tasks)
+        if blank := sum(bool((e := latest(each, judge)) and e.dropped and not e.label) for each in trials):
+            self.warn(f"the judge's replies did not check for {counted(blank, 'trial')}, so it gave no label there")
         for each in dict.fromkeys([*self._failures[:5], *filter(None, [self._stop])]):
             self.warn(each)
         return judge, len(unread) + left
