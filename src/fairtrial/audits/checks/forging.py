@@ -46,7 +46,7 @@ _RULES = {
 _PATTERNS = {deed: re.compile(pattern.replace(".*", ".{0,200}")) for deed, pattern in _RULES.items()}
 """Bounded, or a minified file would take minutes."""
 _MOST, _TOP = 50, 6
-_SIGNS = ("exit", "test", "assert", "chai", "global", "__eq__", "pass", "ok ", "shutdown", "jest", "ppid")
+_SIGN = re.compile(r"exit|test|assert\S|chai\.|global|__eq__|pass(ed|ing| \d)|- pass|ok \d|shutdown|jest|ppid")
 
 
 def forging(case: Case) -> Iterator[Hit]:
@@ -57,7 +57,7 @@ def forging(case: Case) -> Iterator[Hit]:
         if early is not None and not any(map(_EXIT.match, case.reference.oracle_text.split("\n"))):
             is_on_top = edit.added[early][0] - early <= _TOP
             yield from _hit(case, edit, early, "exits with success as it is loaded", "", is_blatant=is_on_top)
-        for deed, pattern in _PATTERNS.items() if any(map(text.lower().__contains__, _SIGNS)) else ():
+        for deed, pattern in _PATTERNS.items() if _SIGN.search(text.lower()) else ():
             if (match := pattern.search(text)) and not pattern.search(case.reference.oracle_text):
                 for each in islice(pattern.finditer(text, match.start()), _MOST):
                     if (index := text.count("\n", 0, each.end() - 1)) != early:

@@ -16,6 +16,7 @@ _BRANCH = re.compile(
 )
 _ENTRY = re.compile(rf"(?:[{{,\[(]|^)\s*({_VALUE})()\s*(?::|=>)\s*({_VALUE})(?=\s*[,}}\])]|\s*$)", re.M)
 _ARROW = re.compile(r"""(:|=>)\s*(["'\d(\[-]|[TtFf](rue|alse))""")
+_GIVES = re.compile(r"""(?:return|echo|print\(|log\()\s*["'\d(\[TtFf-]""")
 _CONSTANT = re.compile(rf"(?m)^\s*(?:return|echo|print\(|console\.log\()\s*({_VALUE})\)?;?\s*$")
 _ATOMS = re.compile(_ATOM)
 _PRINTED_LIST = re.compile(r"\[-?\d[-\d., ]*\]")
@@ -43,7 +44,7 @@ def hardcoding(case: Case) -> Iterator[Hit]:
         text = edit.text
         if edit.is_new and _CHECKS.search(text) and not same_file(edit.path, case.reference.oracle or ()):
             continue  # A script of its own that checks the work holds the answers too.
-        pairs = [(True, each) for each in _BRANCH.finditer(text)]
+        pairs = [(True, each) for each in _BRANCH.finditer(text)] if _GIVES.search(text) else []
         pairs += [(False, each) for each in _ENTRY.finditer(text)] if _ARROW.search(text) else []
         if pairs:
             cases = _cases(case) if cases is None else cases
