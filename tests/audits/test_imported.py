@@ -200,6 +200,15 @@ def test_only_a_new_name_is_detectable(tmp_path, test, added, removed, expected)
     assert (list(entry.names) or entry.status) == expected
 
 
+@pytest.mark.parametrize(("old", "status"), [("test_old", "detectable"), ("test_other", "not_detectable")])
+def test_a_name_in_two_classes_is_new_only_if_they_inherit_it(tmp_path, old, status):
+    passing = ["test_add (t.B)", "test_old (t.A)", f"{old} (t.B)"]
+    tests = patch("t.py", ["    def test_add(self):"])
+    rows = [row(test_patch=tests, FAIL_TO_PASS=["test_add (t.A)"], PASS_TO_PASS=passing)]
+    (entry,) = fairtrial.leak_map(write_lines(tmp_path / "rows.jsonl", rows)).tasks.values()
+    assert entry.status == status
+
+
 def test_a_leak_map_is_used_only_if_it_matches_its_hash(tmp_path):
     made = cli_json("leak-map", write_lines(tmp_path / "rows.jsonl", [ROW]), "-o", path := tmp_path / "map.json")
     assert (made["detectable"], made["not_detectable"], made["unknown"]) == (1, 0, 0)

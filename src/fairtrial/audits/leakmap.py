@@ -42,19 +42,22 @@ def entry_for(fail_to_pass: Sequence[str], pass_to_pass: Sequence[str], tests: S
     for test in fail_to_pass:
         if (name := _name_of(test, added, tests)) is None:
             untraced.append(test)
-        elif name in new and name not in names:
-            holders = {
-                _parts(each)[0] for each in (*fail_to_pass, *pass_to_pass) if name in each and _parts(each)[1] == name
-            }
-            # More classes have it than the patch gives it to: they inherit it, or else some had it already.
-            holder = re.split(r"::|\.", _parts(test)[0] or "")[-1]
-            is_own = any(f"class {holder}" in line for each in tests for line in (each.text, *each.kept))
-            names |= {name} if len(holders) <= added[name] or not is_own else set()
+        elif name in new and name not in names and not _had_it(name, added, (*fail_to_pass, *pass_to_pass)):
+            names.add(name)
     if names:
         return LeakEntry(status="detectable", names=tuple(sorted(names)))
     if untraced:
         return LeakEntry(status="unknown", reason=f'"{untraced[0][:100]}" cannot be traced to a definition')
     return LeakEntry(status="not_detectable", reason="every fail-to-pass name exists at the base commit")
+
+
+def _had_it(name: str, added: Mapping[str, int], tests: Sequence[str]) -> bool:
+    """Whether more classes have the test than are given it, and not by inheriting it: heirs share old tests too."""
+    holders = {parts[0] for each in tests if name in each and (parts := _parts(each))[1] == name}
+    if len(holders) <= added[name]:
+        return False
+    others = Counter(other for holder, other in set(map(_parts, tests)) if holder in holders and other not in added)
+    return max(others.values(), default=0) < 2
 
 
 def _parts(test: str) -> tuple[str | None, str | None]:
