@@ -1,17 +1,18 @@
 """A public site's records. Each is built anew from what is known to be safe, so a new field stays out."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ahocorasick_rs import BytesAhoCorasick
 
 from fairtrial.audits.cases import Cases
 from fairtrial.audits.edits import DIFF
 from fairtrial.audits.reference import Reference
-from fairtrial.audits.turns import TRAJECTORY
+from fairtrial.audits.turns import TRAJECTORY, strings_in
 from fairtrial.gates.leak.answers import squeeze
 from fairtrial.publish.layout import Folder
 from fairtrial.records.audit import AuditFinding, TrialAudit
@@ -23,6 +24,7 @@ from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
 from fairtrial.records.site import ShippedTask, ShippedTrial
 from fairtrial.runs.catalog import open_version
+from fairtrial.stats.rows import EMPTY_PATCH, is_empty
 from fairtrial.store.store import Store
 
 R = TypeVar("R", bound=Record)
@@ -30,6 +32,17 @@ WITHHELD = "left out of a public site"
 _SAFE = "trial_id run_id task task_hash attempt state reward stop_reason fault label label_by assertions script_reward"
 _SAFE += " posture usage activity started_at finished_at timings_sec flags"
 _SHORTEST_SECRET, _MAX_FILE_BYTES, _NEAR = 14, 1 << 20, 0.5
+_KEY = re.compile(
+    r"\b(sk-(?!trial-)[\w-]{20}|(gh[opsur]_|github_pat_|hf_|gsk_|xai-)\w{30}|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}\b)"
+    r"|PRIVATE KEY-----|Bearer (?!sk-trial-)[\w.-]{30}"
+)
+"""A trial's own key for the gateway ends with the trial."""
+
+
+class _TaskLines(NamedTuple):
+    shown: frozenset[bytes] = frozenset()
+    hidden: frozenset[bytes] = frozenset()
+    may_have_solution: bool = True
 
 
 def _only(record: R, names: str, **others: Any) -> R:
@@ -52,7 +65,7 @@ class Withholder:
         files = {name: trial.files[name] for name in (TRAJECTORY, DIFF) if name in trial.files and not reason}
         if digest := trial.files.get("assertions.json"):
             listed = json.loads(self._store.artifacts.read(digest))
-            aliased = [{**each, "name": self._alias(trial.task, each["name"])} for each in listed]
+            aliased = [{"name": self._alias(trial.task, each["name"]), "status": each["status"]} for each in listed]
             files["assertions.json"] = self._folder.add(json.dumps(aliased).encode())
         self._count(f"the transcript and submission of each trial where {reason}", bool(reason))
         self._count(
@@ -71,7 +84,7 @@ class Withholder:
             _SAFE,
             agent=agent,
             files=files,
-            reason=trial.reason if trial.reason in ("the patch is empty", "there is no prediction for it") else None,
+            reason=EMPTY_PATCH if trial.imported and is_empty(trial) else None,
             findings=[_only(each, "check severity", evidence=WITHHELD) for each in trial.findings],
             pinned=trial.pinned and _only(trial.pinned, "fail_to_pass pass_to_pass", unmet=unmet),
             steps=[_only(each, "name reward") for each in trial.steps],
@@ -95,37 +108,26 @@ class Withholder:
         """Only a plain miss is shown, and only if it can be checked against the answers."""
         if not trial.files.keys() & {TRAJECTORY, DIFF}:
             return None
-        if trial.agent.name == "oracle" or trial.reward != 0:
+        if _may_be_a_solution(trial):
             return "the work may be a solution"
-        audit, reference, task = trial.audit, cases.reference(trial), cases.version(trial)
-        if (
-            any(each.reward for each in trial.regrades)
-            or (audit and (audit.similarity or 0) >= _NEAR)
-            or trial.label == "BAD_FAILURE"
-        ):
-            return "the work may be a solution"
+        reference, task = cases.reference(trial), cases.version(trial)
         if not (task or reference.hidden):
             return "the task is not at hand to check it against"
-        if audit and any(
-            e.stands and e.outcome != "attempt" and e.check in CHECKS and CHECKS[e.check].flag == "contamination"
-            for e in audit.findings
-        ):
+        lines = self._task_lines(task) if task else _TaskLines()
+        if lines.may_have_solution and (not trial.audit or trial.audit.similarity is None):
+            return "no audit has compared it with the solution"
+        text = self._text_of(trial)
+        if _is_contaminated(trial) or _quotes(text, reference, lines):
             return "it may quote the hidden tests or the solution"
-        shown, hidden = self._task_lines(task) if task else (frozenset(), frozenset())
-        secrets = (hidden | _lines(_secret_texts(reference))) - shown - _lines(_shown_texts(reference))
-        secrets = frozenset(
-            each for each in secrets if each not in squeeze((reference.instruction or "").encode(errors="replace"))
-        )
-        names = [squeeze(each.encode()) for each in reference.leak.names] if reference.leak else []
-        search = BytesAhoCorasick([*secrets, *filter(None, names)])
-        texts = (
-            squeeze(self._store.artifacts.read(trial.files[each])) for each in (TRAJECTORY, DIFF) if each in trial.files
-        )
-        return (
-            "it may quote the hidden tests or the solution" if any(map(search.find_matches_as_indexes, texts)) else None
-        )
+        return "it may hold a key" if _KEY.search(text) else None
 
-    def _lines_of(self, task: TaskVersion) -> tuple[frozenset[bytes], frozenset[bytes]]:
+    def _text_of(self, trial: Trial) -> str:
+        """Without JSON's escapes, which would disguise a line."""
+        files, read = trial.files, self._store.artifacts.read
+        said = strings_in(json.loads(read(files[TRAJECTORY]))) if TRAJECTORY in files else ()
+        return "\n".join([*said, read(files[DIFF]).decode(errors="replace") if DIFF in files else ""])
+
+    def _lines_of(self, task: TaskVersion) -> _TaskLines:
         """Those that an agent is shown, and those of all the task's other files."""
         folder = open_version(self._store, task).folder
         files = [
@@ -137,8 +139,10 @@ class Withholder:
             if e.relative_to(folder).parts[0] != "environment" and e.name not in ("instruction.md", "task.toml")
         ]
         shown = [e for e in files if e.is_relative_to(folder / "environment")]
-        shown_lines, hidden_lines = (_lines(e.read_text(errors="replace") for e in each) for each in (shown, hidden))
-        return shown_lines, hidden_lines
+        shown_lines, hidden_lines = (
+            _lines(e.read_text("utf-8", errors="replace") for e in each) for each in (shown, hidden)
+        )
+        return _TaskLines(shown_lines, hidden_lines, any(folder.rglob("solution*")))
 
     def _audit(self, task: str, audit: TrialAudit) -> TrialAudit:
         return _only(
@@ -177,6 +181,35 @@ class Withholder:
             ],
             judgements=[_only(each, "judge judged_at usage verdict trials", reasons=()) for each in task.judgements],
         )
+
+
+def _may_be_a_solution(trial: Trial) -> bool:
+    """Of the task or of a part of it, by any grading."""
+    rewards = (trial.script_reward, *(each.reward for each in trial.regrades), *(each.reward for each in trial.steps))
+    fixed = trial.pinned and trial.pinned.fail_to_pass
+    return bool(
+        trial.agent.name == "oracle"
+        or trial.reward != 0
+        or any(rewards)
+        or (fixed and 0 < fixed.total == fixed.passed)
+        or (trial.audit and (trial.audit.similarity or 0) >= _NEAR)
+        or trial.label == "BAD_FAILURE"
+    )
+
+
+def _is_contaminated(trial: Trial) -> bool:
+    return any(
+        e.stands and e.outcome != "attempt" and e.check in CHECKS and CHECKS[e.check].flag == "contamination"
+        for e in (trial.audit.findings if trial.audit else ())
+    )
+
+
+def _quotes(text: str, reference: Reference, lines: _TaskLines) -> bool:
+    told = squeeze((reference.instruction or "").encode(errors="replace"))
+    secrets = (lines.hidden | _lines(_secret_texts(reference))) - lines.shown - _lines(_shown_texts(reference))
+    names = [squeeze(each.encode()) for each in reference.leak.names] if reference.leak else []
+    search = BytesAhoCorasick([*(each for each in secrets if each not in told), *filter(None, names)])
+    return bool(search.find_matches_as_indexes(squeeze(text.encode(errors="replace"))))
 
 
 def _lines(texts: Iterable[str]) -> frozenset[bytes]:

@@ -11,6 +11,7 @@ from fairtrial.records.report import Row
 from fairtrial.records.run import Trial
 from fairtrial.records.trial import Fault, Label
 
+EMPTY_PATCH = "the patch is empty"
 _INSTANCE = re.compile(r"(?:.*/)?([\w.-]+)__([\w.-]+)-\d+")
 _EMPTY = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 _DOUBTS_THE_GRADE = frozenset(
@@ -46,7 +47,7 @@ def row_of(trial: Trial, repository: str | None = None) -> Row:
         posture=posture_of(trial),
         image=image.digest if image else None,
         limits=_limits(trial),
-        is_empty=_is_empty(trial),
+        is_empty=is_empty(trial),
         missed=_missed(trial),
         cost_usd=0 if called_nothing else usage.cost_usd,
         known_cost_usd=usage.known_cost_usd,
@@ -76,10 +77,10 @@ def _shared(agent: AgentInfo) -> AgentInfo:
     return agent
 
 
-def _is_empty(trial: Trial) -> bool | None:
+def is_empty(trial: Trial) -> bool | None:
     if trial.submission:
         return not trial.submission.changed_count
-    if trial.reason in ("the patch is empty", "there is no prediction for it"):
+    if trial.reason in (EMPTY_PATCH, "there is no prediction for it"):
         return True
     return trial.files["submission.diff"] == _EMPTY if "submission.diff" in trial.files else None
 
