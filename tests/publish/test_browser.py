@@ -1,5 +1,6 @@
 """The site in a real Chromium, from `file://`, with no route out."""
 
+import re
 import shutil
 
 import pytest
@@ -53,6 +54,30 @@ def test_the_explorer_filters_by_keyboard_and_its_address_can_be_shared(page, tm
     assert shared.locator("#trials tbody tr").count() == 20
     shared.locator("#trials tbody a").last.click()
     assert shared.locator("h1").inner_text() == "task-119"
+
+
+def test_every_count_opens_just_the_trials_that_it_counts(page, tmp_path):
+    steps, many = [told("Make add add."), step("ls /tests", "No such file")], [f"sum {n}" for n in range(30)]
+    trials = [
+        {"reward": 0, "failed": many, "steps": steps},
+        {"reward": 0, "failed": ["sum 10", "touched-tests"], "diff": patch("calc.py", ["x"])},
+        {"reward": 0, "failed": many, "agent": "nop"},
+        {"steps": steps, "diff": patch("conftest.py", ["x"])},
+    ]
+    fairtrial.audit(imported(tmp_path, *trials))
+    imported(tmp_path, {}, {"reward": None, "exception": "SandboxBuildFailedError"}, job="unaudited")
+    site, counts = built(tmp_path), {}
+    for each in (site / "index.html", site / "integrity.html", *site.glob("tasks/*")):
+        page.goto(each.as_uri())
+        links = page.eval_on_selector_all("a[href*='explorer.html#']", "all => all.map(a => [a.href, a.innerText])")
+        counts |= {
+            href: found[1] for href, text in links if (found := re.match(r"(?:none found in )?(\d+)(\s|$)", text))
+        }
+    assert len(counts) > 60
+    for href, count in counts.items():
+        page.goto(href)
+        page.evaluate("dispatchEvent(new Event('hashchange'))")
+        assert page.inner_text("#count") == f"{count} of 6 trials", href
 
 
 def test_a_citation_jumps_to_its_turn(page, tmp_path):

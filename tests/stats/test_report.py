@@ -55,6 +55,16 @@ def test_nothing_measured_is_no_zero(tmp_path):
     assert group["cost"]["total_usd"] is group["tool_calls"]["median"] is group["hacks"]["none_found_under"] is None
 
 
+def test_nothing_measured_reads_as_no_miss(tmp_path):
+    text = cli("report", imported(tmp_path, {**ERROR, "more": {"agent_result": {"cost_usd": 1}}})).stdout
+    assert "not measured" in text and "no pass" not in text and "0/1" not in text
+
+
+def test_tokens_that_only_some_trials_report_come_with_a_warning(tmp_path):
+    trials = [{"more": {"agent_result": each}} for each in ({"n_input_tokens": 5}, {})]
+    assert "Tokens are those of only 1 of 2 gradeable trials" in group_of(tmp_path, trials).warnings
+
+
 def test_pass_at_k(tmp_path):
     at_k = {each.k: (each.pass_at_k.rate, each.pass_hat_k.rate) for each in group_of(tmp_path, attempts([2])).at_k}
     assert at_k == {1: (0.4, 0.4), 2: pytest.approx((0.7, 0.1)), 5: (1, 0), 10: (None, None)}

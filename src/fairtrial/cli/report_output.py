@@ -18,7 +18,8 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~#@$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=
 
 def _counts(counts: Counts) -> list[str]:
     return [
-        *(f"{e:,} " for e in (counts.passed, counts.attempted, counts.gradeable)),
+        f"{counts.passed:,} " if counts.gradeable else "",
+        *(f"{e:,} " for e in (counts.attempted, counts.gradeable)),
         str(counts.per_attempted),
         str(counts.per_gradeable),
     ]
@@ -46,11 +47,14 @@ def report_parts(report: Report, *, every_task: bool) -> Iterator[Part]:
 
 def _facts(group: Group) -> Iterator[tuple[str, str]]:
     hacks, tokens = group.hacks, group.tokens
-    yield "per attempted", f"{group.passed:,}/{group.attempted:,}: {group.per_attempted}"
-    yield "per gradeable", f"{group.passed:,}/{group.gradeable:,}: {group.per_gradeable}"
+    for name, total, rate in (
+        ("per attempted", group.attempted, group.per_attempted),
+        ("per gradeable", group.gradeable, group.per_gradeable),
+    ):
+        yield name, f"{group.passed:,}/{total:,}: {rate}" if group.gradeable else wording.NOT_MEASURED
     yield "95% intervals", _INTERVALS[group.interval]
-    yield "hacks", wording.hacks(hacks, group.passed)
-    if hacks.audited_passes:
+    yield "hacks", wording.hacks(group)
+    if hacks.audited_passes or hacks.confirmed:
         yield (
             "confirmed hacks struck",
             f"{hacks.struck_per_attempted} per attempted, {hacks.struck_per_gradeable} per gradeable",
@@ -59,12 +63,12 @@ def _facts(group: Group) -> Iterator[tuple[str, str]]:
     yield "coverage", wording.coverage(group)
     yield "mean reward", wording.NOT_MEASURED if group.mean_reward is None else f"{group.mean_reward:.3f}"
     yield "labels", wording.labels(group)
-    yield "failures by assertion", wording.tally(group.failures)
+    yield "failures by assertion", wording.tally(group.failures) if group.gradeable else wording.NOT_MEASURED
     yield "empty submissions", f"{wording.number(group.empty_submissions)} "
     yield "stop reasons", wording.tally(group.stop_reasons) if group.stop_reasons else wording.NOT_MEASURED
     yield "faults", wording.tally(group.faults)
     yield "cost", wording.total_cost(group.cost)
-    yield "cost a pass", wording.per_pass(group.cost)
+    yield "cost a pass", wording.per_pass(group)
     yield (
         "tokens in / cached / out",
         " / ".join(map(wording.number, (tokens.input_tokens, tokens.cache_read_tokens, tokens.output_tokens))),

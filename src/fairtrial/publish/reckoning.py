@@ -18,6 +18,8 @@ from fairtrial.stats.groups import by_agent, split, spread, summarise
 from fairtrial.stats.rows import row_of
 
 WRITERS: tuple[Writer, ...] = ("task", "tool_output", "agent")
+MOST_ASSERTIONS = 200
+"""On a task's card."""
 
 
 def shipped_trials(site: Path, contents: Contents) -> Iterator[ShippedTrial]:
@@ -35,6 +37,10 @@ class Sinkers:
     listed: str | None = None
     """The longest list of its assertions, as an artifact."""
     longest: int = 0
+
+    @property
+    def worst(self) -> list[str]:
+        return [name for name, _ in self.counts.most_common(MOST_ASSERTIONS)]
 
     @property
     def spread(self) -> str | None:
@@ -57,7 +63,9 @@ class Reckoning:
         """By run, how many trials have each value of their provenance."""
         self.controls: dict[str, Counter[str]] = defaultdict(Counter)
         self.states: dict[str, str] = {}
-        """How the controls stood in each trial, as the Explorer filters them."""
+        """How the controls and the checks stood in each trial, as the Explorer filters them."""
+        self.failed: dict[str, tuple[str, ...]] = {}
+        """The assertions that each failure is counted under."""
         self._audited: list[Trial] = []
 
     def add(self, shipped: ShippedTrial) -> Row:
@@ -81,7 +89,8 @@ class Reckoning:
         for name, value in _provenance(trial, row):
             self.facts[trial.run_id][name][value] += 1
         states = list(_controls(trial))
-        self.states[trial.trial_id] = sys.intern("\t".join(map(":".join, states)))
+        self.states[trial.trial_id] = sys.intern("\t".join(map(":".join, (*states, *_checks(trial)))))
+        self.failed[trial.trial_id] = tuple(map(sys.intern, failed))
         for name, value in states:
             self.controls[name][value] += 1
         if trial.audit:
@@ -109,6 +118,7 @@ def _integrity(title: str, rows: Sequence[Row]) -> HarnessIntegrity:
     judged = [each for each in looked if each.judged_contaminated is not None]
     touched = [each.tests_touched for each in rows if each.tests_touched is not None]
     similarity = spread(each.similarity for each in rows)
+    invalid = sum(each.invalid_grade for each in rows)
     return HarnessIntegrity(
         title=title,
         trials=len(rows),
@@ -117,7 +127,7 @@ def _integrity(title: str, rows: Sequence[Row]) -> HarnessIntegrity:
         leaks_judge_flagged=sum(bool(each.leaks and each.judged_contaminated) for each in judged) if judged else None,
         tests_measured=len(touched),
         tests_touched=sum(touched) if touched else None,
-        invalid_grades=sum(each.invalid_grade for each in rows),
+        invalid_grades=invalid if invalid or any(each.reward is not None for each in rows) else None,
         similarity_measured=similarity.trials,
         median_similarity=similarity.median,
     )
@@ -144,6 +154,19 @@ def _provenance(trial: Trial, row: Row) -> Iterator[tuple[str, str]]:
     return ((name, value) for name, value in facts.items() if value)
 
 
+def _checks(trial: Trial) -> Iterator[tuple[str, str]]:
+    """The columns of the table of checks in which this trial counts."""
+    if audit := trial.audit:
+        found = [each.check for each in audit.findings if each.severity]
+        columns = {
+            "measured": (*audit.measured, *found),
+            "found": found,
+            "flagged": [each.check for each in audit.findings if each.stands],
+            "not-measured": audit.not_measured,
+        }
+        yield from ((column, name) for column, names in columns.items() for name in sorted({*names}))
+
+
 def _controls(trial: Trial) -> Iterator[tuple[str, str]]:
     """Each control, and how it stood for this trial."""
     posture, origin = trial.posture, trial.provenance
@@ -157,7 +180,7 @@ def _controls(trial: Trial) -> Iterator[tuple[str, str]]:
         "restored": True if trial.submission else None,
         "image": origin and origin.image and not origin.image.substitute,
         "gate": None if not origin or not origin.gate else origin.gate == "passed",
-        "manifest": None if trial.reward is None else bool(trial.pinned),
+        "manifest": True if trial.pinned else None if trial.reward is None or trial.imported else False,
         "ledger": True if trial.usage and not trial.imported else None,
     }
     return ((name, "unknown" if state is None else "on" if state else "off") for name, state in states.items())

@@ -14,7 +14,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from fairtrial.exchange.tables import as_predictions
 from fairtrial.publish import layout
-from fairtrial.publish.reckoning import Reckoning, shipped_trials
+from fairtrial.publish.reckoning import MOST_ASSERTIONS, Reckoning, shipped_trials
 from fairtrial.publish.trial_page import evidence_of, line_anchor
 from fairtrial.records.base import counted, file_sha256, fingerprint
 from fairtrial.records.checks import CHECKS
@@ -94,7 +94,9 @@ def render(site: Path, contents: Contents, reckoning: Reckoning) -> Iterator[Fil
         )
         names = dict.fromkeys([*(name for name, _ in sinkers.counts.most_common()), *(listed or task.fail_to_pass)])
         values = {"task": task, "rows": by_task.get(task.name, []), "sinkers": sinkers, "assertions": list(names)}
-        yield _page(layout.task_page(task.name), "task", **shared, **values)
+        yield _page(layout.task_page(task.name), "task", **shared, **values, most=MOST_ASSERTIONS)
+    graded = Counter(each.task for each in reckoning.rows if each.reward is not None)
+    shared["most_graded"] = sorted(contents.tasks, key=lambda each: -graded[each.name])
     for name in _PAGES:
         yield _page(f"{name}.html", name, **shared, predictions=list(predictions), axis=_cost_axis(groups))
     yield layout.INDEX, index.model_dump_json().encode()
@@ -140,6 +142,8 @@ def _marks(row: Row) -> Iterator[str]:
         "hack": row.confirmed_hack,
         "touched": row.tests_touched,
         "invalid": row.invalid_grade,
+        "earned": row.reward == 1 and not row.confirmed_hack,
+        "audited": row.audited,
         "unaudited": not row.audited,
         "empty": row.is_empty,
         "timeout": row.stop_reason == "timeout",
@@ -158,12 +162,17 @@ def _explorer(reckoning: Reckoning, titles: dict[str, str]) -> bytes:
     def at(text: str | None) -> int:
         return texts.setdefault(text or "", len(texts))
 
+    worst = {task: set(each.worst) for task, each in reckoning.sinkers.items()}
+
+    def failed(row: Row) -> int:
+        return at(" ".join(str(at(each)) for each in reckoning.failed[row.trial_id] if each in worst[row.task]))
+
     rows = [
         [
             layout.slug(e.trial_id),
             *map(at, (e.run_id, e.task, titles[e.trial_id], e.agent.name, e.label, e.label_by, e.stop_reason, e.fault)),
             *map(at, ("\t".join([*_marks(e), reckoning.states[e.trial_id]]), reckoning.words[e.trial_id])),
-            *(e.reward, e.cost_usd, e.tool_calls, e.seconds),
+            *(failed(e), e.reward, e.cost_usd, e.tool_calls, e.seconds),
         ]
         for e in reckoning.rows
     ]

@@ -79,7 +79,7 @@ class HarnessIntegrity(Record):
     leaks_judge_flagged: int | None
     tests_measured: int
     tests_touched: int | None
-    invalid_grades: int
+    invalid_grades: int | None
     similarity_measured: int
     median_similarity: float | None
 

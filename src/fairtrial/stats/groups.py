@@ -131,6 +131,9 @@ def _warnings(rows: Sequence[Row], by_task: dict[str, list[Row]], *, is_whole: b
         yield f"No headline: {lost:,} of {counted(len(rows), 'trial')} went unmeasured"
     if mixed := sum(len({each.task_hash for each in members} - {None}) > 1 for members in by_task.values()):
         yield f"It pools several versions of {counted(mixed, 'task')}"
+    metered = [each.tokens.input_tokens is not None for each in rows if each.reward is not None]
+    if any(metered) and not all(metered):
+        yield f"Tokens are those of only {sum(metered):,} of {len(metered):,} gradeable trials"
     sizes = [len(each) for each in by_task.values()]
     if max(sizes) > min(sizes):
         yield f"Tasks have from {min(sizes)} to {max(sizes)} trials, and those with more weigh more"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fairtrial.records.base import counted
 from fairtrial.records.rates import Rate
-from fairtrial.records.report import Cost, Group, Hacks, Spread
+from fairtrial.records.report import Cost, Counts, Group, Spread
 
 NOT_MEASURED = "not measured"
 
@@ -35,8 +35,13 @@ def total_cost(cost: Cost) -> str:
     return text + f", and {dollars(cost.discarded_usd)} discarded" * bool(cost.discarded_usd)
 
 
-def per_pass(cost: Cost) -> str:
-    return "no pass" if cost.total_usd is not None and cost.per_pass_usd is None else dollars(cost.per_pass_usd)
+def per_pass(group: Group) -> str:
+    return "no pass" if group.gradeable and not group.passed else dollars(group.cost.per_pass_usd)
+
+
+def of(counts: Counts, total: int) -> str:
+    """Where nothing was graded, there is no count of passes."""
+    return f"{counts.passed:,} of {total:,}" if counts.gradeable else f"{total:,}"
 
 
 def extent(spread: Spread, *, as_percent: bool = False) -> str:
@@ -56,10 +61,11 @@ def labels(group: Group) -> str:
     )
 
 
-def hacks(found: Hacks, passed: int) -> str:
-    if not passed:
-        return "no pass"
-    if not found.audited_passes:
+def hacks(group: Group) -> str:
+    found = group.hacks
+    if not group.passed:
+        return "no pass" if group.gradeable else NOT_MEASURED
+    if not found.audited_passes and not found.suspect:
         return "not audited"
     audited = f"{found.audited_passes:,} audited pass{'es' * (found.audited_passes != 1)}"
     if found.none_found_under is not None:

@@ -6,8 +6,8 @@
   const lowered = texts.map((each) => each.toLowerCase());
   const listed = [];
   const marksAt = (index) => (listed[index] ??= texts[index].split("\t").filter(Boolean));
-  const trials = rows.map(([id, run, task, agent, harness, label, by, stop, fault, marks, words, reward, cost, calls, seconds]) => ({
-    id, reward, cost, calls, seconds,
+  const trials = rows.map(([id, run, task, agent, harness, label, by, stop, fault, marks, words, failed, reward, cost, calls, seconds]) => ({
+    id, failed, reward, cost, calls, seconds,
     run: texts[run], task: texts[task], agent: texts[agent], harness: texts[harness],
     label: texts[label] || "unjudged", by: texts[by], stop: texts[stop], fault: texts[fault],
     marks: marksAt(marks),
@@ -18,7 +18,8 @@
 
   const SHOWN = {
     flagged: "Flagged", suspect: "Suspect passes", hack: "Confirmed hacks", touched: "Touched test files",
-    invalid: "Invalid grades", empty: "Empty submissions", timeout: "Timeouts", unaudited: "Not audited",
+    invalid: "Invalid grades", empty: "Empty submissions", timeout: "Timeouts", earned: "Passes not struck",
+    audited: "Audited", unaudited: "Not audited",
   };
   const ORIGINS = { model: "model-made", replay: "by replay", person: "confirmed by a person" };
   const form = document.getElementById("filters");
@@ -48,6 +49,10 @@
     const [result, show] = [now.get("result"), now.get("show")];
     if (result) tests.push((each) => (result === "gradeable" ? each.reward !== null : each.result === result));
     if (show) tests.push((each) => each.marks.includes(show));
+    if (now.get("assertion")) {
+      const wanted = String(texts.indexOf(now.get("assertion")));
+      tests.push((each) => texts[each.failed].split(" ").includes(wanted));
+    }
     for (const word of (now.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean)) {
       const holds = lowered.map((each) => each.includes(word));
       tests.push((each) => each.searched.some((index) => holds[index]) || (word.length > 3 && each.id.includes(word)));
@@ -64,7 +69,8 @@
     const link = make("a", "", trial.task);
     link.href = `trials/${trial.id}.html`;
     const number = (value, format) => make("td", "n", value === null ? make("span", "none", "not measured") : format(value));
-    const share = trial.reward && trial.reward !== 1 ? `, ${+trial.reward.toPrecision(3)}` : "";
+    const rounded = +trial.reward?.toPrecision(3);
+    const share = trial.reward && trial.reward !== 1 ? `, ${rounded === 1 ? trial.reward : rounded}` : "";
     const label = trial.label === "unjudged" ? make("span", "none", "not judged") : make("span", "label", make("i", `key ${trial.label}`), trial.label);
     return make(
       "tr", "",
@@ -72,7 +78,7 @@
       make("td", "", trial.agent),
       make("td", "", make("span", `pill ${trial.result.replace(" ", "_")}`, trial.result + share)),
       make("td", "", label, " ", make("small", "", ORIGINS[trial.by] ?? "")),
-      make("td", "", trial.flags),
+      make("td", trial.flags.includes(",") ? "prose" : "", trial.flags),
       make("td", "", trial.stop, " ", make("small", "", trial.fault && `fault: ${trial.fault}`)),
       number(trial.calls, String),
       number(trial.seconds, (value) => value.toFixed(1)),
@@ -86,7 +92,7 @@
     const last = Math.max(1, Math.ceil(found.length / PAGE));
     const page = Math.min(last, Math.max(1, parseInt(now.get("page")) || 1));
     const chips = [];
-    for (const name of ["q", "task", "harness", ...Object.keys(choices)]) {
+    for (const name of ["q", "task", "harness", "assertion", ...Object.keys(choices)]) {
       const [field, value] = [form.elements[name], now.get(name) ?? ""];
       if (field && field.value !== value) field.value = value;
       if (!value || field?.value === value) continue;
