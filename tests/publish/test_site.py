@@ -11,11 +11,11 @@ import pytest
 
 import fairtrial
 from fairtrial.judge import frozen
-from fairtrial.publish import shipping
+from fairtrial.publish import layout, shipping
 from tests.support.audited import claim, imported, patch, step, told, verdict
 from tests.support.bench import cli, cli_json, started
 from tests.support.model import model_server
-from tests.support.tasks import FIX, rewarding
+from tests.support.tasks import FIX, rewarding, write_files
 
 STEPS = [told("Make add add."), step("ls /tests", "No such file")]
 
@@ -94,6 +94,21 @@ def test_a_forgery_with_fresh_hashes_is_still_found(site, pattern, old, new, mes
     edit(next(each for each in site.glob(pattern) if old in each.read_text()), old, new)
     rehash(site)
     assert message in "\n".join(fairtrial.verify(site).differences)
+
+
+def test_a_file_that_no_record_names_is_found_wherever_it_is_put(site):
+    added = [layout.artifact_path(hashlib.sha256(b"planted").hexdigest()), "CNAME/index.html"]
+    write_files(site, dict.fromkeys(added, "planted"))
+    (site / (removed := layout.artifact_path(frozen.hashes()["rubric.v1.md"]))).unlink()
+    rehash(site)
+    assert {each.split()[0] for each in fairtrial.verify(site).differences} == {*added, removed}
+
+
+def test_a_schema_that_another_pydantic_worded_is_no_difference(site):
+    for old, is_ok in (('"title"', False), ("Written by pydantic", True)):
+        edit(site / layout.SCHEMA, old, old.upper())
+        rehash(site)
+        assert fairtrial.verify(site).ok == is_ok
 
 
 def test_a_site_of_another_version_has_its_figures_checked_and_says_that_its_pages_are_not(site):

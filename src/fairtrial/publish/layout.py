@@ -45,7 +45,7 @@ def files_in(folder: Path) -> Iterator[str]:
     """With links, which are never followed."""
     for top, folders, names in os.walk(folder):
         links = [each for each in folders if Path(top, each).is_symlink()]
-        folders[:] = [each for each in folders if each not in HOSTING or top != str(folder)]
+        folders[:] = [each for each in folders if each != ".git" or top != str(folder)]
         kept = (
             each for each in (*names, *links) if each not in HOSTING or (top != str(folder) and each != ".DS_Store")
         )

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import pydantic
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from fairtrial.exchange.tables import as_predictions
@@ -26,6 +27,8 @@ from fairtrial.stats.groups import split
 _HERE = Path(__file__).parent
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PAGES = ("index", "integrity", "tasks", "explorer", "runs", "method", "downloads")
+_BORROWED = ("agents/base", "audits/summary", "exchange/tables", "formats/native/base", "grading/patches")
+SCHEMA_MAKER = f"Written by pydantic {pydantic.VERSION}."
 File = tuple[str, bytes]
 
 
@@ -33,7 +36,7 @@ File = tuple[str, bytes]
 def renderer_hash() -> str:
     """Of all that decides a page's bytes, beyond the records."""
     sources = [*_HERE.rglob("*"), *(_HERE.parent / "stats").glob("*.py"), *(_HERE.parent / "records").glob("*.py")]
-    sources += [_HERE.parent / each for each in ("audits/summary.py", "exchange/tables.py")]
+    sources += [_HERE.parent / f"{each}.py" for each in _BORROWED]
     return fingerprint(sorted(file_sha256(e) for e in sources if e.suffix in (".py", ".html", ".css", ".js", ".svg")))
 
 
@@ -108,7 +111,7 @@ def render(site: Path, contents: Contents, reckoning: Reckoning) -> Iterator[Fil
 def _schema() -> dict[str, Any]:
     """Open to more fields, so that it still fits a later index."""
     schema = json.dumps(Index.model_json_schema(mode="serialization")).replace('"additionalProperties": false, ', "")
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **json.loads(schema)}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "$comment": SCHEMA_MAKER, **json.loads(schema)}
 
 
 def _predictions(reckoning: Reckoning, patches: dict[str, str]) -> Iterator[File]:

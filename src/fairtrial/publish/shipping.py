@@ -107,8 +107,7 @@ class Shipper:
             judgements=tuple(seen.judgements),
         )
         task = self._withholder.task(task) if self._withholder else task
-        scripts = (e.script for each in task.versions for gate in each.gates.values() for e in gate.evidence)
-        for digest in filter(None, (*(each.archive for each in task.versions), *scripts)):
+        for digest in task.artifacts:
             self._folder.copy(self._store.artifacts, digest)
         return task
 

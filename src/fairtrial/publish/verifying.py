@@ -15,7 +15,7 @@ from fairtrial.grading.reward import read_reward
 from fairtrial.judge.frozen import check_frozen
 from fairtrial.publish import layout
 from fairtrial.publish.reckoning import Reckoning, shipped_trials
-from fairtrial.publish.rendering import render, renderer_hash
+from fairtrial.publish.rendering import SCHEMA_MAKER, render, renderer_hash
 from fairtrial.records.base import file_sha256
 from fairtrial.records.ledger import Usage
 from fairtrial.records.site import Contents, ShippedTrial, Verification
@@ -108,17 +108,21 @@ def _records(site: Path, contents: Contents, found: dict[str, str]) -> Iterator[
     for name, digest in found.items():
         if name.startswith("data/artifacts/") and name != layout.artifact_path(digest):
             yield f"{name} is not the artifact that its name stands for"
-    digests = (each.archive for task in contents.tasks for each in task.versions)
-    yield from (f"{p} is missing" for each in digests if each and (p := layout.artifact_path(each)) not in found)
+    digests = (*contents.prompts.values(), *(each for task in contents.tasks for each in task.artifacts))
+    named = set(map(layout.artifact_path, digests))
+    yield from (f"{name} is missing" for name in sorted(named - found.keys()))
     for name, digest in check_frozen().items():
         if contents.prompts.get(name, digest) != digest:
             yield f"the prompt {name} is not the one that fairtrial froze"
     for ids, shipped in zip(listed, shipped_trials(site, contents), strict=True):
         trial = shipped.trial
-        missing = [f"{n} is missing" for n in map(layout.artifact_path, trial.files.values()) if n not in found]
+        named.update(files := list(map(layout.artifact_path, trial.files.values())))
+        missing = [f"{name} is missing" for name in files if name not in found]
         yield from missing or (f"{ids[1]}: {each}" for each in _contradictions(shipped, layout.Shipped(site)))
         if (trial.run_id, trial.trial_id) != ids:
             yield f"{layout.record_path(ids[1])} is another trial's record"
+    strays = (name for name in sorted(found.keys() - named) if name.startswith("data/artifacts/"))
+    yield from (f"{name} belongs to no record" for name in strays)
 
 
 def _contradictions(shipped: ShippedTrial, artifacts: layout.Shipped) -> Iterator[str]:
@@ -161,9 +165,16 @@ def _derived(site: Path, contents: Contents, found: dict[str, str], *, with_page
     if hashlib.sha256(index).hexdigest() != found.get(layout.INDEX):
         stated = json.loads((site / layout.INDEX).read_bytes())
         yield from islice(_unlike(layout.INDEX + " ", stated, json.loads(index), is_whole=with_pages), _MOST_FIGURES)
+    if layout.SCHEMA in found and _is_of_another_pydantic(site / layout.SCHEMA):
+        stale = [name for name in stale if name != layout.SCHEMA]
     yield from (f"{name} is not what the records give" for name in stale)
     others = (e for e in sorted(found.keys() - made) if not e.startswith(("data/trials/", "data/artifacts/")))
     yield from (f"{name} does not come from the records" for name in others if with_pages)
+
+
+def _is_of_another_pydantic(schema: Path) -> bool:
+    """Each version words a schema in its own way."""
+    return bool(json.loads(schema.read_bytes()).get("$comment", SCHEMA_MAKER) != SCHEMA_MAKER)
 
 
 def _unlike(place: str, stated: Any, computed: Any, *, is_whole: bool) -> Iterator[str]:

@@ -41,6 +41,12 @@ class ShippedTask(Record):
     defects: tuple[Defect, ...] = ()
     judgements: tuple[TaskJudgement, ...] = ()
 
+    @property
+    def artifacts(self) -> list[str]:
+        """Its archives, and its gates' scripts."""
+        scripts = (e.script for each in self.versions for gate in each.gates.values() for e in gate.evidence)
+        return list(filter(None, (*(each.archive for each in self.versions), *scripts)))
+
 
 class ShippedRun(Record):
     run_id: str

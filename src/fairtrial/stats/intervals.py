@@ -23,9 +23,9 @@ def clustered(counts: Sequence[tuple[float, float]]) -> Rate:
     counts = [each for each in counts if each[1]]
     if not (total := sum(size for _, size in counts)):
         return Rate()
-    rate, squares = sum(passed for passed, _ in counts) / total, sum(size * size for _, size in counts)
+    rate, squares = math.fsum(passed for passed, _ in counts) / total, sum(size * size for _, size in counts)
     most = squares * rate * (1 - rate)
-    spread = sum((passed - rate * size) ** 2 for passed, size in counts) / most if most > 0 else 1
+    spread = math.fsum((passed - rate * size) ** 2 for passed, size in counts) / most if most > 0 else 1
     clusters = total * total / squares
     size = clusters * (clusters + _DOUBT) / (clusters * spread + _DOUBT)
     near, unseen = wilson(rate * size, size), wilson(0, clusters).high or 0
@@ -42,8 +42,9 @@ def paired(differences: Sequence[float]) -> Rate:
     """
     if not (count := len(differences)):
         return Rate()
-    mean, centre = sum(differences) / count, sum(differences) / (count + 2)
-    reach = Z * math.sqrt(((sum(each * each for each in differences) + 2) / (count + 2) - centre * centre) / count)
+    total, squares = math.fsum(differences), math.fsum(each * each for each in differences)
+    mean, centre = total / count, total / (count + 2)
+    reach = Z * math.sqrt(((squares + 2) / (count + 2) - centre * centre) / count)
     return Rate(rate=mean, low=max(-1, min(mean, centre - reach)), high=min(1, max(mean, centre + reach)))
 
 
