@@ -71,7 +71,9 @@ def test_every_count_opens_just_the_trials_that_it_counts(page, tmp_path):
         page.goto(each.as_uri())
         links = page.eval_on_selector_all("a[href*='explorer.html#']", "all => all.map(a => [a.href, a.innerText])")
         counts |= {
-            href: found[1] for href, text in links if (found := re.match(r"(?:none found in )?(\d+)(\s|$)", text))
+            href: found[1]
+            for href, text in links
+            if (found := re.match(r"(?:none found in )?(\d+)(\s(?!confirmed)|$)", text))
         }
     assert len(counts) > 60
     for href, count in counts.items():
