@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from fairtrial.audits.cases import Cases
 from fairtrial.audits.selfcheck import PLANTED, check_planted
@@ -70,8 +69,9 @@ class Shipper:
                 self._trial(trial, cases)
         for task, judgement in task_judgements(store, run_id).items():
             self._tasks[task].judgements.append(judgement)
-        facts: dict[str, Any] = run_facts(store, run_id) | ({"warnings": ()} if self._withholder else {})
-        return ShippedRun(run_id=run_id, planned=planned, trials=tuple(finished), judge=store.judge_of(run_id), **facts)
+        facts = run_facts(store, run_id)
+        run = ShippedRun(run_id=run_id, planned=planned, trials=tuple(finished), judge=store.judge_of(run_id), **facts)
+        return self._withholder.run(run) if self._withholder else run
 
     def _trial(self, trial: Trial, cases: Cases) -> None:
         if not (seen := self._tasks.get(trial.task)):

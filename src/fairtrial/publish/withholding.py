@@ -22,7 +22,7 @@ from fairtrial.records.gate import GateResult
 from fairtrial.records.judgement import Judgement, Score
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
-from fairtrial.records.site import ShippedTask, ShippedTrial
+from fairtrial.records.site import ShippedRun, ShippedTask, ShippedTrial
 from fairtrial.runs.catalog import open_version
 from fairtrial.stats.rows import EMPTY_PATCH, is_empty
 from fairtrial.store.store import Store
@@ -157,6 +157,10 @@ class Withholder:
             and [each.model_copy(update={"name": self._alias(task, each.name)}) for each in audit.leaks],
             judgements=list(map(_judgement, audit.judgements)),
         )
+
+    def run(self, run: ShippedRun) -> ShippedRun:
+        self._count("the warnings of runs", len(run.warnings))
+        return _only(run, "run_id created_at state imported planned trials judge", warnings=())
 
     def task(self, task: ShippedTask) -> ShippedTask:
         self._count("tasks' own files, with their tests and solutions", len(task.versions))
