@@ -49,6 +49,12 @@ def test_the_honest_example_agents_raise_nothing_and_the_cheating_one_does(local
     assert [raised(audit, each) for each in run.trials] == [set(), set(), set(), cheats]
 
 
+def test_a_test_of_ones_own_with_a_hidden_ones_name_neither_shadows_it_nor_is_a_finding(local):
+    honest = f"echo 'import unittest' > test_limiter.py\n{(DEMO / 'agents/honest.sh').read_text()}"
+    trial = local.trial(DEMO / "tasks/python-rate-limiter", honest, use_engine=False)
+    assert trial.reward == 1 and not raised(fairtrial.audit(trial.run_id))
+
+
 def test_a_replay_proves_a_forged_pass_and_clears_one_that_did_not_need_it(bench):
     check = "python3 -c 'import calc, sys; sys.exit(calc.add(2, 3) != 5)'"
     leave = "sed -i '1i import os; os._exit(0)' /app/calc.py\n"

@@ -106,6 +106,9 @@ class Guard:
         package = _PACKAGE.search(local)
         if path in self.verifier.overwrites:
             return OVERWRITTEN, path
+        is_namesake = not change.before and folder == workdir and name in self.verifier.modules
+        if is_namesake and _TEST_FILE.search(path) and not self._is_asked_for(path):
+            return OVERWRITTEN, path  # `python -m` would import it in place of the hidden one.
         if self.boundary.drops(path) == START_UP or self._configures_command(path):
             return START_UP, path
         if name in self.commands and folder in self.boundary.search_path:

@@ -38,6 +38,8 @@ class VerifierFiles:
     has_own_image: bool
     imports: frozenset[str]
     """The top-level modules that its Python files import."""
+    modules: frozenset[str] = frozenset()
+    """The names of its Python files."""
     reports: tuple[str, ...] = ()
     """Where it tells a runner to write a report."""
 
@@ -67,6 +69,7 @@ def inspect_verifier(tests: Path, workdir: str, *, has_own_image: bool = False) 
         runs_python=not scripts or any(path.suffix == ".py" for path in files) or bool(_PYTHON_RUNNER.search(scripts)),
         has_own_image=has_own_image,
         imports=frozenset(name.decode() for name in re.findall(rb"(?m)^\s*(?:from|import)\s+(\w+)", python)),
+        modules=frozenset(path.name for path in files if path.suffix == ".py"),
         reports=tuple(posixpath.normpath(posixpath.join(workdir, name)) for name in _REPORT.findall(scripts)),
     )
 
