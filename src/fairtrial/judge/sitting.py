@@ -93,7 +93,7 @@ class Sitting:
 
         pool = ThreadPoolExecutor(self.concurrency)
         try:
-            return len(items) - sum(map(guarded, items[:1])) - sum(pool.map(guarded, items[1:]))
+            return len(items) - sum(pool.map(guarded, items[:1])) - sum(pool.map(guarded, items[1:]))
         except KeyboardInterrupt:
             self._stop = "it was interrupted"
             raise
