@@ -15,6 +15,11 @@ CONTROLS = ("oracle", "nop")
 _CONCENTRATED = 0.8
 
 
+def spread_of(counts: Iterable[int], named: int) -> str | None:
+    """Whether one assertion sinks most of the `named` failures, given how many each sinks."""
+    return None if named < 2 else "concentrated" if max(counts) >= _CONCENTRATED * named else "diverse"
+
+
 def check_counts(trials: Iterable[Trial]) -> dict[str, CheckCount]:
     counts: dict[str, Counter[str]] = {name: Counter() for name in CHECKS}
     reasons: dict[str, Counter[str]] = defaultdict(Counter)
@@ -74,7 +79,7 @@ def task_failures(
         ranked = [
             FailureMode(assertion=n, trials=tuple(ids)) for n, ids in sorted(modes.items(), key=lambda e: -len(e[1]))
         ]
-        spread = None if named < 2 else "concentrated" if len(ranked[0].trials) >= _CONCENTRATED * named else "diverse"
+        spread = spread_of(map(len, modes.values()), named)
         facts = {"failures": len(failures), "named": named, "modes": ranked, "spread": spread}
         tasks.append(
             TaskFailures.model_validate(

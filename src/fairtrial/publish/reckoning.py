@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from fairtrial.audits.summary import check_counts, failed_assertions, is_failure
+from fairtrial.audits.summary import check_counts, failed_assertions, is_failure, spread_of
 from fairtrial.publish.layout import Shipped, record_path
 from fairtrial.records.audit import LOOK, AuditFinding, Writer
 from fairtrial.records.report import Row
@@ -44,9 +44,7 @@ class Sinkers:
 
     @property
     def spread(self) -> str | None:
-        return (
-            None if self.named < 2 else "concentrated" if max(self.counts.values()) >= 0.8 * self.named else "diverse"
-        )
+        return spread_of(self.counts.values(), self.named)
 
 
 class Reckoning:
