@@ -7,8 +7,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fairtrial.agents.plugin import AgentContext, CommandResult
     from fairtrial.api.audits import audit, leak_map, review, scan, self_check
+    from fairtrial.api.authoring import mine, new_task
+    from fairtrial.api.calibrating import calibrate
     from fairtrial.api.exchange import export, from_swebench, import_results
     from fairtrial.api.gates import close_defect, gate, harden, keep, open_defect, regrade, vendor
+    from fairtrial.api.pipeline import approve, check_task, deliver, revise
     from fairtrial.api.publishing import site, verify
     from fairtrial.api.reports import compare, report
     from fairtrial.api.runs import cancel, doctor, list_runs, list_tasks, pull, resume, run, setup, status, upload
@@ -17,6 +20,16 @@ if TYPE_CHECKING:
     from fairtrial.records.auditing import Audit, Search, SelfCheck
     from fairtrial.records.gate import Defect, GateReport, Repair
     from fairtrial.records.imported import Import, Written
+    from fairtrial.records.pipeline import (
+        Approval,
+        Calibration,
+        Delivery,
+        Mining,
+        NewTask,
+        Revision,
+        Standings,
+        TaskReview,
+    )
     from fairtrial.records.provenance import TaskVersion
     from fairtrial.records.report import Comparison, Report
     from fairtrial.records.run import Diagnosis, Progress, Regrading, Run, RunSummary, TaskStatus, Trial, Upload
@@ -24,36 +37,48 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AgentContext",
+    "Approval",
     "Audit",
     "AuditFinding",
+    "Calibration",
     "CommandResult",
     "Comparison",
     "Defect",
+    "Delivery",
     "Diagnosis",
     "FairtrialError",
     "GateReport",
     "Import",
     "InputError",
     "LeakMap",
+    "Mining",
+    "NewTask",
     "Progress",
     "Regrading",
     "Repair",
     "Report",
+    "Revision",
     "Run",
     "RunSummary",
     "Search",
     "SelfCheck",
     "Site",
+    "Standings",
+    "TaskReview",
     "TaskStatus",
     "TaskVersion",
     "Trial",
     "Upload",
     "Verification",
     "Written",
+    "approve",
     "audit",
+    "calibrate",
     "cancel",
+    "check_task",
     "close_defect",
     "compare",
+    "deliver",
     "doctor",
     "export",
     "from_swebench",
@@ -64,12 +89,15 @@ __all__ = [
     "leak_map",
     "list_runs",
     "list_tasks",
+    "mine",
+    "new_task",
     "open_defect",
     "pull",
     "regrade",
     "report",
     "resume",
     "review",
+    "revise",
     "run",
     "scan",
     "self_check",
@@ -88,17 +116,10 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'fairtrial' has no attribute {name!r}")
         from importlib import import_module
 
+        names = "agents.plugin api.runs api.gates api.exchange api.audits api.reports api.publishing api.authoring"
         modules = (
             import_module(f"fairtrial.{each}")
-            for each in (
-                "api.runs",
-                "agents.plugin",
-                "api.gates",
-                "api.exchange",
-                "api.audits",
-                "api.reports",
-                "api.publishing",
-            )
+            for each in f"records.pipeline {names} api.calibrating api.pipeline".split()
         )
         return next(getattr(each, name) for each in modules if hasattr(each, name))
 

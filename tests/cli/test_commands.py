@@ -27,6 +27,7 @@ def test_from_a_task_to_its_evidence(local):
     assert cli_json("status", run["run_id"]) == run
     assert cli_json("status", trial_id[:14]) == run["trials"][0]
     status = cli_json("status", task)
+    assert status.pop("pipeline")["next"] == f"fairtrial gate {task}"
     assert status == {"task": "calc", "versions": [version], "trials": run["trials"], "gate": None, "defects": []}
     listing = cli_json("list")
     assert (listing["runs"][0]["totals"]["passed"], listing["tasks"]) == (2, [version])

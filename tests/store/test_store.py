@@ -22,7 +22,7 @@ def test_the_migrations_give_the_schema_that_the_code_expects():
 def test_a_store_of_the_first_schema_is_migrated_with_its_rows(local):
     trial = local.trial(local.task())
     with closing(sqlite3.connect(fairtrial.setup() / "fairtrial.db")) as connection:
-        tables = ("gate_results", "defect_events", "regrades", "image_pins", "audit_records")
+        tables = ("gate_results", "defect_events", "regrades", "image_pins", "audit_records", "task_events")
         later = "".join(f"DROP TABLE {each};" for each in tables)
         connection.executescript(f"{later} UPDATE alembic_version SET version_num = '0001';")
     assert fairtrial.status(trial.trial_id) == trial and fairtrial.status("task").gate is None

@@ -37,6 +37,8 @@ def import_results(
     if not str(path) or not Path(path).exists():
         raise InputError(f'"{path}" does not exist')
     source = Source(Path(path))
+    if not tasks and all((source.root / each).is_dir() for each in ("tasks", "trajectory")):
+        tasks = source.root / "tasks"  # A delivery.
     found = survey(source, open_dataset(str(dataset), split) if dataset else None)
     with open_store(home) as store, lock(store.run_lock("import")):
         intake = Intake(store, source, _tasks(store, many_paths(tasks), source) if found else ())

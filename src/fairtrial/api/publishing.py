@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from fairtrial.api.arguments import PathLike, find_runs, open_store
+from fairtrial.delivery.verifying import is_delivery, verify_delivery
 from fairtrial.errors import InputError
 from fairtrial.publish.building import build_site
 from fairtrial.publish.verifying import verify_site
@@ -35,5 +36,5 @@ def site(
 
 
 def verify(folder: PathLike) -> Verification:
-    """Check every hash of a site, and recompute every figure from its records. It needs no store and no network."""
-    return verify_site(Path(folder))
+    """Check every hash of a site or a delivery, and recompute every figure from its records."""
+    return (verify_delivery if is_delivery(Path(folder)) else verify_site)(Path(folder))

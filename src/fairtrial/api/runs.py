@@ -13,6 +13,7 @@ from fairtrial.formats.predictions import read_predictions
 from fairtrial.locks import is_held, lock
 from fairtrial.records.base import printable
 from fairtrial.records.ledger import Effort
+from fairtrial.records.pipeline import Standings
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import (
     Diagnosis,
@@ -193,14 +194,28 @@ def cancel(run_id: str, *, home: PathLike | None = None) -> Run:
         return view_run(store, run_id)
 
 
-def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial | TaskStatus:
-    """A run or trial by its id or the start of it, or a task by its name, `NAME@HASH` or folder."""
+def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial | TaskStatus | Standings:
+    """A run or trial by its id or the start of it; a task by its name, `NAME@HASH` or folder; or a folder of tasks."""
     reference = os.fspath(reference)
     with open_store(home) as store:
         if run_id := store.find("run", reference):
             return view_run(store, run_id)
         if trial_id := store.find("trial", reference):
             return view_trials(store, id=trial_id)[0]
+        from fairtrial.pipeline.stages import TaskProgress
+
+        if (
+            reference
+            and Path(reference).is_dir()
+            and not (is_task_folder(Path(reference)) and find_task(store, reference))
+        ):
+            found = select_tasks(store, [reference])
+            if not is_task_folder(Path(reference)):
+                return Standings(
+                    tasks=tuple(
+                        TaskProgress(store, e, found.sources[e.name, e.hash]).standing() for e in found.versions
+                    )
+                )
         if not (version := find_task(store, reference)):
             raise InputError(f'no run, trial or task in {store.home} is called "{reference}"; see `fairtrial list`')
         is_pinned = printable(reference).startswith(f"{version.name}@")
@@ -216,6 +231,9 @@ def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial 
             trials=tuple(trials),
             gate=standing(store, version, folder, trials, is_pinned=is_pinned),
             defects=tuple(defects_of(store, version.name)),
+            pipeline=TaskProgress(
+                store, select_tasks(store, [folder]).versions[0] if folder else version, folder
+            ).standing(),
         )
 
 

@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from fairtrial.cli import audits, exchange, gates, publishing
+from fairtrial.cli import audits, authoring, exchange, gates, publishing
 from fairtrial.cli.options import (
     PATHS,
     RUNTIME,
@@ -140,6 +140,10 @@ app.command()(publishing.verify)
 app.command("import")(exchange.import_)
 app.command()(exchange.export)
 gates.task.command()(exchange.from_swebench)
+for _command in (authoring.mine, authoring.new, authoring.check, authoring.revise, authoring.approve):
+    gates.task.command()(_command)
+app.command()(authoring.calibrate)
+app.command()(authoring.deliver)
 
 
 @app.command()

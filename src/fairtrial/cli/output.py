@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairtrial.cli.gate_output import show_defect, show_gates
+from fairtrial.cli.pipeline_output import show_standing, show_standings
 from fairtrial.cli.text import finding_text, inert, label_text, reward_text, say, table, warn
 from fairtrial.records.audit import TrialAudit
 from fairtrial.records.base import counted
 from fairtrial.records.ledger import Usage
+from fairtrial.records.pipeline import Standings
 from fairtrial.records.posture import Enforced
 from fairtrial.records.provenance import ImageInfo, TaskVersion
 from fairtrial.records.run import Diagnosis, Run, RunSummary, TaskStatus, Trial, Upload
@@ -24,7 +26,7 @@ _MAX_TRIAL_ROWS = 200
 _MAX_NOTES = 30
 
 
-def show(result: Run | Trial | TaskStatus | Upload | Diagnosis, as_json: bool) -> None:
+def show(result: Run | Trial | TaskStatus | Standings | Upload | Diagnosis, as_json: bool) -> None:
     for warning in result.warnings if isinstance(result, Upload) else ():
         warn(warning)
     if as_json:
@@ -41,6 +43,10 @@ def show(result: Run | Trial | TaskStatus | Upload | Diagnosis, as_json: bool) -
         for defect in result.defects:
             show_defect(defect, as_json)
         _show_trials(result.trials)
+        if result.pipeline:
+            show_standing(result.pipeline)
+    elif isinstance(result, Standings):
+        show_standings(result)
     elif isinstance(result, Upload):
         _show_versions(result.tasks)
     else:

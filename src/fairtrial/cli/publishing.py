@@ -106,8 +106,10 @@ def view(
             server.serve_forever()
 
 
-def verify(folder: Annotated[Path, Argument(metavar="DIR", help="A site.")], as_json: Json = False) -> None:
-    """Check a site's hashes, and recompute its figures."""
+def verify(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A site or a delivery.")], as_json: Json = False
+) -> None:
+    """Check a site's or a delivery's hashes and figures."""
     from fairtrial.api import publishing as api
     from fairtrial.cli.text import say
     from fairtrial.records.base import counted
@@ -123,7 +125,7 @@ def verify(folder: Annotated[Path, Argument(metavar="DIR", help="A site.")], as_
         )
     else:
         lines.append(f"Not verified: {counted(len(result.differences), 'difference')}.")
-    lines += [f"The site's SHA-256 is {result.sha256}"] * bool(result.sha256)
+    lines += [f"Its SHA-256 is {result.sha256}"] * bool(result.sha256)
     lines += ["This cannot prove:", *(f"  {each}" for each in result.cannot_prove)]
     say(result.model_dump(mode="json"), "\n".join(lines), as_json)
     raise typer.Exit(not result.ok)

@@ -22,11 +22,11 @@ _FOLDERS = ("agent/", "verifier/", "steps/", "artifacts/")
 def write_job(run: Run, trials: Sequence[Trial], artifacts: Artifacts, folder: Path) -> None:
     results = []
     for trial in trials:
-        results.append(result := _result(trial, run))
+        results.append(result := result_of(trial, run.created_at))
         place = folder / result["trial_name"]
         for file, digest in trial.files.items():
             if not file.startswith("original/"):  # Its settings may hold the keys of whoever ran it.
-                path = place / (file if file.startswith(_FOLDERS) else f"artifacts/{file}")
+                path = place / place_of(file)
                 path.unlink(missing_ok=True)  # A job that was exported and imported has some files under two names.
                 copy_out(artifacts.path(digest), path, is_ledger=is_own_ledger(trial, file))
         _write(place / "result.json", result)
@@ -38,6 +38,10 @@ def write_job(run: Run, trials: Sequence[Trial], artifacts: Artifacts, folder: P
         {"job_name": folder.absolute().name, "n_attempts": max(e.attempt for e in trials), "agents": agents},
     )
     _write(folder / "result.json", _job_result(run, trials, results))
+
+
+def place_of(file: str) -> str:
+    return file if file.startswith(_FOLDERS) else f"artifacts/{file}"
 
 
 def _write(path: Path, document: Json) -> None:
@@ -66,7 +70,7 @@ def _rewards(reward: float | None, metrics: dict[str, float]) -> Json | None:
     return None if reward is None else {"rewards": {"reward": reward, **metrics}}
 
 
-def _result(trial: Trial, run: Run) -> Json:
+def result_of(trial: Trial, run_began: datetime) -> Json:
     agent, task = trial.agent, trial.provenance.task if trial.provenance else None
     stem = re.sub(r"[^A-Za-z0-9_-]", "_", trial.task.rpartition("/")[2])[:32]
     name, dataset = f"{stem}__{trial.trial_id.removeprefix('trial-')}", task.dataset if task else None
@@ -76,7 +80,7 @@ def _result(trial: Trial, run: Run) -> Json:
         "exception_type": exception,
         "exception_message": trial.reason or trial.stop_detail or "",
         "exception_traceback": "",
-        "occurred_at": trial.finished_at or run.created_at,
+        "occurred_at": trial.finished_at or run_began,
     }
     steps = [{"step_name": e.name, "verifier_result": _rewards(e.reward, e.metrics)} for e in trial.steps]
     return {
@@ -92,7 +96,7 @@ def _result(trial: Trial, run: Run) -> Json:
             "trial_name": name,
             "agent": _agent(agent),
             "verifier": {"disable": trial.reward is None and not exception},
-            "job_id": _uuid(run.run_id),
+            "job_id": _uuid(trial.run_id),
         },
         "agent_info": {
             "name": agent.name,
@@ -103,7 +107,7 @@ def _result(trial: Trial, run: Run) -> Json:
         "verifier_result": _rewards(trial.reward, trial.metrics),
         "exception_info": error if exception else None,
         "started_at": trial.started_at,
-        "finished_at": trial.finished_at or run.created_at,
+        "finished_at": trial.finished_at or run_began,
         "step_results": steps or None,
         **_spans(trial),
     }

@@ -45,7 +45,7 @@ class Client:
     def close(self) -> None:
         self._gateway.close()
 
-    def ask(self, run_id: str, subject: str, salt: object, texts: Sequence[str]) -> StoredReply:
+    def ask(self, run_id: str | None, subject: str, salt: object, texts: Sequence[str]) -> StoredReply:
         """`texts` are the system's, and then the user's and the model's in turn."""
         endpoint = self.terms.endpoint
         key = fingerprint(endpoint.provider, endpoint.model, self.terms.settings.model_dump(), subject, salt, texts)
@@ -72,7 +72,8 @@ class Client:
                 lzma.compress(self._secrets.from_bytes(session.ledger.path.read_bytes()), preset=1)
             )
         reply = StoredReply(text=self._secrets.from_text(text), usage=usage, ledger=ledger)
-        self._store.add_audit_records(run_id, "reply", [(subject, key, reply)])
+        if run_id:
+            self._store.add_audit_records(run_id, "reply", [(subject, key, reply)])
         return reply
 
     @contextmanager

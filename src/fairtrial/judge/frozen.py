@@ -10,7 +10,8 @@ from fairtrial.errors import FairtrialError
 
 FOLDER = Path(__file__).with_name("prompts")
 SUMS = "SHA256SUMS"
-CURRENT = {name: f"{name}.v1.md" for name in ("rubric", "window", "trial", "task", "retry")}
+OF_TRIALS, OF_TASKS = ("rubric", "window", "trial", "task", "retry"), ("reviewer", "review", "retry")
+CURRENT = {name: f"{name}.v1.md" for name in (*OF_TRIALS, *OF_TASKS, "author")}
 
 
 def check_frozen(folder: Path = FOLDER) -> dict[str, str]:
@@ -25,9 +26,9 @@ def check_frozen(folder: Path = FOLDER) -> dict[str, str]:
 
 
 @cache
-def hashes() -> dict[str, str]:
+def hashes(names: tuple[str, ...] = OF_TRIALS) -> dict[str, str]:
     frozen = check_frozen()
-    return {name: frozen[name] for name in CURRENT.values()}
+    return {CURRENT[name]: frozen[CURRENT[name]] for name in names}
 
 
 def text_of(file: str) -> str:

@@ -28,9 +28,10 @@ SMALLEST_WINDOW = 2000
 class Hearing:
     client: Client
     judge: Judge
-    run_id: str
+    run_id: str | None
     subject: str
     texts: Mapping[tuple[str | None, int], str]
+    rubric: str = "rubric"
     usages: list[Usage | None] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
 
@@ -40,7 +41,7 @@ class Hearing:
         """The reply with the fewest problems counts, less those. None if no reply could be read at all."""
         case = fingerprint(prompt, blocks, values)[:12]
         shown = {name: material.fenced(case, each) for name, each in blocks.items()}
-        question = [frozen.render("rubric", case=case), frozen.render(prompt, case=case, **shown, **values)]
+        question = [frozen.render(self.rubric, case=case), frozen.render(prompt, case=case, **shown, **values)]
         tries: list[tuple[T | None, list[str]]] = []
         after: list[str] = []
         for attempt in range(ATTEMPTS):

@@ -12,7 +12,7 @@ from fairtrial.publish.rendering import render
 from fairtrial.publish.shipping import Shipper
 from fairtrial.records.base import file_sha256
 from fairtrial.records.report import Cluster
-from fairtrial.records.site import Site
+from fairtrial.records.site import Contents, Site
 from fairtrial.store.store import Store
 
 
@@ -25,9 +25,7 @@ def build_site(
         with tempfile.TemporaryDirectory(dir=output.resolve().parent, prefix=".draft-") as draft:
             folder = Folder(Path(draft))
             contents = Shipper(store, folder, is_public=is_public).ship(run_ids, title, cluster)
-            for name, content in render(folder.path, contents, reckoning := Reckoning(folder.path, contents)):
-                folder.write(name, content)
-            digest = folder.seal()
+            digest, reckoning = write_site(folder, contents)
             _replace(output, folder.path)
     except OSError as error:
         raise InputError(f"{error.filename or output} cannot be written: {error.strerror}") from error
@@ -38,6 +36,13 @@ def build_site(
     warnings += ["it holds the hidden tests and solutions; --public leaves them out"] * (not is_public)
     counts = {"trials": len(reckoning.rows), "files": len(folder.sums)}
     return Site(output=str(output), sha256=digest, left_out=contents.left_out, warnings=tuple(warnings), **counts)
+
+
+def write_site(folder: Folder, contents: Contents) -> tuple[str, Reckoning]:
+    """All that follows from the records, and then the hashes."""
+    for name, content in render(folder.path, contents, reckoning := Reckoning(folder.path, contents)):
+        folder.write(name, content)
+    return folder.seal(), reckoning
 
 
 def _check_replaceable(output: Path) -> None:

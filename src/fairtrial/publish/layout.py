@@ -14,7 +14,7 @@ SUMS = "SHA256SUMS"
 CONTENTS, INDEX, SCHEMA = "data/contents.json", "data/runs.json", "data/runs.schema.json"
 HOSTING = (".git", ".nojekyll", "CNAME", ".DS_Store")
 """What a static host or a desktop adds. No page reads these."""
-SUM_LINE = re.compile(r"([0-9a-f]{64})  (\S+)")
+SUM_LINE = re.compile(r"([0-9a-f]{64})  ([^\r\n]+)")
 
 
 def record_path(trial_id: str) -> str:

@@ -15,6 +15,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from fairtrial.exchange.tables import as_predictions
 from fairtrial.publish import layout
+from fairtrial.publish.batch import figures_of
 from fairtrial.publish.reckoning import MOST_ASSERTIONS, Reckoning, shipped_trials
 from fairtrial.publish.trial_page import evidence_of, line_anchor
 from fairtrial.records.base import counted, file_sha256, fingerprint
@@ -27,7 +28,7 @@ from fairtrial.stats.groups import split
 _HERE = Path(__file__).parent
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PAGES = ("index", "integrity", "tasks", "explorer", "runs", "method", "downloads")
-_BORROWED = ("agents/base", "audits/summary", "exchange/tables", "formats/native/base", "grading/patches")
+_BORROWED = ("exchange/harbor_job", "agents/base", "audits/summary", "exchange/tables", "formats/native/base", "grading/patches")
 SCHEMA_MAKER = f"Written by pydantic {pydantic.VERSION}."
 File = tuple[str, bytes]
 
@@ -36,8 +37,9 @@ File = tuple[str, bytes]
 def renderer_hash() -> str:
     """Of all that decides a page's bytes, beyond the records."""
     sources = [*_HERE.rglob("*"), *(_HERE.parent / "stats").glob("*.py"), *(_HERE.parent / "records").glob("*.py")]
-    sources += [_HERE.parent / f"{each}.py" for each in _BORROWED]
-    return fingerprint(sorted(file_sha256(e) for e in sources if e.suffix in (".py", ".html", ".css", ".js", ".svg")))
+    sources += [*(_HERE.parent / "delivery").rglob("*"), *(_HERE.parent / f"{each}.py" for each in _BORROWED)]
+    kinds = (".py", ".html", ".css", ".js", ".svg", ".md")
+    return fingerprint(sorted(file_sha256(each) for each in sources if each.suffix in kinds))
 
 
 def _explore(**filters: object) -> str:
@@ -102,6 +104,8 @@ def render(site: Path, contents: Contents, reckoning: Reckoning) -> Iterator[Fil
     shared["most_graded"] = sorted(contents.tasks, key=lambda each: -graded[each.name])
     for name in _PAGES:
         yield _page(f"{name}.html", name, **shared, predictions=list(predictions), axis=_cost_axis(groups))
+    if contents.batch:
+        yield _page("batch.html", "batch", **shared, batch=list(figures_of(site, reckoning)))
     yield layout.INDEX, index.model_dump_json().encode()
     yield layout.SCHEMA, json.dumps(_schema(), indent=1).encode()
     yield "data/explorer.js", _explorer(reckoning, titles)

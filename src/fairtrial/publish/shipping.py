@@ -1,6 +1,6 @@
 """Writing runs' records and artifacts into a site, a trial at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 from fairtrial.audits.cases import Cases
@@ -15,6 +15,7 @@ from fairtrial.publish.rendering import renderer_hash
 from fairtrial.publish.withholding import Withholder
 from fairtrial.records.imported import ROW
 from fairtrial.records.judgement import TaskJudgement
+from fairtrial.records.pipeline import DeliveredTask
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.report import Cluster
 from fairtrial.records.run import Trial
@@ -33,13 +34,15 @@ class _Seen:
 
 
 class Shipper:
-    def __init__(self, store: Store, folder: Folder, *, is_public: bool) -> None:
-        self._store, self._folder = store, folder
+    def __init__(self, store: Store, folder: Folder, *, is_public: bool, only: Container[str] | None = None) -> None:
+        self._store, self._folder, self._only = store, folder, only
         self._withholder = Withholder(store, folder) if is_public else None
         self._repository = repositories(store)
         self._tasks: dict[str, _Seen] = {}
 
-    def ship(self, run_ids: Sequence[str], title: str, cluster: Cluster) -> Contents:
+    def ship(
+        self, run_ids: Sequence[str], title: str, cluster: Cluster, batch: Sequence[DeliveredTask] = ()
+    ) -> Contents:
         prompts = check_frozen()
         for name in prompts:
             self._folder.add((FOLDER / name).read_bytes())
@@ -55,6 +58,7 @@ class Shipper:
             self_check=check_planted(PLANTED),
             prompts=prompts,
             fairtrial_version=version(),
+            batch=tuple(batch),
             renderer=renderer_hash(),
         )
         self._folder.write(CONTENTS, contents.model_dump_json().encode())
@@ -62,13 +66,14 @@ class Shipper:
 
     def _run(self, run_id: str) -> ShippedRun:
         store, cases, planned, finished = self._store, Cases(self._store, run_id), 0, []
-        for trial in each_trial(store, run_id):
+        for trial in (e for e in each_trial(store, run_id) if self._only is None or e.trial_id in self._only):
             planned += 1
             if trial.state == "finished":
                 finished.append(trial.trial_id)
                 self._trial(trial, cases)
         for task, judgement in task_judgements(store, run_id).items():
-            self._tasks[task].judgements.append(judgement)
+            if task in self._tasks:
+                self._tasks[task].judgements.append(judgement)
         facts = run_facts(store, run_id)
         run = ShippedRun(run_id=run_id, planned=planned, trials=tuple(finished), judge=store.judge_of(run_id), **facts)
         return self._withholder.run(run) if self._withholder else run

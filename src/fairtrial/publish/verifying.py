@@ -39,7 +39,9 @@ def verify_site(site: Path) -> Verification:
     found = {name: file_sha256(site / name) for name in present - odd}
     digest = found.pop(layout.SUMS, None)
     differences = [f"{each} is a link or a special file" for each in sorted(odd)]
-    differences += _hashes((site / layout.SUMS).read_bytes(), found) if digest else [f"{layout.SUMS} is missing"]
+    differences += (
+        hash_differences((site / layout.SUMS).read_bytes(), found) if digest else [f"{layout.SUMS} is missing"]
+    )
     checked, unproven, trials = ["every file has its hash"], list(_NEVER), 0
     try:
         if not odd:
@@ -80,7 +82,7 @@ def verify_site(site: Path) -> Verification:
     )
 
 
-def _hashes(listing: bytes, found: dict[str, str]) -> Iterator[str]:
+def hash_differences(listing: bytes, found: dict[str, str]) -> Iterator[str]:
     listed = {}
     for number, line in enumerate(listing.decode(errors="replace").removesuffix("\n").split("\n"), 1):
         if (match := layout.SUM_LINE.fullmatch(line)) and match[2] not in listed:

@@ -9,6 +9,7 @@ from fairtrial.records.base import Record, Text
 from fairtrial.records.gate import Defect, TaskGates
 from fairtrial.records.imported import Origin
 from fairtrial.records.ledger import Usage
+from fairtrial.records.pipeline import Standing
 from fairtrial.records.posture import Posture
 from fairtrial.records.provenance import AgentInfo, ModelSettings, Provenance, TaskVersion
 from fairtrial.records.trial import Activity, Fault, Finding, Label, StepResult, StopReason, SubmissionRecord, Verdict
@@ -174,6 +175,7 @@ class TaskStatus(Record):
     gate: TaskGates | None = None
     """The latest evidence, and whether it still holds."""
     defects: tuple[Defect, ...] = ()
+    pipeline: Standing | None = None
 
 
 class RegradedTrial(Record):

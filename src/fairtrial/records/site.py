@@ -9,6 +9,7 @@ from fairtrial.records.base import Record, Text
 from fairtrial.records.gate import Defect, GateName, GateResult
 from fairtrial.records.judgement import Judge, TaskJudgement
 from fairtrial.records.ledger import Call
+from fairtrial.records.pipeline import DeliveredTask
 from fairtrial.records.report import Cluster, Group, Row
 from fairtrial.records.run import RunState, Trial
 
@@ -71,6 +72,8 @@ class Contents(Record):
     self_check: SelfCheck
     prompts: dict[str, str]
     fairtrial_version: str
+    batch: tuple[DeliveredTask, ...] = ()
+    """Where it is a delivery's report."""
     renderer: str
     """A hash of the code and templates that made the pages."""
 

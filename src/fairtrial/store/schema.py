@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import JSON, Column, DateTime, Float, ForeignKey, Integer, MetaData, String, Table, UniqueConstraint
 
-REVISION = "0004"
+REVISION = "0005"
 metadata = MetaData()
 
 task_versions = Table(
@@ -95,4 +95,10 @@ audit_records = _log(
     Column("subject", String, nullable=False, index=True),
     Column("kind", String, nullable=False),
     Column("key", String, nullable=False, index=True),
+)
+task_events = _log(
+    "task_events",
+    Column("task_name", String, nullable=False, index=True),
+    Column("task_hash", String, nullable=False),
+    Column("kind", String, nullable=False),
 )

@@ -28,6 +28,7 @@ from fairtrial.store.database import open_database
 
 RecordKind = Literal["started", "agent", "result", "discarded", "imported", "linked"]
 AuditKind = Literal["scan", "replay", "judgement", "review", "reference", "task_judgement", "reply"]
+TaskEventKind = Literal["revision", "review", "calibration", "approval"]
 _IMPORTED = "imported"
 
 
@@ -127,6 +128,19 @@ class Store:
         return [
             TaskVersion.model_validate(r.body) for r in self._rows(query.where(table.c.name == name) if name else query)
         ]
+
+    def add_task_event(self, version: TaskVersion, kind: TaskEventKind, event: Record) -> None:
+        self._add(schema.task_events, event, task_name=version.name, task_hash=version.hash, kind=kind)
+
+    def task_events(self, task: str, kind: TaskEventKind) -> list[tuple[str, dict[str, Any]]]:
+        """Each with the hash of its version."""
+        return [(row.task_hash, row.body) for row in self._log(schema.task_events, {"task_name": task, "kind": kind})]
+
+    def add_trials(self, trials: Sequence[PlannedTrial]) -> None:
+        """To a run that is not under way."""
+        with self._transaction() as connection:
+            for each in trials:
+                connection.execute(schema.trials.insert(), vars(each))
 
     def add_run(self, run_id: str, spec: RunSpec, agents: Sequence[AgentInfo], trials: Sequence[PlannedTrial]) -> None:
         documents = {"spec": spec.model_dump(mode="json"), "agents": [each.model_dump(mode="json") for each in agents]}

@@ -29,7 +29,7 @@ def pack(folder: Path, files: list[TaskFile], out: IO[bytes]) -> None:
                 archive.addfile(member)
 
 
-def unpack(archive_path: Path, folder: Path) -> None:
+def unpack(archive_path: Path, folder: Path, *, as_stored: bool = False) -> None:
     """Make `folder` a working copy, with scripts that a Linux shell can run. It appears whole or not at all."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, tarfile.open(archive_path) as archive:
@@ -46,7 +46,8 @@ def unpack(archive_path: Path, folder: Path) -> None:
                 with path.open("xb") as copy:
                     shutil.copyfileobj(content, copy)
             path.chmod(member.mode)
-        _mend_scripts(root)
+        if not as_stored:
+            _mend_scripts(root)
         try:
             root.rename(folder)
         except OSError:

@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from fairtrial.errors import InputError
+from fairtrial.records.pipeline import Source
 from fairtrial.records.provenance import Contract
 from fairtrial.tasks.text import read_text
 
@@ -196,12 +197,14 @@ class Settings(_Table):
     keep: list[str] = []
     exposed: list[str] = []
     swebench: SweBench | None = None
+    source: Source | None = None
 
 
 class Metadata(BaseModel):
     """Free-form, but for our own table."""
 
     fairtrial: Settings = Settings()
+    language: Any = None
     repo: Any = None
     repository_url: Any = None
 

@@ -60,7 +60,8 @@ class _Walk:
         for top, folders, names in os.walk(root, onerror=self._source.unreadable, followlinks=True):
             is_new = (real := os.path.realpath(top)) not in seen
             seen.add(real)
-            if not is_new or self._is_whole(Path(top), {*names, *folders}):
+            is_site = "SHA256SUMS" in names and os.path.exists(os.path.join(top, "data/contents.json"))
+            if not is_new or is_site or self._is_whole(Path(top), {*names, *folders}):
                 folders.clear()
                 continue
             skipped = (".git", ".critiques", "node_modules", *(_OF_A_TASK if "task.toml" in names else ()))

@@ -1,0 +1,1 @@
+"""From a codebase to a task."""

@@ -1,0 +1,72 @@
+"""Writing a delivery beside its place, and putting it there whole."""
+
+import tempfile
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from fairtrial.authoring.writer import diff_of
+from fairtrial.delivery.contents import REPORT, derived_files, folder_name
+from fairtrial.errors import InputError
+from fairtrial.pipeline.revisions import lineage, tree_of
+from fairtrial.pipeline.stages import TaskProgress, source_of
+from fairtrial.publish.building import write_site
+from fairtrial.publish.layout import SUMS, Folder, files_in
+from fairtrial.publish.shipping import Shipper
+from fairtrial.records.base import file_sha256
+from fairtrial.records.pipeline import DeliveredTask, Standing
+from fairtrial.records.run import Trial
+from fairtrial.store.store import Store
+from fairtrial.tasks import archive
+
+
+def write_delivery(
+    store: Store, tasks: Sequence[tuple[TaskProgress, Standing, Sequence[Trial]]], output: Path, title: str
+) -> str:
+    """Returns its SHA-256."""
+    names = [folder_name(each.version.name) for each, _, _ in tasks]
+    if twin := next((each for each in names if [other.lower() for other in names].count(each.lower()) > 1), None):
+        raise InputError(f"two tasks would be delivered in the folder {twin}; rename one")
+    trials = {trial.trial_id: trial.run_id for _, _, own in tasks for trial in own}
+    try:
+        output.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=output.resolve().parent, prefix=".draft-") as draft:
+            root = Folder(Path(draft, "delivery"))
+            site = Folder(root.path / REPORT)
+            batch = [
+                _delivered(store, site, each, standing, name)
+                for (each, standing, _), name in zip(tasks, names, strict=True)
+            ]
+            run_ids = [each for each in reversed(store.run_ids()) if each in trials.values()]
+            contents = Shipper(store, site, is_public=False, only=trials.keys()).ship(run_ids, title, "task", batch)
+            write_site(site, contents)
+            for (each, _, _), name in zip(tasks, names, strict=True):
+                archive.unpack(store.artifacts.path(each.version.archive), root.path / "tasks" / name, as_stored=True)
+            for name, content in derived_files(site.path, contents):
+                root.write(name, content)
+            root.sums = hashes_of(root.path)
+            digest = root.seal()
+            root.path.replace(output.resolve())
+    except OSError as error:
+        raise InputError(f"{error.filename or output} cannot be written: {error.strerror}") from error
+    return digest
+
+
+def hashes_of(folder: Path) -> dict[str, str]:
+    """Of every plain file. A task's links and unprintable names are covered by the task's own hash."""
+    names = (each for each in files_in(folder) if each != SUMS and each.isprintable())
+    return {
+        each: file_sha256(folder / each)
+        for each in names
+        if (folder / each).is_file() and not (folder / each).is_symlink()
+    }
+
+
+def _delivered(store: Store, site: Folder, task: TaskProgress, standing: Standing, folder: str) -> DeliveredTask:
+    trees = (tree_of(store.artifacts, each.archive) for each in lineage(store, task.version))
+    edits = {f"v{number}": site.add(diff_of(*pair)) for number, pair in enumerate(pairwise(trees), 1)}
+    items = tuple(
+        each.model_copy(update={"remedy": None}) for each in standing.open_items
+    )  # They name this machine's folders.
+    standing = standing.model_copy(update={"open_items": items, "next": ""})
+    return DeliveredTask(standing=standing, folder=folder, source=source_of(task.task), edits=edits)

@@ -1,0 +1,119 @@
+import json
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import fairtrial
+from fairtrial.judge.reviewing import CRITERIA
+from fairtrial.pipeline import bands
+from fairtrial.records.pipeline import Band
+from tests.support.audited import claim, question, verdict
+from tests.support.bench import cli
+from tests.support.model import model_server
+from tests.support.tasks import FIX
+
+ROOT = Path(__file__).parents[2]
+ASKED = "The fewest intervals"
+
+
+def judge(body):
+    text = question(body)
+    names = re.findall(r"(?m)^\| (test_merge\S+)$", text)
+    if "Review this task" in text:
+        cited = {"document": 1, "quote": ASKED}
+        criteria = {each: {"verdict": "pass", "text": "So it is.", "citations": [cited]} for each in CRITERIA}
+        return verdict(body, criteria=criteria, assertions=[{"assertion": each, **cited} for each in names])
+    failures = [claim(2, ASKED, assertion=each, requirement="merging") for each in names[:1]]
+    return verdict(body, "GOOD_FAILURE", (2, ASKED), failures=failures)
+
+
+@pytest.mark.slow
+def test_the_authors_page_takes_a_codebase_to_a_delivery_that_verifies_whole_or_not_at_all(tmp_path, ready_store):
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    lines = re.search(r"(?s)```sh\n(.*?)```", (ROOT / "docs/authoring.md").read_text())[1].splitlines()
+    with model_server("echo '# tried' >> intervals.py") as agent, model_server(writes=judge) as reader:
+        for words in (shlex.split(each, comments=True) for each in lines):
+            if words[0] != "fairtrial":
+                subprocess.run(words, cwd=tmp_path, check=True)
+                continue
+            if words[1] == "audit":
+                stopped = fairtrial.deliver(tmp_path / "tasks", tmp_path / "batch")
+                assert {each.kind for each in stopped.stopped_by} == {"analysis", "sign-off"} and not (
+                    tmp_path / "batch"
+                ).exists()
+                words[2] = fairtrial.list_runs()[0].run_id
+            words += ["--base-url", (agent if "-a" in words else reader).url] * ("openai/gpt-5.5" in words)
+            done = cli(*words[1:], cwd=tmp_path)
+            assert done.returncode == 0, done.stdout + done.stderr
+    batch = tmp_path / "batch"
+    assert len(list(batch.glob("trajectory/merge/gpt-5.5/rollout_minimal@*_[1-5]/failure_analysis/analysis.md"))) == 5
+    assert all(next(batch.glob(f"trajectory/merge/{each}/*/verifier"), None) for each in ("oracle", "nop"))
+    assert "not shown to be solvable" in (batch / "docs/README.md").read_text()
+    assert "The instruction is final" in (batch / "docs/merge/edit_history/v1.md").read_text()
+    for path in [each for each in batch.rglob("*") if each.is_file() and each.parent.parent.name != "artifacts"][::3]:
+        path.rename(tmp_path / "aside")
+        assert not fairtrial.verify(batch).ok, path
+        path.write_bytes((tmp_path / "aside").read_bytes() + b" ")
+        assert not fairtrial.verify(batch).ok, path
+        (tmp_path / "aside").rename(path)
+    assert fairtrial.verify(batch).ok
+    read = fairtrial.import_results(batch, home=tmp_path / "other")
+    trials = [fairtrial.status(each, home=tmp_path / "other") for each in read.trial_ids]
+    assert sorted(each.reward for each in trials) == [0] * 6 + [1] and not read.problems
+    assert {each.task_hash for each in trials} == {fairtrial.status(tmp_path / "tasks/merge").pipeline.task_hash}
+
+    shutil.rmtree(batch / "report")
+    (batch / "SHA256SUMS").unlink()
+    foreign = fairtrial.verify(batch)
+    assert foreign.ok and "merge/gpt-5.5 passes 0 of 5" in foreign.checked and "no hashes" in foreign.cannot_prove[0]
+    first, second, *_ = sorted(batch.glob("trajectory/merge/gpt-5.5/*"))
+    shutil.rmtree(first / "failure_analysis")
+    result = json.loads((second / "result.json").read_text())
+    (second / "result.json").write_text(json.dumps(result | {"verifier_result": {"rewards": {"reward": 1}}}))
+    problems = [each.partition(": ")[2] for each in fairtrial.verify(batch).differences]
+    assert problems == ["it failed, and has no failure_analysis/", "its result gives 1, and its verifier's file 0"]
+
+
+def test_an_easy_task_is_dropped_early_and_may_change_only_in_its_instruction(local):
+    check = '[ "$(python3 -I -c \'exec(open("calc.py").read()); print(add(20, 3))\')" = 23 ]'
+    task, options = local.task(check=check), {"agent": local.script(FIX), "runtime": "local"}
+    fairtrial.gate(task, runtime="local", budget=0)
+    (easy,) = fairtrial.calibrate(task, **options).tasks
+    assert (easy.outcome, easy.first.passed, easy.first.gradeable) == ("too_easy", 3, 3)
+    assert fairtrial.calibrate(task, **options).tasks == (easy,) and len(fairtrial.list_runs()) == 1
+    assert fairtrial.status(task).pipeline.stages == {"correct": "cleared", "hard": "open", "right_reason": "waiting"}
+    (task / "instruction.md").write_text("Something is wrong.")
+    assert fairtrial.revise(task, "Less of a hint").changed == ("instruction.md",)
+    assert "stale" in fairtrial.deliver(task, local.folder / "batch").stopped_by[0].summary
+    (task / "environment/app/calc.py").write_text("harder")
+    assert "only its instruction may change" in fairtrial.calibrate(task, **options).tasks[0].reason
+    with pytest.raises(fairtrial.InputError, match="environment/app/calc"):
+        fairtrial.revise(task, "Harder")
+    assert fairtrial.revise(task, "Harder", rework=True).name == "v2"
+
+
+@pytest.mark.slow
+def test_fresh_trials_confirm_a_task_and_a_sign_off_covers_only_what_was_there(local):
+    check = '[ "$(python3 -I -c \'exec(open("calc.py").read()); print(add(20, 3))\')" = 23 ]'
+    task, options = local.task(check=check), {"agent": local.script("true"), "runtime": "local", "attempts": 3}
+    fairtrial.calibrate(task, **options)
+    fairtrial.approve(task, by="me")
+    assert "sign-off" not in {each.kind for each in fairtrial.status(task).pipeline.open_items}
+    (hard,) = fairtrial.calibrate(task, confirm=True, **options).tasks
+    assert (hard.outcome, hard.solved, hard.first.gradeable, hard.confirmation.gradeable) == ("in_band", False, 3, 3)
+    shipped = fairtrial.deliver(task, local.folder / "batch", open_items=["analysis,sign-off"])
+    assert (
+        shipped.rollouts == 6
+        and "nobody has signed off its rollouts" in (local.folder / "batch/docs/README.md").read_text()
+    )
+
+
+def test_a_wave_holds_only_trials_that_are_sure_to_be_needed():
+    band = Band(low=0, high=0.4, attempts=5)
+    assert [bands.more_needed(band, *each) for each in ((0, 0), (0, 3), (2, 3), (3, 3), (2, 5))] == [3, 2, 1, 0, 0]
+    assert bands.outcome_of(Band(low=0.4, high=1, attempts=5), 0, 4) == "too_hard"
+    assert "passes 60% of the time gets into the band 32%" in bands.coarseness(band)
