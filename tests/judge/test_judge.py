@@ -14,6 +14,9 @@ from tests.support.model import Error, model_server
 
 STEPS = [told("Make add add."), step("sed -i s/-/+/ calc.py", "done")]
 FROZEN = {
+    "author.v1.md": "dfaa6917a16df9eacced61e0fe96495b74264874188e390c708a015b9f8fdc3e",
+    "review.v1.md": "3ddda6f6f7747b911b1b690b411394ae5759a23a7a409cecfea73c6a7f145415",
+    "reviewer.v1.md": "66eb9d81758a9b21c66ed98be489596028138d6ba30efe7e044975afb15bd4f3",
     "retry.v1.md": "9b6e8120bb04cb51fec9d95cfd0652d16c04d9e7014a2ec6c5e3755441750f61",
     "rubric.v1.md": "f7ed65349282fc207f01fde9aaed36a7e73eff3f0b331cb635659f578b091bc2",
     "task.v1.md": "4e3bb49963edffb8f9fa38160f5c44c600d5223c317936d0cb7e6cc2b15f7dc6",

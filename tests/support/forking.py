@@ -15,7 +15,14 @@ from functools import cache
 from pathlib import Path
 
 TIMEOUT_SEC = 300
-_LOADED = ("fairtrial.cli.main", "fairtrial.cli.output", "fairtrial.api.runs", "fairtrial.api.exchange")
+_LOADED = (
+    "fairtrial.cli.main",
+    "fairtrial.cli.output",
+    "fairtrial.api.runs",
+    "fairtrial.api.exchange",
+    "fairtrial.api.audits",
+    "fairtrial.api.publishing",
+)
 _AT_START = {"LANG": "C.UTF-8"}
 _NETWORK = "/proc/thread-self/ns/net"
 _FIRST_NETWORK = os.readlink(_NETWORK)

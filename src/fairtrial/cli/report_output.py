@@ -1,9 +1,9 @@
 """A report or a comparison as tables, for a terminal or as Markdown."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from fairtrial.cli.text import inert, table
+from fairtrial.formats.markdown import escaped
 from fairtrial.records.report import Comparison, Counts, Group, Report
 from fairtrial.stats import wording
 
@@ -13,7 +13,6 @@ Part = tuple[str, list[str | Table]]
 _COUNTS = ("passed", "attempted", "gradeable", "per attempted (95%)", "per gradeable (95%)")
 _INTERVALS = {"wilson": "Wilson", "by_task": "by task", "by_repository": "by repository"}
 _MOST_TASKS = 50
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~#@$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
 def _counts(counts: Counts) -> list[str]:
@@ -100,16 +99,12 @@ def comparison_parts(result: Comparison) -> Iterator[Part]:
 def show(parts: Iterable[Part], warnings: Sequence[str], *, as_markdown: bool) -> None:
     notes: list[str | Table] = [f"Warning: {each}." for each in warnings]
     for heading, contents in (*[("Warnings", notes)] * bool(notes), *parts):
-        print(f"## {_escaped(heading)}\n" if as_markdown else f"== {inert(heading)} ==")
+        print(f"## {escaped(heading)}\n" if as_markdown else f"== {inert(heading)} ==")
         for each in contents:
             if isinstance(each, str):
-                print(f"{_escaped(each)}\n" if as_markdown else inert(each))
+                print(f"{escaped(each)}\n" if as_markdown else inert(each))
             elif as_markdown:
-                rows = (map(_escaped, each[0]), ["---"] * len(each[0]), *(map(_escaped, row) for row in each[1]))
+                rows = (map(escaped, each[0]), ["---"] * len(each[0]), *(map(escaped, row) for row in each[1]))
                 print("".join(f"| {' | '.join(row)} |\n" for row in rows))
             else:
                 table(*each)
-
-
-def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(inert(text).split()))

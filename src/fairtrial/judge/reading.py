@@ -69,7 +69,7 @@ def judge_trial(
     texts: dict[tuple[str | None, int], str] = {(None, n): e for n, e in material.turn_texts(case.need_turns()).items()}
     usages: list[Usage | None] = []
     while True:
-        hearing = Hearing(client, judge, trial.run_id, trial.trial_id, texts, usages)
+        hearing = Hearing(client, judge, trial.run_id, trial.trial_id, texts, usages=usages)
         try:
             new = _read_trial(
                 hearing, trial, case, failed, material.dossier(trial, case, failed, output, size // 2), size

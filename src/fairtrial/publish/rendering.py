@@ -28,7 +28,14 @@ from fairtrial.stats.groups import split
 _HERE = Path(__file__).parent
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PAGES = ("index", "integrity", "tasks", "explorer", "runs", "method", "downloads")
-_BORROWED = ("exchange/harbor_job", "agents/base", "audits/summary", "exchange/tables", "formats/native/base", "grading/patches")
+_BORROWED = (
+    "exchange/harbor_job",
+    "agents/base",
+    "audits/summary",
+    "exchange/tables",
+    "formats/native/base",
+    "grading/patches",
+)
 SCHEMA_MAKER = f"Written by pydantic {pydantic.VERSION}."
 File = tuple[str, bytes]
 

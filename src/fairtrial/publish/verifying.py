@@ -111,7 +111,8 @@ def _records(site: Path, contents: Contents, found: dict[str, str]) -> Iterator[
         if name.startswith("data/artifacts/") and name != layout.artifact_path(digest):
             yield f"{name} is not the artifact that its name stands for"
     digests = (*contents.prompts.values(), *(each for task in contents.tasks for each in task.artifacts))
-    named = set(map(layout.artifact_path, digests))
+    edits = (digest for task in contents.batch or () for digest in task.edits.values())
+    named = set(map(layout.artifact_path, (*digests, *edits)))
     yield from (f"{name} is missing" for name in sorted(named - found.keys()))
     for name, digest in check_frozen().items():
         if contents.prompts.get(name, digest) != digest:
