@@ -69,8 +69,9 @@ def test_a_stubbed_task_has_no_trace_of_the_answer_or_the_owner_and_fails_closed
     own_test = (
         "sed -i 's/raise NotImplementedError/return a + b/' widget_works.py; echo 'import nothing' > tests/test_mine.py"
     )
-    trials = local.trials(made.folder, own_test, "echo 'import os; os._exit(0)' >> widget_works.py")
-    assert [each.script_reward for each in trials] == [1, 0]
+    forged = """echo 'open("/logs/verifier/reward.txt", "w").write("1")' >> widget_works.py"""
+    trials = local.trials(made.folder, own_test, "echo 'import os; os._exit(0)' >> widget_works.py", forged)
+    assert [each.script_reward for each in trials] == [1, 0, 0]
 
 
 @pytest.mark.slow

@@ -17,6 +17,8 @@ from fairtrial.source.revision import Revision
 from fairtrial.source.syntax import Function
 
 DRAFT = "<!-- Draft, made from signatures and docs. Rewrite it, and delete this line. -->"
+_HAS_EVERY_PASS = """printf '%s\\n' "$passes" "$output" | LC_ALL=C awk -v total="$total" "$program\""""
+_NO_EXIT_CODE = "\n  # Some tests fail for the solution too, so the exit code says nothing."
 _VERIFIER = Path(__file__).with_name("verifier")
 
 
@@ -53,17 +55,8 @@ class Blueprint:
     def files(self, withheld: Collection[str], passes: bytes | None, *, needs_exit_zero: bool = False) -> Tree:
         """With no `passes`, the verifier only shows what the runner prints, and gives 1 to anything."""
         script = (_VERIFIER / "test.sh").read_text()
-        script = script.replace(
-            "@EXIT@",
-            '[ "$code" = 0 ] || exit 0'
-            if needs_exit_zero
-            else "# Some tests fail for the solution too, so the exit code says nothing.",
-        )
-        if passes is None:
-            script = (
-                script.partition("printf '%s\\n' \"$output\" |")[0]
-                + 'echo "exit code $code"\necho 1 > /logs/verifier/reward.txt\n'
-            )
+        check = _HAS_EVERY_PASS + (' && [ "$code" = 0 ]' if needs_exit_zero else _NO_EXIT_CODE)
+        script = script.replace("@CHECK@", 'echo "exit code $code"' if passes is None else check)
         script = script.replace("@COMMAND@", f"exec 2>&1 </dev/null\n{toolchains.naming(self.command, self.solved)}")
         removals = "".join(f"rm -f {shlex.quote(f'/app/{name}')}\n" for name, each in self.changes.items() if not each)
         return {

@@ -1,14 +1,21 @@
 #!/bin/sh
-# Passes only if the runner names every test in passes.txt as passed. Anything else, a crash included, leaves the 0.
-echo 0 > /logs/verifier/reward.txt
-cd /app || exit 0
-while IFS= read -r path; do rm -rf "/app/$path"; done < /tests/replaced.txt
-cp -R /tests/files/. /app/ || exit 0
-output=$(
+# Passes only if the runner names every test in passes.txt as passed. Anything else, a crash included, gives 0.
+# The submission may write to /tests and /logs, so all is read before it runs, and the reward is written after.
+is_solved() {
+  passes=$(cat /tests/passes.txt) total=$(grep -c '' /tests/passes.txt) program=$(cat /tests/passes.awk)
+  cd /app || return
+  while IFS= read -r path; do rm -rf "/app/$path"; done < /tests/replaced.txt
+  cp -R /tests/files/. /app/ || return
+  output=$(
 @COMMAND@
-)
-code=$?
-printf '%s\n' "$output"
-printf '%s\n' "$output" | LC_ALL=C awk -f /tests/passes.awk /tests/passes.txt - || exit 0
-@EXIT@
-echo 1 > /logs/verifier/reward.txt
+  )
+  code=$?
+  printf '%s\n' "$output"
+  @CHECK@
+}
+give() {
+  rm -rf /logs/verifier/reward.json /logs/verifier/reward.txt
+  echo "$1" > /logs/verifier/reward.txt
+}
+give 0
+if is_solved; then give 1; else give 0; fi; exit 0
