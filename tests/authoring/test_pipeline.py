@@ -10,6 +10,7 @@ import pytest
 import fairtrial
 from fairtrial.judge.reviewing import CRITERIA
 from fairtrial.pipeline import bands
+from fairtrial.records.base import file_sha256
 from fairtrial.records.pipeline import Band
 from tests.support.audited import claim, question, verdict
 from tests.support.bench import cli
@@ -29,6 +30,40 @@ def judge(body):
         return verdict(body, criteria=criteria, assertions=[{"assertion": each, **cited} for each in names])
     failures = [claim(2, ASKED, assertion=each, requirement="merging") for each in names[:1]]
     return verdict(body, "GOOD_FAILURE", (2, ASKED), failures=failures)
+
+
+def every_change_is_named(batch, copy):
+    names = sorted(
+        e.relative_to(batch).as_posix() for e in batch.rglob("*") if e.is_file() and e != batch / "SHA256SUMS"
+    )
+
+    def differences(change, names):
+        shutil.rmtree(copy, ignore_errors=True)
+        shutil.copytree(batch, copy)
+        for name in names:
+            change(copy / name)
+        verified = fairtrial.verify(copy)
+        assert not verified.ok
+        return set(verified.differences)
+
+    def edit(path):
+        path.write_bytes(path.read_bytes() + b" ")
+
+    def edit_and_hash_again(path):
+        old = file_sha256(path)
+        edit(path)
+        line = f"  {path.relative_to(copy)}\n"
+        (copy / "SHA256SUMS").write_text(
+            (copy / "SHA256SUMS").read_text().replace(old + line, file_sha256(path) + line)
+        )
+
+    for change, said in ((edit, "has changed"), (Path.unlink, "is missing")):
+        for half in (names[::2], names[1::2]):
+            assert differences(change, half) >= {f"{name} {said}" for name in half}
+        assert any("SHA256SUMS" in each for each in differences(change, ["SHA256SUMS"]))
+    derived = [each for each in names if each.startswith(("docs/", "trajectory/"))]
+    assert differences(edit_and_hash_again, derived) == {f"{name} is not what the records give" for name in derived}
+    assert "not the version that was gated" in differences(edit_and_hash_again, ["tasks/merge/tests/test.sh"]).pop()
 
 
 @pytest.mark.slow
@@ -54,12 +89,7 @@ def test_the_authors_page_takes_a_codebase_to_a_delivery_that_verifies_whole_or_
     assert all(next(batch.glob(f"trajectory/merge/{each}/*/verifier"), None) for each in ("oracle", "nop"))
     assert "not shown to be solvable" in (batch / "docs/README.md").read_text()
     assert "The instruction is final" in (batch / "docs/merge/edit_history/v1.md").read_text()
-    for path in [each for each in batch.rglob("*") if each.is_file() and each.parent.parent.name != "artifacts"][::3]:
-        path.rename(tmp_path / "aside")
-        assert not fairtrial.verify(batch).ok, path
-        path.write_bytes((tmp_path / "aside").read_bytes() + b" ")
-        assert not fairtrial.verify(batch).ok, path
-        (tmp_path / "aside").rename(path)
+    every_change_is_named(batch, tmp_path / "copy")
     assert fairtrial.verify(batch).ok
     read = fairtrial.import_results(batch, home=tmp_path / "other")
     trials = [fairtrial.status(each, home=tmp_path / "other") for each in read.trial_ids]

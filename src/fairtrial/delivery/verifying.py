@@ -15,7 +15,7 @@ from fairtrial.exchange.importing.found import dig
 from fairtrial.grading.reward import read_reward
 from fairtrial.publish.layout import CONTENTS, SUMS, files_in
 from fairtrial.publish.rendering import renderer_hash
-from fairtrial.publish.verifying import hash_differences, verify_site
+from fairtrial.publish.verifying import PAGES_FOLLOW, hash_differences, verify_site
 from fairtrial.records.base import file_sha256
 from fairtrial.records.site import Contents, Verification
 from fairtrial.records.trial import Observation
@@ -74,7 +74,8 @@ def verify_delivery(folder: Path) -> Verification:
         *(f"{REPORT}: {each}" for each in site.differences),
         *(_against_records(folder, found) if site.ok else ()),
     )
-    checked = (*site.checked, "the tasks, trajectories and documents are what the records give")
+    remade = "the tasks, trajectories and documents are what the records give"
+    checked = (*site.checked, remade if PAGES_FOLLOW in site.checked else "each task is the version that was run")
     update = {
         "ok": not differences,
         "files": len(found),

@@ -29,6 +29,7 @@ _NEVER = (
     "that a finding or a label is right, or that a model had not memorised an answer",
 )
 _MOST_FIGURES = 200
+PAGES_FOLLOW = "and so does every page"
 
 
 def verify_site(site: Path) -> Verification:
@@ -50,7 +51,7 @@ def verify_site(site: Path) -> Verification:
             is_ours = contents.renderer == renderer_hash()
             differences += _records(site, contents, found)
             differences += _derived(site, contents, found, with_pages=is_ours)
-            checked += ["every figure follows from the records", *["and so does every page"] * is_ours]
+            checked += ["every figure follows from the records", *[PAGES_FOLLOW] * is_ours]
             if not is_ours:
                 unproven.insert(
                     0,
