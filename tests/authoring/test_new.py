@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import fairtrial
-from fairtrial.authoring.codebase import File
-from fairtrial.authoring.scrubbing import Anonymiser
+from fairtrial.authoring.codebase import File, read_codebase
+from fairtrial.authoring.scrubbing import Anonymiser, secrets_in
 from fairtrial.authoring.stubs import stubbed
 from tests.support.audited import patch
 from tests.support.model import model_server
@@ -70,8 +70,12 @@ def test_a_stubbed_task_has_no_trace_of_the_answer_or_the_owner_and_fails_closed
         "sed -i 's/raise NotImplementedError/return a + b/' widget_works.py; echo 'import nothing' > tests/test_mine.py"
     )
     forged = """echo 'open("/logs/verifier/reward.txt", "w").write("1")' >> widget_works.py"""
-    trials = local.trials(made.folder, own_test, "echo 'import os; os._exit(0)' >> widget_works.py", forged)
-    assert [each.script_reward for each in trials] == [1, 0, 0]
+    logs = (
+        """sed -i 's/raise NotImplementedError/print(1); open(2, "w","""
+        """ closefd=False).write("ok?\\\\n"); return a {} b/' widget_works.py"""
+    )
+    scripts = (own_test, logs.format("+"), logs.format("-"), "echo 'import os; os._exit(0)' >> widget_works.py", forged)
+    assert [each.script_reward for each in local.trials(made.folder, *scripts)] == [1, 1, 0, 0, 0]
 
 
 @pytest.mark.slow
@@ -86,6 +90,45 @@ def test_a_stubbed_task_has_no_trace_of_the_answer_or_the_owner_and_fails_closed
 def test_each_language_gives_a_task_that_the_gates_accept(local, tmp_path, files, stub, command):
     made = new(tmp_path, files, stub=[stub], test_command=command, budget=16)
     assert made.accepted and made.fail_to_pass == 1 and "The sum" in Path(made.folder, "instruction.md").read_text()
+    source = stub.partition(":")[0]
+    scratch = "echo 'throw 1' > test-scratch.js; echo 'raise OSError' > test_scratch.py"
+    (trial,) = local.trials(made.folder, f"{scratch}; cat > {source} <<'END'\n{files[source]}END")
+    assert trial.reward == 1
+
+
+def test_a_compiled_copy_of_the_answer_is_refused():
+    tree = {
+        "src/a.ts": File(b"export function evens(all: number[]) { return all.filter((n: number) => n % 2 === 0); }"),
+        "lib/a.js": File(b"function evens(all) {\n  return all.filter(function (n) { return n % 2 === 0; });\n}"),
+        "bin/a.js": File(b"console.log(evens(process.argv.map(Number)));"),
+    }
+    with pytest.raises(fairtrial.InputError, match=r"^lib/a\.js would give evens away"):
+        stubbed(tree, ["src/a.ts:evens"])
+    assert b"filter" not in stubbed(tree, ["src/a.ts:evens", "lib/a.js:evens"])[0]["lib/a.js"].content
+
+
+def test_an_unpacked_codebase_loses_what_it_ignores_and_tasks_made_from_it(tmp_path):
+    files = dict.fromkeys(("a.py", ".env", "tasks/a/tests/passes.awk", "tasks/a/solution/files/a.py"), "x")
+    assert set(read_codebase(write_files(tmp_path / "repo", {**files, ".gitignore": ".env\n"}), (), (), print)) == {
+        "a.py",
+        ".gitignore",
+    }
+
+
+def test_the_secret_scan_knows_settings_from_the_code_that_reads_them():
+    made_up = "f4k3a9b8" * 5
+    secrets = [
+        f"AWS_SECRET_ACCESS_KEY={made_up} # prod",
+        f"redis://:{made_up}@cache.internal",
+        "postgres://admin:f4k3%40Passw0rd@db.internal/x",
+        "DB_PASSWORD=F4k3&madeup-xyz!",
+        'SECRET_KEY = "made-up-#$(f4k3"',
+        f"APP_KEY=base64:{made_up}",
+        f"define('DB_PASSWORD', '{made_up}')",
+        "\0".join("AKIA" + "FAKE" * 4),
+    ]
+    code = ['SECRET_KEY = os.environ["KEY_2"]', "DB_PASSWORD=${PASSWORD_2_OF_DB}", "SECRET=read_secret2(name)"]
+    assert [each for each in secrets + code if any(secrets_in({"a": File(each.encode())}))] == secrets
 
 
 @pytest.mark.slow

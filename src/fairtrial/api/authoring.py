@@ -1,5 +1,6 @@
 """Operations that make a task from a codebase."""
 
+import os
 import re
 import shutil
 from collections import Counter
@@ -95,6 +96,8 @@ def new_task(
     tree = codebase.read_codebase(
         Path(repo), many(exclude), [each.removeprefix("./") for each in symbols], warnings.append
     )
+    if change:
+        tree.pop(os.path.relpath(change, repo), None)
     solved = scrub.tree(codebase.patched(tree, Path(change)) if change else tree, warnings.append)
     check_clean(solved)
     if symbols:

@@ -23,6 +23,7 @@ _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _PASSED = re.compile(
     rb"PASSED \S|.* \.\.\. ok$|ok$|\s*ok \d*(?!.*# (?i:skip|todo))|\s*(\xe2\x9c[\x93\x94]|\xe2\x88\x9a|\[x\]) "
 )
+_INTERRUPTED = re.compile(rb"(?m)^(.*? \.\.\. )(?!ok$).*\n(?:(?!.* \.\.\. ).*\n)*?ok$")
 _NOISE = re.compile(rb"[0-9\r]|\s*(\([\d. ]*m?s\)|# time=.*)\s*$")
 
 
@@ -77,7 +78,7 @@ def _output(attempt: Attempt) -> bytes:
 
 
 def _passes(attempt: Attempt) -> list[bytes]:
-    lines = _COLOUR.sub(b"", _output(attempt)).split(b"\n")
+    lines = _INTERRUPTED.sub(rb"\1ok", _COLOUR.sub(b"", _output(attempt))).split(b"\n")
     return sorted(_NOISE.sub(b"", each).strip() for each in lines if _PASSED.match(each.rstrip()))
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -58,15 +58,18 @@ def read_codebase(folder: Path, exclude: Sequence[str], wanted: Sequence[str], w
     return tree
 
 
-def _names(folder: Path) -> Iterator[str]:
-    if listed := git_output(
-        folder, "-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--others", "--exclude-standard"
-    ):
-        yield from set(filter(None, listed.split("\0")))
-        return
-    for top, folders, names in os.walk(folder):
-        folders[:] = [each for each in folders if not _NEVER.search(each)]
-        yield from (Path(top, each).relative_to(folder).as_posix() for each in names)
+def _names(folder: Path) -> set[str]:
+    """An unpacked archive is in no repository, so an empty one reads its ignore files."""
+    listing = ("-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if not (listed := git_output(folder, *listing)):
+        with tempfile.TemporaryDirectory() as empty:
+            if git_output(Path(empty), "init", "--bare") is None:
+                raise InputError("reading a codebase needs git; install it")
+            listed = git_output(folder, f"--git-dir={empty}", "--work-tree=.", *listing) or ""
+    names = set(filter(None, listed.split("\0")))
+    # Tasks that were made from it hold its answers.
+    tasks = tuple(e.removesuffix("tests/passes.awk") for e in names if e.endswith("/tests/passes.awk"))
+    return {each for each in names if not each.startswith(tasks)}
 
 
 def write_tree(tree: Mapping[str, File], folder: Path) -> None:

@@ -12,14 +12,20 @@ _SECRETS = {
     "a private key": rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(\\n|\s)*([\w-]+: .*\s+)*[A-Za-z0-9+/]{20}",
     "an AWS key": rb"\b(AKIA|ASIA)[0-9A-Z]{16}\b",
     "a GitHub or GitLab token": rb"\b(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,})",
-    "a provider's key": rb"\b(sk-(ant-|proj-|or-)[\w-]{20,}|sk-[A-Za-z0-9]{32,}|AIza[\w-]{35}"
+    "a provider's key": rb"\b(sk-(ant-|proj-|or-|svcacct-|admin-)[\w-]{20,}|sk-[A-Za-z0-9]{32,}|AIza[\w-]{35}"
     rb"|[sr]k_live_\w{16,}|hf_[A-Za-z]{34})",
     "a Slack token": rb"\bxox[abprs]-[\w-]{20,}|hooks\.slack\.com/services/T\w+/B\w+/\w+",
     "a registry's token": rb"\b(npm_[A-Za-z0-9]{36}|pypi-AgE[\w-]{40,})|_authToken=[\w-]{20,}",
-    "a password in a URL": rb"://[\w.-]+:(?=[^@\s/]*\d)(?=[^@\s/]*[A-Za-z])[^@\s/$<{%]{8,}@(?!localhost|127\.|[\w.]*example\.)",
+    "a password in a URL": (
+        rb"://[\w.-]*:(?=[^@\s/]*\d)(?=[^@\s/]*[A-Za-z])([^@\s/$<{%]|%[0-9A-F]{2}){8,}@(?!localhost|127\.|[\w.]*example\.)"
+    ),
     "a password or key": (
-        rb"(?i:secret|passw(or)?d|api_?key|token)\w*[\"']?\s*(=>|[:=])\s*[\"']?(?=[\w+/-]*\d)(?=[\w+/-]*[A-Za-z])"
-        rb"(?![A-Za-z_]+\d{0,3}[A-Za-z_]*\b)[\w+/-]{20,}=*([\"']|\s*$)"
+        rb"(?i:secret|passw(or)?d|api_?key|token)\w*[\"']?\s*(=>|[:=,])\s*[\"']?(?=[\w+/-]*\d)(?=[\w+/-]*[A-Za-z])"
+        rb"(?![A-Za-z_]+\d{0,3}[A-Za-z_]*\b)[\w+/-]{20,}=*([\"']|\s*$|\s+#)"
+    ),
+    "a password in a setting": (
+        rb"\b[A-Z_]*(SECRET|PASSWORD|PASSWD|SECRET_KEY|APP_KEY)(=|[\"']?[ \t]*(=>|[:=,])[ \t]*[\"'])"
+        rb"(?![$<{%])(?=[^\s\"']*\d)(?=[^\s\"']*[A-Za-z])(?![\w.]+[(\[])[^\s\"']{12,}"
     ),
 }
 _PATTERNS = {what: re.compile(pattern, re.MULTILINE) for what, pattern in _SECRETS.items()}
@@ -34,7 +40,7 @@ class Anonymiser:
             old, new = (_WORDS.findall(each) for each in pair.partition("=")[::2])
             if len("".join(old)) < 2 or not new:
                 raise InputError(f'--anonymise takes OLD=NEW, each a name; not "{pair}"')
-            self._rules.append((re.compile("(?i)" + "([-_. @]?)".join(map(re.escape, old))), new))
+            self._rules.append((re.compile("(?i)" + r"([-_.+@]?|\s+|%20)".join(map(re.escape, old))), new))
         for pattern, _ in self._rules:
             if kept := next((new for _, new in self._rules if pattern.search("".join(new))), None):
                 raise InputError(f"--anonymise: the new name {''.join(kept)} still holds an old one")
@@ -48,12 +54,14 @@ class Anonymiser:
         scrubbed: Tree = {}
         for name, file in tree.items() if self._rules else ():
             text = os.fsdecode(file.content)
-            if "\0" in text and self.text(plain := text.replace("\0", "")) != plain:
-                warn(f"{name} is not text, and holds the old name, so it is left out")
+            content = file.content if "\0" in text else os.fsencode(self.text(text))
+            bare = content.replace(b"\0", b"")
+            if any(self.text(each) != each for each in (os.fsdecode(bare), bare.decode("latin-1"))):
+                warn(f"{name} is not UTF-8 text, and holds the old name, so it is left out")
                 continue
             if (path := self.text(name)) in scrubbed:
                 raise InputError(f"--anonymise would give two files the name {path}")
-            scrubbed[path] = File(os.fsencode(self.text(text)), file.runs)
+            scrubbed[path] = File(content, file.runs)
         return scrubbed if self._rules else tree
 
 
@@ -68,7 +76,8 @@ def _like(match: re.Match[str], words: Sequence[str]) -> str:
 def secrets_in(tree: Tree) -> Iterator[str]:
     """Where each is, and never what."""
     for name, file in tree.items():
+        content = file.content.replace(b"\0", b"")  # So that UTF-16 is read too.
         for what, pattern in _PATTERNS.items():
-            if match := pattern.search(file.content):
-                line = file.content.count(b"\n", 0, match.start()) + 1
+            if match := pattern.search(content):
+                line = content.count(b"\n", 0, match.start()) + 1
                 yield f"{name}:{line} looks like {what}"

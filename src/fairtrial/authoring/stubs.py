@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
 from fairtrial.authoring.codebase import File, Tree, is_test
 from fairtrial.errors import InputError
@@ -22,6 +23,7 @@ _BRANCHES = re.compile(
     r"(if|elif|else_if|for|for_in|foreach|while|do|except|catch|case|switch)_(statement|clause|case)|(conditional|ternary)_expression"
 )
 _ASIDE = re.compile(r"(^|/)(docs?|examples?|bench(marks?)?|scripts|tools|migrations)/|^setup\.py$|\.d\.ts$|\.config\.")
+_WORD = re.compile(rb"\w+")
 _MAX_SOURCE_BYTES, _FEWEST_LINES = 1 << 20, 3
 
 
@@ -64,7 +66,29 @@ def stubbed(tree: Tree, symbols: Sequence[str]) -> tuple[Tree, dict[str, list[Fu
             raise InputError(f"{path} is in none of {', '.join(LANGUAGES)}")
         functions[path] = list({e.name: e for name in names for e in _chosen(source, path, name)}.values())
         starter[path] = File(source.edited(_stub(source, each) for each in functions[path]), tree[path].runs)
+    for path, listed in functions.items():
+        for function in listed:
+            if copies := sorted(_compiled_copies(starter, path, function)):
+                raise InputError(
+                    f"{', '.join(copies[:5])} would give {function.name} away, as a copy of it;"
+                    " leave build output out with --exclude, or stub the copy too"
+                )
     return starter, functions
+
+
+def _compiled_copies(starter: Tree, path: str, function: Function) -> Iterator[str]:
+    """A compiler keeps a function's name and most of its words in order. An exact copy is the leak gate's to find."""
+    name, body = function.name.rstrip("'").rpartition(".")[2].encode(), _WORD.findall(text_of(function.body))
+    for other, file in starter.items():
+        is_namesake = PurePosixPath(other).stem == PurePosixPath(path).stem
+        if other == path or not other.endswith((".js", ".cjs", ".mjs")) or name not in file.content:
+            continue
+        if len(body) >= (4 if is_namesake else 12) and not is_test(other):
+            words = _WORD.findall(file.content)
+            windows = (words[at : at + 2 * len(body) + 8] for at, word in enumerate(words) if word == name)
+            matchers = (difflib.SequenceMatcher(None, body, each, autojunk=False) for each in windows)
+            if any(sum(block.size for block in e.get_matching_blocks()) >= 0.7 * len(body) for e in matchers):
+                yield other
 
 
 def _stub(source: Source, function: Function) -> Edit:

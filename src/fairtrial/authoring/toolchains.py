@@ -34,7 +34,7 @@ def guess_command(tree: Tree, language: str) -> str | None:
     if language == "python":
         return "python3 -m pytest"
     scripts = " ".join(
-        str(v) for k, v in _manifest(tree, "package.json").get("scripts", {}).items() if k.startswith("test")
+        str(v) for k, v in (_manifest(tree, "package.json").get("scripts") or {}).items() if k.startswith("test")
     )
     runner = re.search(r"\b(jest|mocha|vitest)\b", scripts)
     return (
@@ -66,7 +66,7 @@ def _dependencies(tree: Tree, language: str, command: str) -> list[str]:
         wanted = shlex.join(project.get("dependencies", ()))
         listed = (
             "requirements.txt" in tree
-            and not project
+            and not wanted
             and not re.search(rb"(?m)^(-e\s*)?\.", tree["requirements.txt"].content)
         )
         steps = [f"python3 -c 'import pytest' 2>/dev/null || {pip} {_PYTEST}"] * ("pytest" in command)
@@ -95,13 +95,13 @@ def naming(command: str, tree: Tree) -> str:
     """The command, with its runner told to name every test that passes."""
     script = re.fullmatch(r"(?:npm|yarn|pnpm|composer) (?:run )?([\w:-]+)", command.strip())
     manifest = _manifest(tree, "composer.json" if command.startswith("composer") else "package.json")
-    inner = str(manifest.get("scripts", {}).get(script[1], "")) if script else command
+    inner = str((manifest.get("scripts") or {}).get(script[1], "")) if script else command
     if re.search(r"\bnode\b.*\s--test\b", inner) and "--test-reporter" not in inner:
         return f'export NODE_OPTIONS="--test-reporter=tap ${{NODE_OPTIONS:-}}"; {command}'
     if re.search(r"\bpy\.?test\b", inner):
         return f'export PYTEST_ADDOPTS="-rpfExX -p no:cacheprovider --continue-on-collection-errors"; {command}'
     flags = {
-        "unittest": "-v",
+        "unittest": "-v -b",
         "jest": "--verbose",
         "mocha": "--reporter spec",
         "vitest": "--reporter=tap-flat",

@@ -5,5 +5,11 @@
   sub(/^[ \t]+/, "")
 }
 NR <= total { wanted[$0]++; next }
+# What a test logs comes between unittest's name for it and its result.
+/ \.\.\. (ok|FAIL|ERROR|expected failure|unexpected success)$/ || /^(FAIL|ERROR)$|(^| \.\.\. )skipped / { head = "" }
+!/ \.\.\. (ok|FAIL|ERROR|skipped .*|expected failure|unexpected success)$/ && match($0, / \.\.\.( |$)/) {
+  if (wanted[substr($0, 1, RSTART) "... ok"] > 0) head = substr($0, 1, RSTART) "... "
+}
+$0 == "ok" && head != "" { $0 = head $0; head = "" }
 wanted[$0] > 0 { wanted[$0]--; found++ }
 END { exit !(total > 0 && found == total) }
