@@ -96,7 +96,12 @@ def test_the_authors_page_takes_a_codebase_to_a_delivery_that_verifies_whole_or_
     assert sorted(each.reward for each in trials) == [0] * 6 + [1] and not read.problems
     assert {each.task_hash for each in trials} == {fairtrial.status(tmp_path / "tasks/merge").pipeline.task_hash}
 
+    (batch / "tasks/extra").symlink_to("merge")
+    assert fairtrial.verify(batch).differences == ("tasks/extra is no task of this delivery",)
+    (batch / "tasks/extra").unlink()
     shutil.rmtree(batch / "report")
+    assert not fairtrial.verify(batch).ok
+    assert "its own hashes" in fairtrial.import_results(batch, home=tmp_path / "other").warnings[0]
     (batch / "SHA256SUMS").unlink()
     foreign = fairtrial.verify(batch)
     assert foreign.ok and "merge/gpt-5.5 passes 0 of 5" in foreign.checked and "no hashes" in foreign.cannot_prove[0]
@@ -104,8 +109,13 @@ def test_the_authors_page_takes_a_codebase_to_a_delivery_that_verifies_whole_or_
     shutil.rmtree(first / "failure_analysis")
     result = json.loads((second / "result.json").read_text())
     (second / "result.json").write_text(json.dumps(result | {"verifier_result": {"rewards": {"reward": 1}}}))
+    next(batch.glob("trajectory/merge/gpt-5.5/*_3/verifier/reward.txt")).write_text("1")
     problems = [each.partition(": ")[2] for each in fairtrial.verify(batch).differences]
-    assert problems == ["it failed, and has no failure_analysis/", "its result gives 1, and its verifier's file 0"]
+    assert problems == [
+        "it failed, and has no failure_analysis/",
+        "its result gives 1, and its verifier's file 0",
+        "its result gives 0, and its verifier's file 1",
+    ]
 
 
 def test_an_easy_task_is_dropped_early_and_may_change_only_in_its_instruction(local):
@@ -116,6 +126,8 @@ def test_an_easy_task_is_dropped_early_and_may_change_only_in_its_instruction(lo
     assert (easy.outcome, easy.first.passed, easy.first.gradeable) == ("too_easy", 3, 3)
     assert fairtrial.calibrate(task, **options).tasks == (easy,) and len(fairtrial.list_runs()) == 1
     assert fairtrial.status(task).pipeline.stages == {"correct": "cleared", "hard": "open", "right_reason": "waiting"}
+    fairtrial.calibrate(task, max_rate=1, attempts=1, **options)
+    assert fairtrial.status(task).pipeline.stages["hard"] == "open"
     (task / "instruction.md").write_text("Something is wrong.")
     assert fairtrial.revise(task, "Less of a hint").changed == ("instruction.md",)
     assert "stale" in fairtrial.deliver(task, local.folder / "batch").stopped_by[0].summary
@@ -130,12 +142,21 @@ def test_an_easy_task_is_dropped_early_and_may_change_only_in_its_instruction(lo
 def test_fresh_trials_confirm_a_task_and_a_sign_off_covers_only_what_was_there(local):
     check = '[ "$(python3 -I -c \'exec(open("calc.py").read()); print(add(20, 3))\')" = 23 ]'
     task, options = local.task(check=check), {"agent": local.script("true"), "runtime": "local", "attempts": 3}
+    for text in ("Mend it for Acme.", "Mend it.", "Mend it, with AKIA" + "FAKE" * 4):
+        (task / "instruction.md").write_text(text)
+        fairtrial.revise(task, "Reworded")
+    assert "secret" in {each.kind for each in fairtrial.deliver(task, local.folder / "batch").stopped_by}
+    (task / "instruction.md").write_text("Mend it now.")
     fairtrial.calibrate(task, **options)
     fairtrial.approve(task, by="me")
     assert "sign-off" not in {each.kind for each in fairtrial.status(task).pipeline.open_items}
     (hard,) = fairtrial.calibrate(task, confirm=True, **options).tasks
     assert (hard.outcome, hard.solved, hard.first.gradeable, hard.confirmation.gradeable) == ("in_band", False, 3, 3)
-    shipped = fairtrial.deliver(task, local.folder / "batch", open_items=["analysis,sign-off"])
+    shipped = fairtrial.deliver(
+        task, local.folder / "batch", open_items=["analysis,sign-off"], anonymise=["Acme=Widget"]
+    )
+    everything = b"".join(each.read_bytes() for each in (local.folder / "batch").rglob("*") if each.is_file())
+    assert b"for Widget." in everything and b"Acme" not in everything and b"AKIAFAKE" not in everything
     assert (
         shipped.rollouts == 6
         and "nobody has signed off its rollouts" in (local.folder / "batch/docs/README.md").read_text()

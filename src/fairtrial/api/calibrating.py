@@ -107,7 +107,11 @@ def _unready(store: Store, version: TaskVersion, folder: Path | None, where: Map
         return f"{complaint}; undo that, or record a rework with `fairtrial task revise --rework`"
     if any(kind == "gates" for kind, _, _ in TaskProgress(store, version).correct()):
         gates.gate(folder or f"{version.name}@{version.hash}", home=store.home, **where)
-    items = (summary for kind, summary, _ in TaskProgress(store, version).correct() if kind not in (*NOTED, "draft"))
+    items = (
+        summary
+        for kind, summary, _ in TaskProgress(store, version).correct()
+        if kind not in (*NOTED, "draft", "secret")
+    )
     return next(items, None)
 
 

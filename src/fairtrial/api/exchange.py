@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from fairtrial.api.arguments import PathLike, find_id, many, many_paths, open_store
+from fairtrial.delivery.verifying import changed_files
 from fairtrial.errors import InputError
 from fairtrial.exchange import tables
 from fairtrial.exchange.harbor_job import write_job
@@ -39,6 +40,8 @@ def import_results(
     source = Source(Path(path))
     if not tasks and all((source.root / each).is_dir() for each in ("tasks", "trajectory")):
         tasks = source.root / "tasks"  # A delivery.
+        for difference in changed_files(source.root)[:20]:
+            source.warn(f"the delivery differs from its own hashes: {difference}")
     found = survey(source, open_dataset(str(dataset), split) if dataset else None)
     with open_store(home) as store, lock(store.run_lock("import")):
         intake = Intake(store, source, _tasks(store, many_paths(tasks), source) if found else ())

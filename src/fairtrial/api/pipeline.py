@@ -12,6 +12,7 @@ from fairtrial.api.arguments import PathLike, many, many_paths, open_store
 from fairtrial.api.audits import WINDOW
 from fairtrial.authoring.blueprint import DRAFT
 from fairtrial.authoring.codebase import Tree
+from fairtrial.authoring.scrubbing import Anonymiser
 from fairtrial.delivery.writing import write_delivery
 from fairtrial.errors import InputError
 from fairtrial.pipeline.bands import overreach
@@ -137,11 +138,13 @@ def deliver(
     *,
     open_items: Sequence[str] = (),
     title: str = "A batch of tasks",
+    anonymise: Sequence[str] = (),
     home: PathLike | None = None,
 ) -> Delivery:
     """Write the tasks, their rollouts and their reports. An open item stops it, unless its kind is in `open_items`."""
     allowed = {*NOTED, *_chosen("--open-item", open_items, get_args(ItemKind))}
     check_empty(folder := Path(output))
+    scrub = Anonymiser(many(anonymise))
     with open_store(home) as store:
         tasks = _progress(store, paths)
         if len({each.version.name for each in tasks}) < len(tasks):
@@ -156,7 +159,7 @@ def deliver(
             (each, standing, [*_controls(store, each), *each.rollouts])
             for each, standing in zip(tasks, standings, strict=True)
         ]
-        digest = write_delivery(store, shipped, folder, title)
+        digest = write_delivery(store, shipped, folder, title, scrub)
     return Delivery.model_validate({"output": str(folder), "sha256": digest, "stopped_by": (), **counts})
 
 

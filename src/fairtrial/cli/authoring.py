@@ -189,6 +189,10 @@ def deliver(
         list[str] | None, Option("--open-item", metavar="KIND,...", help="Ship with these listed as open, or `all`.")
     ] = None,
     title: Annotated[str, Option(metavar="TEXT", help="The batch's name.")] = "A batch of tasks",
+    anonymise: Annotated[
+        list[str] | None,
+        Option("--anonymise", "--anonymize", metavar="OLD=NEW", help="Rename an owner in the edit history."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write tasks with their rollouts and reports."""
@@ -196,6 +200,6 @@ def deliver(
     from fairtrial.cli import pipeline_output, progress
 
     with progress.Live():
-        result = api.deliver(paths, output, open_items=open_items or (), title=title)
+        result = api.deliver(paths, output, open_items=open_items or (), title=title, anonymise=anonymise or ())
     pipeline_output.show_delivery(result, as_json)
     raise typer.Exit(bool(result.stopped_by))

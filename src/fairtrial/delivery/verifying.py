@@ -39,11 +39,19 @@ def is_delivery(folder: Path) -> bool:
     )
 
 
+def _is_ours(folder: Path) -> bool:
+    is_listed = (folder / SUMS).is_file() and f"  {REPORT}/{CONTENTS}".encode() in (folder / SUMS).read_bytes()
+    return is_listed or any((folder / REPORT / each).exists() for each in (SUMS, CONTENTS, "batch.html"))
+
+
+def changed_files(folder: Path) -> list[str]:
+    """By its own hashes, if it is one of ours."""
+    is_hashed = _is_ours(folder) and (folder / SUMS).is_file()
+    return list(hash_differences((folder / SUMS).read_bytes(), hashes_of(folder))) if is_hashed else []
+
+
 def verify_delivery(folder: Path) -> Verification:
-    is_ours = any(
-        (folder / each).exists() for each in (f"{REPORT}/{SUMS}", f"{REPORT}/{CONTENTS}", f"{REPORT}/batch.html")
-    )
-    if not is_ours:
+    if not _is_ours(folder):
         layout = _Layout(folder)
         differences, counts = tuple(layout.differences()), layout.counts
         checked = (
@@ -61,7 +69,13 @@ def verify_delivery(folder: Path) -> Verification:
             differences=differences,
             cannot_prove=_ELSEWHERE,
         )
-    found, site, has_sums = hashes_of(folder), verify_site(folder / REPORT), (folder / SUMS).is_file()
+    found, has_sums = hashes_of(folder), (folder / SUMS).is_file()
+    try:
+        site = verify_site(folder / REPORT)
+    except InputError:
+        site = Verification(
+            ok=False, files=0, trials=0, sha256=None, checked=(), differences=("it is missing",), cannot_prove=()
+        )
     listed = list(hash_differences((folder / SUMS).read_bytes(), found)) if has_sums else [f"{SUMS} is missing"]
     others = [
         f"{e} is a link or a special file"
@@ -88,14 +102,19 @@ def verify_delivery(folder: Path) -> Verification:
 def _against_records(folder: Path, found: dict[str, str]) -> Iterator[str]:
     contents = Contents.model_validate_json((folder / REPORT / CONTENTS).read_bytes())
     tasks = {f"tasks/{each.folder}/": each.standing.task_hash for each in contents.batch}
+    shipped = (f"tasks/{each.name}" for each in sorted(folder.glob("tasks/*")))
+    yield from (f"{each} is no task of this delivery" for each in shipped if f"{each}/" not in tasks)
     for name, task_hash in tasks.items():
         try:
             if content_hash(files := list_files(folder / name), file_digests(folder / name, files)) != task_hash:
-                yield f"{name} is not the version that was gated and run: a file, a link or a run bit differs"
+                yield (
+                    f"{name} is not the version that was gated and run: a file, a link or a run bit"
+                    " differs (unzipping may lose run bits; tar keeps them)"
+                )
         except InputError as error:
             yield str(error)
     if contents.renderer != renderer_hash():
-        yield from _Layout(folder).differences(needs_analyses=False)
+        yield from _Layout(folder).differences(is_foreign=False)
         return
     made = {
         name: hashlib.sha256(content).hexdigest()
@@ -117,7 +136,7 @@ class _Layout:
     def _named(self, path: Path) -> str:
         return path.relative_to(self._folder).as_posix()
 
-    def differences(self, *, needs_analyses: bool = True) -> Iterator[str]:
+    def differences(self, *, is_foreign: bool = True) -> Iterator[str]:
         top = self._folder
         tasks = {each.name: each for each in sorted(top.glob("tasks/*")) if each.is_dir()}
         wanted = [
@@ -136,11 +155,9 @@ class _Layout:
             rollouts = [each for each in sorted((top / "trajectory" / name).glob("*/rollout_*")) if each.is_dir()]
             yield from [f"trajectory/{name} has no rollout"] * (not rollouts)
             for each in rollouts:
-                yield from (
-                    f"{self._named(each)}: {problem}" for problem in self._rollout(each, checksum, needs_analyses)
-                )
+                yield from (f"{self._named(each)}: {problem}" for problem in self._rollout(each, checksum, is_foreign))
 
-    def _rollout(self, rollout: Path, checksum: str | None, needs_analysis: bool) -> Iterator[str]:
+    def _rollout(self, rollout: Path, checksum: str | None, is_foreign: bool) -> Iterator[str]:
         def text(name: str) -> str | None:
             return (rollout / name).read_text("utf-8-sig", "replace") if (rollout / name).is_file() else None
 
@@ -163,10 +180,10 @@ class _Layout:
         )
         if not any(rollout.glob("verifier/*")) and not any(rollout.glob("steps/*/verifier")):
             yield "verifier/ is missing"
-        elif written.reward is not None and reward > written.reward:
+        elif written.reward is not None and (reward > written.reward or (is_foreign and written.reward == 1 != reward)):
             yield f"its result gives {reward:g}, and its verifier's file {written.reward:g}"
         is_control = re.match(r"rollout_(oracle|nop)\b", rollout.name.replace("@", " ")) or dig(
             result, "agent_info", "name"
         ) in ("oracle", "nop")
-        if needs_analysis and reward != 1 and not is_control and not any(rollout.glob("failure_analysis/*")):
+        if is_foreign and reward != 1 and not is_control and not any(rollout.glob("failure_analysis/*")):
             yield "it failed, and has no failure_analysis/"

@@ -1,10 +1,13 @@
 """Writing a delivery beside its place, and putting it there whole."""
 
+import os
 import tempfile
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from fairtrial.authoring.codebase import File
+from fairtrial.authoring.scrubbing import Anonymiser, secrets_in
 from fairtrial.authoring.writer import diff_of
 from fairtrial.delivery.contents import REPORT, derived_files, folder_name
 from fairtrial.errors import InputError
@@ -19,9 +22,15 @@ from fairtrial.records.run import Trial
 from fairtrial.store.store import Store
 from fairtrial.tasks import archive
 
+_WITHHELD = b"This change is withheld: it holds what looks like a secret.\n"
+
 
 def write_delivery(
-    store: Store, tasks: Sequence[tuple[TaskProgress, Standing, Sequence[Trial]]], output: Path, title: str
+    store: Store,
+    tasks: Sequence[tuple[TaskProgress, Standing, Sequence[Trial]]],
+    output: Path,
+    title: str,
+    scrub: Anonymiser,
 ) -> str:
     """Returns its SHA-256."""
     names = [folder_name(each.version.name) for each, _, _ in tasks]
@@ -34,7 +43,7 @@ def write_delivery(
             root = Folder(Path(draft, "delivery"))
             site = Folder(root.path / REPORT)
             batch = [
-                _delivered(store, site, each, standing, name)
+                _delivered(store, site, each, standing, name, scrub)
                 for (each, standing, _), name in zip(tasks, names, strict=True)
             ]
             run_ids = [each for each in reversed(store.run_ids()) if each in trials.values()]
@@ -62,9 +71,14 @@ def hashes_of(folder: Path) -> dict[str, str]:
     }
 
 
-def _delivered(store: Store, site: Folder, task: TaskProgress, standing: Standing, folder: str) -> DeliveredTask:
+def _delivered(
+    store: Store, site: Folder, task: TaskProgress, standing: Standing, folder: str, scrub: Anonymiser
+) -> DeliveredTask:
     trees = (tree_of(store.artifacts, each.archive) for each in lineage(store, task.version))
-    edits = {f"v{number}": site.add(diff_of(*pair)) for number, pair in enumerate(pairwise(trees), 1)}
+    edits = {}
+    for number, pair in enumerate(pairwise(trees), 1):
+        diff = os.fsencode(scrub.text(os.fsdecode(diff_of(*pair))))
+        edits[f"v{number}"] = site.add(_WITHHELD if any(secrets_in({"": File(diff)})) else diff)
     items = tuple(
         each.model_copy(update={"remedy": None}) for each in standing.open_items
     )  # They name this machine's folders.

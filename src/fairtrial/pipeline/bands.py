@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from fairtrial.pipeline.revisions import changed_between, lineage, notes_of
+from fairtrial.records.base import counted
 from fairtrial.records.pipeline import Band, Calibrated, Estimate, Outcome, Sample
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
@@ -44,7 +45,8 @@ def coarseness(band: Band) -> str:
     rate = min(band.high + 0.2, (1 + band.high) / 2)
     chance = sum(math.comb(k, n) * rate**n * (1 - rate) ** (k - n) for n in range(fewest, most + 1))
     return (
-        f"With {k} trials, a task that truly passes {rate:.0%} of the time gets into the band {chance:.0%} of the time."
+        f"With {counted(k, 'trial')}, a task that truly passes {rate:.0%} of the"
+        f" time gets into the band {chance:.0%} of the time."
         " Intervals take no account of stopping early or of choosing tasks by these trials; --confirm gives fresh ones."
     )
 
@@ -100,7 +102,7 @@ def overreach(store: Store, version: TaskVersion) -> str | None:
     notes = notes_of(store, version.name)
     for earlier in reversed(lineage(store, version)):
         calibrations = calibrations_of(store, earlier) if earlier.hash != version.hash else []
-        if calibrations and calibrations[-1].outcome == "too_easy":
+        if any(each.outcome == "too_easy" for each in calibrations):
             others = [each for each in changed_between(store.artifacts, earlier, version) if each != "instruction.md"]
             return (
                 f"it was too easy, so only its instruction may change, and {', '.join(others[:5])} changed too"

@@ -9,10 +9,11 @@ from typing import get_args
 
 from fairtrial.audits.summary import CONTROLS, task_judgements
 from fairtrial.authoring.blueprint import DRAFT
+from fairtrial.authoring.scrubbing import secrets_in
 from fairtrial.gates.defects import defects_of
 from fairtrial.gates.standing import standing
 from fairtrial.pipeline.bands import calibrations_of, overreach
-from fairtrial.pipeline.revisions import revisions_of
+from fairtrial.pipeline.revisions import revisions_of, tree_of
 from fairtrial.records.base import counted
 from fairtrial.records.gate import TaskGates
 from fairtrial.records.pipeline import (
@@ -153,6 +154,10 @@ class TaskProgress:
                 f"a model's review fails it: {'; '.join(faults[:3])}",
                 f"mend it; then fairtrial task check {self._path} --model MODEL",
             )
+        if found := list(secrets_in(tree_of(self.store.artifacts, self.version.archive))):
+            yield "secret", "; ".join(found[:3]), f"take it out; then fairtrial task revise {self._path} --reason TEXT"
+        if gates and (untried := sum(each.left_out for each in gates.gates.values())):
+            yield "untried", f"its gates left {counted(untried, 'submission')} untried", None
         images = [gates and gates.image, *(each.provenance and each.provenance.image for each in self.rollouts)]
         if any(each and each.substitute for each in images):
             yield "substitute", "it was tried on a substitute for its declared image", None
@@ -170,13 +175,14 @@ class TaskProgress:
             yield "band", complaint, f"undo that, or fairtrial task revise {self._path} --rework --reason TEXT"
         elif not self.calibrations:
             yield "band", "it has not been calibrated", calibrate
-        for each in {each.agent: each for each in self.calibrations}.values():
+        latest = {each.agent: each for each in self.calibrations}
+        for each in self.calibrations:  # A later draw or a wider band does not undo a verdict.
             last = each.confirmation or each.first
             assert last
             counts = f"{each.agent} passed {last.passed} of {last.gradeable}"
-            if each.outcome == "not_measured":
+            if each.outcome == "not_measured" and latest[each.agent] is each:
                 yield "band", f"its calibration is unfinished: {counts}", calibrate
-            elif each.outcome != "in_band":
+            elif each.outcome in ("too_easy", "too_hard"):
                 remedy = f"change its instruction alone; then fairtrial task revise {self._path} --reason TEXT"
                 yield "band", f"it is {each.outcome.replace('_', ' ')}: {counts}", remedy
         if self.calibrations and not any(each.solved for each in self.calibrations):

@@ -15,6 +15,7 @@ ItemKind = Literal[
     "gates",
     "draft",
     "check",
+    "secret",
     "band",
     "audit",
     "findings",
@@ -22,11 +23,12 @@ ItemKind = Literal[
     "labels",
     "sign-off",
     "substitute",
+    "untried",
     "unsolved",
     "public",
     "defect",
 ]
-NOTED: tuple[ItemKind, ...] = ("substitute", "unsolved", "public", "defect")
+NOTED: tuple[ItemKind, ...] = ("substitute", "untried", "unsolved", "public", "defect")
 """These are listed in a delivery, and do not stop it."""
 Outcome = Literal["in_band", "too_easy", "too_hard", "not_measured"]
 
