@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from fairtrial.api.arguments import PathLike, find_id, find_runs, open_store
+from fairtrial.audits.summary import CONTROLS
 from fairtrial.errors import InputError
 from fairtrial.publish.gathering import doubts_of, rows_of
 from fairtrial.records.report import Cluster, Comparison, GroupBy, Report, Row
@@ -56,7 +57,7 @@ def _side(store: Store, reference: str, warnings: list[str]) -> tuple[str, list[
     ]
     chosen = exact or [title for title in groups if name in title]
     if not name:
-        chosen = [title for title in chosen if groups[title][0].agent.name not in ("oracle", "nop")] or chosen
+        chosen = [title for title in chosen if groups[title][0].agent.name not in CONTROLS] or chosen
     if len(chosen) != 1:
         raise InputError(
             f"{reference} must stand for one agent, as {run}:NAME; the run has"

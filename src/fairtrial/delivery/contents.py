@@ -10,6 +10,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from fairtrial.audits.summary import CONTROLS
 from fairtrial.exchange.harbor_job import place_of, result_of
 from fairtrial.formats import markdown
 from fairtrial.publish import layout
@@ -48,7 +49,7 @@ def _templates() -> Environment:
         keep_trailing_newline=True,
     )
     environment.filters.update(fenced=lambda text: _Verbatim(markdown.fenced(text)), path=_Verbatim)
-    environment.globals.update(say=wording, counted=counted, layout=layout, CHECKS=CHECKS)
+    environment.globals.update(say=wording, counted=counted, layout=layout, CHECKS=CHECKS, CONTROLS=CONTROLS)
     return environment
 
 

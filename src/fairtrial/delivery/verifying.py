@@ -8,22 +8,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fairtrial.audits.summary import CONTROLS
 from fairtrial.delivery.contents import REPORT, derived_files
 from fairtrial.delivery.writing import hashes_of
 from fairtrial.errors import InputError
 from fairtrial.exchange.importing.found import dig
-from fairtrial.grading.reward import read_reward
+from fairtrial.grading.reward import read_reward_files
 from fairtrial.publish.layout import CONTENTS, SUMS, files_in
 from fairtrial.publish.rendering import renderer_hash
 from fairtrial.publish.verifying import PAGES_FOLLOW, hash_differences, verify_site
 from fairtrial.records.base import file_sha256
 from fairtrial.records.site import Contents, Verification
-from fairtrial.records.trial import Observation
 from fairtrial.tasks.files import content_hash, file_digests, harbor_checksum, list_files
 from fairtrial.tasks.task import load_task
 
 _BATCH_DOCS = ("README.md", "failure_analysis_metadata.md", "reward_hacking.md")
 _TASK_DOCS = ("README.md", "report.md", "context_info.md", "edit_history")
+_CONTROL_ROLLOUT = re.compile(rf"rollout_({'|'.join(CONTROLS)})\b")
 _ELSEWHERE = (
     "that no file was changed: it was made elsewhere, and has no hashes",
     "that the figures in its documents are right: compare them with the counts above",
@@ -175,15 +176,11 @@ class _Layout:
         if not isinstance(reward, int | float) or reward < 0:
             return
         self.counts[self._named(rollout.parent).removeprefix("trajectory/")].append(reward == 1)
-        written = read_reward(
-            "reward-file", Observation(reward_txt=text("verifier/reward.txt"), reward_json=text("verifier/reward.json"))
-        )
+        written = read_reward_files(text, "verifier/")
         if not any(rollout.glob("verifier/*")) and not any(rollout.glob("steps/*/verifier")):
             yield "verifier/ is missing"
         elif written.reward is not None and (reward > written.reward or (is_foreign and written.reward == 1 != reward)):
             yield f"its result gives {reward:g}, and its verifier's file {written.reward:g}"
-        is_control = re.match(r"rollout_(oracle|nop)\b", rollout.name.replace("@", " ")) or dig(
-            result, "agent_info", "name"
-        ) in ("oracle", "nop")
+        is_control = _CONTROL_ROLLOUT.match(rollout.name) or dig(result, "agent_info", "name") in CONTROLS
         if is_foreign and reward != 1 and not is_control and not any(rollout.glob("failure_analysis/*")):
             yield "it failed, and has no failure_analysis/"

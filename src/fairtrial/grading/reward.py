@@ -10,6 +10,8 @@ from fairtrial.records.assertion import Pinned
 from fairtrial.records.provenance import Contract
 from fairtrial.records.trial import Fault, Finding, Observation, Verdict
 
+REWARD_FILES = ("reward.txt", "reward.json")
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -51,6 +53,11 @@ def read_reward(contract: Contract, observation: Observation) -> Reading:
 
 # A script's exit code is often that of its last test command, so only a shell's own death counts as a crash.
 _KILLED = frozenset(128 + number for number in (1, 2, 3, 6, 9, 10, 11, 12, 14, 15))
+
+
+def read_reward_files(text: Callable[[str], str | None], folder: str = "") -> Reading:
+    """Of a verifier's stored output. `text` gives a file by its name, or None if there is none."""
+    return _from_files(*(text(folder + name) for name in REWARD_FILES))
 
 
 def _from_files(text: str | None, document: str | None) -> Reading:

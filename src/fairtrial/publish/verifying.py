@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fairtrial.errors import InputError, StoreError
-from fairtrial.grading.reward import read_reward
+from fairtrial.grading.reward import read_reward_files
 from fairtrial.judge.frozen import check_frozen
 from fairtrial.publish import layout
 from fairtrial.publish.reckoning import Reckoning, shipped_trials
@@ -19,7 +19,6 @@ from fairtrial.publish.rendering import SCHEMA_MAKER, render, renderer_hash
 from fairtrial.records.base import file_sha256
 from fairtrial.records.ledger import Usage
 from fairtrial.records.site import Contents, ShippedTrial, Verification
-from fairtrial.records.trial import Observation
 
 _NEVER = (
     "that the records are true: whoever built the site could have written them all; compare its SHA-256 with one that"
@@ -135,8 +134,7 @@ def _contradictions(shipped: ShippedTrial, artifacts: layout.Shipped) -> Iterato
     def text(name: str) -> str | None:
         return artifacts.read(trial.files[name]).decode("utf-8-sig", errors="replace") if name in trial.files else None
 
-    written = Observation(reward_txt=text("verifier/reward.txt"), reward_json=text("verifier/reward.json"))
-    own = read_reward("reward-file", written).reward
+    own = read_reward_files(text, "verifier/").reward
     if trial.provenance and trial.provenance.contract == "reward-file" and own is not None and not trial.fault:
         stated = trial.reward if trial.script_reward is None else trial.script_reward
         if stated != own or (trial.reward or 0) > own:

@@ -9,18 +9,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fairtrial.audits.summary import CONTROLS
 from fairtrial.exchange.harbor_terms import PHASES, meaning
 from fairtrial.exchange.importing.found import UNKNOWN, Files, Found, Loaded, Source, dig, word
 from fairtrial.exchange.importing.transcripts import account_of_trial, usage_in, usage_of
 from fairtrial.formats.native.base import Json, moment, tolerant
-from fairtrial.grading.reward import read_reward
+from fairtrial.grading.reward import REWARD_FILES, read_reward_files
 from fairtrial.records.base import file_sha256, fingerprint, printable
 from fairtrial.records.imported import ImportedTrial, Marks, Origin
 from fairtrial.records.ledger import Tokens, Usage
 from fairtrial.records.provenance import AgentInfo, ModelSettings
-from fairtrial.records.trial import Fault, Finding, Observation, StepResult, StopReason, Verdict
+from fairtrial.records.trial import Fault, Finding, StepResult, StopReason, Verdict
 
-REWARD_FILES = ("reward.txt", "reward.json")
 _ORIGINALS = ("result.json", "config.json", "lock.json", "agent/trajectory.json", "assertions.json", "submission.tar")
 
 
@@ -204,7 +204,7 @@ def _agent(result: Json, config: object) -> AgentInfo:
         name=name,
         version=word(dig(info, "version")),
         digest=None,
-        scripted=name in ("oracle", "nop") or name.startswith("script:"),
+        scripted=name in CONTROLS or name.startswith("script:"),
         model=word(dig(info, "model_info", "name") or model),
         provider=word(dig(info, "model_info", "provider") or provider),
         settings=ModelSettings(**settings) if settings else None,
@@ -245,8 +245,7 @@ def found_verifier_output(source: Source, folder: Path) -> Found:
 
 def _load_output(source: Source, folder: Path, task: str) -> Loaded:
     files = source.files(folder)
-    text, document = (source.text(files[name]) if name in files else None for name in REWARD_FILES)
-    reading = read_reward("reward-file", Observation(reward_txt=text, reward_json=document))
+    reading = read_reward_files(lambda name: source.text(files[name]) if name in files else None)
     verdict = Verdict(reward=reading.reward, reason=reading.problem, metrics=reading.metrics, findings=reading.findings)
     trial = ImportedTrial(
         identity="whole",

@@ -13,6 +13,7 @@ from fairtrial.formats.native.atif import references
 from fairtrial.formats.native.base import Json, records
 from fairtrial.formats.native.recognition import document_in, unlisted, writer_of_document, writer_of_lines
 from fairtrial.formats.predictions import read_predictions
+from fairtrial.grading.reward import REWARD_FILES
 from fairtrial.records.base import counted
 from fairtrial.swebench.dataset import Dataset
 
@@ -76,7 +77,7 @@ class _Walk:
             self.found.append(trial)
         elif is_instance(self._source, folder, names):
             self.instances.append(folder)
-        elif any(name in names for name in harbor.REWARD_FILES):
+        elif any(name in names for name in REWARD_FILES):
             self.found.append(harbor.found_verifier_output(self._source, folder))
         else:
             return False
