@@ -71,8 +71,9 @@ def verify_delivery(folder: Path) -> Verification:
             cannot_prove=_ELSEWHERE,
         )
     found, has_sums = hashes_of(folder), (folder / SUMS).is_file()
+    of_site = {name.partition("/")[2]: digest for name, digest in found.items() if name.startswith(f"{REPORT}/")}
     try:
-        site = verify_site(folder / REPORT)
+        site = verify_site(folder / REPORT, of_site)
     except InputError:
         site = Verification(
             ok=False, files=0, trials=0, sha256=None, checked=(), differences=("it is missing",), cannot_prove=()
@@ -107,7 +108,10 @@ def _against_records(folder: Path, found: dict[str, str]) -> Iterator[str]:
     yield from (f"{each} is no task of this delivery" for each in shipped if f"{each}/" not in tasks)
     for name, task_hash in tasks.items():
         try:
-            if content_hash(files := list_files(folder / name), file_digests(folder / name, files)) != task_hash:
+            files = list_files(folder / name)
+            digests = {e.name: found[name + e.name] for e in files if name + e.name in found}
+            digests |= file_digests(folder / name, [each for each in files if each.name not in digests])
+            if content_hash(files, digests) != task_hash:
                 yield (
                     f"{name} is not the version that was gated and run: a file, a link or a run bit"
                     " differs (unzipping may lose run bits; tar keeps them)"

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -31,12 +31,13 @@ _MOST_FIGURES = 200
 PAGES_FOLLOW = "and so does every page"
 
 
-def verify_site(site: Path) -> Verification:
+def verify_site(site: Path, known: Mapping[str, str] = {}) -> Verification:
+    """`known` has the hashes that the caller has just taken."""
     if not site.is_dir() or not any((site / each).exists() for each in (layout.SUMS, layout.CONTENTS, layout.INDEX)):
         raise InputError(f"{site} is not a site that fairtrial built: it has no {layout.SUMS}")
     present = set(layout.files_in(site))
     odd = {each for each in present if (site / each).is_symlink() or not (site / each).is_file()}
-    found = {name: file_sha256(site / name) for name in present - odd}
+    found = {name: known.get(name) or file_sha256(site / name) for name in present - odd}
     digest = found.pop(layout.SUMS, None)
     differences = [f"{each} is a link or a special file" for each in sorted(odd)]
     differences += (
