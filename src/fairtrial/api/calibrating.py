@@ -12,7 +12,7 @@ from fairtrial.errors import InputError
 from fairtrial.pipeline import bands
 from fairtrial.pipeline.stages import TaskProgress
 from fairtrial.records.ledger import Effort
-from fairtrial.records.pipeline import NOTED, Band, Calibrated, Calibration, Sample
+from fairtrial.records.pipeline import Band, Calibrated, Calibration, Sample
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import RuntimeName
 from fairtrial.runs import lineup, planning
@@ -105,14 +105,9 @@ def _unready(store: Store, version: TaskVersion, folder: Path | None, where: Map
     """Why no trial is to be paid for. A task whose gates are missing or stale is gated first."""
     if complaint := bands.overreach(store, version):
         return f"{complaint}; undo that, or record a rework with `fairtrial task revise --rework`"
-    if any(kind == "gates" for kind, _, _ in TaskProgress(store, version).correct()):
+    if any(kind == "gates" for kind, _, _ in TaskProgress(store, version).objections()):
         gates.gate(folder or f"{version.name}@{version.hash}", home=store.home, **where)
-    items = (
-        summary
-        for kind, summary, _ in TaskProgress(store, version).correct()
-        if kind not in (*NOTED, "draft", "secret")
-    )
-    return next(items, None)
+    return next((summary for _, summary, _ in TaskProgress(store, version).objections()), None)
 
 
 @dataclass

@@ -99,7 +99,7 @@ class TaskProgress:
         return shlex.quote(str(self.folder or self.version.name))
 
     def standing(self) -> Standing:
-        stages = {"correct": self.correct(), "hard": self._hard(), "right_reason": self._right_reason()}
+        stages = {"correct": self._correct(), "hard": self._hard(), "right_reason": self._right_reason()}
         items = [
             OpenItem(task=self.version.name, kind=kind, stage=stage, summary=summary, remedy=remedy)
             for stage, found in stages.items()
@@ -123,14 +123,9 @@ class TaskProgress:
             approvals=tuple(self.approvals),
         )
 
-    def correct(self) -> Iterator[Item]:
-        gates, gate, source = self.gates, f"fairtrial gate {self._path}", source_of(self.task)
-        if DRAFT in self.task.instruction:
-            yield (
-                "draft",
-                "its instruction is a draft",
-                f"rewrite instruction.md without its first line; then fairtrial task revise {self._path} --reason TEXT",
-            )
+    def objections(self) -> Iterator[Item]:
+        """Those of the gates and of a model's review."""
+        gates, gate = self.gates, f"fairtrial gate {self._path}"
         if not gates:
             yield "gates", "it has not been gated", gate
         elif gates.stale:
@@ -154,6 +149,16 @@ class TaskProgress:
                 f"a model's review fails it: {'; '.join(faults[:3])}",
                 f"mend it; then fairtrial task check {self._path} --model MODEL",
             )
+
+    def _correct(self) -> Iterator[Item]:
+        gates, source = self.gates, source_of(self.task)
+        if DRAFT in self.task.instruction:
+            yield (
+                "draft",
+                "its instruction is a draft",
+                f"rewrite instruction.md without its first line; then fairtrial task revise {self._path} --reason TEXT",
+            )
+        yield from self.objections()
         if found := list(secrets_in(tree_of(self.store.artifacts, self.version.archive))):
             yield "secret", "; ".join(found[:3]), f"take it out; then fairtrial task revise {self._path} --reason TEXT"
         if gates and (untried := sum(each.left_out for each in gates.gates.values())):
