@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import fairtrial
+from fairtrial.exchange.importing.found import Source
 from fairtrial.formats.commands import shell_commands
 from tests.support.bench import cli, cli_json, finding
 from tests.support.foreign import calling, result, trajectory, write_json, write_lines
@@ -227,6 +228,17 @@ def test_a_trial_that_left_only_its_lock_stays_with_its_job_task_and_agent(tmp_p
         ("org/calc", 2, None),
     ]
     assert len(run.agents) == 1 and "1 left no folder" in outcome.warnings[0]
+
+
+def test_a_jobs_own_result_is_not_read_again_for_each_trial(tmp_path, monkeypatch):
+    listed = [result(rewards={"reward": n % 2}, trial_name=f"listed-{n}", id=str(n)) for n in range(6)]
+    files = {"result.json": {"id": "job-1", "n_total_trials": 12, "trial_results": listed}}
+    files |= {f"cut-{n}/{name}": "" for n in range(6) for name in ("trial.log", "agent/empty")}
+    folder, reads, text = job(tmp_path, files=files), [], Source.text
+    monkeypatch.setattr(Source, "text", lambda source, path: reads.append(path) or text(source, path))
+    rewards = {each.imported.name: each.reward for each in imported(folder)}
+    assert rewards == {f"listed-{n}": n % 2 for n in range(6)} | {f"cut-{n}": None for n in range(6)}
+    assert reads.count(folder / "result.json") < 6
 
 
 def test_a_session_that_went_on_is_one_trial_and_keeps_its_order(local):

@@ -47,6 +47,9 @@ class Source:
     warnings: dict[str, None] = field(default_factory=dict)
     known: dict[str, object] = field(default_factory=dict)
     """What finished trials say of their tasks and agents."""
+    job_ids: dict[Path, object] = field(default_factory=dict)
+    listed: dict[Path, dict[str, Json]] = field(default_factory=dict)
+    """By name, the trials in the job's result that was read last. It grows with the job, so is not read for each."""
 
     def complain(self, path: Path | str, problem: str) -> None:
         self.problems.setdefault(str(path), f"{path} {problem}")

@@ -28,6 +28,10 @@ def is_result(document: Json | None) -> bool:
     return len({"trial_name", "task_name", "verifier_result", "agent_info"} & set(document or ())) >= 2
 
 
+def listed_in(job: Json) -> list[Json]:
+    return [each for each in job.get("trial_results") or () if isinstance(each, dict) and is_result(each)]
+
+
 def _name_in(result: Json) -> str:
     return str(result.get("trial_name") or result.get("id") or fingerprint(result))
 
@@ -49,8 +53,9 @@ def _settings(source: Source, folder: Path) -> Json:
     """A trial writes its lock first; that names no job, but the job's result beside the folder does."""
     if config := source.document(folder / "config.json"):
         return config
-    job = source.document(folder.absolute().parent / "result.json")
-    return {**(source.document(folder / "lock.json") or {}), "job_id": dig(job, "id")}
+    if (job := folder.absolute().parent) not in source.job_ids:
+        source.job_ids[job] = dig(source.document(job / "result.json"), "id")
+    return {**(source.document(folder / "lock.json") or {}), "job_id": source.job_ids[job]}
 
 
 def _load_unfinished(source: Source, folder: Path) -> Loaded:
@@ -84,10 +89,12 @@ def _job(folder: Path, config: object) -> str:
 
 
 def _load_result(source: Source, path: Path, name: str) -> Loaded:
-    document = source.document(path) or {}
-    if not is_result(document):
-        return _load(source, path, next(each for each in document["trial_results"] if _name_in(each) == name))
-    return _load(source, path.parent if path.name == "result.json" else path, document)
+    if path not in source.listed:
+        document = source.document(path) or {}
+        if is_result(document):
+            return _load(source, path.parent if path.name == "result.json" else path, document)
+        source.listed = {path: {_name_in(each): each for each in reversed(listed_in(document))}}
+    return _load(source, path, source.listed[path][name])
 
 
 def _load(source: Source, path: Path, result: Json) -> Loaded:
@@ -239,12 +246,11 @@ def found_verifier_output(source: Source, folder: Path) -> Found:
     files = source.files(folder)
     digest, is_telling = fingerprint(list(map(file_sha256, files.values()))), bool(files.keys() - set(REWARD_FILES))
     marks = Marks(place=str(top.parent), digests={"output": digest}, telling=("output",) * is_telling)
-    load = partial(_load_output, source, folder, top.name)
+    load = partial(_load_output, source, folder, files, top.name)
     return Found(f"verifier output {top.parent}", printable(top.name), str(folder), load, marks=marks)
 
 
-def _load_output(source: Source, folder: Path, task: str) -> Loaded:
-    files = source.files(folder)
+def _load_output(source: Source, folder: Path, files: dict[str, Path], task: str) -> Loaded:
     reading = read_reward_files(lambda name: source.text(files[name]) if name in files else None)
     verdict = Verdict(reward=reading.reward, reason=reading.problem, metrics=reading.metrics, findings=reading.findings)
     trial = ImportedTrial(

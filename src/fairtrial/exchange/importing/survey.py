@@ -107,8 +107,7 @@ class _Walk:
             self.found.append(harbor.found_result(self._source, path, document))
         elif isinstance(planned := document.get("n_total_trials"), int):
             self.planned += planned
-            listed = (each for each in document.get("trial_results") or () if isinstance(each, dict))
-            self.listed += [harbor.found_result(self._source, path, each) for each in listed if harbor.is_result(each)]
+            self.listed += [harbor.found_result(self._source, path, each) for each in harbor.listed_in(document)]
         elif writer_of_document(document):
             self.transcripts.append(path)
             self.parts |= {part for each in references(document) if (part := referred_to(path, each))} - {path}
