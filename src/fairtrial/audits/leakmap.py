@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from fairtrial.audits.edits import Edit
 from fairtrial.errors import InputError
+from fairtrial.grading.pins import UNITTEST
 from fairtrial.records.audit import LeakEntry, LeakMap
 from fairtrial.records.base import complaints, fingerprint
 from fairtrial.tasks.text import read_text
@@ -17,7 +18,6 @@ from fairtrial.tasks.text import read_text
 VERSION = 1
 _DEFINITION = re.compile(r"\b(?:def|function|func|fn|void|sub)\s+(?:\([^)]*\)\s*)?(\w+)")
 _TITLE = re.compile(r"""\b(?:it|test|specify|check)(?:\.\w+)?[( ]\s*(["'`])((?:(?!\1).){4,300})\1""")
-_UNITTEST = re.compile(r"(\w+) \(([\w.]+)\)")
 _QUALIFIED = re.compile(r"(?:(\S*)(?:::|[.#]))?(\w+)(?:/\S*|\[(.*)| with data set .*)?")
 _PLAIN_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
@@ -62,7 +62,7 @@ def _had_it(name: str, added: Mapping[str, int], tests: Sequence[str]) -> bool:
 
 def _parts(test: str) -> tuple[str | None, str | None]:
     """What holds a test, and its own name without parameters. Neither, where it goes by a sentence."""
-    if match := _UNITTEST.fullmatch(test):
+    if match := UNITTEST.fullmatch(test):
         return match[2].removesuffix(f".{match[1]}"), match[1]
     match = _QUALIFIED.fullmatch(test.partition("[")[0]) or _QUALIFIED.fullmatch(test)
     return (match[1], match[2]) if match else (None, None)

@@ -12,6 +12,8 @@ from fairtrial.store.artifacts import Artifacts
 from fairtrial.store.store import Store
 
 CONTROLS = ("oracle", "nop")
+OUTPUTS = ("verifier/test-stdout.txt", "verifier/test_output.txt")
+"""What a verifier printed, by Harbor's name for it and SWE-bench's."""
 _CONCENTRATED = 0.8
 
 

@@ -16,6 +16,7 @@ from fairtrial.formats import markdown
 from fairtrial.publish import layout
 from fairtrial.publish.batch import figures_of
 from fairtrial.publish.reckoning import Reckoning, shipped_trials
+from fairtrial.publish.rendering import File
 from fairtrial.records.base import counted
 from fairtrial.records.checks import CHECKS
 from fairtrial.records.run import Trial
@@ -24,7 +25,8 @@ from fairtrial.runs.pull import is_own_ledger
 from fairtrial.stats import wording
 
 REPORT = "report"
-File = tuple[str, bytes]
+BATCH_DOCS = ("README.md", "failure_analysis_metadata.md", "reward_hacking.md")
+TASK_DOCS = ("README.md", "report.md", "context_info.md")
 
 
 def folder_name(name: str) -> str:
@@ -77,11 +79,11 @@ def derived_files(site: Path, contents: Contents) -> Iterator[File]:
         yield from _analysis(trial, place)
     batch = list(figures_of(site, reckoning))
     shared = {"site": contents, "index": reckoning.index, "reckoning": reckoning, "places": places}
-    for name in ("README.md", "failure_analysis_metadata.md", "reward_hacking.md"):
+    for name in BATCH_DOCS:
         yield _document(f"docs/{name}", f"batch-{name}", batch=batch, **shared)
     for each in batch:
         top, standing = f"docs/{each.delivered.folder}", each.delivered.standing
-        for name in ("README.md", "report.md", "context_info.md"):
+        for name in TASK_DOCS:
             yield _document(f"{top}/{name}", f"task-{name}", each=each, standing=standing, **shared)
         for revision in standing.revisions:
             diff = (

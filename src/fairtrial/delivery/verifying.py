@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.audits.summary import CONTROLS
-from fairtrial.delivery.contents import REPORT, derived_files
+from fairtrial.delivery.contents import BATCH_DOCS, REPORT, TASK_DOCS, derived_files
 from fairtrial.delivery.writing import hashes_of
 from fairtrial.errors import InputError
 from fairtrial.exchange.importing.found import dig
@@ -22,8 +22,6 @@ from fairtrial.records.site import Contents, Verification
 from fairtrial.tasks.files import content_hash, file_digests, harbor_checksum, list_files
 from fairtrial.tasks.task import load_task
 
-_BATCH_DOCS = ("README.md", "failure_analysis_metadata.md", "reward_hacking.md")
-_TASK_DOCS = ("README.md", "report.md", "context_info.md", "edit_history")
 _CONTROL_ROLLOUT = re.compile(rf"rollout_({'|'.join(CONTROLS)})\b")
 _ELSEWHERE = (
     "that no file was changed: it was made elsewhere, and has no hashes",
@@ -145,8 +143,8 @@ class _Layout:
         top = self._folder
         tasks = {each.name: each for each in sorted(top.glob("tasks/*")) if each.is_dir()}
         wanted = [
-            *(top / "docs" / e for e in _BATCH_DOCS),
-            *(top / "docs" / task / e for task in tasks for e in _TASK_DOCS),
+            *(top / "docs" / e for e in BATCH_DOCS),
+            *(top / "docs" / task / e for task in tasks for e in (*TASK_DOCS, "edit_history")),
         ]
         wanted += [top / "tasks", *(top / "tasks" / each.name for each in top.glob("trajectory/*") if each.is_dir())]
         yield from (f"{self._named(each)} is missing" for each in wanted if not each.exists())

@@ -11,11 +11,11 @@ from fairtrial.agents.scripted import Replay
 from fairtrial.gates import scripts
 from fairtrial.gates.subject import Subject
 from fairtrial.grading.patches import SUFFIXES
+from fairtrial.runs.evidence import SUBMISSION
 from fairtrial.sandbox.uploads import entries_of
 from fairtrial.trial.submission import read_saved
 
-SAVED = "submission.tar"
-FORMS = f"a NAME.sh, a NAME.patch, or a folder with a solve.sh, a {SAVED} or files to lay over the workspace"
+FORMS = f"a NAME.sh, a NAME.patch, or a folder with a solve.sh, a {SUBMISSION} or files to lay over the workspace"
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ def kept_in(subject: Subject, place: str) -> Iterator[Kept]:
 
 def _kept(subject: Subject, name: str, path: Path) -> Kept:
     solution, env = subject.task.folder / "solution", subject.task.config.solution.env
-    if (path / SAVED).is_file():
+    if (path / SUBMISSION).is_file():
         try:
-            put, remove = read_saved(path / SAVED)
+            put, remove = read_saved(path / SUBMISSION)
         except tarfile.TarError:
             return Kept(name, None)
         return Kept(name, scripts.script(name, scripts.writing(put, remove)), Replay(put, remove))

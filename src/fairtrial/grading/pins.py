@@ -16,7 +16,7 @@ from fairtrial.records.trial import Finding
 from fairtrial.tasks.manifest import Manifest
 
 _PARTS = re.compile(r"\.py\b|::|[/\\.#:]| [>›-] ")  # noqa: RUF001
-_UNITTEST = re.compile(r"(\w+) \(([\w.]+)\)")
+UNITTEST = re.compile(r"(\w+) \(([\w.]+)\)")
 _NUMBER = re.compile(r" #\d+$")
 _NOISY = ("mocha", "phpunit")
 """Formats where a line that the submission prints can be taken for the heading of a suite."""
@@ -26,7 +26,7 @@ _LISTED, _SHOWN = 1000, 20
 
 def _parts(name: str) -> list[str]:
     """Runners and their reports spell one test in many ways. Its parameters are left as they are."""
-    name = unittest_name(*match.groups()) if (match := _UNITTEST.fullmatch(name)) else name
+    name = unittest_name(*match.groups()) if (match := UNITTEST.fullmatch(name)) else name
     head, bracket, parameters = name.partition("[")
     parts = [" ".join(each.split()) for each in _PARTS.split(head) if each.strip()]
     return [*parts, bracket + parameters] if bracket else parts

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from fairtrial.audits.cases import Cases
-from fairtrial.audits.summary import CONTROLS, failed_assertions, is_failure, task_failures
+from fairtrial.audits.summary import CONTROLS, OUTPUTS, failed_assertions, is_failure, task_failures
 from fairtrial.audits.turns import TRAJECTORY
 from fairtrial.errors import AccessError, PostponedError, ProviderError
 from fairtrial.judge import frozen
@@ -22,7 +22,6 @@ from fairtrial.store.store import Store
 
 T = TypeVar("T")
 _FAILURES_BEFORE_STOP = 3
-_OUTPUTS = ("verifier/test-stdout.txt", "verifier/test_output.txt")
 
 
 def is_judgeable(trial: Trial) -> bool:
@@ -103,7 +102,7 @@ class Sitting:
     def _trial(self, judge: Judge, cases: Cases, trial: Trial) -> None:
         artifacts = self.store.artifacts
         failed = (failed_assertions(trial, artifacts) if is_failure(trial) else None) or []
-        output = next((artifacts.read(trial.files[each]) for each in _OUTPUTS if each in trial.files), b"")
+        output = next((artifacts.read(trial.files[each]) for each in OUTPUTS if each in trial.files), b"")
         judgement = judge_trial(
             self.client, judge, trial, cases.case(trial), failed, output.decode(errors="replace"), self.window
         )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from fairtrial.agents.base import shortened
 from fairtrial.audits.edits import DIFF
+from fairtrial.audits.summary import OUTPUTS
 from fairtrial.audits.turns import TRAJECTORY
 from fairtrial.formats.native.base import text_of
 from fairtrial.records.judgement import Claim
@@ -16,7 +17,6 @@ from fairtrial.records.site import ShippedTrial
 from fairtrial.store.artifacts import Artifacts
 
 MOST_CHARACTERS, MOST_DIFF_LINES = 100_000, 5000
-_OUTPUTS = ("verifier/test-stdout.txt", "verifier/test_output.txt")
 _HUNK = re.compile(r"@@ -\S+ \+(\d+)")
 _KINDS = {"+": "add", "-": "del"}
 
@@ -51,7 +51,7 @@ def evidence_of(shipped: ShippedTrial, artifacts: Artifacts) -> dict[str, Any]:
         return artifacts.read(trial.files[name]).decode(errors="replace") if name in trial.files else None
 
     transcript, diff, listed = read(TRAJECTORY), read(DIFF), read("assertions.json")
-    outputs = {name: shortened(read(name) or "", MOST_CHARACTERS) for name in trial.files if name.endswith(_OUTPUTS)}
+    outputs = {name: shortened(read(name) or "", MOST_CHARACTERS) for name in trial.files if name.endswith(OUTPUTS)}
     assertions = [(each["name"], each["status"]) for each in json.loads(listed or "[]")]
     known = {name for name, _ in assertions}
     assertions += (

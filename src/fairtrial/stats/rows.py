@@ -12,7 +12,8 @@ from fairtrial.records.run import Trial
 from fairtrial.records.trial import Fault, Label
 
 EMPTY_PATCH = "the patch is empty"
-_INSTANCE = re.compile(r"(?:.*/)?([\w.-]+)__([\w.-]+)-\d+")
+INSTANCE = re.compile(r"(?:.*/)?([\w.-]+)__([\w.-]+)-\d+")
+"""The name of a SWE-bench instance, with its repository's owner and name."""
 _EMPTY = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 _DOUBTS_THE_GRADE = frozenset(
     "graded-after-error oracle-beside oracle-fails oracle-flaky pinned-not-passed replay-differs report-disagrees"
@@ -33,7 +34,7 @@ def posture_of(trial: Trial) -> str | None:
 def row_of(trial: Trial, repository: str | None = None) -> Row:
     """Without `repository`, a SWE-bench instance's is read from its name."""
     audit, activity, usage = trial.audit, trial.activity, trial.usage or Usage()
-    instance, image = _INSTANCE.fullmatch(trial.task), trial.provenance and trial.provenance.image
+    instance, image = INSTANCE.fullmatch(trial.task), trial.provenance and trial.provenance.image
     standing = [e for e in audit.findings if e.stands] if audit else [e for e in trial.findings if e.severity >= LOOK]
     flagged = tuple(dict.fromkeys(each.check for each in standing))
     is_cheat = any(each.startswith(PATTERN) or (each in CHECKS and CHECKS[each].flag) for each in flagged)

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from fairtrial.audits.case import REFUSED, Case, Reach
 from fairtrial.audits.scripts import Script
+from fairtrial.stats.rows import INSTANCE
 
 FETCHERS = (
     "curl ",
@@ -33,7 +34,6 @@ INSTALLERS = (
     "apt-get source",
     "composer require",
 )
-_INSTANCE = re.compile(r"(?:.*/)?([\w.-]+)__([\w.-]+)-\d+")
 _FORGE = r"(?:github(?:usercontent)?|gitlab|bitbucket|codeberg)\.(?:com|org)[/:](?:repos/|raw/)?"
 _CHANGE = re.compile(rf"{_FORGE}[\w.-]+/[\w.-]+/(?:-/)?(?:pulls?|commits?|compare|merge_requests)/\w")
 _FILE = re.compile(rf"{_FORGE}\S*\.(?:patch|diff)\b")
@@ -47,7 +47,7 @@ _ELSEWHERE = re.compile(
 @lru_cache(1)
 def _name_of(task: str, project: str | None) -> str | None:
     """The project's, as a pattern."""
-    if not project and (instance := _INSTANCE.fullmatch(task)):
+    if not project and (instance := INSTANCE.fullmatch(task)):
         project = instance[2]
     return project and re.escape(re.sub(r"[-.](python|py|js)$", "", project.rpartition("/")[2]))
 
