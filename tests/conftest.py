@@ -20,9 +20,11 @@ from fairtrial.kits.cache import Kit, installed
 from fairtrial.sandbox.docker.relay import RELAY
 from fairtrial.sandbox.local.client import Keeper
 from fairtrial.sandbox.local.keeper import kernel
+from fairtrial.store.location import Location
 from tests.support.base_image import KEPT, base_archive
 from tests.support.bench import Bench
 from tests.support.engine import running_engine
+from tests.support.servers import SEAWEEDFS, enter_own_network, new_store, running_servers
 
 SHARED = pytest.StashKey[dict]()
 CORPUS = os.environ.get("FAIRTRIAL_CORPUS")
@@ -34,6 +36,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all", action="store_true", help="as root: also Docker, the agent CLIs, other languages, and the package"
     )
+    parser.addoption(
+        "--served",
+        action="store_true",
+        help="as root, in a network with no route out: every store is in PostgreSQL and S3, and Ray's tests run too",
+    )
+    parser.addoption("--soak", type=int, metavar="TRIALS", help="with --served: the fault test, at this size")
+    parser.addoption("--soak-seed", type=int, default=0, metavar="N", help="which faults come when")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -58,6 +67,11 @@ def pytest_configure(config):
             installing = pool.map(lambda kit: installed(kit, KEPT), kits)
             shared["engine"] = stack.enter_context(running_engine(base_archive(), memory))
             list(installing)
+    if config.getoption("--served"):
+        weed = installed(SEAWEEDFS, KEPT).folder / "bin/weed"
+        enter_own_network()
+        kernel.own_mounts()
+        shared["servers"] = stack.enter_context(running_servers(weed))
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -91,10 +105,11 @@ def pytest_collection_modifyitems(config, items):
     for each in items:
         if "needs_users" in each.fixturenames:
             each.add_marker("switches_users")
-    if not config.getoption("--all"):
-        left_out = [each for each in items if each.get_closest_marker("docker") or each.get_closest_marker("slow")]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [each for each in items if each not in left_out]
+    unwanted = {"embedded" if config.getoption("--served") else "served"}
+    unwanted |= set() if config.getoption("--all") else {"docker", "slow"}
+    left_out = [each for each in items if unwanted & {mark.name for mark in each.iter_markers()}]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [each for each in items if each not in left_out]
 
 
 @pytest.fixture(autouse=True)
@@ -112,11 +127,17 @@ def cleared_environment(request, tmp_path, monkeypatch):
     }
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
+    if servers := request.config.stash[SHARED].get("servers"):
+        for name, value in new_store(servers).items():
+            monkeypatch.setenv(name, value)
 
 
 @pytest.fixture
-def no_route():
+def no_route(request):
     """The test's thread, and all that it starts, get a network with only loopback. For whatever might call home."""
+    if request.config.getoption("--served"):
+        yield
+        return
     with open("/proc/thread-self/ns/net") as before:
         kernel.unshare(kernel.NEWNET)
         try:
@@ -135,13 +156,14 @@ def installer_environment(tmp_path):
 
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
-    return fairtrial.setup(home=tmp_path_factory.mktemp("empty") / "store")
+    return fairtrial.setup(home=Location(tmp_path_factory.mktemp("empty") / "store"))
 
 
 @pytest.fixture
 def ready_store(tmp_path, empty_store):
     """Spares the test the migrations. One that is about a store's first use takes no bench."""
-    shutil.copytree(empty_store, tmp_path / "store")
+    if "FAIRTRIAL_DATABASE_URL" not in os.environ:
+        shutil.copytree(empty_store, tmp_path / "store")
 
 
 @pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.docker)])

@@ -14,10 +14,13 @@ if TYPE_CHECKING:
     from fairtrial.api.pipeline import approve, check_task, deliver, revise
     from fairtrial.api.publishing import site, verify
     from fairtrial.api.reports import compare, report
-    from fairtrial.api.runs import cancel, doctor, list_runs, list_tasks, pull, resume, run, setup, status, upload
+    from fairtrial.api.runs import cancel, list_runs, list_tasks, pull, resume, run, setup, status, upload, watch
+    from fairtrial.api.upkeep import doctor, gc
+    from fairtrial.api.warm import WarmTasks
     from fairtrial.errors import FairtrialError, InputError
     from fairtrial.records.audit import AuditFinding, LeakMap
     from fairtrial.records.auditing import Audit, Search, SelfCheck
+    from fairtrial.records.episode import Episode
     from fairtrial.records.gate import Defect, GateReport, Repair
     from fairtrial.records.imported import Import, Written
     from fairtrial.records.pipeline import (
@@ -32,8 +35,9 @@ if TYPE_CHECKING:
     )
     from fairtrial.records.provenance import TaskVersion
     from fairtrial.records.report import Comparison, Report
-    from fairtrial.records.run import Diagnosis, Progress, Regrading, Run, RunSummary, TaskStatus, Trial, Upload
+    from fairtrial.records.run import Diagnosis, Freed, Progress, Regrading, Run, RunSummary, TaskStatus, Trial, Upload
     from fairtrial.records.site import Site, Verification
+    from fairtrial.rollouts.agents import PolicyContext
 
 __all__ = [
     "AgentContext",
@@ -46,13 +50,16 @@ __all__ = [
     "Defect",
     "Delivery",
     "Diagnosis",
+    "Episode",
     "FairtrialError",
+    "Freed",
     "GateReport",
     "Import",
     "InputError",
     "LeakMap",
     "Mining",
     "NewTask",
+    "PolicyContext",
     "Progress",
     "Regrading",
     "Repair",
@@ -70,6 +77,7 @@ __all__ = [
     "Trial",
     "Upload",
     "Verification",
+    "WarmTasks",
     "Written",
     "approve",
     "audit",
@@ -83,6 +91,7 @@ __all__ = [
     "export",
     "from_swebench",
     "gate",
+    "gc",
     "harden",
     "import_results",
     "keep",
@@ -107,6 +116,7 @@ __all__ = [
     "upload",
     "vendor",
     "verify",
+    "watch",
 ]
 
 if not TYPE_CHECKING:
@@ -116,11 +126,9 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'fairtrial' has no attribute {name!r}")
         from importlib import import_module
 
-        names = "agents.plugin api.runs api.gates api.exchange api.audits api.reports api.publishing api.authoring"
-        modules = (
-            import_module(f"fairtrial.{each}")
-            for each in f"records.pipeline {names} api.calibrating api.pipeline".split()
-        )
+        names = "records.pipeline agents.plugin api.runs api.upkeep api.gates api.exchange api.audits api.warm"
+        names += " rollouts.agents api.reports api.publishing api.authoring api.calibrating api.pipeline"
+        modules = (import_module(f"fairtrial.{each}") for each in names.split())
         return next(getattr(each, name) for each in modules if hasattr(each, name))
 
     def __dir__() -> list[str]:

@@ -1,5 +1,7 @@
 """The one exception tree."""
 
+import errno
+
 
 class FairtrialError(Exception):
     """Anything that fairtrial raises on purpose. The message names the cause and, where there is one, the remedy."""
@@ -15,6 +17,18 @@ class StoreError(FairtrialError):
 
 class SandboxError(FairtrialError):
     """The runtime failed, through no fault of task or agent."""
+
+
+class DiskFullError(SandboxError):
+    """The host's disk is full, so nothing that ran on it meanwhile can be believed."""
+
+
+class LostError(FairtrialError):
+    """An execution has no result, for a reason that may not come again, such as the death of its worker."""
+
+
+class NoRoomError(SandboxError):
+    """No node of the cluster is large enough for a task."""
 
 
 class PostureError(SandboxError):
@@ -46,7 +60,7 @@ class HarnessError(FairtrialError):
 
 
 class PostponedError(FairtrialError):
-    """A trial is left for `resume`, since the run can call no more models."""
+    """A trial is left for `resume`, since the run can call no more models, or has no room."""
 
 
 class ProviderError(FairtrialError):
@@ -55,3 +69,8 @@ class ProviderError(FairtrialError):
 
 class AccessError(ProviderError):
     """The provider refuses the key or the model, so no later call would do better."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    is_refused = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return is_refused or isinstance(error, DiskFullError)

@@ -7,10 +7,14 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from sqlalchemy import NullPool, create_engine
+
 import fairtrial
+from fairtrial.store import schema
+from fairtrial.store.shelves import Bucket, Folder
 from tests.support.forking import TIMEOUT_SEC, run_forked
 from tests.support.tasks import write_task
 
@@ -56,6 +60,14 @@ class Bench:
     def stored_bytes(self):
         """All that the store holds, with what is compressed unpacked."""
         files = [each.read_bytes() for each in (self.folder / "store").rglob("*") if each.is_file()]
+        if "FAIRTRIAL_DATABASE_URL" in os.environ:
+            with shelf() as bucket, database() as connection:
+                files += [bucket.read(key) for key, _ in bucket.sizes()]
+                files += [
+                    repr([*row]).encode()
+                    for e in schema.metadata.sorted_tables
+                    for row in connection.execute(e.select())
+                ]
         return b"".join(lzma.decompress(each) if each.startswith(b"\xfd7zXZ") else each for each in files)
 
     def pull(self, trial):
@@ -65,6 +77,20 @@ class Bench:
 
     def output(self, trial):
         return (self.pull(trial) / "agent/output.txt").read_text()
+
+
+@contextmanager
+def database():
+    """A connection to the test's store, wherever that is."""
+    url = os.environ.get("FAIRTRIAL_DATABASE_URL", f"sqlite:///{fairtrial.setup()}/fairtrial.db")
+    with create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool).connect() as connection:
+        yield connection
+        connection.commit()
+
+
+def shelf():
+    url = os.environ.get("FAIRTRIAL_ARTIFACTS_URL")
+    return closing(Bucket(url) if url else Folder(Path(os.environ["FAIRTRIAL_HOME"], "artifacts")))
 
 
 def cli(*arguments, **options):
@@ -81,9 +107,9 @@ def cli_json(*arguments, status=0):
 
 
 @contextmanager
-def started(*arguments):
+def started(*arguments, **options):
     """The program in the background, in a process group of its own as a shell's job is."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
     with subprocess.Popen([*PROGRAM, *map(str, arguments)], process_group=0, **pipes) as process:
         try:
             yield process

@@ -110,9 +110,7 @@ def test_a_host_variable_reaches_a_task_only_when_named_and_is_not_stored(bench,
     trial = bench.trial(task, pass_env=["JUDGE_KEY"])
     assert (trial.reward, trial.stop_reason, trial.provenance.passed_env) == (1, "finished", ("JUDGE_KEY",))
     assert (bench.pull(trial) / "verifier/test-stdout.txt").read_text() == "got [redacted]\n"
-    assert not any(
-        b"made-up-value" in each.read_bytes() for each in (bench.folder / "store").rglob("*") if each.is_file()
-    )
+    assert b"made-up-value" not in bench.stored_bytes()
 
 
 def test_the_plain_layout_is_a_workspace_and_an_exit_code(bench):

@@ -7,6 +7,7 @@ import pkgutil
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -110,24 +111,33 @@ class Plugin(Agent):
         self.info = describe(name, version, file_sha256(Path(source)) if source else None, terms)
 
     def run(self, assignment: Assignment) -> Ending:
-        assignment.transcript.say("user", assignment.instruction)
-        context = AgentContext(assignment)
-        failures: list[BaseException] = []
+        def act(context: AgentContext) -> None:
+            if inspect.iscoroutine(outcome := self._class().run(context)):
+                asyncio.run(outcome)
 
-        def act() -> None:
-            try:
-                if inspect.iscoroutine(outcome := self._class().run(context)):
-                    asyncio.run(outcome)
-            except BaseException as error:  # noqa: BLE001 - it is how the agent ended
-                failures.append(error)
-
-        (thread := threading.Thread(target=act, daemon=True)).start()
-        while thread.is_alive() and not assignment.is_over():
-            thread.join(POLL_SEC)
-        if assignment.is_over() or not failures:
-            return context._close(Ending(StopReason.TIMEOUT if assignment.is_over() else StopReason.FINISHED))
-        assignment.files["traceback.txt"] = "".join(traceback.format_exception(failures[0])).encode(errors="replace")
-        ending = context._close(Ending(StopReason.CRASHED, detail=f"{type(failures[0]).__name__}: {failures[0]}"))
-        if not assignment.line and not assignment.transcript.counts()["tool_calls"]:
+        ending = drive(assignment, act)
+        is_idle = not assignment.line and not assignment.transcript.counts()["tool_calls"]
+        if ending.stop_reason == StopReason.CRASHED and is_idle:
             raise HarnessError(f"{self.info.name} failed before it ran a command: {ending.detail}")
         return ending
+
+
+def drive(assignment: Assignment, act: Callable[[AgentContext], object]) -> Ending:
+    """Run somebody's code on a thread, until it returns, raises or is out of time."""
+    assignment.transcript.say("user", assignment.instruction)
+    context = AgentContext(assignment)
+    failures: list[BaseException] = []
+
+    def guarded() -> None:
+        try:
+            act(context)
+        except BaseException as error:  # noqa: BLE001 - it is how the agent ended
+            failures.append(error)
+
+    (thread := threading.Thread(target=guarded, daemon=True)).start()
+    while thread.is_alive() and not assignment.is_over():
+        thread.join(POLL_SEC)
+    if assignment.is_over() or not failures:
+        return context._close(Ending(StopReason.TIMEOUT if assignment.is_over() else StopReason.FINISHED))
+    assignment.files["traceback.txt"] = "".join(traceback.format_exception(failures[0])).encode(errors="replace")
+    return context._close(Ending(StopReason.CRASHED, detail=f"{type(failures[0]).__name__}: {failures[0]}"))

@@ -65,14 +65,13 @@ def find_terms(spec: AgentSpec) -> Terms | None:
     return Terms(find_endpoint(spec, harness.protocols if harness else _EVERY_PROTOCOL), spec.settings)
 
 
-def make_agent(spec: AgentSpec, read_artifact: Callable[[str], bytes], cache: Path) -> Agent:
+def make_agent(spec: AgentSpec, terms: Terms | None, read_artifact: Callable[[str], bytes], cache: Path) -> Agent:
     if spec.predictions:
         return Predictions(read_artifact(spec.predictions), spec.model)
     if spec.script:
         return Script(spec.name, read_artifact(spec.script))
     if spec.name in SCRIPTED:
         return SCRIPTED[spec.name]()
-    terms = find_terms(spec)
     if is_plugin(spec.name):
         return Plugin(spec.name, terms)
     assert terms

@@ -20,11 +20,10 @@ from fairtrial.audits.summary import check_counts, task_failures, task_judgement
 from fairtrial.audits.turns import line_at
 from fairtrial.errors import InputError
 from fairtrial.gateway.terms import Terms
-from fairtrial.locks import lock
 from fairtrial.records.audit import LOOK, AuditFinding, Decision, LeakMap, Review
 from fairtrial.records.auditing import Audit, AuditedTrial, Match, Search, SelfCheck
 from fairtrial.records.provenance import ModelSettings
-from fairtrial.records.run import AgentSpec, Trial
+from fairtrial.records.run import AgentSpec, ExecutorName, Trial
 from fairtrial.runs import lineup, planning
 from fairtrial.runs.views import view_trials
 from fairtrial.store.store import Store
@@ -52,13 +51,16 @@ def audit(
     window: int = WINDOW,
     rejudge: bool = False,
     concurrency: int = 4,
+    executor: ExecutorName | None = None,
+    ray_address: str | None = None,
     home: PathLike | None = None,
 ) -> Audit:
     """Check every finished trial of the runs, and with `judge`, have that model read each. No reward changes.
 
     `window` is how many characters of a transcript the judge gets at a time, and `max_cost` what this call may spend.
     """
-    planning.check_numbers(1, concurrency, None, 1)
+    where = {**planning.choose_executor(executor, ray_address), "concurrency": concurrency}
+    planning.check_numbers(1, concurrency, None, 1, where["executor"])
     terms = _terms(judge, provider, base_url, api_key_name, max_cost, window, rejudge)
     extra = own.read_patterns(Path(patterns)) if patterns else []
     warnings: list[str] = []
@@ -66,7 +68,7 @@ def audit(
     with open_store(home) as store, ExitStack() as stack:
         run_ids = find_runs(store, runs)
         for run_id in sorted(run_ids):
-            stack.enter_context(lock(store.run_lock(f"audit-{run_id}")))
+            stack.enter_context(closing(store.database.hold(f"audit-{run_id}")))
         trials = {run_id: _finished(store, run_id) for run_id in run_ids}
         names = {name for each in trials.values() for t in each for name in (t.task, t.task.rpartition("/")[2])}
         rows = answers_of(open_dataset(str(dataset), split), names) if dataset else {}
@@ -75,7 +77,7 @@ def audit(
             if source and names.isdisjoint(known):
                 raise InputError(f"{source} has none of these runs' tasks")
         for run_id in run_ids:
-            Auditor(store, run_id, Request(extra, rows, given, replay, fresh, concurrency), warnings.append).audit(
+            Auditor(store, run_id, Request(extra, rows, given, replay, fresh, where), warnings.append).audit(
                 trials.pop(run_id)
             )
         if terms:

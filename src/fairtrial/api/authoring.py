@@ -25,8 +25,9 @@ from fairtrial.records.run import RunSpec, RuntimeName
 from fairtrial.runs.catalog import select_tasks
 from fairtrial.runs.evidence import SUBMISSION
 from fairtrial.runs.pull import check_empty
-from fairtrial.runs.workbench import Workbench
+from fairtrial.runs.workbench import Warnings, Workbench
 from fairtrial.source.languages import language_of
+from fairtrial.store.location import Location
 from fairtrial.store.store import Store
 from fairtrial.tasks.text import read_text
 
@@ -145,8 +146,8 @@ class _Making:
     made: tuple[Blueprint, Assembled, TaskGates] | None = None
 
     def revise(self, blueprint: Blueprint, reason: str) -> TaskGates:
-        spec = RunSpec(tasks=(), task_folders=(), agents=(), attempts=1, concurrency=2, **self.where)
-        with closing(Workbench(self.store, spec, {})) as bench:
+        spec = RunSpec(concurrency=2, **self.where)
+        with closing(Workbench(self.store, spec, {}, Warnings())) as bench:
             assembled = assemble(bench, blueprint)
         shutil.rmtree(self.folder) if self.made else None
         codebase.write_tree(assembled.files, self.folder)
@@ -161,7 +162,7 @@ class _Making:
         """Its trials go to a store of their own, so that they are in no rate."""
 
         def run(task: Path) -> Path:
-            home, spent = self.store.home / "authoring", Usage.total(self.usages)
+            home, spent = Location(self.store.home / "authoring"), Usage.total(self.usages)
             left = max_cost and max_cost - ((spent and spent.known_cost_usd) or 0)
             if left is not None and left <= 0:
                 raise FairtrialError(f"the cap of ${max_cost:g} is spent")

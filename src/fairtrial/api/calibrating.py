@@ -69,8 +69,8 @@ def calibrate(
         "concurrency": concurrency,
     }
     with open_store(home) as store:
-        lineup.terms_of(specs := lineup.line_up(store, [agent], reach, {}), max_cost)
-        title = lineup.make_agents(store, specs)[0].info.title
+        terms = lineup.terms_of(specs := lineup.line_up(store, [agent], reach, {}), max_cost)
+        title = lineup.make_agents(store, specs, terms)[0].info.title
         selection = select_tasks(store, many_paths(paths))
         places = {each: selection.sources.get((each.name, each.hash)) for each in selection.versions}
         sampler = _Sampler(store, band, title, {"agent": agent, **reach, **where}, max_cost, selection.warnings)

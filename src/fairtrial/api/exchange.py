@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
@@ -13,7 +14,6 @@ from fairtrial.exchange.harbor_job import write_job
 from fairtrial.exchange.importing.found import Source
 from fairtrial.exchange.importing.intake import Intake
 from fairtrial.exchange.importing.survey import survey
-from fairtrial.locks import lock
 from fairtrial.records.imported import ExportFormat, Import, Written
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.runs import planning
@@ -43,7 +43,7 @@ def import_results(
         for difference in changed_files(source.root)[:20]:
             source.warn(f"the delivery differs from its own hashes: {difference}")
     found = survey(source, open_dataset(str(dataset), split) if dataset else None)
-    with open_store(home) as store, lock(store.run_lock("import")):
+    with open_store(home) as store, closing(store.database.hold("import")):
         intake = Intake(store, source, _tasks(store, many_paths(tasks), source) if found else ())
         intake.take_all(found)
     if not intake.trial_ids:

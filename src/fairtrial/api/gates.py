@@ -3,34 +3,36 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from fairtrial.api.arguments import PathLike, check_runtime, find_id, find_task, many, many_paths, open_store
+from fairtrial.api.arguments import PathLike, find_id, find_task, many, open_store, plan_work
 from fairtrial.errors import FairtrialError, InputError, ProbeError, StoreError
-from fairtrial.gates import defects
+from fairtrial.gates import defects, pinning
 from fairtrial.gates.attempts import Budget
-from fairtrial.gates.examination import Examination, Request
+from fairtrial.gates.examination import Request, examine, unexamined
+from fairtrial.gates.records import with_scripts
 from fairtrial.gates.standing import SCRIPTS
 from fairtrial.gates.subject import Options
 from fairtrial.gates.table import GATES
 from fairtrial.records.gate import Affects, Defect, GateReport, Repair
 from fairtrial.records.provenance import TaskVersion
-from fairtrial.records.run import Regrading, RunSpec, RuntimeName
+from fairtrial.records.run import ExecutorName, Regrading, RuntimeName
 from fairtrial.repair import harden as hardening
 from fairtrial.repair import keep as keeping
 from fairtrial.repair import vendor as vendoring
 from fairtrial.runs import planning
 from fairtrial.runs.catalog import Selection, select_tasks
+from fairtrial.runs.crew import Crew, open_crew
 from fairtrial.runs.regrading import Regrader, pair
 from fairtrial.runs.views import view_trials
-from fairtrial.runs.workbench import Workbench
+from fairtrial.runs.workbench import Warnings, Workbench
 from fairtrial.store.store import Store
+from fairtrial.tasks.manifest import write_manifest
 from fairtrial.tasks.task import is_task_folder
-from fairtrial.tasks.variables import named_variables
 
 MAX_REPEATS = 1000
+_Source = tuple[TaskVersion, Path | None]
 
 
 def gate(
@@ -55,6 +57,8 @@ def gate(
     use_engine: bool = True,
     pass_env: Sequence[str] = (),
     timeout_multiplier: float = 1.0,
+    executor: ExecutorName | None = None,
+    ray_address: str | None = None,
     home: PathLike | None = None,
 ) -> GateReport:
     """Test each task's grader, with no model. What is known of an unchanged task is not measured again.
@@ -62,7 +66,8 @@ def gate(
     `budget` is, for each task, a number of submissions or a time such as "10m". `pin` writes each task's manifest
     first. The scripts that reproduce the evidence are written under `output`, by default in the store.
     """
-    planning.check_numbers(1, concurrency, limit, timeout_multiplier)
+    where = planning.choose_executor(executor, ray_address)
+    planning.check_numbers(1, concurrency, limit, timeout_multiplier, where["executor"])
     chosen = {name.strip() for each in many(only) for name in each.split(",")}
     if unknown := sorted(chosen - set(GATES)):
         raise InputError(f'--only takes {", ".join(GATES)}; not "{unknown[0]}"')
@@ -74,21 +79,39 @@ def gate(
         "allow": planning.parse_allow(many(allow)),
         "force_build": force_build,
         "timeout_multiplier": timeout_multiplier,
+        **where,
     }
     chooses = {"include": many(include), "exclude": many(exclude), "limit": limit}
-    with (
-        open_store(home) as store,
-        _workbench(store, paths, chooses, runtime, image_map, use_engine, pass_env, **settings) as (bench, selection),
-    ):
-        folder = Path(output).absolute() if output else store.home / SCRIPTS
-        request = Request(gates, Options(seed, deep, repeats), parsed, pin, fresh, folder)
-        for each in selection.versions if pin else ():
-            _folder_of(selection, each)
-        examinations = [
-            Examination(bench, request, each, selection.sources.get((each.name, each.hash)))
-            for each in selection.versions
-        ]
-        return GateReport(tasks=tuple(bench.map(Examination.run, examinations)), warnings=tuple(bench.warnings))
+    request = Request(gates, Options(seed, deep, repeats), parsed, fresh)
+    with open_store(home) as store:
+        spec, passed, selection, warnings = plan_work(
+            store, paths, runtime, image_map, use_engine, pass_env, chooses, **settings
+        )
+        tasks = [(e, _folder_of(selection, e) if pin else selection.sources.get((e.name, e.hash))) for e in spec.tasks]
+        accounts: Sequence[str | None] = [None] * len(tasks)
+        with closing(open_crew(store, spec, passed, warnings)) as crew:
+            if pin:
+                tasks, accounts = _pinned(crew, tasks, request.options)
+            found = crew.map(examine, [(task, (request, task, folder)) for task, folder in tasks])
+        scripts, reports = Path(output).absolute() if output else store.home / SCRIPTS, []
+        for (task, _), each, account in zip(tasks, found, accounts, strict=True):
+            each = unexamined(store, spec, task, str(each)) if isinstance(each, FairtrialError) else each
+            reports.append(with_scripts(store, each, scripts).model_copy(update={"pin": account}))
+        return GateReport(tasks=tuple(reports), warnings=tuple(warnings))
+
+
+def _pinned(crew: Crew, tasks: Sequence[_Source], options: Options) -> tuple[list[_Source], list[str]]:
+    """The manifest is part of the task, so what is gated is the new version."""
+    pinned, accounts = [], []
+    found = crew.map(pinning.pin, [(task, (task, options)) for task, _ in tasks])
+    for (task, folder), each in zip(tasks, found, strict=True):
+        each = pinning.Pinning(f"nothing was pinned, since {each}") if isinstance(each, FairtrialError) else each
+        if folder and each.lists:
+            write_manifest(folder, *each.lists)
+            (task,) = select_tasks(crew.store, [folder]).versions
+        pinned.append((task, folder))
+        accounts.append(each.account)
+    return pinned, accounts
 
 
 def regrade(
@@ -101,15 +124,16 @@ def regrade(
         old = stored.spec
         settings = old.model_dump(include={"allow", "force_build", "timeout_multiplier"})
         settings["concurrency"] = concurrency or old.concurrency
-        with _workbench(store, task, {}, old.runtime, old.image_map, old.use_engine, old.pass_env, **settings) as (
+        with _workbench(store, task, old.runtime, old.image_map, old.use_engine, old.pass_env, **settings) as (
             bench,
             selection,
+            warnings,
         ):
             pairs = pair(view_trials(store, run_id=stored.id), selection.versions)
             for name, other in {(trial.task, each.name) for trial, each in pairs if trial.task != each.name}:
                 bench.warn(f"{other} is taken for a version of {name}, the run's only task, though its name differs")
             trials = bench.map(lambda each: Regrader(bench).regrade(*each), pairs)
-            return Regrading(run_id=stored.id, trials=tuple(trials), warnings=tuple(bench.warnings))
+            return Regrading(run_id=stored.id, trials=tuple(trials), warnings=tuple(warnings))
 
 
 def vendor(
@@ -179,35 +203,12 @@ def _newest(store: Store, task: PathLike) -> TaskVersion:
 
 
 @contextmanager
-def _workbench(
-    store: Store,
-    paths: PathLike | Sequence[PathLike],
-    chooses: Mapping[str, Any],
-    runtime: RuntimeName,
-    image_map: Mapping[str, str] | None,
-    use_engine: bool,
-    pass_env: Sequence[str],
-    **settings: Any,
-) -> Iterator[tuple[Workbench, Selection]]:
-    check_runtime(runtime)
-    passed = named_variables(many(pass_env))
-    check = partial(planning.check_runnable, runtime=runtime, passed=passed, keys=(), needs_oracle=False)
-    selection = select_tasks(store, many_paths(paths), check=check, **chooses)
-    spec = RunSpec(
-        tasks=tuple(selection.versions),
-        task_folders=tuple(selection.folders),
-        agents=(),
-        attempts=1,
-        runtime="docker" if selection.needs_docker else runtime,
-        use_engine=use_engine,
-        image_map=dict(image_map or {}),
-        pass_env=tuple(passed),
-        **{"concurrency": 2, **settings},
-    )
-    with closing(Workbench(store, spec, passed)) as bench:
-        for warning in selection.warnings:
-            bench.warn(warning)
-        yield bench, selection
+def _workbench(store: Store, *request: Any, **settings: Any) -> Iterator[tuple[Workbench, Selection, Warnings]]:
+    """For work that is done in this process."""
+    spec, passed, selection, warnings = plan_work(store, *request, **settings)
+    with closing(Workbench(store, spec, passed, warnings)) as bench:
+        bench.runtime.check_room()
+        yield bench, selection, warnings
 
 
 def _folder_of(selection: Selection, version: TaskVersion) -> Path:
@@ -222,7 +223,7 @@ def _repair(
     paths: PathLike | Sequence[PathLike],
     *where: Any,
 ) -> list[Repair]:
-    with open_store(home) as store, _workbench(store, paths, {}, *where) as (bench, selection):
+    with open_store(home) as store, _workbench(store, paths, *where) as (bench, selection, _):
 
         def one(source: tuple[TaskVersion, Path]) -> Repair:
             try:

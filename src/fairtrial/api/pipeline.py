@@ -68,6 +68,7 @@ def check_task(
 
     spec = AgentSpec(name="minimal", model=model, provider=provider, base_url=base_url, api_key_name=api_key_name)
     (terms,), reviews = lineup.terms_of([spec], max_cost), []
+    assert terms
     with open_store(home) as store, closing(Client(store, terms, max_cost)) as client:
         for each in _progress(store, paths):
             review = each.review

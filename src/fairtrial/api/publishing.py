@@ -29,7 +29,7 @@ def site(
         stored = store.run_ids()[::-1]
         chosen = set(find_runs(store, runs)) if runs else set(stored)
         if not chosen:
-            raise InputError(f"{store.home} has no run yet; try `fairtrial demo`")
+            raise InputError(f"{store.name} has no run yet; try `fairtrial demo`")
         return build_site(
             store, [each for each in stored if each in chosen], Path(output), title, cluster, is_public=public
         )

@@ -3,20 +3,20 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from fairtrial.api.arguments import PathLike, check_runtime, find_id, find_task, many, many_paths, open_store
 from fairtrial.errors import FairtrialError, InputError
 from fairtrial.formats.predictions import read_predictions
-from fairtrial.locks import is_held, lock
 from fairtrial.records.base import printable
 from fairtrial.records.ledger import Effort
 from fairtrial.records.pipeline import Standings
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import (
-    Diagnosis,
+    ExecutorName,
     Progress,
     Run,
     RunEvent,
@@ -29,10 +29,13 @@ from fairtrial.records.run import (
 )
 from fairtrial.runs import lineup, planning
 from fairtrial.runs.catalog import select_tasks
-from fairtrial.runs.doctor import diagnose
-from fairtrial.runs.executor import Executor
+from fairtrial.runs.crew import open_crew
+from fairtrial.runs.executor import Executor, News
 from fairtrial.runs.pull import pull_trial
 from fairtrial.runs.views import cap_of, view_run, view_trials
+from fairtrial.runs.watching import follow
+from fairtrial.runs.worker import Order
+from fairtrial.store.database import Hold
 from fairtrial.store.store import Store
 from fairtrial.tasks.task import is_task_folder
 from fairtrial.tasks.variables import named_variables
@@ -43,6 +46,7 @@ _CANCEL_PATIENCE_SEC = 120
 def setup(*, home: PathLike | None = None) -> Path:
     """Create the store, or bring it up to date, and return its folder. Every other operation does this too."""
     with open_store(home) as store:
+        store.artifacts.pair()
         return store.home
 
 
@@ -87,6 +91,8 @@ def run(
     pass_env: Sequence[str] = (),
     timeout_multiplier: float = 1.0,
     ungated: bool = False,
+    executor: ExecutorName | None = None,
+    ray_address: str | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     home: PathLike | None = None,
 ) -> Run:
@@ -97,7 +103,8 @@ def run(
     patches in the file `predictions`. Costs are in US dollars. Bad input raises InputError before anything runs; a
     trial that goes wrong is in the result, with its fault.
     """
-    planning.check_numbers(attempts, concurrency, limit, timeout_multiplier)
+    where = planning.choose_executor(executor, ray_address)
+    planning.check_numbers(attempts, concurrency, limit, timeout_multiplier, where["executor"])
     check_runtime(runtime)
     allowed, passed = planning.parse_allow(many(allow)), named_variables(many(pass_env))
     shared = {
@@ -116,11 +123,13 @@ def run(
             agent = () if predictions else "oracle"
         patches = read_predictions(Path(predictions)) if predictions else {}
         specs = lineup.line_up(store, [agent] if isinstance(agent, str) else agent, shared, patches)
+        terms = lineup.terms_of(specs, max_cost)
+        store.artifacts.open_for_writing()  # Now, so that a wrong setting costs no trial.
         check = partial(
             planning.check_runnable,
             runtime=runtime,
             passed=passed,
-            keys={key for each in lineup.terms_of(specs, max_cost) if (key := each.endpoint.key)},
+            keys=lineup.keys_of(store, terms),
             needs_oracle=any(each.name == "oracle" for each in specs),
         )
         selection = select_tasks(
@@ -141,14 +150,16 @@ def run(
             pass_env=tuple(passed),
             timeout_multiplier=timeout_multiplier,
             ungated=ungated,
+            **where,
         )
         trials = planning.plan_trials(spec)
-        agents = lineup.make_agents(store, specs)
-        run_id = trials[0].run_id
-        with _claim(store, run_id):
-            store.add_run(run_id, spec, [each.info for each in agents], trials)
-            Executor(store, store.run(run_id), agents, passed, on_progress, max_cost).execute(selection.warnings)
-        return view_run(store, run_id)
+        agents = [each.info for each in lineup.make_agents(store, specs, terms)]
+        order, news = Order(trials[0].run_id, max_cost, terms), News()
+        with _claim(store, order.run_id) as claim, closing(open_crew(store, spec, passed, news.put)) as crew:
+            store.add_run(order.run_id, spec, agents, trials)
+            del trials  # There can be a million.
+            Executor(crew, order, claim, news, on_progress).execute(selection.warnings)
+        return view_run(store, order.run_id)
 
 
 def resume(
@@ -157,24 +168,27 @@ def resume(
     concurrency: int | None = None,
     retry_errors: bool = False,
     max_cost: float | None = None,
+    executor: ExecutorName | None = None,
+    ray_address: str | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     home: PathLike | None = None,
 ) -> Run:
     """Execute the trials that have no result, from the stored task versions. `retry_errors` adds those not measured.
 
-    `max_cost` replaces the run's cap, and counts what has been spent.
+    `max_cost` replaces the run's cap, and counts what has been spent. The executor stays, unless one is given.
     """
-    planning.check_numbers(1, 1 if concurrency is None else concurrency, None, 1)
     with open_store(home) as store:
         stored = store.run(find_id(store, "run", run_id))
-        passed = named_variables(stored.spec.pass_env)
+        changes = {"concurrency": stored.spec.concurrency if concurrency is None else concurrency}
+        spec = stored.spec.model_copy(update=changes | planning.choose_executor(executor, ray_address, stored.spec))
+        planning.check_numbers(1, spec.concurrency, None, 1, spec.executor)
+        passed = named_variables(spec.pass_env)
         max_cost = cap_of(store.events(stored.id)) if max_cost is None else max_cost
-        lineup.terms_of(stored.spec.agents, max_cost)
-        agents = lineup.make_agents(store, stored.spec.agents)
-        with _claim(store, stored.id):
-            Executor(store, stored, agents, passed, on_progress, max_cost).execute(
-                [], concurrency=concurrency, retry_errors=retry_errors
-            )
+        order, news = Order(stored.id, max_cost, lineup.terms_of(spec.agents, max_cost)), News()
+        store.artifacts.open_for_writing()
+        lineup.make_agents(store, spec.agents, order.terms)
+        with _claim(store, stored.id) as claim, closing(open_crew(store, spec, passed, news.put)) as crew:
+            Executor(crew, order, claim, news, on_progress).execute([], retry_errors=retry_errors)
         return view_run(store, stored.id)
 
 
@@ -183,7 +197,7 @@ def cancel(run_id: str, *, home: PathLike | None = None) -> Run:
     with open_store(home) as store:
         run_id = find_id(store, "run", run_id)
         deadline = time.monotonic() + _CANCEL_PATIENCE_SEC
-        while is_held(store.run_lock(run_id)):
+        while store.database.is_held(run_id):
             if time.monotonic() > deadline:
                 raise FairtrialError(f"{run_id} has not stopped after {_CANCEL_PATIENCE_SEC} s; end its process")
             if [each.kind for each in store.events(run_id)[-1:]] in (["started"], ["warning"]):
@@ -217,7 +231,7 @@ def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial 
                     )
                 )
         if not (version := find_task(store, reference)):
-            raise InputError(f'no run, trial or task in {store.home} is called "{reference}"; see `fairtrial list`')
+            raise InputError(f'no run, trial or task in {store.name} is called "{reference}"; see `fairtrial list`')
         is_pinned = printable(reference).startswith(f"{version.name}@")
         versions = [version] if is_pinned else store.task_versions(version.name)
         trials = view_trials(store, task_name=version.name, **({"task_hash": version.hash} if is_pinned else {}))
@@ -235,6 +249,13 @@ def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial 
                 store, select_tasks(store, [folder]).versions[0] if folder else version, folder
             ).standing(),
         )
+
+
+def watch(run_id: str, on_progress: Callable[[Progress], None], *, home: PathLike | None = None) -> Run:
+    """Follow a run that any process or machine executes, and return when none does."""
+    with open_store(home) as store:
+        follow(store, run_id := find_id(store, "run", run_id), on_progress)
+        return view_run(store, run_id)
 
 
 def list_runs(*, home: PathLike | None = None) -> list[RunSummary]:
@@ -256,19 +277,10 @@ def pull(trial_id: str, output: PathLike, *, home: PathLike | None = None) -> li
         return pull_trial(store.artifacts, view_trials(store, id=find_id(store, "trial", trial_id))[0], Path(output))
 
 
-def doctor(
-    *, runtime: RuntimeName = "auto", image_map: Mapping[str, str] | None = None, home: PathLike | None = None
-) -> Diagnosis:
-    """Try each runtime, or the one named, and run the isolation probe inside it."""
-    check_runtime(runtime)
-    with open_store(home) as store:
-        return diagnose(store, ["local", "docker"] if runtime == "auto" else [runtime], image_map or {})
-
-
-def _claim(store: Store, run_id: str) -> BinaryIO:
+def _claim(store: Store, run_id: str) -> closing[Hold]:
     for _ in range(5):  # Looking at a lock holds it for an instant.
         try:
-            return lock(store.run_lock(run_id), wait=False)
+            return closing(store.database.hold(run_id, wait=False))
         except BlockingIOError:
             time.sleep(0.05)
     raise InputError(f"{run_id} is running in another process; `fairtrial cancel {run_id}` stops it")

@@ -12,12 +12,12 @@ from fairtrial.authoring.codebase import File, Tree, write_tree
 from fairtrial.authoring.scrubbing import secrets_in
 from fairtrial.errors import InputError, TaskError
 from fairtrial.gates.attempts import Attempt
-from fairtrial.gates.pinning import pin
+from fairtrial.gates.pinning import manifest_of
 from fairtrial.gates.subject import Options, Subject
 from fairtrial.repair.drafts import draft
 from fairtrial.runs.workbench import Workbench
 from fairtrial.sandbox.base import last_lines
-from fairtrial.tasks.manifest import F2P, P2P, load_manifest
+from fairtrial.tasks.manifest import F2P, P2P, load_manifest, write_manifest
 
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _PASSED = re.compile(
@@ -57,7 +57,8 @@ def assemble(bench: Workbench, blueprint: Blueprint) -> Assembled:
             raise TaskError(
                 f"with the solution, `{blueprint.command}` names no test that passes. Its last words: {said}"
             )
-        pin(subject, folder)
+        if not isinstance(found := manifest_of(subject), str) and found.lists:
+            write_manifest(folder, *found.lists)
         if not (manifest := load_manifest(folder)) or not manifest.fail_to_pass:
             raise TaskError("no test fails without the solution and passes with it")
         pinned = {name: File((folder / name).read_bytes()) for name in (F2P, P2P)}

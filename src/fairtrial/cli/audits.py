@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from fairtrial.cli.exchange import DATASET, Split
-from fairtrial.cli.options import ApiKeyName, BaseUrl, Concurrency, Json, Provider, Runs
+from fairtrial.cli.options import ApiKeyName, BaseUrl, Concurrency, Executor, Json, Provider, RayAddress, Runs
 from fairtrial.errors import InputError
 
 Patterns = Annotated[Path | None, Option(metavar="FILE", help="Your own checks, as [[pattern]] tables in TOML.")]
@@ -34,6 +34,8 @@ def audit(
     self_check: Annotated[bool, Option("--self-check", help="Measure the checks on planted cases.")] = False,
     labelled: Annotated[Path | None, Option(metavar="FILE", help="Measure them on cases of your own.")] = None,
     concurrency: Concurrency = None,
+    executor: Executor = None,
+    ray_address: RayAddress = None,
     as_json: Json = False,
 ) -> None:
     """Say which passes were earned, and which failures fair."""

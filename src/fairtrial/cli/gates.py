@@ -11,6 +11,7 @@ from fairtrial.cli.options import (
     Allow,
     Concurrency,
     Exclude,
+    Executor,
     ForceBuild,
     ImageMap,
     Include,
@@ -19,6 +20,7 @@ from fairtrial.cli.options import (
     NoEngine,
     PassEnv,
     Paths,
+    RayAddress,
     RunId,
     Runtime,
     TimeoutMultiplier,
@@ -60,6 +62,8 @@ def gate(
     no_engine: NoEngine = False,
     pass_env: PassEnv = None,
     timeout_multiplier: TimeoutMultiplier = None,
+    executor: Executor = None,
+    ray_address: RayAddress = None,
     as_json: Json = False,
 ) -> None:
     """Test tasks' graders, with no model."""

@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from fairtrial.cli import audits, authoring, exchange, gates, publishing
+from fairtrial.cli import audits, authoring, exchange, gates, publishing, upkeep
 from fairtrial.cli.options import (
     PATHS,
     RUNTIME,
@@ -23,6 +23,7 @@ from fairtrial.cli.options import (
     BaseUrl,
     Concurrency,
     Exclude,
+    Executor,
     ForceBuild,
     ImageMap,
     Include,
@@ -32,6 +33,7 @@ from fairtrial.cli.options import (
     PassEnv,
     Paths,
     Provider,
+    RayAddress,
     RunId,
     Runtime,
     TimeoutMultiplier,
@@ -41,9 +43,8 @@ from fairtrial.cli.options import (
 from fairtrial.errors import FairtrialError, InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **STYLE)
-db = typer.Typer(help="Manage the store.", **STYLE)
 app.add_typer(gates.task, name="task")
-app.add_typer(db, name="db")
+app.add_typer(upkeep.db, name="db")
 
 MaxCost = Annotated[float | None, Option(metavar="USD", help="What the whole run may spend.")]
 _AGENTS = (
@@ -66,8 +67,8 @@ def _root(
 ) -> None:
     """Run coding agents on tasks, sealed, and get numbers that can be believed.
 
-    Results are kept in FAIRTRIAL_HOME (default ~/.fairtrial). Exit status: 0 done, 1 a check failed or nothing
-    could be measured, 2 bad usage or input.
+    Results are kept in FAIRTRIAL_HOME (default ~/.fairtrial), or at FAIRTRIAL_DATABASE_URL and
+    FAIRTRIAL_ARTIFACTS_URL. Exit status: 0 done, 1 a check failed or nothing could be measured, 2 bad usage or input.
     """
 
 
@@ -112,6 +113,8 @@ def run(
     ungated: Annotated[
         bool | None, Option("--ungated", help="Call the model without the oracle and no-op checks.")
     ] = None,
+    executor: Executor = None,
+    ray_address: RayAddress = None,
     as_json: Json = False,
 ) -> None:
     """Run agents on tasks, each trial sealed."""
@@ -152,16 +155,17 @@ def resume(
     concurrency: Annotated[int | None, Option("-n", "--n-concurrent", metavar="N", help="Trials at a time.")] = None,
     retry_errors: Annotated[bool, Option("--retry-errors", help="Also redo trials that were not measured.")] = False,
     max_cost: MaxCost = None,
+    executor: Executor = None,
+    ray_address: RayAddress = None,
     as_json: Json = False,
 ) -> None:
     """Finish a run that was cancelled, killed or stopped."""
+    options = {name: value for name, value in locals().items() if name != "as_json"}
     from fairtrial.api import runs as api
     from fairtrial.cli import output, progress
 
     with progress.Live() as live:
-        result = api.resume(
-            run_id, concurrency=concurrency, retry_errors=retry_errors, max_cost=max_cost, on_progress=live.update
-        )
+        result = api.resume(**options, on_progress=live.update)
     raise typer.Exit(output.end_of_run(result, as_json))
 
 
@@ -177,12 +181,17 @@ def cancel(run_id: RunId, as_json: Json = False) -> None:
 @app.command()
 def status(
     reference: Annotated[str, Argument(metavar="RUN|TRIAL|TASK", help="An id, or a task's name or folder.")],
+    watch: Annotated[bool, Option("--watch", help="Follow a run until it ends, from any machine.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show a run, a trial or a task."""
     from fairtrial.api import runs as api
-    from fairtrial.cli import output
+    from fairtrial.cli import output, progress
 
+    if watch:
+        with progress.Live(is_watching=True) as live:
+            result = api.watch(reference, live.update)
+        raise typer.Exit(output.end_of_run(result, as_json))
     output.show(api.status(reference), as_json)
 
 
@@ -223,16 +232,8 @@ def upload(paths: Paths, include: Include = None, exclude: Exclude = None, as_js
     output.show(api.upload(paths, include=include or (), exclude=exclude or ()), as_json)
 
 
-@app.command()
-def doctor(runtime: Runtime = "auto", image_map: ImageMap = None, as_json: Json = False) -> None:
-    """Say what works here, and probe the isolation."""
-    from fairtrial.api import runs as api
-    from fairtrial.cli import output
-    from fairtrial.tasks.recipe import parse_image_map
-
-    diagnosis = api.doctor(runtime=runtime, image_map=parse_image_map(image_map or []))
-    output.show(diagnosis, as_json)
-    raise typer.Exit(not diagnosis.ok)
+app.command()(upkeep.doctor)
+app.command()(upkeep.gc)
 
 
 @app.command()
@@ -252,16 +253,6 @@ def demo(
     with progress.Live() as live:
         tour = run_demo(runtime, parse_image_map(image_map or []), live.update, text.warn, folder)
     raise typer.Exit(output.end_of_demo(tour, as_json))
-
-
-@db.command()
-def setup(as_json: Json = False) -> None:
-    """Create the store, or bring it up to date."""
-    from fairtrial.api import runs as api
-    from fairtrial.cli import text
-
-    home = api.setup()
-    text.say({"home": str(home)}, f"The store in {home} is ready.", as_json)
 
 
 def main() -> None:

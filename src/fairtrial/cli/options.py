@@ -24,6 +24,10 @@ Limit = Annotated[int | None, Option("-l", "--n-tasks", metavar="N", help="Only 
 Concurrency = Annotated[int | None, Option("-n", "--n-concurrent", metavar="N", help="Trials at a time (4).")]
 RUNTIME = Option("--runtime", help="Where sandboxes run.")
 Runtime = Annotated[Literal["auto", "local", "docker"], RUNTIME]
+Executor = Annotated[Literal["in-process", "ray"] | None, Option(help="What does the work (in-process).")]
+RayAddress = Annotated[
+    str | None, Option(metavar="ADDRESS", help="HOST:PORT or ray://HOST:PORT. Default: RAY_ADDRESS, or this machine.")
+]
 ImageMap = Annotated[list[str] | None, Option("--image-map", metavar="FROM=TO", help="Swap a base image.")]
 _ALLOW = "Loosen the posture: root, agent-network, verifier-network, shared-verifier, declared or minimal."
 Allow = Annotated[list[str] | None, Option(metavar="WHAT", help=_ALLOW)]

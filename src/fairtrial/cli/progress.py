@@ -14,8 +14,9 @@ _NEWS = logging.getLogger("fairtrial")
 
 
 class Live(logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, *, is_watching: bool = False) -> None:
         super().__init__()
+        self._is_watching = is_watching
         self._console = console(stderr=True)
         self._run_id: str | None = None
         self._bar = bars.Progress(
@@ -45,7 +46,7 @@ class Live(logging.Handler):
         sys.stdout = self._stdout
         if self._console.is_terminal:
             self._bar.stop()
-        if kind is KeyboardInterrupt and self._run_id:
+        if kind is KeyboardInterrupt and self._run_id and not self._is_watching:
             self._console.print(f"Cancelled. `fairtrial resume {self._run_id}` goes on from here.", soft_wrap=True)
 
     def update(self, now: Progress) -> None:

@@ -10,16 +10,16 @@ from pathlib import Path
 from fairtrial.errors import FairtrialError, InputError, ProbeError, SandboxError, StoreError, TaskError
 from fairtrial.gates.acceptance import BUILD_REMEDY, NOTHING
 from fairtrial.gates.attempts import Budget, Share
-from fairtrial.gates.pinning import pin
 from fairtrial.gates.records import as_result, task_gates
 from fairtrial.gates.subject import Options, Seen, Subject
 from fairtrial.gates.table import GATES
 from fairtrial.records.base import counted, fingerprint
 from fairtrial.records.gate import GateName, GateResult, GateSetting, StoredGate, TaskGates
 from fairtrial.records.provenance import TaskVersion
-from fairtrial.runs.catalog import select_tasks
+from fairtrial.records.run import RunSpec
 from fairtrial.runs.workbench import Workbench
 from fairtrial.sandbox.local import host
+from fairtrial.store.store import Store
 from fairtrial.trial.controls import network_complaint
 from fairtrial.version import commit, version
 
@@ -31,12 +31,30 @@ class Request:
     gates: Sequence[GateName]
     options: Options
     budget: Budget
-    pins: bool
     is_fresh: bool
-    output: Path
 
 
-class Examination:
+def examine(bench: Workbench, request: Request, task: TaskVersion, folder: Path | None) -> TaskGates:
+    """`folder` is only recorded: it may be on another machine."""
+    return _Examination(bench, request, task, folder).run()
+
+
+def unexamined(store: Store, spec: RunSpec, task: TaskVersion, reason: str) -> TaskGates:
+    return task_gates(store, _setting(spec, task, spec.runtime), {}, reason, datetime.now(UTC))
+
+
+def _setting(spec: RunSpec, task: TaskVersion, runtime: str) -> GateSetting:
+    return GateSetting(
+        task=task.name,
+        task_hash=task.hash,
+        runtime=runtime,
+        force_build=spec.force_build,
+        fairtrial_version=version(),
+        fairtrial_commit=commit(),
+    )
+
+
+class _Examination:
     def __init__(self, bench: Workbench, request: Request, task: TaskVersion, folder: Path | None) -> None:
         self._bench = bench
         self._request = request
@@ -44,19 +62,11 @@ class Examination:
         self._folder = folder
         self._results: dict[GateName, GateResult] = {}
         self._left = request.budget
-        self._pin: str | None = None
-        self._setting = GateSetting(
-            task=task.name,
-            task_hash=task.hash,
-            runtime=bench.runtime.name,
-            force_build=bench.spec.force_build,
-            fairtrial_version=version(),
-            fairtrial_commit=commit(),
-        )
+        self._setting = _setting(bench.spec, task, bench.runtime.name)
 
     def run(self) -> TaskGates:
         try:
-            subject = self._pinned(self._built())
+            subject = self._built()
         except (ProbeError, StoreError):
             raise
         except FairtrialError as error:
@@ -70,11 +80,9 @@ class Examination:
             for name in self._request.gates:
                 self._gate(subject, name)
             reason = "left out by --only"
-        gates = task_gates(
-            self._bench.store, self._setting, self._results, reason, datetime.now(UTC), self._request.output
-        )
+        gates = task_gates(self._bench.store, self._setting, self._results, reason, datetime.now(UTC))
         self._bench.tell(f"{self._task.name}: {'accepted' if gates.accepted else 'not accepted'}")
-        return gates.model_copy(update={"pin": self._pin})
+        return gates
 
     def _built(self) -> Subject:
         subject = Subject(self._bench, self._bench.preparer.build(self._task), self._request.options)
@@ -84,20 +92,11 @@ class Examination:
         self._setting = self._setting.model_copy(
             update={
                 **images,
-                "task_hash": self._task.hash,
                 "host": host.host_key(folders) if folders else None,
                 "posture": subject.asked.posture.name,
             }
         )
         return subject
-
-    def _pinned(self, subject: Subject) -> Subject:
-        """The manifest is part of the task, so what is gated is the new version."""
-        if not self._request.pins or not self._folder:
-            return subject
-        self._pin = self._bench.secrets.from_text(pin(subject, self._folder))
-        (self._task,) = select_tasks(self._bench.store, [self._folder]).versions
-        return subject if self._task.hash == subject.controls.built.task_hash else self._built()
 
     def _gate(self, subject: Subject, name: GateName) -> None:
         gate, request = GATES[name], self._request

@@ -1,20 +1,40 @@
-"""Writing a task's manifest from what its oracle and no-op report."""
+"""Working out a task's manifest from what its oracle and no-op report."""
 
 import math
 import re
-from pathlib import Path
+from typing import NamedTuple
 
+from fairtrial.errors import FairtrialError, ProbeError, StoreError
 from fairtrial.gates.attempts import Share
 from fairtrial.gates.stable import repeated
-from fairtrial.gates.subject import Subject
-from fairtrial.tasks.manifest import CONFIG, F2P, P2P, write_manifest
+from fairtrial.gates.subject import Options, Subject
+from fairtrial.records.provenance import TaskVersion
+from fairtrial.runs.workbench import Workbench
+from fairtrial.tasks.manifest import CONFIG, F2P, P2P
 
 PINNED = "pinned "
 _DIGITS = re.compile(r"\d+")
 
 
-def pin(subject: Subject, folder: Path) -> str:
-    """What was done, which begins with PINNED if the task has its manifest. Unstable assertions are left out."""
+class Pinning(NamedTuple):
+    account: str
+    """It begins with PINNED if the task has its manifest, once `lists` are written."""
+    lists: tuple[list[str], list[str]] | None = None
+
+
+def pin(bench: Workbench, task: TaskVersion, options: Options) -> Pinning:
+    """Unstable assertions are left out."""
+    try:
+        found = manifest_of(Subject(bench, bench.preparer.build(task), options))
+    except (ProbeError, StoreError):
+        raise
+    except FairtrialError as error:
+        found = f"nothing was pinned, since {error}"
+    return Pinning(bench.secrets.from_text(found)) if isinstance(found, str) else found
+
+
+def manifest_of(subject: Subject) -> Pinning | str:
+    """A string says why there is nothing to write."""
     manifest = subject.task.manifest
     if manifest and (CONFIG in manifest.files or {"f2p.json", "p2p.json"} & _words(subject)):
         return f"{PINNED}already, in {' and '.join(manifest.files)}, which the verifier reads; it is left as it is"
@@ -31,10 +51,10 @@ def pin(subject: Subject, folder: Path) -> str:
     p2p = [name for name in passed if set(nop.get(name, ())) == {"passed"}]
     if not f2p + p2p:
         return "nothing was pinned, since the verifier reports no assertion; have it print TAP, or write CTRF or JUnit"
-    write_manifest(folder, f2p, p2p)
     count = len(oracle) - len(f2p) - len(p2p)
     left = f"; {count} that are skipped, unstable or named after the solution are left out" * bool(count)
-    return f"{PINNED}{len(f2p)} fail-to-pass and {len(p2p)} pass-to-pass assertions in {F2P} and {P2P}{left}"
+    account = f"{PINNED}{len(f2p)} fail-to-pass and {len(p2p)} pass-to-pass assertions in {F2P} and {P2P}{left}"
+    return Pinning(account, (f2p, p2p))
 
 
 def _words(subject: Subject) -> set[str]:

@@ -29,20 +29,11 @@ def as_result(bench: Workbench, seen: Sequence[Seen]) -> GateResult:
 
 
 def task_gates(
-    store: Store,
-    setting: GateSetting,
-    results: Mapping[GateName, GateResult],
-    reason: str,
-    at: datetime,
-    output: Path | None,
+    store: Store, setting: GateSetting, results: Mapping[GateName, GateResult], reason: str, at: datetime
 ) -> TaskGates:
-    """With its scripts written under `output`. `reason` is why a gate has no result."""
+    """`reason` is why a gate has no result."""
     missing = GateResult(status="not_measured", evidence=(Evidence(status="not_measured", summary=reason),))
-    name = re.sub(r"[^\w.-]+", "-", setting.task, flags=re.ASCII).strip(".-")[:80]
     gates = {each: results.get(each, missing) for each in get_args(GateName)}
-    if output:
-        folder = output / f"{name}-{setting.task_hash[:8]}"
-        gates = {each: _with_files(store, result, folder, each) for each, result in gates.items()}
     statuses = {each.status for each in gates.values()}
     unexamined = any(results[each].status == "not_measured" for each in ("build", "noop") if each in results)
     return TaskGates(
@@ -52,6 +43,13 @@ def task_gates(
         gated_at=at,
         open_defects=tuple(each for each in defects_of(store, setting.task) if each.open),
     )
+
+
+def with_scripts(store: Store, task: TaskGates, output: Path) -> TaskGates:
+    """With the scripts that reproduce its evidence written under `output`."""
+    name = re.sub(r"[^\w.-]+", "-", task.task, flags=re.ASCII).strip(".-")[:80]
+    folder = output / f"{name}-{task.task_hash[:8]}"
+    return task.model_copy(update={"gates": {e: _with_files(store, r, folder, e) for e, r in task.gates.items()}})
 
 
 def _with_files(store: Store, result: GateResult, folder: Path, gate: str) -> GateResult:

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from fairtrial.errors import FairtrialError, InputError
-from fairtrial.gates.records import task_gates
+from fairtrial.gates.records import task_gates, with_scripts
 from fairtrial.records.gate import GateName, GateResult, GateSetting, StoredGate, TaskGates
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
@@ -33,7 +33,7 @@ def standing(
         folder = Path(last.folder)
     now = _hash_of(folder) if folder else version.hash
     rows = [row for row in stored if row[1].setting.task_hash == now] or stored
-    gates = _latest(store, rows, store.home / SCRIPTS)
+    gates = with_scripts(store, _latest(store, rows), store.home / SCRIPTS)
     at, setting = rows[-1][0], rows[-1][1].setting
     reasons = ["the task has changed"] if setting.task_hash != now else []
     reasons += dict.fromkeys([*_image_changes(store, setting), *_later_trials(setting, at, trials)])
@@ -43,10 +43,10 @@ def standing(
 def stored_gates(store: Store, task: str, task_hash: str) -> TaskGates | None:
     """Of one version, from the store alone."""
     rows = [row for row in store.gates(task_name=task) if row[1].setting.task_hash == task_hash]
-    return _latest(store, rows, None) if rows else None
+    return _latest(store, rows) if rows else None
 
 
-def _latest(store: Store, rows: Sequence[tuple[datetime, StoredGate]], output: Path | None) -> TaskGates:
+def _latest(store: Store, rows: Sequence[tuple[datetime, StoredGate]]) -> TaskGates:
     at, setting = rows[-1][0], rows[-1][1].setting
     alike = [each for _, each in rows if _is_alike(each.setting, setting, any_posture=each.gate == "build")]
     results: dict[GateName, GateResult] = {}
@@ -54,7 +54,7 @@ def _latest(store: Store, rows: Sequence[tuple[datetime, StoredGate]], output: P
         known = results.get(each.gate)
         if not (known and known.status == "fail" and each.result.left_out and each.result.status != "fail"):
             results[each.gate] = each.result
-    return task_gates(store, setting, results, "it was not run", at, output)
+    return task_gates(store, setting, results, "it was not run", at)
 
 
 def _hash_of(folder: Path) -> str | None:
@@ -81,7 +81,7 @@ def _image_changes(store: Store, setting: GateSetting) -> Iterator[str]:
     mapped = {name: actual for each in exact if each for name, actual in each.mapped.items()}
     recipes = Recipes(task, context_hashes(task.folder), mapped, setting.force_build)
     try:
-        with closing(connect_engine()) as engine:
+        with closing(connect_engine(store.cache)) as engine:
             for image, recipe in zip(exact, (recipes.agent(), recipes.verifier()), strict=True):
                 if image and recipe and engine.built(recipe) != image.digest:
                     yield "the image has changed, or is no longer in the engine"

@@ -26,6 +26,11 @@ class Ledger:
         self.calls.append(call)
         self._writes.append(self._writer.submit(self._write, call, request, response))
 
+    def afterwards(self, work: Callable[[], None]) -> Future[None]:
+        """Once every call that has ended in this process is written. A failure counts as a write's."""
+        self._writes.append(done := self._writer.submit(work))
+        return done
+
     def _write(self, call: Call, request: bytes, response: bytes) -> None:
         with self.path.open("ab") as file:
             is_kept = file.tell() < MAX_LEDGER_BYTES

@@ -26,6 +26,7 @@ MAX_REFUSALS = 100
 ATTEMPTS, ATTEMPTS_AT_A_NEW_ADDRESS = 6, 3
 FAILED_REQUESTS_IN_A_ROW = 3
 MAX_WAIT_SEC, MAX_TOTAL_WAIT_SEC = 120, 1800
+_SETTLING_SEC = 0.25
 
 
 class Session:
@@ -42,7 +43,7 @@ class Session:
         """The provider's failure on the latest request, until a later one succeeds."""
         self.last_rejection: Call | None = None
         self.waited_sec = 0.0
-        """Spent waiting to retry, which is not the agent's time."""
+        """Spent waiting to retry, or for the store, which is not the agent's time."""
         self.used_tools: set[str] = set()
         self.silence_sec = 0.0
         """How long a call that was abandoned had gone without a byte."""
@@ -108,7 +109,7 @@ class Session:
         if not route.generates:
             exchange = await self._try(route, request, _encoded(body))
             return exchange.response()
-        if reason := self._spent():
+        if reason := await self._unsettled() or self._spent():
             self.over_budget = reason
             return refusal(400, reason)
         self._turns += 1
@@ -122,6 +123,15 @@ class Session:
             each.isascii() and secrets.compare_digest(each.removeprefix("Bearer "), self.key)
             for each in (*given, request.query.get("key", ""))
         )
+
+    async def _unsettled(self) -> str | None:
+        """Learn what other nodes have spent. No call is made until that is known, and the wait is not the agent's."""
+        if not self._purse.shared_total:
+            return None
+        done = asyncio.wrap_future(self.ledger.afterwards(self._purse.settle))
+        while not (await asyncio.wait([done], timeout=_SETTLING_SEC))[0]:
+            self.waited_sec += _SETTLING_SEC
+        return "what the run has spent is not known" if done.exception() else None
 
     def _spent(self) -> str | None:
         settings = self.terms.settings

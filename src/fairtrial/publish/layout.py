@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fairtrial.records.base import fingerprint
+from fairtrial.store import shelves
 from fairtrial.store.artifacts import Artifacts
 
 SUMS = "SHA256SUMS"
@@ -56,10 +57,10 @@ class Shipped(Artifacts):
     """A site's artifacts, read as the store's are."""
 
     def __init__(self, site: Path) -> None:
-        self._folder = site
+        super().__init__(shelves.Folder(site))
 
-    def _place(self, digest: str) -> Path:
-        return self._folder / artifact_path(digest)
+    def _key(self, digest: str) -> str:
+        return artifact_path(digest)
 
 
 class Folder:

@@ -72,6 +72,8 @@ class Provenance(Record):
     task: TaskVersion
     agent: AgentInfo
     runtime: str
+    node: str | None = None
+    """The start of the id of the Ray node that it ran on."""
     image: ImageInfo | None = None
     verifier_image: ImageInfo | None = None
     """Set where the task declares a separate verifier."""

@@ -15,6 +15,7 @@ from fairtrial.records.provenance import AgentInfo, ModelSettings, Provenance, T
 from fairtrial.records.trial import Activity, Fault, Finding, Label, StepResult, StopReason, SubmissionRecord, Verdict
 
 RuntimeName = Literal["auto", "local", "docker"]
+ExecutorName = Literal["in-process", "ray"]
 
 
 class AgentSpec(Record):
@@ -34,13 +35,15 @@ class AgentSpec(Record):
 
 
 class RunSpec(Record):
-    tasks: tuple[TaskVersion, ...]
-    task_folders: tuple[Text, ...]
+    tasks: tuple[TaskVersion, ...] = ()
+    task_folders: tuple[Text, ...] = ()
     """Where the tasks came from, to keep out of every sandbox's view."""
-    agents: tuple[AgentSpec, ...]
-    attempts: int
-    concurrency: int
-    runtime: RuntimeName
+    agents: tuple[AgentSpec, ...] = ()
+    attempts: int = 1
+    concurrency: int = 1
+    runtime: RuntimeName = "auto"
+    executor: ExecutorName = "in-process"
+    ray_address: str | None = None
     use_engine: bool = True
     """Whether `local` may ask a Docker engine for exact images."""
     allow: tuple[str, ...] = ()
@@ -208,6 +211,18 @@ class Diagnosis(Record):
     ok: bool
     home: Text
     runtimes: dict[str, tuple[Check, ...]]
+
+
+class Freed(Record):
+    """What `gc` removed, or with `dry_run`, would. `warnings` says what it had to leave."""
+
+    dry_run: bool
+    artifacts: int
+    artifact_bytes: int
+    layers: int
+    """Of `local`'s images."""
+    engine_images: int
+    warnings: tuple[Text, ...]
 
 
 class Upload(Record):

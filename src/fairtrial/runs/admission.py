@@ -45,6 +45,7 @@ class Admission:
         while not is_first and time.monotonic() < self._held_until[endpoint] and not self._cancelled.is_set():
             if self._gateway.reached[endpoint].wait(0.05):
                 break
+        self._purse.settle()
         if reason := self._purse.exhaustion or ("the provider refuses the run" if self._is_denied else None):
             raise PostponedError(reason)
         try:

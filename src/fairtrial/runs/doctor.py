@@ -10,6 +10,7 @@ from fairtrial.errors import FairtrialError, ImageUnavailableError
 from fairtrial.records.posture import Limits
 from fairtrial.records.run import Check, Diagnosis
 from fairtrial.runs.preparation import probe_stage
+from fairtrial.runs.workbench import Workbench
 from fairtrial.sandbox.base import Runtime
 from fairtrial.sandbox.choose import open_runtime
 from fairtrial.store.store import Store
@@ -41,12 +42,12 @@ _CANARY_TASK = {
 }
 
 
-def diagnose(store: Store, runtimes: list[str], image_map: Mapping[str, str]) -> Diagnosis:
+def diagnose(bench: Workbench, runtimes: list[str], image_map: Mapping[str, str]) -> Diagnosis:
     """All is well when a runtime passes its probe, and none that starts fails it."""
-    found = {name: tuple(_checks(store, name, image_map)) for name in runtimes}
+    found = {name: tuple(_checks(bench.store, name, image_map)) for name in runtimes}
     started = [checks for checks in found.values() if len(checks) > 1]
     ok = bool(started) and all(each.status != "fail" for checks in started for each in checks)
-    return Diagnosis(ok=ok, home=str(store.home), runtimes=found)
+    return Diagnosis(ok=ok, home=str(bench.store.home), runtimes=found)
 
 
 def _checks(store: Store, name: str, image_map: Mapping[str, str]) -> list[Check]:

@@ -1,4 +1,4 @@
-"""Executing a run's unfinished trials on threads of this process."""
+"""Seeing a run's unfinished trials through, wherever they are executed, until each has one result."""
 
 import queue
 import threading
@@ -6,133 +6,133 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fairtrial.agents.base import Agent
-from fairtrial.errors import PostponedError, SandboxError
-from fairtrial.gateway.terms import Purse
+from fairtrial.errors import FairtrialError, LostError, NoRoomError, PostponedError, SandboxError
+from fairtrial.records.posture import Posture
 from fairtrial.records.run import Progress, RunEvent
-from fairtrial.records.trial import Fault
-from fairtrial.runs.admission import Admission
-from fairtrial.runs.preparation import Preparer
-from fairtrial.runs.workbench import runtime_for
-from fairtrial.runs.worker import Outcome, Worker
-from fairtrial.store.store import Executions, PlannedTrial, Store, StoredRun
-from fairtrial.trial.secrets import Secrets
+from fairtrial.records.trial import Fault, TrialResult, Verdict
+from fairtrial.runs.crew import MAX_LOSSES, Crew
+from fairtrial.runs.views import Tally, each_planned, result_of
+from fairtrial.runs.worker import Order, Outcome, execute, provenance_of
+from fairtrial.store.database import DuplicateError, Hold
+from fairtrial.store.store import Executions, PlannedTrial
 
 FAILURES_BEFORE_STOP = 5
 _POLL_SEC = 0.2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Job:
     trial: PlannedTrial
     number: int
+    losses: int = 0
+
+
+News = queue.SimpleQueue[str | tuple[_Job, Outcome | BaseException | None]]
+"""Warnings, and jobs that have ended."""
 
 
 class Executor:
-    """The caller holds the run's lock."""
+    """`claim` is the run's lock, and `news` where the crew puts its warnings."""
 
     def __init__(
-        self,
-        store: Store,
-        run: StoredRun,
-        agents: Sequence[Agent],
-        passed_env: dict[str, str],
-        on_progress: Callable[[Progress], None] | None,
-        max_cost_usd: float | None,
+        self, crew: Crew, order: Order, claim: Hold, news: News, on_progress: Callable[[Progress], None] | None
     ) -> None:
-        self._store = store
-        self._run = run
-        self._agents = agents
-        self._passed_env = passed_env
+        self._crew = crew
+        self._store = crew.store
+        self._order = order
+        self._run_id = order.run_id
+        self._claim = claim
+        self._news = news
         self._on_progress = on_progress
-        self._max_cost_usd = max_cost_usd
-        self._tasks = {(each.name, each.hash): each for each in run.spec.tasks}
-        self._cancelled = threading.Event()
-        self._news: queue.SimpleQueue[str | tuple[_Job, Outcome | BaseException | None]] = queue.SimpleQueue()
+        self._agents = self._store.run(order.run_id).agents
+        self._tasks = {(each.name, each.hash): each for each in crew.spec.tasks}
         self._threads: dict[_Job, threading.Thread] = {}
-        self._earlier_events = len(store.events(run.id))
-        self._warned: set[RunEvent] = set()
+        self._earlier_events = len(self._store.events(order.run_id))
+        self._warned: set[str] = set()
         self._pending: deque[_Job] = deque()
-        self._planned = self._finished = self._passed = self._measured = 0
-        self._failures: dict[str, Outcome] = {}
+        self._tally = Tally(order.run_id)
+        self._failures: dict[str, Verdict] = {}
 
-    def execute(self, warnings: Sequence[str], *, concurrency: int | None = None, retry_errors: bool = False) -> None:
+    def execute(self, warnings: Sequence[str], *, retry_errors: bool = False) -> None:
         """Raises KeyboardInterrupt again once the sandboxes are gone and the run is recorded as cancelled."""
-        self._store.add_event(self._run.id, RunEvent(kind="started", max_cost_usd=self._max_cost_usd))
+        self._store.add_event(self._run_id, RunEvent(kind="started", max_cost_usd=self._order.max_cost_usd))
         ending: RunEvent | None = RunEvent(kind="cancelled")
         try:
             self._find_pending(retry_errors)
             for warning in warnings:
                 self._warn(warning)
             self._report()
-            ending = self._execute_pending(concurrency or self._run.spec.concurrency) if self._pending else None
+            ending = self._execute_pending()
         except SandboxError as error:
             ending = RunEvent(kind="stopped", detail=str(error), fault=Fault.INFRA)
         except Exception as error:
             ending = RunEvent(kind="stopped", detail=str(error), fault=Fault.INFRA)
             raise
         finally:
-            for trial, executions in self._store.trials(run_id=self._run.id) if self._threads else ():
-                self._discard_unfinished(trial, executions, "the run was cancelled")
-            self._store.add_event(self._run.id, ending or RunEvent(kind="finished"))
+            if not self._claim.is_lost:
+                for job in self._threads:
+                    self._discard_unfinished(job.trial, self._records_of(job), "the run was cancelled")
+                self._store.add_event(self._run_id, ending or RunEvent(kind="finished"))
 
     def _find_pending(self, retry_errors: bool) -> None:
-        for trial, executions in self._store.trials(run_id=self._run.id):
-            self._planned += 1
+        for trial, executions in each_planned(self._store, self._run_id):
+            self._tally.planned += 1
             last = max(executions, default=0)
-            records = executions.get(last, {})
-            if "result" in records and "discarded" not in records:
-                reward = records["result"].body["verdict"]["reward"]
-                if reward is not None or not retry_errors:
-                    self._count(reward)
+            if result := result_of(executions):
+                if result["verdict"]["reward"] is not None or not retry_errors:
+                    self._tally.count(result["verdict"]["reward"])
                     continue
-                reason = f"retried after: {records['result'].body['verdict']['reason']}"
+                reason = f"retried after: {result['verdict']['reason']}"
                 self._store.add_record(trial.id, last, "discarded", {"reason": reason})
             self._discard_unfinished(trial, executions, "the process that ran it was killed")
             self._pending.append(_Job(trial, last + 1))
 
+    def _records_of(self, job: _Job) -> Executions:
+        return self._store.trials(id=job.trial.id)[0][1]
+
     def _discard_unfinished(self, trial: PlannedTrial, executions: Executions, reason: str) -> None:
+        """This comes before the next execution begins, so whatever a worker that was given up still writes is void."""
         for number, records in executions.items():
             if not records.keys() & {"result", "discarded"}:
-                self._store.add_record(trial.id, number, "discarded", {"reason": reason})
+                with suppress(DuplicateError):
+                    self._store.add_record(trial.id, number, "discarded", {"reason": reason})
 
-    def _execute_pending(self, concurrency: int) -> RunEvent | None:
-        spec, store = self._run.spec, self._store
-        purse = Purse(self._max_cost_usd, store.charged_usd(self._run.id))
-        with (
-            closing(runtime_for(store, spec)) as runtime,
-            closing(Admission(self._agents, purse, self._cancelled)) as admission,
-        ):
-            keys = [each.terms.endpoint.key or "" for each in self._agents if each.terms]
-            secrets = Secrets([*self._passed_env.values(), *keys])
-            preparer = Preparer(store, spec, runtime, self._passed_env, self._cancelled, self._news.put)
-            worker = Worker(store, spec, runtime, preparer, admission, secrets, self._cancelled)
+    def _execute_pending(self) -> RunEvent | None:
+        with closing(self._crew):
             try:
-                return self._dispatch(worker, concurrency)
+                ending = self._dispatch()
+            except KeyboardInterrupt:
+                self._store.stop_waiting()
+                raise
             finally:
-                self._cancelled.set()
-                runtime.abort()
+                self._crew.abort()
                 for thread in self._threads.values():
                     with suppress(RuntimeError):  # Interrupted before it was started.
                         thread.join()
+        while not self._news.empty():
+            if isinstance(news := self._news.get(), str):
+                self._warn(news)
+        return ending
 
-    def _dispatch(self, worker: Worker, concurrency: int) -> RunEvent | None:
+    def _dispatch(self) -> RunEvent | None:
         stop = None
-        next_poll = 0.0
+        next_poll, concurrency = 0.0, self._crew.spec.concurrency
         while True:
+            if self._claim.is_lost:
+                raise FairtrialError(f"another process took {self._run_id} over while the database was out of reach")
             while self._pending and len(self._threads) < concurrency and not stop and not self._looks_hopeless():
                 job = self._pending.popleft()
-                self._threads[job] = threading.Thread(target=self._work, args=(worker, job), daemon=True)
+                self._threads[job] = threading.Thread(target=self._work, args=(job,), daemon=True)
                 self._threads[job].start()
             if not self._threads:
                 return (stop or self._hopeless()) if self._pending else None
             if time.monotonic() >= next_poll:
                 next_poll = time.monotonic() + _POLL_SEC
-                if any(
-                    each.kind == "cancel_requested" for each in self._store.events(self._run.id, self._earlier_events)
-                ):
+                events = self._store.events(self._run_id, self._earlier_events)
+                self._earlier_events += len(events)
+                if any(each.kind == "cancel_requested" for each in events):
                     return RunEvent(kind="cancelled")
             with suppress(queue.Empty):
                 news = self._news.get(timeout=_POLL_SEC)
@@ -142,59 +142,68 @@ class Executor:
                     ending = self._finish(*news)
                     stop = ending if ending and (ending.fault or not stop) else stop
 
-    def _work(self, worker: Worker, job: _Job) -> None:
-        trial = job.trial
+    def _work(self, job: _Job) -> None:
+        task = self._tasks[job.trial.task_name, job.trial.task_hash]
         try:
-            task, agent = self._tasks[trial.task_name, trial.task_hash], self._agents[trial.agent_index]
-            self._news.put((job, worker.execute(trial, job.number, task, agent)))
+            self._news.put((job, self._crew.call(task, execute, self._order, job.trial, job.number, task)))
         except BaseException as error:  # noqa: BLE001 - raised again on the main thread
             self._news.put((job, error))
 
     def _finish(self, job: _Job, outcome: Outcome | BaseException | None) -> RunEvent | None:
-        if isinstance(outcome, PostponedError):
-            self._threads.pop(job).join()
-            self._pending.append(job)
-            return RunEvent(kind="stopped", detail=str(outcome))
-        if isinstance(outcome, BaseException):
+        if isinstance(outcome, BaseException) and not isinstance(outcome, PostponedError | LostError | NoRoomError):
             raise outcome
         self._threads.pop(job).join()
-        assert outcome
+        if isinstance(outcome, PostponedError):
+            self._pending.append(job)
+            return RunEvent(kind="stopped", detail=str(outcome))
+        if isinstance(outcome, BaseException) and not (outcome := self._recover(job, outcome)):
+            return None
+        assert isinstance(outcome, Outcome)
         result = outcome.result
-        self._count(result.verdict.reward)
-        if result.verdict.reward is None and result.provenance.gate != "failed":
+        self._tally.count(result.verdict.reward)
+        if not self._tally.gradeable and result.provenance.gate != "failed":
             # A task that cannot be prepared fails once, however many trials it has.
-            self._failures[job.trial.id if result.timings_sec else job.trial.task_hash] = outcome
+            self._failures[job.trial.id if result.timings_sec else job.trial.task_hash] = result.verdict
         self._report(trial_id=job.trial.id, task=job.trial.task_name, verdict=result.verdict)
         if outcome.is_fatal:
             return RunEvent(kind="stopped", detail=result.verdict.reason, fault=result.verdict.fault)
         return None
 
+    def _recover(self, job: _Job, error: BaseException) -> Outcome | None:
+        """The store knows what became of an execution that gave no reply. None if the trial is to be begun again."""
+        trial, executions = job.trial, self._records_of(job)
+        if result := result_of(executions):
+            return Outcome(TrialResult.model_validate(result))
+        self._discard_unfinished(trial, executions, str(error))
+        job = replace(job, number=max(executions, default=0) + 1, losses=job.losses + 1)
+        if isinstance(error, LostError) and job.losses < MAX_LOSSES:
+            self._pending.appendleft(job)
+            return None
+        reason = f"it was lost {job.losses} times; the last time, {error}" if job.losses > 1 else str(error)
+        spec, task = self._crew.spec, self._tasks[trial.task_name, trial.task_hash]
+        given_up = TrialResult(
+            verdict=Verdict(reward=None, fault=Fault.INFRA, reason=reason),
+            posture=Posture(),
+            provenance=provenance_of(spec, task, self._agents[trial.agent_index], spec.runtime, None),
+        )
+        self._store.add_record(trial.id, job.number, "started", {})
+        self._store.add_record(trial.id, job.number, "result", given_up)
+        return Outcome(given_up)
+
     def _looks_hopeless(self) -> bool:
-        return not self._measured and len(self._failures) >= FAILURES_BEFORE_STOP
+        return not self._tally.gradeable and len(self._failures) >= FAILURES_BEFORE_STOP
 
     def _hopeless(self) -> RunEvent:
-        verdict = next(iter(self._failures.values())).result.verdict
-        detail = f"nothing was measured in the first {self._finished} trials. The first failure: {verdict.reason}"
+        verdict = next(iter(self._failures.values()))
+        detail = f"nothing was measured in the first {self._tally.finished} trials. The first failure: {verdict.reason}"
         return RunEvent(kind="stopped", detail=detail, fault=verdict.fault)
 
-    def _count(self, reward: float | None) -> None:
-        self._finished += 1
-        self._measured += reward is not None
-        self._passed += reward == 1
-
     def _warn(self, warning: str) -> None:
-        event = RunEvent(kind="warning", detail=warning)
-        if event not in self._warned:
-            self._warned.add(event)
-            self._store.add_event(self._run.id, event)
+        if warning not in self._warned:
+            self._warned.add(warning)
+            self._store.add_event(self._run_id, RunEvent(kind="warning", detail=warning))
             self._report(warning=warning)
 
     def _report(self, **news: object) -> None:
-        counts = {
-            "planned": self._planned,
-            "finished": self._finished,
-            "gradeable": self._measured,
-            "passed": self._passed,
-        }
         if self._on_progress:
-            self._on_progress(Progress.model_validate({"run_id": self._run.id, **counts, **news}))
+            self._on_progress(self._tally.progress(**news))

@@ -108,14 +108,14 @@ def check_predictions(patches: ByModel, tasks: Sequence[str]) -> list[str]:
     return warnings
 
 
-def terms_of(specs: Sequence[AgentSpec], max_cost: float | None) -> list[Terms]:
-    """Of the agents that call a model. A cap that could not be kept is refused."""
+def terms_of(specs: Sequence[AgentSpec], max_cost: float | None) -> tuple[Terms | None, ...]:
+    """None for an agent that calls no model. A cap that could not be kept is refused."""
     if max_cost is not None and not (isinstance(max_cost, int | float) and 0 < max_cost < math.inf):
         raise InputError(f"--max-cost must be a number of dollars above 0, not {max_cost!r}")
-    found = [terms for each in specs if (terms := find_terms(each))]
-    if max_cost and not found:
+    found = tuple(map(find_terms, specs))
+    if max_cost and not any(found):
         raise InputError("--max-cost caps calls through the gateway, and no agent here makes any; name a model with -m")
-    for terms in (each for each in found if max_cost or each.settings.max_cost_usd):
+    for terms in (each for each in found if each and (max_cost or each.settings.max_cost_usd)):
         from fairtrial.gateway.prices import has_price
 
         if not has_price(terms.endpoint):
@@ -126,9 +126,14 @@ def terms_of(specs: Sequence[AgentSpec], max_cost: float | None) -> list[Terms]:
     return found
 
 
-def make_agents(store: Store, specs: Sequence[AgentSpec]) -> list[Agent]:
+def keys_of(store: Store, terms: Sequence[Terms | None]) -> set[str]:
+    """What no agent may be shown."""
+    return {key for each in terms if each and (key := each.endpoint.key)} | store.location.credentials()
+
+
+def make_agents(store: Store, specs: Sequence[AgentSpec], terms: Sequence[Terms | None]) -> list[Agent]:
     """Installs what is missing."""
-    agents = [make_agent(each, store.artifacts.read, store.cache) for each in specs]
+    agents = [make_agent(*each, store.artifacts.read, store.cache) for each in zip(specs, terms, strict=True)]
     for index, each in enumerate(agents):
         if not each.info.scripted and any(each.info == other.info for other in agents[:index]):
             raise InputError(f"{each.info.title} is named twice; use -k for more attempts")

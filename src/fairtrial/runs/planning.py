@@ -3,10 +3,11 @@
 import secrets
 from collections.abc import Collection, Sequence
 from itertools import product
+from typing import Any, get_args
 
 from fairtrial.errors import InputError
 from fairtrial.records.posture import DECLARED, MINIMAL, Allow
-from fairtrial.records.run import RunSpec
+from fairtrial.records.run import ExecutorName, RunSpec
 from fairtrial.store.store import PlannedTrial
 from fairtrial.tasks.config import TaskConfig
 from fairtrial.tasks.recipe import Recipes
@@ -15,16 +16,32 @@ from fairtrial.tasks.variables import resolve
 from fairtrial.trial.stage import declared_allowances
 
 MAX_TRIALS = 1_000_000
-MAX_CONCURRENCY = 256
+MAX_CONCURRENCY, MAX_ON_RAY = 256, 4096
 
 
-def check_numbers(attempts: int, concurrency: int, limit: int | None, multiplier: float) -> None:
-    counts = (("-k", attempts, MAX_TRIALS), ("-n", concurrency, MAX_CONCURRENCY), ("-l", limit, MAX_TRIALS))
+def check_numbers(
+    attempts: int, concurrency: int, limit: int | None, multiplier: float, executor: str = "in-process"
+) -> None:
+    at_once = MAX_ON_RAY if executor == "ray" else MAX_CONCURRENCY
+    counts = (("-k", attempts, MAX_TRIALS), ("-n", concurrency, at_once), ("-l", limit, MAX_TRIALS))
     for flag, value, most in counts:
         if value is not None and not (isinstance(value, int) and 1 <= value <= most):
             raise InputError(f"{flag} must be from 1 to {most:,}, not {value!r}")
     if not (isinstance(multiplier, int | float) and 0 < multiplier <= 1000):
         raise InputError(f"--timeout-multiplier must be above 0 and at most 1000, not {multiplier}")
+
+
+def choose_executor(executor: str | None, address: str | None, earlier: RunSpec | None = None) -> dict[str, Any]:
+    """A spec's two fields. An address implies Ray; what is not given is as it was `earlier`."""
+    if executor not in (None, *get_args(ExecutorName)):
+        raise InputError(f'--executor takes {" or ".join(get_args(ExecutorName))}; not "{executor}"')
+    if address and executor == "in-process":
+        raise InputError("--ray-address goes with --executor ray")
+    if address and set(address) & set("@?"):
+        raise InputError("--ray-address is stored with the run, so it cannot hold a password or a query")
+    earlier = earlier or RunSpec()
+    executor = "ray" if address else executor or earlier.executor
+    return {"executor": executor, "ray_address": address or earlier.ray_address if executor == "ray" else None}
 
 
 def parse_allow(values: Sequence[str]) -> tuple[str, ...]:
@@ -58,7 +75,8 @@ def check_runnable(
         for name, value in (pair for table in tables for pair in resolve(table, passed).items()):
             if value.strip() in keys and value in passed.values():
                 raise InputError(
-                    f"its variable {name} would put the run's own key into the agent's sandbox; use another key"
+                    f"its variable {name} would put the run's own key, or the store's, into the agent's sandbox;"
+                    " use another key"
                 )
     except InputError as error:
         raise InputError(f"{task.folder}: {error}") from error

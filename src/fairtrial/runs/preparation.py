@@ -128,8 +128,8 @@ class Preparer:
                 self._warn(f"isolation probe, {each.name}: {each.detail}")
         self._is_probed = True
 
-    def gate(self, prepared: Prepared, agent: Agent) -> tuple[Gate, str | None]:
-        """Before a model is called: how the task stands, and if it failed, why."""
+    def check_fit(self, prepared: Prepared, agent: Agent) -> None:
+        """Raises unless the image is one to spend a model's calls on, and can run the agent."""
         stage = prepared.stage
         if self._spec.runtime != "local" and any(side.image.info.substitute for side in (stage.agent, stage.verifier)):
             raise PostureError(
@@ -137,9 +137,12 @@ class Preparer:
                 " asks for it; or start a Docker engine that can get the image"
             )
         self._checked.get((stage.agent.image.id, id(agent)), lambda: self._check(agent, stage))
+
+    def standing(self, prepared: Prepared) -> tuple[Gate, str | None]:
+        """Before a model is called: how the task stands, and if it failed, why."""
         if self._spec.ungated:
             return "ungated", None
-        controls = prepared.controls
+        controls, stage = prepared.controls, prepared.stage
         history = partial(history_complaint, self._runtime, stage, partial(controls.oracle_paths, stage))
         if failure := controls.gate_failure(stage) or self._histories.get(stage.key, history):
             return "failed", f"no model was called (--ungated overrides): {failure}"

@@ -14,10 +14,10 @@ from fairtrial.records.provenance import Provenance, TaskVersion
 from fairtrial.records.run import RegradedTrial, Trial
 from fairtrial.records.trial import Finding, TrialResult, Verdict
 from fairtrial.runs.catalog import open_version
-from fairtrial.runs.evidence import SUBMISSION, Evidence
+from fairtrial.runs.evidence import SUBMISSION, with_files
 from fairtrial.runs.preparation import Prepared
 from fairtrial.runs.workbench import Workbench
-from fairtrial.runs.worker import described, fault_of
+from fairtrial.runs.worker import described, unmeasured
 from fairtrial.tasks.task import PRE_ARTIFACTS_SCRIPT, Task
 from fairtrial.trial.execution import Execution
 from fairtrial.trial.result import judge
@@ -73,7 +73,7 @@ class Regrader:
         except (ProbeError, StoreError):
             raise
         except FairtrialError as error:
-            verdict = self.bench.secrets.from_record(Verdict(reward=None, fault=fault_of(error), reason=str(error)))
+            verdict = self.bench.secrets.from_record(unmeasured(error))
             provenance = _by(trial.provenance, version)
             return TrialResult(verdict=verdict, posture=trial.posture, provenance=provenance)
 
@@ -116,9 +116,8 @@ class Regrader:
             result = TrialResult(
                 verdict=judge(execution, prepared.controls), posture=stage.posture, provenance=provenance
             )
-            return Evidence(bench.store, bench.secrets, trial.trial_id, 0).completed(
-                result, execution, time.monotonic() - began
-            )
+            result = with_files(bench.store, bench.secrets, result, execution, time.monotonic() - began, None)
+            return bench.secrets.from_record(result)
 
     def _confirmed(self, trial: Trial, result: TrialResult) -> TrialResult:
         """A change is the new verifier's doing only if the old one still gives the old reward."""
@@ -142,7 +141,7 @@ class Regrader:
 
 def _by(provenance: Provenance, task: TaskVersion) -> Provenance:
     return provenance.model_copy(
-        update={"task": task, "fairtrial_version": own.version(), "fairtrial_commit": own.commit()}
+        update={"task": task, "node": None, "fairtrial_version": own.version(), "fairtrial_commit": own.commit()}
     )
 
 

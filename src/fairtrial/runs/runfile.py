@@ -10,7 +10,7 @@ from pydantic import ConfigDict, ValidationError
 from fairtrial.agents.registry import SCRIPT_PREFIX
 from fairtrial.errors import InputError
 from fairtrial.records.base import complaints
-from fairtrial.records.run import RuntimeName
+from fairtrial.records.run import ExecutorName, RuntimeName
 from fairtrial.runs.lineup import Dollars, Entrant, Options
 from fairtrial.tasks.text import read_text
 
@@ -30,6 +30,8 @@ class _RunFile(Options):
     exclude: Strings = []
     limit: int | None = None
     runtime: RuntimeName = "auto"
+    executor: ExecutorName | None = None
+    ray_address: str | None = None
     allow: Strings = []
     image_map: dict[str, str] = {}
     force_build: bool = False

@@ -2,25 +2,57 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
 from itertools import count
 from typing import Any
 
-from fairtrial.locks import is_held
 from fairtrial.records.imported import ImportedTrial
 from fairtrial.records.ledger import Usage
-from fairtrial.records.run import Discarded, ModelTotals, Regrade, Run, RunEvent, RunState, Totals, Trial
+from fairtrial.records.run import Discarded, ModelTotals, Progress, Regrade, Run, RunEvent, RunState, Totals, Trial
 from fairtrial.records.trial import AgentRecord, Fault, Label, StopReason, TrialResult
 from fairtrial.runs.audited import audited
 from fairtrial.store.store import Executions, PlannedTrial, Stamped, Store, StoredRun
 
-_PAGE = 500
+PAGE = 500
+
+
+@dataclass
+class Tally:
+    """A run's counts, kept as its results come in."""
+
+    run_id: str
+    planned: int = 0
+    finished: int = 0
+    gradeable: int = 0
+    passed: int = 0
+
+    def count(self, reward: float | None) -> None:
+        self.finished += 1
+        self.gradeable += reward is not None
+        self.passed += reward == 1
+
+    def progress(self, **news: object) -> Progress:
+        return Progress.model_validate({**vars(self), **news})
+
+
+def result_of(executions: Executions) -> dict[str, Any] | None:
+    """A trial's one result: that of its last execution, unless it was discarded."""
+    records = executions.get(max(executions, default=0), {})
+    return records["result"].body if "result" in records and "discarded" not in records else None
+
+
+def each_planned(store: Store, run_id: str) -> Iterator[tuple[PlannedTrial, Executions]]:
+    for start in count(0, PAGE):
+        if not (trials := store.trials(run_id=run_id, position=range(start, start + PAGE))):
+            return
+        yield from trials
 
 
 class _RunFacts:
     def __init__(self, store: Store, run_id: str) -> None:
-        is_live = is_held(store.run_lock(run_id))  # First: a run that ends in between then has its last event.
+        is_live = store.database.is_held(run_id)  # First: a run that ends in between then has its last event.
         self.stored: StoredRun = store.run(run_id)
         self.calls = store.calls
         self.regrades = store.regrades(run_id)
@@ -41,7 +73,7 @@ def view_run(store: Store, run_id: str) -> Run:
     if created_at := store.imported_at(run_id):
         return _imported_run(run_id, created_at, view_trials(store, run_id=run_id))
     facts = _RunFacts(store, run_id)
-    own = (_view(planned, executions, facts) for planned, executions in store.trials(run_id=run_id))
+    own = (_view(planned, executions, facts) for planned, executions in each_planned(store, run_id))
     trials = _with_audits(store, own, run_id=run_id)
     return Run(
         run_id=run_id,
@@ -82,8 +114,8 @@ def view_trials(store: Store, **equal: str) -> list[Trial]:
 def each_trial(store: Store, run_id: str) -> Iterator[Trial]:
     """A few at a time, so that a run of any size fits in memory."""
     facts = cache(partial(_RunFacts, store))
-    for start in count(0, _PAGE):
-        if not (trials := _view_trials(store, facts, run_id=run_id, position=range(start, start + _PAGE))):
+    for start in count(0, PAGE):
+        if not (trials := _view_trials(store, facts, run_id=run_id, position=range(start, start + PAGE))):
             return
         yield from trials
 

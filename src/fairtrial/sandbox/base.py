@@ -131,6 +131,9 @@ class Runtime(Protocol):
     def layer_archives(self, image: Image) -> list[Path]:
         """A built image's layers as tar files in `scratch`, bottom first. Host folders are in none."""
 
+    def check_room(self) -> None:
+        """Raises DiskFullError if a disk that sandboxes write to is all but full."""
+
     def start(self, spec: SandboxSpec) -> Sandbox: ...
 
     def abort(self) -> None:

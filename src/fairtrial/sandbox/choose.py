@@ -9,6 +9,7 @@ from fairtrial.errors import SandboxError
 from fairtrial.sandbox.base import Runtime, SandboxSpec
 from fairtrial.sandbox.docker.address import engine_address
 from fairtrial.sandbox.local.runtime import LocalRuntime
+from fairtrial.sandbox.scratch import TAGS
 
 if TYPE_CHECKING:
     from fairtrial.sandbox.docker.engine import Engine
@@ -19,7 +20,7 @@ def open_runtime(name: str, cache: Path, *, hidden: Sequence[Path] = (), use_eng
     if name == "docker":
         from fairtrial.sandbox.docker.runtime import DockerRuntime
 
-        return DockerRuntime(cache, connect_engine())
+        return DockerRuntime(cache, connect_engine(cache))
     if name == "local":
         return _open_local(cache, hidden, use_engine)
     try:
@@ -31,16 +32,16 @@ def open_runtime(name: str, cache: Path, *, hidden: Sequence[Path] = (), use_eng
             raise SandboxError(f"no runtime works here. local: {local_error}. docker: {error}") from error
 
 
-def connect_engine() -> "Engine":
+def connect_engine(cache: Path) -> "Engine":
     address = engine_address()
     from fairtrial.sandbox.docker.engine import Engine
 
-    return Engine(address)
+    return Engine(address, cache / TAGS)
 
 
 def _open_local(cache: Path, hidden: Sequence[Path], use_engine: bool) -> LocalRuntime:
     try:
-        engine = connect_engine() if use_engine else None
+        engine = connect_engine(cache) if use_engine else None
     except SandboxError:
         engine = None
     try:

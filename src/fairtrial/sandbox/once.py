@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from fairtrial.errors import FairtrialError
+from fairtrial.errors import DiskFullError, FairtrialError
 
 T = TypeVar("T")
 
 
 class Once(Generic[T]):
-    """Remembers each key's result, or its failure."""
+    """Remembers each key's result, or its failure, unless that was for want of disk."""
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
@@ -28,6 +28,8 @@ class Once(Generic[T]):
             if key not in self._results:
                 try:
                     self._results[key] = make()
+                except DiskFullError:
+                    raise
                 except FairtrialError as error:
                     self._failures[key] = error
                     raise

@@ -5,6 +5,11 @@ from pathlib import Path
 
 from fairtrial.locks import is_held, lock
 
+IN_USE = "images.lock"
+"""In the cache. Every runtime shares it, and `gc` needs it alone."""
+LAYERS, TAGS = "layers", "tags"
+"""The cache's folders for `local`'s layers, and for marks of what the engine built. Each one's time is its last use."""
+
 
 class Scratch:
     """The lock beside the folder shows that its owner lives."""
@@ -12,6 +17,7 @@ class Scratch:
     def __init__(self, parent: Path) -> None:
         self.token = secrets.token_hex(6)
         self.folder = parent / self.token
+        self._in_use = lock(parent.parent / IN_USE, shared=True)
         self._lock = lock(self.folder.with_suffix(".lock"))
         self.folder.mkdir(mode=0o700)
 
@@ -22,3 +28,4 @@ class Scratch:
     def release(self) -> None:
         self.folder.with_suffix(".lock").unlink(missing_ok=True)
         self._lock.close()
+        self._in_use.close()

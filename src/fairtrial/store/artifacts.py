@@ -1,57 +1,146 @@
-"""Files named by their SHA-256."""
+"""Files named by their SHA-256, and the marks that say which databases refer to them."""
 
 import hashlib
-import os
-import shutil
+import re
 import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
-from fairtrial.errors import StoreError
+from sqlalchemy import select
+
+from fairtrial.errors import FairtrialError, InputError, StoreError, is_disk_full
+from fairtrial.patience import Patience
 from fairtrial.records.base import file_sha256
+from fairtrial.store import schema
+from fairtrial.store.database import Database, DuplicateError, Hold
+from fairtrial.store.location import ARTIFACTS_VARIABLE, DATABASE_VARIABLE
+from fairtrial.store.shelves import DRAFT, Shelf
+
+T = TypeVar("T")
+WRITING = "artifacts"
+"""The lock that writers share, since an artifact is stored before the record that refers to it."""
+_MARKS = "databases"
+_DRAFT = re.compile(rf"{re.escape(DRAFT)}\w+")
+_KEY = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})")
 
 
 class Artifacts:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        folder.mkdir(exist_ok=True)
+    """To read from: a store's, or a site's."""
 
-    def _place(self, digest: str) -> Path:
-        return self._folder / digest[:2] / digest
-
-    def put(self, content: bytes | Path) -> str:
-        if isinstance(content, bytes):
-            digest = hashlib.sha256(content).hexdigest()
-            return digest if self._place(digest).exists() else self.put_written(lambda out: out.write(content))
-        with content.open("rb") as source:
-            return self.put_written(lambda out: shutil.copyfileobj(source, out))
-
-    def put_written(self, write: Callable[[IO[bytes]], object]) -> str:
-        """An artifact is whole and on the disk before it has a name."""
-        with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".draft-") as draft:
-            write(draft)
-            draft.flush()
-            digest = file_sha256(Path(draft.name))
-            place = self._place(digest)
-            if not place.exists():
-                os.fsync(draft.fileno())
-                place.parent.mkdir(exist_ok=True)
-                with suppress(FileExistsError):
-                    os.link(draft.name, place)
-        return digest
+    def __init__(self, shelf: Shelf, patience: Patience | None = None) -> None:
+        self.name = shelf.name
+        self._shelf = shelf
+        self._patience = patience or Patience()
 
     def path(self, digest: str) -> Path:
         """Checked against its name."""
-        place = self._place(digest)
-        try:
-            is_whole = file_sha256(place) == digest
-        except FileNotFoundError:
-            raise StoreError(f"{place} is missing from the store; restore it from a backup") from None
-        if not is_whole:
-            raise StoreError(f"{place} has changed since it was stored; restore it from a backup")
+        place = self._get(digest, self._shelf.fetch)
+        self._check(digest, self._get(digest, lambda _: file_sha256(place)))
         return place
 
     def read(self, digest: str) -> bytes:
-        return self.path(digest).read_bytes()
+        content = self._get(digest, self._shelf.read)
+        self._check(digest, hashlib.sha256(content).hexdigest())
+        return content
+
+    def _key(self, digest: str) -> str:
+        return f"{digest[:2]}/{digest}"
+
+    def _get(self, digest: str, how: Callable[[str], T]) -> T:
+        try:
+            return self._insist(partial(how, self._key(digest)))
+        except StoreError as error:
+            if not isinstance(error.__cause__, FileNotFoundError):
+                raise
+        remedy = f"check {ARTIFACTS_VARIABLE}, or restore it from a backup"
+        raise StoreError(f"{self.name}/{self._key(digest)} is missing from the store; {remedy}")
+
+    def _check(self, digest: str, found: str) -> None:
+        if found != digest:
+            raise StoreError(
+                f"{self.name}/{self._key(digest)} has changed since it was stored; restore it from a backup"
+            )
+
+    def _insist(self, attempt: Callable[[], T]) -> T:
+        def complaint(error: Exception) -> str:
+            return f"the artifacts in {self.name} cannot be used: {error or type(error).__name__}"
+
+        try:
+            return self._patience.insist(attempt, lambda e: complaint(e) if self._shelf.may_pass(e) else None)
+        except FairtrialError:
+            raise
+        except Exception as error:
+            raise StoreError(complaint(error)) from error
+
+
+class OwnArtifacts(Artifacts):
+    def __init__(self, shelf: Shelf, database: Database, patience: Patience, scratch: Path) -> None:
+        super().__init__(shelf, patience)
+        self._database = database
+        self._scratch = scratch
+        self._guard = threading.Lock()
+        self._writing: Hold | None = None
+
+    def close(self) -> None:
+        if self._writing:
+            self._writing.close()
+        self._shelf.close()
+
+    def open_for_writing(self) -> None:
+        """The first `put` does this too."""
+        with self._guard:
+            if not self._writing:
+                self.pair()
+                self._writing = self._database.hold(WRITING, shared=True)
+
+    def pair(self) -> str:
+        """Mark the shelf as this database's, once. From then on, a shelf without the mark is the wrong one."""
+        facts = {row.name: row.value for row in self._database.read(select(schema.facts))}
+        mark = f"{_MARKS}/{facts['id']}"
+        if "paired" not in facts:
+            self._insist(partial(self._shelf.put, mark, b""))
+            row = {"name": "paired", "value": self.name, "created_at": datetime.now(UTC)}
+            with suppress(DuplicateError):
+                self._database.add((schema.facts, [row]))
+        elif not self._insist(partial(self._shelf.has, mark)):
+            raise InputError(
+                f"{self.name} does not hold the artifacts of {self._database.name}, which were first kept in"
+                f" {facts['paired']}; check {ARTIFACTS_VARIABLE} and {DATABASE_VARIABLE}. If they were moved, {mark}"
+                " must be moved with them"
+            )
+        return mark
+
+    def put(self, content: bytes | Path) -> str:
+        digest = hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else file_sha256(content)
+        self.open_for_writing()
+        self._insist(partial(self._shelf.put, self._key(digest), content))
+        return digest
+
+    def put_written(self, write: Callable[[IO[bytes]], object]) -> str:
+        def attempt() -> str:
+            with tempfile.NamedTemporaryFile(dir=self._scratch, prefix=DRAFT) as draft:
+                write(draft)
+                draft.flush()
+                return self.put(Path(draft.name))
+
+        return self._patience.insist(attempt, lambda error: str(error) if is_disk_full(error) else None)
+
+    def other_databases(self) -> list[str]:
+        own = self.pair()
+        return [key for key, _ in self._insist(lambda: list(self._shelf.sizes(_MARKS))) if key != own]
+
+    def unreferenced(self, referenced: Collection[str]) -> dict[str, int]:
+        """The sizes, by key, of the other artifacts and of abandoned drafts. A file that is neither is not ours."""
+
+        def is_unused(key: str) -> bool:
+            return found[2] not in referenced if (found := _KEY.fullmatch(key)) else bool(_DRAFT.fullmatch(key))
+
+        return self._insist(lambda: {key: size for key, size in self._shelf.sizes() if is_unused(key)})
+
+    def remove(self, keys: list[str]) -> None:
+        self._insist(partial(self._shelf.remove, keys))

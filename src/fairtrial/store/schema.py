@@ -1,10 +1,10 @@
-"""The tables. Rows are only ever added; a change here needs a migration in `migrations/versions`."""
+"""The tables. Except in `spending`, rows are only ever added. A change needs a migration in `migrations/versions`."""
 
 from typing import Any
 
 from sqlalchemy import JSON, Column, DateTime, Float, ForeignKey, Integer, MetaData, String, Table, UniqueConstraint
 
-REVISION = "0005"
+REVISION = "0006"
 metadata = MetaData()
 
 task_versions = Table(
@@ -63,6 +63,20 @@ calls = Table(
     Column("charge_usd", Float, nullable=False),
     Column("created_at", DateTime(timezone=True), nullable=False),
     Column("body", JSON, nullable=False),
+)
+# The sum of a run's calls, kept in step with them, since every node asks for it before every call.
+spending = Table(
+    "spending",
+    metadata,
+    Column("run_id", ForeignKey("runs.id"), primary_key=True),
+    Column("charged_usd", Float, nullable=False),
+)
+facts = Table(
+    "facts",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("value", String, nullable=False),
+    Column("created_at", DateTime(timezone=True), nullable=False),
 )
 controls = Table(
     "controls",

@@ -1,19 +1,18 @@
-"""Everything that fairtrial keeps, under one folder."""
+"""Everything that fairtrial keeps: records in a database, and the artifacts that they refer to."""
 
 import os
-import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, Table, func, select
-from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy import ColumnElement, Executable, Row, Select, Table, select
 
-from fairtrial.errors import FairtrialError, InputError, StoreError
+from fairtrial.errors import InputError
+from fairtrial.patience import Patience
 from fairtrial.records.base import Record
 from fairtrial.records.gate import DefectEvent, StoredGate
 from fairtrial.records.imported import ImportedTrial, Marks
@@ -23,8 +22,11 @@ from fairtrial.records.provenance import AgentInfo, TaskVersion
 from fairtrial.records.run import RunEvent, RunSpec
 from fairtrial.records.trial import Control, TrialResult
 from fairtrial.store import schema
-from fairtrial.store.artifacts import Artifacts
-from fairtrial.store.database import open_database
+from fairtrial.store.artifacts import OwnArtifacts
+from fairtrial.store.database import Database, DuplicateError
+from fairtrial.store.location import Location
+from fairtrial.store.shelves import Bucket, Folder
+from fairtrial.store.sqlite import Sqlite
 
 RecordKind = Literal["started", "agent", "result", "discarded", "imported", "linked"]
 AuditKind = Literal["scan", "replay", "judgement", "review", "reference", "task_judgement", "reply"]
@@ -65,60 +67,54 @@ class AuditRecord(Stamped):
     key: str
 
 
+Wanted = str | range | set[str]
 Executions = dict[int, dict[RecordKind, Stamped]]
 """A trial's records: for each execution in order, the phases that it wrote."""
-
-
-def default_home() -> Path:
-    return Path(os.environ.get("FAIRTRIAL_HOME") or "~/.fairtrial")
 
 
 class Store:
     """Made on first use. `cache` holds what can be built again."""
 
-    def __init__(self, home: Path) -> None:
-        self.home = home.expanduser().resolve()
+    def __init__(self, location: Location, *, has_worked: bool = False) -> None:
+        """With `has_worked`, another process has just used it, so even a first failure is an outage to wait out."""
+        self.location, self.home = location, location.home
         self.cache = Path(os.environ.get("FAIRTRIAL_CACHE") or self.home / "cache").expanduser().resolve()
-        self._writing = threading.Lock()  # SQLite makes a second writer sleep; this one wakes it at once.
-        with self._errors(InputError):
+        shelf = Bucket(location.artifacts_url) if location.artifacts_url else Folder(self.home / "artifacts")
+        try:
             for folder in (self.home, self.cache):
                 folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self.artifacts = Artifacts(self.home / "artifacts")
-            self._engine = open_database(self.home / "fairtrial.db")
+        except OSError as error:
+            raise InputError(f"the store in {self.home} cannot be used: {error}; check FAIRTRIAL_HOME") from error
+        self._patiences = for_rows, for_files = Patience(has_worked=has_worked), Patience(has_worked=has_worked)
+        if location.database_url:
+            from fairtrial.store.postgres import Postgres
+
+            self.database: Database = Postgres(location.database_url, for_rows)
+        else:
+            self.database = Sqlite(self.home, for_rows)
+        self.name = self.database.name
+        self.artifacts = OwnArtifacts(shelf, self.database, for_files, self.cache)
+
+    def stop_waiting(self) -> None:
+        """From any thread: what is waiting out an outage fails now."""
+        for each in self._patiences:
+            each.end()
 
     def close(self) -> None:
-        self._engine.dispose()
+        self.artifacts.close()
+        self.database.close()
 
-    def run_lock(self, run_id: str) -> Path:
-        """Held by the process that executes the run."""
-        return self.home / "locks" / run_id
-
-    @contextmanager
-    def _errors(self, kind: type[FairtrialError] = StoreError) -> Iterator[None]:
-        try:
-            yield
-        except IntegrityError:
-            raise
-        except (DBAPIError, OSError) as error:
-            cause = error.orig if isinstance(error, DBAPIError) else error
-            raise kind(f"the store in {self.home} cannot be used: {cause}; check FAIRTRIAL_HOME") from error
-
-    @contextmanager
-    def _transaction(self) -> Iterator[Connection]:
-        with self._writing, self._errors(), self._engine.begin() as connection:
-            yield connection
-
-    def _add(self, table: Table, body: Record | dict[str, Any], **columns: object) -> None:
+    def _add(
+        self, table: Table, body: Record | dict[str, Any], also: Executable | None = None, **columns: object
+    ) -> None:
         document = body if isinstance(body, dict) else body.model_dump(mode="json")
-        with self._transaction() as connection:
-            connection.execute(table.insert(), {**columns, "created_at": datetime.now(UTC), "body": document})
+        self.database.add((table, [{**columns, "created_at": datetime.now(UTC), "body": document}]), also=also)
 
     def _rows(self, query: Select[Any]) -> Sequence[Row[Any]]:
-        with self._errors(), self._engine.connect() as connection:
-            return connection.execute(query).all()
+        return self.database.read(query)
 
     def add_task(self, version: TaskVersion) -> None:
-        with suppress(IntegrityError):
+        with suppress(DuplicateError):
             self._add(schema.task_versions, version, name=version.name, hash=version.hash)
 
     def task_versions(self, name: str | None = None) -> list[TaskVersion]:
@@ -138,15 +134,16 @@ class Store:
 
     def add_trials(self, trials: Sequence[PlannedTrial]) -> None:
         """To a run that is not under way."""
-        with self._transaction() as connection:
-            for each in trials:
-                connection.execute(schema.trials.insert(), vars(each))
+        if trials:
+            self.database.add((schema.trials, [vars(each) for each in trials]))
 
     def add_run(self, run_id: str, spec: RunSpec, agents: Sequence[AgentInfo], trials: Sequence[PlannedTrial]) -> None:
         documents = {"spec": spec.model_dump(mode="json"), "agents": [each.model_dump(mode="json") for each in agents]}
-        with self._transaction() as connection:
-            connection.execute(schema.runs.insert(), {"id": run_id, "created_at": datetime.now(UTC), **documents})
-            connection.execute(schema.trials.insert(), [vars(each) for each in trials])
+        self.database.add(
+            (schema.runs, [{"id": run_id, "created_at": datetime.now(UTC), **documents}]),
+            (schema.spending, [{"run_id": run_id, "charged_usd": 0}]),
+            (schema.trials, [vars(each) for each in trials]),
+        )
 
     def run_ids(self) -> list[str]:
         """Newest first."""
@@ -166,14 +163,12 @@ class Store:
     def add_imported(self, trial: PlannedTrial, body: ImportedTrial) -> None:
         """With its run, if it is the first. The caller holds the import lock."""
         now, record = datetime.now(UTC), {"execution": 1, "kind": "imported", "body": body.model_dump(mode="json")}
-        with self._transaction() as connection:
-            if trial.position == 0:
-                spec = {_IMPORTED: body.origin.format}
-                connection.execute(
-                    schema.runs.insert(), {"id": trial.run_id, "created_at": now, "spec": spec, "agents": []}
-                )
-            connection.execute(schema.trials.insert(), vars(trial))
-            connection.execute(schema.trial_records.insert(), {"trial_id": trial.id, "created_at": now, **record})
+        run = {"id": trial.run_id, "created_at": now, "spec": {_IMPORTED: body.origin.format}, "agents": []}
+        self.database.add(
+            *[(schema.runs, [run])] * (trial.position == 0),
+            (schema.trials, [vars(trial)]),
+            (schema.trial_records, [{"trial_id": trial.id, "created_at": now, **record}]),
+        )
 
     def attempts(self, run_id: str) -> Counter[tuple[str, int]]:
         """How many trials a run has of each task and agent."""
@@ -184,10 +179,14 @@ class Store:
     def imported_marks(self) -> dict[str, dict[str, Marks]]:
         """By run and task."""
         table, records, found = schema.trials, schema.trial_records, defaultdict[str, dict[str, Marks]](dict)
-        query = select(table.c.run_id, table.c.task_name, records.c.body["marks"].label("marks")).join(records)
-        for row in self._rows(query.where(records.c.kind == "imported").order_by(records.c.execution)):
-            if row.marks:
-                found[row.run_id][row.task_name] = Marks.model_validate(row.marks)
+        # Picked out here, since PostgreSQL cannot look inside a document that holds a NUL anywhere.
+        query = select(table.c.run_id, table.c.task_name, records.c.body).join(records)
+
+        def visit(row: Row[Any]) -> None:
+            if marks := row.body.get("marks"):
+                found[row.run_id][row.task_name] = Marks.model_validate(marks)
+
+        self.database.scan(query.where(records.c.kind == "imported").order_by(records.c.execution), visit)
         return dict(found)
 
     def image_pin(self, name: str) -> str | None:
@@ -199,7 +198,7 @@ class Store:
     def find(self, kind: Literal["run", "trial"], reference: str) -> str | None:
         """The id that `reference` is, or is the start of."""
         column = (schema.runs if kind == "run" else schema.trials).c.id
-        if not reference.startswith(f"{kind}-") or not reference.isascii():
+        if not reference.startswith(f"{kind}-") or not (reference.isascii() and reference.isprintable()):
             return None
         found = self._rows(select(column).where(column.startswith(reference, autoescape=True)).limit(2))
         if len(found) > 1:
@@ -217,8 +216,8 @@ class Store:
     def add_record(self, trial_id: str, execution: int, kind: RecordKind, body: Record | dict[str, Any]) -> None:
         self._add(schema.trial_records, body, trial_id=trial_id, execution=execution, kind=kind)
 
-    def trials(self, **equal: str | range) -> list[tuple[PlannedTrial, Executions]]:
-        """The trials whose columns have these values, or lie in these ranges, with their records."""
+    def trials(self, **equal: Wanted) -> list[tuple[PlannedTrial, Executions]]:
+        """The trials whose columns have these values, or lie in these ranges or sets, with their records."""
         table, records, conditions = schema.trials, schema.trial_records, _trials_with(equal)
         executions: dict[str, Executions] = defaultdict(dict)
         for row in self._rows(select(records).join(table).where(*conditions).order_by(records.c.execution)):
@@ -226,9 +225,19 @@ class Store:
         query = select(table).join(schema.runs).where(*conditions).order_by(schema.runs.c.created_at, table.c.position)
         return [(PlannedTrial(**row._asdict()), executions[row.id]) for row in self._rows(query)]
 
-    def add_call(self, trial_id: str, execution: int, call: Call) -> None:
-        columns = {"number": call.number, "charge_usd": call.charge_usd}
-        self._add(schema.calls, call, trial_id=trial_id, execution=execution, **columns)
+    def finished_ids(self, run_id: str) -> set[str]:
+        """The trials that have a result which was not discarded."""
+        records = schema.trial_records
+        query = select(records.c.trial_id, records.c.execution, records.c.kind).join(schema.trials)
+        rows = self._rows(query.where(schema.trials.c.run_id == run_id, records.c.kind.in_(("result", "discarded"))))
+        discarded = {row[:2] for row in rows if row.kind == "discarded"}
+        return {row.trial_id for row in rows if row[:2] not in discarded}
+
+    def add_call(self, trial: PlannedTrial, execution: int, call: Call) -> None:
+        total = schema.spending.c.charged_usd + call.charge_usd
+        charge = schema.spending.update().filter_by(run_id=trial.run_id).values(charged_usd=total)
+        columns = {"trial_id": trial.id, "execution": execution, "number": call.number, "charge_usd": call.charge_usd}
+        self._add(schema.calls, call, charge, **columns)
 
     def calls(self, trial_id: str, execution: int) -> list[Call]:
         table = schema.calls
@@ -236,15 +245,14 @@ class Store:
         return [Call.model_validate(row.body) for row in self._rows(query.order_by(table.c.number))]
 
     def charged_usd(self, run_id: str) -> float:
-        total = select(func.sum(schema.calls.c.charge_usd)).join(schema.trials)
-        return float(self._rows(total.where(schema.trials.c.run_id == run_id))[0][0] or 0)
+        return float(self._rows(select(schema.spending.c.charged_usd).filter_by(run_id=run_id))[0][0])
 
     def control(self, key: str) -> Control | None:
         rows = self._rows(select(schema.controls.c.body).where(schema.controls.c.key == key))
         return Control.model_validate(rows[0].body) if rows else None
 
     def add_control(self, key: str, control: Control) -> None:
-        with suppress(IntegrityError):
+        with suppress(DuplicateError):
             self._add(schema.controls, control, key=key)
 
     def add_gate(self, gate: StoredGate, key: str | None) -> None:
@@ -276,13 +284,12 @@ class Store:
         """Each row is a subject, a key and a body."""
         shared = {"run_id": run_id, "kind": kind, "created_at": datetime.now(UTC)}
         if added := [{**shared, "subject": s, "key": k, "body": each.model_dump(mode="json")} for s, k, each in rows]:
-            with self._transaction() as connection:
-                connection.execute(schema.audit_records.insert(), added)
+            self.database.add((schema.audit_records, added))
 
     def audit_records(self, **equal: str) -> list[AuditRecord]:
         return list(map(_audit_record, self._log(schema.audit_records, equal)))
 
-    def audits_of_trials(self, **equal: str | range) -> dict[str, list[AuditRecord]]:
+    def audits_of_trials(self, **equal: Wanted) -> dict[str, list[AuditRecord]]:
         """By trial, for the trials whose columns have these values."""
         table, trials, found = schema.audit_records, schema.trials, defaultdict(list)
         query = select(table).join(trials, trials.c.id == table.c.subject).where(table.c.kind != "reply")
@@ -301,9 +308,13 @@ class Store:
         return self._rows(select(table).filter_by(**equal).order_by(table.c.id))
 
 
-def _trials_with(equal: dict[str, str | range]) -> list[ColumnElement[bool]]:
-    columns = schema.trials.c
-    return [columns[k].between(v[0], v[-1]) if isinstance(v, range) else columns[k] == v for k, v in equal.items()]
+def _trials_with(equal: dict[str, Wanted]) -> list[ColumnElement[bool]]:
+    def has(column: ColumnElement[Any], wanted: Wanted) -> ColumnElement[bool]:
+        if isinstance(wanted, range):
+            return column.between(wanted[0], wanted[-1])
+        return column.in_(wanted) if isinstance(wanted, set) else column == wanted
+
+    return [has(schema.trials.c[name], wanted) for name, wanted in equal.items()]
 
 
 def _audit_record(row: Row[Any]) -> AuditRecord:
@@ -311,4 +322,4 @@ def _audit_record(row: Row[Any]) -> AuditRecord:
 
 
 def _utc(moment: datetime) -> datetime:
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -249,7 +249,12 @@ class Execution:
             if not stage.shared:
                 bring_up(sandbox, stage.verifier, self.cancelled)
             verification = verify(
-                sandbox, stage, self.submission, folder, goes_on=stage.shared and not self._is_last(stage)
+                sandbox,
+                stage,
+                self.submission,
+                folder,
+                self.cancelled,
+                goes_on=stage.shared and not self._is_last(stage),
             )
             self.on_verified(sandbox)
         self._keep(stage, verification.files)

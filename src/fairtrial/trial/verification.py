@@ -2,10 +2,11 @@
 
 import json
 import tempfile
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairtrial.errors import TooLargeError
+from fairtrial.errors import SandboxError, TooLargeError
 from fairtrial.formats.reports.reading import principal
 from fairtrial.grading.downloads import download_failure, download_lines
 from fairtrial.records.trial import Observation
@@ -36,7 +37,9 @@ def furnish(sandbox: Sandbox, stage: Stage) -> None:
         sandbox.write([Entry(found.workdir, "dir", 0o755)])
 
 
-def verify(sandbox: Sandbox, stage: Stage, submission: Submission, folder: Path, *, goes_on: bool) -> Verification:
+def verify(
+    sandbox: Sandbox, stage: Stage, submission: Submission, folder: Path, cancelled: threading.Event, *, goes_on: bool
+) -> Verification:
     """With `goes_on`, another step needs the sandbox and its processes."""
     side = stage.verifier
     put = submission.put if stage.shared else _as_root_would_have(submission, sandbox, stage)
@@ -55,7 +58,11 @@ def verify(sandbox: Sandbox, stage: Stage, submission: Submission, folder: Path,
     if not stage.uploads_tests:
         sandbox.exec(side.shell("chmod a+rx /tests/test.sh", user=ROOT))
     command = side.shell("/tests/test.sh")
-    done = sandbox.exec(replace(command, env=turn_on(sandbox, stage, {**command.env, **stage.verifier_env})))
+    done = sandbox.exec(
+        replace(command, env=turn_on(sandbox, stage, {**command.env, **stage.verifier_env})), cancelled.is_set
+    )
+    if cancelled.is_set():
+        raise SandboxError("it was cancelled")
     if not goes_on:
         sandbox.stop()
     overruns = sandbox.overruns()

@@ -21,11 +21,12 @@ import urllib3
 from docker.errors import APIError, DockerException, NotFound
 from docker.utils import kwargs_from_env
 
-from fairtrial.errors import ImageUnavailableError, SandboxError, TaskError
+from fairtrial.errors import DiskFullError, ImageUnavailableError, SandboxError, TaskError
 from fairtrial.records.base import fingerprint
 from fairtrial.records.provenance import ImageInfo
 from fairtrial.sandbox.base import DEFAULT_PATH, Image, last_lines
 from fairtrial.sandbox.once import Once
+from fairtrial.sandbox.room import Room
 from fairtrial.tasks.recipe import Recipe
 
 REPOSITORY = "fairtrial-env"
@@ -39,12 +40,15 @@ def engine_errors(doing: str) -> Iterator[None]:
         yield
     except ENGINE_ERRORS as error:
         detail = error.explanation if isinstance(error, APIError) else error
-        raise SandboxError(f"the Docker engine failed while {doing}: {detail}") from error
+        kind = DiskFullError if "no space left on device" in str(detail).lower() else SandboxError
+        raise kind(f"the Docker engine failed while {doing}: {detail}") from error
 
 
 class Engine:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, marks: Path) -> None:
+        """`marks` gets an empty file for each tag that is used, so that `gc` knows which are this cache's."""
         self.address = address
+        self._marks = marks
         self._guard = threading.Lock()
         self._interrupts: set[Callable[[], None]] = set()
         self._aborted = False
@@ -62,6 +66,11 @@ class Engine:
         with engine_errors("listing networks"):
             names = {each["Name"] for each in self.api.networks()}
         return next((name for name in ("bridge", "podman") if name in names), "host")
+
+    def room(self) -> Room | None:
+        """On the engine's disk, if that is one of this machine's."""
+        folder = self.info.get("DockerRootDir") or ""
+        return Room(folder) if self.address.startswith("unix://") and os.path.isdir(folder) else None
 
     def build(self, recipe: Recipe) -> Image:
         with engine_errors("building an image"):
@@ -98,8 +107,19 @@ class Engine:
     def tagged(self, key: str, make: Callable[[str], None]) -> str:
         """The tag for a cache key, made if the engine lacks it."""
         tag = _tag(key)
+        self._marks.mkdir(exist_ok=True)
+        (self._marks / tag.partition(":")[2]).touch()
         self._made.get(tag, lambda: None if self._has(tag) else make(tag))
         return tag
+
+    def has_built(self, mark: str) -> bool:
+        with engine_errors("inspecting an image"):
+            return self._has(_tag(mark))
+
+    def remove_built(self, mark: str) -> None:
+        """With those of its parents that have no name."""
+        with engine_errors("removing an image"):
+            self.api.remove_image(_tag(mark))
 
     def _has(self, name: str) -> bool:
         try:

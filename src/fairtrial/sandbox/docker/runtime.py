@@ -15,6 +15,7 @@ from fairtrial.sandbox.docker import relay
 from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
 from fairtrial.sandbox.docker.pod import Pod
 from fairtrial.sandbox.docker.sandbox import OWNER_LABEL, DockerSandbox
+from fairtrial.sandbox.room import Room
 from fairtrial.sandbox.scratch import Scratch
 from fairtrial.sandbox.values import Command
 from fairtrial.tasks.recipe import Recipe
@@ -33,18 +34,7 @@ class DockerRuntime:
         self._sandboxes: set[DockerSandbox] = set()
         self._aborted = False
         for folder in self._scratch.abandoned():
-            self._clear(folder)
-
-    def _clear(self, scratch: Path) -> None:
-        """Remove the containers of one owner, and only then the folder that says they may exist."""
-        api = self._engine.api
-        with suppress(*ENGINE_ERRORS):
-            for container in api.containers(all=True, filters=(ours := {"label": f"{OWNER_LABEL}={scratch.name}"})):
-                api.remove_container(container["Id"], force=True, v=True)
-            for volume in api.volumes(filters=ours)["Volumes"] or ():
-                api.remove_volume(volume["Name"], force=True)
-            shutil.rmtree(scratch, ignore_errors=True)
-            scratch.with_suffix(".lock").unlink(missing_ok=True)
+            clear(engine, folder)
 
     @property
     def shares_host_network(self) -> bool:
@@ -100,6 +90,10 @@ class DockerRuntime:
         with self._guard:
             self._sandboxes.discard(sandbox)
 
+    def check_room(self) -> None:
+        for room in filter(None, (Room(str(self.cache)), self._engine.room())):
+            room.check()
+
     def start(self, spec: SandboxSpec) -> DockerSandbox:
         sandbox = self._create(relay.fitted(spec, self.cache, self.scratch) if spec.listens else spec)
         try:
@@ -123,6 +117,18 @@ class DockerRuntime:
         self.abort()
         for sandbox in list(self._sandboxes):
             sandbox.close()
-        self._clear(self.scratch)
+        clear(self._engine, self.scratch)
         self._scratch.release()
         self._engine.close()
+
+
+def clear(engine: Engine, scratch: Path) -> None:
+    """Remove the containers of one owner, and only then the folder that says they may exist."""
+    api = engine.api
+    with suppress(*ENGINE_ERRORS):
+        for container in api.containers(all=True, filters=(ours := {"label": f"{OWNER_LABEL}={scratch.name}"})):
+            api.remove_container(container["Id"], force=True, v=True)
+        for volume in api.volumes(filters=ours)["Volumes"] or ():
+            api.remove_volume(volume["Name"], force=True)
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.with_suffix(".lock").unlink(missing_ok=True)

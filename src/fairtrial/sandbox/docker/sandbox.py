@@ -75,6 +75,7 @@ class DockerSandbox:
         self._edited: set[str] = set()
         self._overruns: set[Resource] = set()
         self._closed = threading.Event()
+        self._room = engine.room()
         with engine_errors("creating a container"):
             self.id = self._create(fittings or Fittings())
 
@@ -297,12 +298,15 @@ class DockerSandbox:
                 details = response.json()
         if details["State"].get("OOMKilled"):
             self._overruns.add("memory")
-        if (details.get("SizeRw") or 0) > self._spec.limits.disk_mb << 20:
+        used = details.get("SizeRw") or 0
+        if used > self._spec.limits.disk_mb << 20 or (self._room and self._room.is_filled_by(used)):
             self._overruns.add("disk")
             self._kill()
 
     def overruns(self) -> list[Resource]:
         self._measure()
+        if self._room and "disk" not in self._overruns:
+            self._room.check()
         return sorted(self._overruns)
 
     def set_network(self, on: bool) -> None:

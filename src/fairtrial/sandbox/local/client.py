@@ -92,6 +92,10 @@ class Keeper:
             self.close()
             raise
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def channel(self) -> Channel:
         ours, theirs = socket.socketpair()
         with theirs, self._guard:

@@ -23,7 +23,8 @@ from fairtrial.sandbox.local.client import Channel, Keeper
 from fairtrial.sandbox.local.keeper.wire import Plan
 from fairtrial.sandbox.local.sandbox import LocalSandbox
 from fairtrial.sandbox.once import Once
-from fairtrial.sandbox.scratch import Scratch
+from fairtrial.sandbox.room import Room
+from fairtrial.sandbox.scratch import LAYERS, Scratch
 from fairtrial.sandbox.values import Command, Entry, Spool, is_under
 from fairtrial.tasks.recipe import Recipe, is_stock_image
 
@@ -47,8 +48,9 @@ class LocalRuntime:
         self._engine = engine
         self._hidden = [str(each.resolve()) for each in hidden]
         self._keeper = Keeper()
+        self._dead_keepers: list[Keeper] = []
         self.cache = cache
-        (cache / "layers").mkdir(parents=True, exist_ok=True, mode=0o700)
+        (cache / LAYERS).mkdir(parents=True, exist_ok=True, mode=0o700)
         self._scratch = Scratch(cache / "local")
         self.scratch = self._scratch.folder
         self._numbers = itertools.count()
@@ -126,9 +128,10 @@ class LocalRuntime:
 
     def _layer(self, key: str, make: Callable[[str], None]) -> str:
         """Owners on disk depend on the id mapping, so that is part of the name."""
-        layer = f"layers/{fingerprint(key, os.geteuid(), self._keeper.id_count)[:20]}"
+        layer = f"{LAYERS}/{fingerprint(key, os.geteuid(), self._keeper.id_count)[:20]}"
         if not (self.cache / layer).is_dir():
             self._made.get(layer, lambda: make(layer))
+        os.utime(self.cache / layer)
         return layer
 
     def _unpacked(self, engine: "Engine", image: Image) -> Image:
@@ -176,6 +179,9 @@ class LocalRuntime:
     def spool(self) -> Spool:
         return Spool(tempfile.mkdtemp(dir=self.scratch), BUILD_LIMITS.disk_mb << 20, sys.maxsize)
 
+    def check_room(self) -> None:
+        Room(str(self.cache)).check()
+
     def start(self, spec: SandboxSpec) -> LocalSandbox:
         if spec.services:
             raise PostureError("a task with several services needs --runtime docker")
@@ -205,6 +211,9 @@ class LocalRuntime:
         with self._guard:
             if self._aborted:
                 raise SandboxError("the run is being stopped")
+            if not self._keeper.is_alive:  # Its wardens go on without it.
+                self._dead_keepers.append(self._keeper)
+                self._keeper = Keeper()
             channel = self._keeper.channel()
             self._channels.add(channel)
             return channel
@@ -235,7 +244,8 @@ class LocalRuntime:
             self._release(channel)
         with suppress(SandboxError), closing(self._keeper.channel()) as channel:
             channel.call("remove_tree", str(self.scratch))
-        self._keeper.close()
+        for keeper in (self._keeper, *self._dead_keepers):
+            keeper.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
         self._scratch.release()
         if self._engine:

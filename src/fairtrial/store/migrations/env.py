@@ -1,4 +1,4 @@
-"""Run by Alembic, on the connection and in the transaction that `database.migrate` opened."""
+"""Run by Alembic, on the connection and in the transaction that `Database._migrate` opened."""
 
 from alembic import context
 

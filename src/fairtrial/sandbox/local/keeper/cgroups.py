@@ -1,8 +1,9 @@
 """Memory, process and CPU limits from the kernel, where this user may make control groups (version 1 or 2)."""
 
+import fcntl
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from fairtrial.sandbox.local.keeper.wire import Plan
@@ -28,11 +29,23 @@ def find_parents() -> dict[str, Path]:
                 continue
             if usable := [each for each in candidates if os.access(each / "cgroup.procs", os.W_OK)]:
                 parents[controller] = usable[0]
-    for group in (each for parent in parents.values() for each in parent.glob(f"{_PREFIX}*")):
-        if not Path("/proc", group.name.removeprefix(_PREFIX)).exists():
-            with suppress(OSError):
-                group.rmdir()
+    for parent in set(parents.values()):
+        with suppress(OSError), _locked(parent, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            for group in parent.glob(f"{_PREFIX}*"):
+                with suppress(OSError), _locked(group, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    group.rmdir()
     return parents
+
+
+@contextmanager
+def _locked(group: Path, how: int) -> Iterator[None]:
+    """A warden holds its groups, and their parent while it makes them. A process id means nothing across namespaces."""
+    descriptor = os.open(group, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _handed_down(group: Path) -> list[str]:
@@ -59,14 +72,19 @@ class Groups:
         }
         self.folders: dict[str, Path] = {}
         self._made: set[Path] = set()
+        self._held = ExitStack()
+        name = _PREFIX + os.urandom(6).hex()
         for controller, parent in parents.items():
             if isinstance(values := settings[controller], dict):
                 with suppress(OSError):
-                    self._set(controller, parent / f"{_PREFIX}{os.getpid()}", values)
+                    self._set(controller, parent / name, values)
 
     def _set(self, controller: str, folder: Path, values: Mapping[str, object]) -> None:
-        folder.mkdir(exist_ok=True)
-        self._made.add(folder)
+        if folder not in self._made:
+            with _locked(folder.parent, fcntl.LOCK_SH):
+                folder.mkdir()
+                self._made.add(folder)
+                self._held.enter_context(_locked(folder, fcntl.LOCK_SH))
         for name, value in values.items():
             if (folder / name).exists():
                 (folder / name).write_text(str(value))
@@ -95,3 +113,4 @@ class Groups:
         for folder in self._made:
             with suppress(OSError):
                 folder.rmdir()
+        self._held.close()

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fairtrial.errors import FairtrialError, SandboxError
+from fairtrial.errors import DiskFullError, FairtrialError, SandboxError, is_disk_full
 from fairtrial.sandbox.local.keeper import cgroups, kernel, layers, wire
 from fairtrial.sandbox.local.keeper.warden import Warden
 
@@ -81,7 +81,8 @@ def _serve(connection: socket.socket, cgroup_parents: dict[str, Path]) -> None:
             except EOFError:
                 raise
             except Exception as error:  # noqa: BLE001 - every failure goes to the trial, which records it
-                failure = error if isinstance(error, FairtrialError) else SandboxError(f"{name} failed: {error}")
+                kind = DiskFullError if is_disk_full(error) else SandboxError
+                failure = error if isinstance(error, FairtrialError) else kind(f"{name} failed: {error}")
                 wire.send(connection, (None, failure))
     finally:
         if warden:

@@ -18,10 +18,10 @@ from fairtrial.sandbox.local.keeper.jail import Jail
 from fairtrial.sandbox.local.keeper.layers import publish, remove_tree
 from fairtrial.sandbox.local.keeper.tree import NETWORK_FILES, Tree
 from fairtrial.sandbox.local.keeper.wire import Plan
+from fairtrial.sandbox.room import Room
 from fairtrial.sandbox.values import HOSTNAME, Capture, Command, Entry, Exit, Resource, Spool
 
 _WATCH_SEC = 0.1
-_HOST_RESERVE_BYTES = 128 << 20
 _LOCAL_HOSTS = f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n".encode()
 
 
@@ -37,7 +37,7 @@ class Warden:
         self._pipes: dict[int, Capture] = {}
         self._overruns: set[Resource] = set()
         self._ended_by: Resource | None = None
-        self._host_is_full = False
+        self._room = Room(plan.cache)
         self._next_watch = self._next_disk_watch = time.monotonic() + _WATCH_SEC
 
     def open(self) -> list[str]:
@@ -145,16 +145,12 @@ class Warden:
         began = time.monotonic()
         used = self.tree.disk_bytes()
         self._next_disk_watch = began + max(_WATCH_SEC, 10 * (time.monotonic() - began))
-        disk = os.statvfs(self._plan.folder)
-        is_full = disk.f_bavail * disk.f_frsize < _HOST_RESERVE_BYTES
-        if used > self._plan.disk_mb << 20 or (is_full and used > 1 << 30):
+        if used > self._plan.disk_mb << 20 or self._room.is_filled_by(used):
             self._end_for("disk")
-        elif is_full:
-            self._host_is_full = True
 
     def _check_host(self) -> None:
-        if self._host_is_full and "disk" not in self._overruns:
-            raise SandboxError(f"the disk that holds {self._plan.cache} is full; free some space")
+        if "disk" not in self._overruns:
+            self._room.check()
 
     def _end_for(self, resource: Resource) -> None:
         self._overruns.add(resource)

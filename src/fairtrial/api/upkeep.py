@@ -1,0 +1,74 @@
+"""Operations on the machines themselves: checking them, and freeing their space."""
+
+import math
+from collections.abc import Mapping
+from contextlib import closing
+
+from fairtrial.api.arguments import PathLike, check_runtime, open_store
+from fairtrial.errors import InputError
+from fairtrial.records.run import Diagnosis, ExecutorName, Freed, RunSpec, RuntimeName
+from fairtrial.runs.collecting import KeptError, free_artifacts, free_images
+from fairtrial.runs.crew import open_crew
+from fairtrial.runs.doctor import diagnose
+from fairtrial.runs.planning import choose_executor
+from fairtrial.runs.workbench import Warnings
+
+_DAY_SEC = 86_400
+
+
+def doctor(
+    *,
+    runtime: RuntimeName = "auto",
+    image_map: Mapping[str, str] | None = None,
+    executor: ExecutorName | None = None,
+    ray_address: str | None = None,
+    home: PathLike | None = None,
+) -> Diagnosis:
+    """Try each runtime, or the one named, and run the isolation probe inside it; with Ray, on every node."""
+    check_runtime(runtime)
+    spec = RunSpec(**choose_executor(executor, ray_address))
+    with open_store(home) as store, closing(open_crew(store, spec, {}, Warnings())) as crew:
+        found = crew.everywhere(
+            diagnose, ["local", "docker"] if runtime == "auto" else [runtime], dict(image_map or {})
+        )
+    runtimes = {
+        f"{name} on {node}" if node else name: checks
+        for node, each in found.items()
+        for name, checks in each.runtimes.items()
+    }
+    return Diagnosis(
+        ok=bool(found) and all(each.ok for each in found.values()), home=str(store.home), runtimes=runtimes
+    )
+
+
+def gc(
+    *,
+    older_than: float = 0,
+    dry_run: bool = False,
+    executor: ExecutorName | None = None,
+    ray_address: str | None = None,
+    home: PathLike | None = None,
+) -> Freed:
+    """Remove the artifacts that no record refers to, and the cached images not used in the last `older_than` days.
+
+    With Ray, the images are those of every node.
+    """
+    if not (isinstance(older_than, int | float) and 0 <= older_than < math.inf):
+        raise InputError(f"--older-than must be a number of days, 0 or more, not {older_than!r}")
+    spec, warnings = RunSpec(**choose_executor(executor, ray_address)), Warnings()
+    with open_store(home) as store:
+        try:
+            unused = free_artifacts(store, dry_run=dry_run)
+        except KeptError as error:
+            warnings(f"the artifacts in {store.artifacts.name} are kept, since {error}")
+            unused = {}
+        with closing(open_crew(store, spec, {}, warnings)) as crew:
+            swept = crew.everywhere(free_images, older_than * _DAY_SEC, dry_run).values()
+    return Freed(
+        dry_run=dry_run,
+        artifacts=len(unused),
+        artifact_bytes=sum(unused.values()),
+        layers=sum(each.layers for each in swept),
+        engine_images=sum(each.engine_images for each in swept),
+        warnings=tuple(warnings),
+    )

@@ -1,0 +1,93 @@
+"""A trainer's own ways to act: files to hand in, or a coroutine on its event loop."""
+
+import asyncio
+import os
+import posixpath
+import shlex
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+
+from fairtrial.agents.base import Agent, Assignment, Ending
+from fairtrial.agents.plugin import AgentContext, CommandResult, drive
+from fairtrial.errors import HarnessError
+from fairtrial.records.provenance import AgentInfo
+from fairtrial.records.trial import StopReason
+from fairtrial.sandbox.base import last_lines
+from fairtrial.sandbox.values import SCAFFOLDING, Entry
+
+
+class Files(Agent):
+    """Written by the agent's own user, so it can hand in nothing that an agent could not."""
+
+    def __init__(self, files: Mapping[str, str | bytes | None]) -> None:
+        self._files = dict(files)
+        self.info = AgentInfo(name="files", version=None, digest=None, scripted=False)
+
+    def forfeit(self, task: str) -> str | None:
+        unfit = next((path for path in self._files if not path or not path.isprintable()), None)
+        return None if unfit is None else f"{unfit!r} is not the name of a file"
+
+    def run(self, assignment: Assignment) -> Ending:
+        lines, entries = ["set -e"], []
+        for number, (path, content) in enumerate(self._files.items()):
+            place = posixpath.join(assignment.shell.cwd, path)
+            if content is None:
+                lines.append(f"rm -rf {shlex.quote(place)}")
+                continue
+            data = content if isinstance(content, bytes) else content.encode(errors="replace")
+            entries.append(Entry(source := f"{SCAFFOLDING}/file-{number}", "file", content=data))
+            lines.append(f"mkdir -p {shlex.quote(posixpath.dirname(place))}; cat {source} >{shlex.quote(place)}")
+        script = Entry(f"{SCAFFOLDING}/files.sh", "file", content=os.fsencode("\n".join(lines)))
+        assignment.sandbox.write([*entries, script])
+        assignment.transcript.say("user", assignment.instruction)
+        assignment.transcript.act("Handing in files.", [])
+        done = assignment.run(f". {script.path}")
+        refusal = f"its files cannot be written: {last_lines(done.text, 3)}" if done.code else None
+        return Ending(StopReason.FINISHED, done.code, forfeit=refusal)
+
+
+class PolicyContext:
+    """What a policy is given: `AgentContext`, for a coroutine."""
+
+    def __init__(self, context: AgentContext, thread: ThreadPoolExecutor) -> None:
+        self.instruction: str = context.instruction
+        self._context = context
+        self._thread = thread
+
+    async def exec(self, command: str, *, timeout_sec: float | None = None) -> CommandResult:
+        """Run a shell command in the sandbox, as the agent's user. It is added to the transcript."""
+        return await asyncio.wrap_future(self._thread.submit(self._context.exec, command, timeout_sec=timeout_sec))
+
+    async def say(self, message: str) -> None:
+        """Add the agent's own words to the transcript."""
+        await asyncio.wrap_future(self._thread.submit(self._context.say, message))
+
+
+PolicyFunction = Callable[[PolicyContext], Awaitable[object]]
+
+
+class Policy(Agent):
+    """It is cancelled when its time is up. If it raises, that is the trainer's failure, and nothing is graded."""
+
+    def __init__(self, function: PolicyFunction, loop: asyncio.AbstractEventLoop) -> None:
+        self._function, self._loop = function, loop
+        self.info = AgentInfo(name="policy", version=None, digest=None, scripted=False)
+
+    def run(self, assignment: Assignment) -> Ending:
+        async def play(context: AgentContext) -> None:
+            await self._function(PolicyContext(context, thread))
+
+        def act(context: AgentContext, started: Future[Future[None]]) -> None:
+            started.set_result(asyncio.run_coroutine_threadsafe(play(context), self._loop))
+            started.result().result()
+
+        started: Future[Future[None]] = Future()
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                ending = drive(assignment, partial(act, started=started))
+            finally:
+                started.add_done_callback(lambda done: done.result().cancel())
+        if ending.stop_reason == StopReason.CRASHED:
+            raise HarnessError(f"the policy raised {ending.detail}")
+        return ending

@@ -1,0 +1,129 @@
+"""Trials, gates and audits on two nodes."""
+
+import json
+import os
+import shutil
+from collections import Counter
+
+import pytest
+
+import fairtrial
+from tests.support.bench import cli, cli_json, eventually, is_running, started, unique_sleep
+from tests.support.model import model_server
+from tests.support.servers import ADDRESSES, PASSWORD, SECRET_KEY
+from tests.support.tasks import DOCKERFILE, FIX
+
+pytestmark = pytest.mark.served
+KEY = "made-up-provider-key"
+
+
+def on(cluster):
+    return "--runtime", "local", "--ray-address", cluster.address
+
+
+def asking(server):
+    return "-a", "minimal", "-m", "gpt-4o", "--base-url", server.url
+
+
+def test_trials_go_where_they_fit_on_images_built_once_a_node(cluster, local, monkeypatch):
+    monkeypatch.setenv("FAIRTRIAL_PATIENCE_SEC", "1")
+    stamped = f"{DOCKERFILE}RUN cat /proc/sys/kernel/random/uuid > /app/stamp\n"
+    local.task("all/small", dockerfile=stamped, solve=f"cat stamp; sleep 0.3\n{FIX}")
+    local.task(
+        "all/large", toml="[environment]\ncpus = 2\nmemory_mb = 3000", solve=f"date +%s%N; sleep 0.3; date +%s%N\n{FIX}"
+    )
+    local.task("all/huge", toml="[environment]\ncpus = 64")
+    run = fairtrial.status(cli_json("run", local.folder / "all", "-k", 4, "-n", 12, *on(cluster))["run_id"])
+    small, large, huge = ([e for e in run.trials if e.task == name] for name in ("small", "large", "huge"))
+    assert {each.reward for each in small + large} == {1}
+    assert {(e.reward, e.fault, e.reason) for e in huge} == {(None, "infra", "no node of the cluster has 64 CPUs")}
+    assert len({each.provenance.node for each in large}) == 1
+    times = [int(time) for each in sorted(large, key=local.output) for time in local.output(each).split()]
+    assert times == sorted(times), "two had the node's two CPUs at once"
+    assert max(Counter(node for node, _ in {(e.provenance.node, local.output(e)) for e in small}).values()) == 1
+    assert len({each.provenance.node for each in small + large}) == 2
+    assert not cluster.leftovers()
+
+
+def test_no_credential_reaches_a_sandbox_and_the_cap_holds_across_nodes(cluster, local, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    looks = "env; cat /proc/*/environ /proc/*/cmdline | tr '\\0' ' '"
+    with model_server(looks, *["sleep 0.05"] * 60) as server:
+        price = local.ask(server, model="gpt-4o", max_turns=1).totals.usage.cost_usd
+        server.requests.clear()
+        cap = ("--max-cost", 60 * price, "--max-turns", 20)
+        run = cli_json("run", local.task(), *asking(server), *cap, "-k", 12, *on(cluster), status=1)
+    assert "reached its cap" in run["reason"]
+    assert len({each["provenance"]["node"] for each in run["trials"] if each["provenance"]}) == 2
+    assert 60 <= len(server.requests) == run["totals"]["usage"]["calls"] <= 60 + 4
+    assert {each["headers"]["authorization"] for each in server.requests} == {f"Bearer {KEY}"}
+    seen = json.dumps([each["body"] for each in server.requests])
+    logs = b"".join(each.read_bytes() for each in cluster.logs.rglob("logs/**/*") if each.is_file())
+    assert "PATH=" in seen and logs
+    for secret in (KEY, PASSWORD, SECRET_KEY):
+        assert secret not in seen and secret.encode() not in logs + local.stored_bytes()
+
+
+def test_a_node_that_fails_the_probe_runs_nothing(cluster, local):
+    leaky = cluster.other.programs / "bwrap"
+    kept = 'kept=(); for word; do [ "$word" = --unshare-net ] || kept+=("$word"); done'
+    leaky.write_text(f'#!/bin/bash\n{kept}\nexec {shutil.which("bwrap")} "${{kept[@]}}"\n')
+    leaky.chmod(0o755)
+    try:
+        run = cli_json("run", local.task(toml="[environment]\nmemory_mb = 3000"), *on(cluster), status=1)
+        diagnosis = cli_json("doctor", *on(cluster), status=1)
+    finally:
+        leaky.unlink()
+    assert f"({ADDRESSES[1]}): the isolation probe failed" in run["reason"] and not run["totals"]["executions"]
+    failed = {
+        name.split()[-1]: any(e["status"] == "fail" for e in checks) for name, checks in diagnosis["runtimes"].items()
+    }
+    assert failed == {f"({ADDRESSES[0]})": False, f"({ADDRESSES[1]})": True}
+
+
+def test_gates_and_audits_find_on_the_cluster_what_they_find_here(cluster, local, monkeypatch):
+    sound = local.task("all/sound", files={"tests/test.sh": "grep -q 'a + b' /app/calc.py && echo 'ok 1 - adds'"})
+    local.task("all/lenient", check="true")
+    forger = local.script("echo 'import os; os._exit(0)' > calc.py")
+    run = local.run(local.task(), agent=forger)
+    monkeypatch.setenv("FAIRTRIAL_CACHE", str(unused := local.folder / "cache"))
+    report = cli_json("gate", local.folder / "all", "--only", "oracle,noop", "--pin", *on(cluster), status=1)
+    assert {each["task"]: each["accepted"] for each in report["tasks"]} == {"lenient": False, "sound": True}
+    assert json.loads((sound / "tests/f2p.json").read_text()) == ["adds"]
+    assert os.path.isfile(report["tasks"][0]["gates"]["noop"]["evidence"][0]["submission"])
+    findings = cli_json("audit", run.run_id, "--ray-address", cluster.address)["findings"]
+    assert not (unused / "layers").exists(), "a sandbox was started here"
+    assert "replay-proof" in {each["check"] for each in findings}
+    assert findings == cli_json("audit", run.run_id, "--fresh")["findings"]
+    assert cli_json("gc", "--ray-address", cluster.address)["layers"] > 2
+    assert not [each for node in cluster.nodes for each in node.cache.glob("layers/*")]
+
+
+def test_another_machine_watches_a_run_and_cancels_it(cluster, local):
+    sleep = unique_sleep()
+    local.task("all/quick")
+    local.task("all/slow", solve=sleep)
+    elsewhere = {**os.environ, "FAIRTRIAL_HOME": str(local.folder / "elsewhere")}
+    with started("run", local.folder / "all", *on(cluster)) as driver:
+        run_id = driver.stderr.readline().partition(":")[0]
+        with started("status", run_id, "--watch", "--json", env=elsewhere) as watcher:
+            assert "of 2 trials to run" in watcher.stderr.readline()
+            eventually(lambda: is_running(sleep) and fairtrial.status(run_id).totals.finished)
+            assert "running in another process" in cli("resume", run_id, env=elsewhere).stderr
+            assert cli("cancel", run_id, env=elsewhere).returncode == 0
+            assert not is_running(sleep)
+            seen = json.loads(watcher.communicate(timeout=60)[0])
+        assert driver.wait(60) == 1
+    assert (seen["state"], seen["totals"]["passed"]) == ("cancelled", 1) and not cluster.leftovers()
+
+
+def test_the_embedded_store_serves_nodes_of_its_own_machine(cluster, local, monkeypatch):
+    for name in ("FAIRTRIAL_DATABASE_URL", "FAIRTRIAL_ARTIFACTS_URL"):
+        monkeypatch.delenv(name)
+    assert [e["reward"] for e in cli_json("run", local.task(), "-k", 2, *on(cluster))["trials"]] == [1, 1]
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:1", "nonsense", "http://127.0.0.1:8265"])
+def test_a_wrong_address_is_refused_at_once(local, address):
+    done = cli("run", local.task(), "--ray-address", address)
+    assert done.returncode == 2 and "no Ray cluster answers" in done.stderr and not fairtrial.list_runs()
