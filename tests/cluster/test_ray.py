@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 import fairtrial
-from tests.support.bench import cli, cli_json, eventually, is_running, started, unique_sleep
+from tests.support.bench import cli, cli_json, eventually, is_running, run_id_of, started, unique_sleep
 from tests.support.model import model_server
 from tests.support.servers import ADDRESSES, PASSWORD, SECRET_KEY
 from tests.support.tasks import DOCKERFILE, FIX
@@ -66,8 +66,9 @@ def test_no_credential_reaches_a_sandbox_and_the_cap_holds_across_nodes(cluster,
 
 def test_a_node_that_fails_the_probe_runs_nothing(cluster, local):
     leaky = cluster.other.programs / "bwrap"
-    kept = 'kept=(); for word; do [ "$word" = --unshare-net ] || kept+=("$word"); done'
-    leaky.write_text(f'#!/bin/bash\n{kept}\nexec {shutil.which("bwrap")} "${{kept[@]}}"\n')
+    shown = '--perms 755 --dir "$HOME" --ro-bind "$HOME/.fairtrial" "$HOME/.fairtrial"'
+    real = f'exec {shutil.which("bwrap")} "${{@:1:3}}" {shown} "${{@:4}}"'
+    leaky.write_text(f'#!/bin/bash\nHOME={cluster.other.folder}\nchmod 755 "$HOME/.fairtrial"\n{real}\n')
     leaky.chmod(0o755)
     try:
         run = cli_json("run", local.task(toml="[environment]\nmemory_mb = 3000"), *on(cluster), status=1)
@@ -105,7 +106,7 @@ def test_another_machine_watches_a_run_and_cancels_it(cluster, local):
     local.task("all/slow", solve=sleep)
     elsewhere = {**os.environ, "FAIRTRIAL_HOME": str(local.folder / "elsewhere")}
     with started("run", local.folder / "all", *on(cluster)) as driver:
-        run_id = driver.stderr.readline().partition(":")[0]
+        run_id = run_id_of(driver)
         with started("status", run_id, "--watch", "--json", env=elsewhere) as watcher:
             assert "of 2 trials to run" in watcher.stderr.readline()
             eventually(lambda: is_running(sleep) and fairtrial.status(run_id).totals.finished)

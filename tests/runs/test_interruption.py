@@ -11,12 +11,8 @@ import docker
 import pytest
 
 import fairtrial
-from tests.support.bench import cli, cli_json, eventually, is_running, started, unique_sleep
+from tests.support.bench import cli, cli_json, eventually, is_running, run_id_of, started, unique_sleep
 from tests.support.tasks import CHECK, DOCKERFILE, FIX
-
-
-def run_id_of(process):
-    return process.stderr.readline().partition(":")[0]
 
 
 def leftovers(bench):

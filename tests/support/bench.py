@@ -117,6 +117,10 @@ def started(*arguments, **options):
             process.kill()
 
 
+def run_id_of(process):
+    return process.stderr.readline().partition(":")[0]
+
+
 def unique_sleep():
     """A long sleep whose argument no other process has."""
     return f"sleep 300.{os.getpid()}{time.monotonic_ns()}"

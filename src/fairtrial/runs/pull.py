@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fairtrial.errors import InputError
 from fairtrial.records.run import Trial
-from fairtrial.runs.evidence import LEDGER
+from fairtrial.runs.evidence import LEDGER, SUBMISSION
 from fairtrial.store.artifacts import Artifacts
 from fairtrial.trial.submission import DELETED
 
@@ -24,8 +24,8 @@ def pull_trial(artifacts: Artifacts, trial: Trial, output: Path) -> list[Path]:
         (output / "result.json").write_text(trial.model_dump_json(indent=2) + "\n", encoding="utf-8")
         for name, source in sources.items():
             copy_out(source, output / name, is_ledger=is_own_ledger(trial, name) or name in earlier)
-        if "submission.tar" in sources:
-            _unpack_files(sources["submission.tar"], output / "submission")
+        if SUBMISSION in sources:
+            _unpack_files(sources[SUBMISSION], output / "submission")
     except OSError as error:
         raise InputError(f"{error.filename or output} cannot be written: {error.strerror}") from error
     return sorted(path for path in output.rglob("*") if path.is_file())

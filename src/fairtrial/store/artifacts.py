@@ -66,7 +66,7 @@ class Artifacts:
                 f"{self.name}/{self._key(digest)} has changed since it was stored; restore it from a backup"
             )
 
-    def _insist(self, attempt: Callable[[], T]) -> T:
+    def _insist(self, attempt: Callable[[], T], kind: type[FairtrialError] = StoreError) -> T:
         def complaint(error: Exception) -> str:
             return f"the artifacts in {self.name} cannot be used: {error or type(error).__name__}"
 
@@ -75,7 +75,7 @@ class Artifacts:
         except FairtrialError:
             raise
         except Exception as error:
-            raise StoreError(complaint(error)) from error
+            raise kind(complaint(error)) from error
 
 
 class OwnArtifacts(Artifacts):
@@ -102,12 +102,13 @@ class OwnArtifacts(Artifacts):
         """Mark the shelf as this database's, once. From then on, a shelf without the mark is the wrong one."""
         facts = {row.name: row.value for row in self._database.read(select(schema.facts))}
         mark = f"{_MARKS}/{facts['id']}"
+        kind = StoreError if self._patience.has_worked else InputError
         if "paired" not in facts:
-            self._insist(partial(self._shelf.put, mark, b""))
+            self._insist(partial(self._shelf.put, mark, b""), kind)
             row = {"name": "paired", "value": self.name, "created_at": datetime.now(UTC)}
             with suppress(DuplicateError):
                 self._database.add((schema.facts, [row]))
-        elif not self._insist(partial(self._shelf.has, mark)):
+        elif not self._insist(partial(self._shelf.has, mark), kind):
             raise InputError(
                 f"{self.name} does not hold the artifacts of {self._database.name}, which were first kept in"
                 f" {facts['paired']}; check {ARTIFACTS_VARIABLE} and {DATABASE_VARIABLE}. If they were moved, {mark}"

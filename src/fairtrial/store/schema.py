@@ -2,15 +2,39 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, Column, DateTime, Float, ForeignKey, Integer, MetaData, String, Table, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    Column,
+    DateTime,
+    Dialect,
+    Float,
+    ForeignKey,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    TypeDecorator,
+    UniqueConstraint,
+)
 
 REVISION = "0006"
 metadata = MetaData()
 
+
+class _Name(TypeDecorator[str]):
+    """Somebody's text, to look rows up by. PostgreSQL's cannot hold a NUL; the row's document has it whole."""
+
+    impl = String
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value.replace("\0", "\ufffd") if value and dialect.name == "postgresql" else value
+
+
 task_versions = Table(
     "task_versions",
     metadata,
-    Column("name", String, primary_key=True),
+    Column("name", _Name, primary_key=True),
     Column("hash", String, primary_key=True),
     Column("created_at", DateTime(timezone=True), nullable=False),
     Column("body", JSON, nullable=False),
@@ -37,7 +61,7 @@ trials = Table(
     Column("id", String, primary_key=True),
     Column("run_id", ForeignKey("runs.id"), nullable=False),
     Column("position", Integer, nullable=False),
-    Column("task_name", String, nullable=False, index=True),
+    Column("task_name", _Name, nullable=False, index=True),
     Column("task_hash", String, nullable=False),  # Empty for a trial that was imported without its task.
     Column("agent_index", Integer, nullable=False),
     Column("attempt", Integer, nullable=False),
@@ -74,14 +98,14 @@ spending = Table(
 facts = Table(
     "facts",
     metadata,
-    Column("name", String, primary_key=True),
+    Column("name", _Name, primary_key=True),
     Column("value", String, nullable=False),
     Column("created_at", DateTime(timezone=True), nullable=False),
 )
 controls = Table(
     "controls",
     metadata,
-    Column("key", String, primary_key=True),
+    Column("key", _Name, primary_key=True),
     Column("created_at", DateTime(timezone=True), nullable=False),
     Column("body", JSON, nullable=False),
 )
@@ -94,25 +118,25 @@ def _log(name: str, *columns: Column[Any]) -> Table:
 
 
 # A result with no key may have been an outage's doing, and is never used again.
-gate_results = _log("gate_results", Column("task_name", String, nullable=False, index=True), Column("key", String))
+gate_results = _log("gate_results", Column("task_name", _Name, nullable=False, index=True), Column("key", _Name))
 defect_events = _log(
     "defect_events",
-    Column("task_name", String, nullable=False, index=True),
-    Column("defect_id", String, nullable=False),
+    Column("task_name", _Name, nullable=False, index=True),
+    Column("defect_id", _Name, nullable=False),
 )
 regrades = _log("regrades", Column("trial_id", ForeignKey("trials.id"), nullable=False, index=True))
-image_pins = _log("image_pins", Column("name", String, nullable=False, index=True))
+image_pins = _log("image_pins", Column("name", _Name, nullable=False, index=True))
 # The subject is a trial's id or a task's name. The key says what a record was made from, or for a review, of what.
 audit_records = _log(
     "audit_records",
     Column("run_id", ForeignKey("runs.id"), nullable=False, index=True),
-    Column("subject", String, nullable=False, index=True),
+    Column("subject", _Name, nullable=False, index=True),
     Column("kind", String, nullable=False),
-    Column("key", String, nullable=False, index=True),
+    Column("key", _Name, nullable=False, index=True),
 )
 task_events = _log(
     "task_events",
-    Column("task_name", String, nullable=False, index=True),
+    Column("task_name", _Name, nullable=False, index=True),
     Column("task_hash", String, nullable=False),
     Column("kind", String, nullable=False),
 )

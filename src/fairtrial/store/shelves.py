@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -101,6 +102,7 @@ class Bucket:
             )
         self.name = url.rstrip("/")
         self._root = self.name.partition("://")[2]
+        self._guard = threading.Lock()
         self._fetched: tempfile.TemporaryDirectory[str] | None = None
 
     @cached_property
@@ -132,7 +134,8 @@ class Bucket:
         return bytes(self._files.cat_file(f"{self._root}/{key}"))
 
     def fetch(self, key: str) -> Path:
-        self._fetched = folder = self._fetched or tempfile.TemporaryDirectory(prefix="fairtrial-")
+        with self._guard:
+            self._fetched = folder = self._fetched or tempfile.TemporaryDirectory(prefix="fairtrial-")
         if not (place := Path(folder.name, key.replace("/", "-"))).exists():
             with tempfile.NamedTemporaryFile(dir=folder.name) as draft, suppress(FileExistsError):
                 self._files.get_file(f"{self._root}/{key}", draft.name)

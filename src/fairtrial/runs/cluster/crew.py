@@ -1,6 +1,7 @@
 """The driver's side: handing work to the nodes' actors, and replacing those that die."""
 
 import logging
+import os
 import threading
 import time
 from collections import Counter
@@ -84,8 +85,8 @@ class Cluster(Crew):
         except BaseException:
             self.close()
             raise
-        if _OPEN_POSTURES & set(spec.allow):
-            warn("a sandbox with a network can reach Ray's ports, and run code on any node unless Ray asks for a token")
+        if _OPEN_POSTURES & set(spec.allow) and os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
+            warn("Ray asks for no token, so a sandbox that has a network can run code on any node")
 
     def call(
         self,
