@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import NoReturn
 
 from fairtrial.errors import SandboxError
-from fairtrial.sandbox.local.keeper import kernel, seccomp
+from fairtrial.sandbox.local.keeper import kernel
 from fairtrial.sandbox.local.keeper.wire import Plan
 from fairtrial.sandbox.values import ROOT_CAPABILITIES, Command, User
 
 _NAMESPACES = kernel.NEWNS | kernel.NEWUTS | kernel.NEWIPC | kernel.NEWPID
 with open("/proc/sys/kernel/cap_last_cap") as _file:
-    _CAPABILITIES = range(int(_file.read()) + 1)
+    _WITHHELD = set(range(int(_file.read()) + 1)) - set(ROOT_CAPABILITIES.values())
 
 
 class Entrance:
@@ -31,12 +31,12 @@ class Entrance:
         Two forks, because joining a pid namespace moves only later children, and cannot be undone.
         """
         reading, report = os.pipe()
-        waiter = os.fork()
+        waiter = kernel.fork()
         if waiter == 0:
             try:
                 kernel.prctl(kernel.PR_SET_DUMPABLE, 0)  # Our open files must not show in the sandbox's /proc.
                 kernel.setns(self._pidfd, self._flags)
-                if (pid := os.fork()) == 0:
+                if (pid := kernel.fork()) == 0:
                     self._become(command, output)
                 os.write(report, b"%d\n" % pid)
                 os.closerange(3, 1024)
@@ -66,9 +66,8 @@ class Entrance:
         user = command.user
         if self._plan.single_id and user.uid != 0:
             self._pose_as(user)
-        for capability in _CAPABILITIES:
-            if capability not in ROOT_CAPABILITIES.values():
-                kernel.prctl(kernel.PR_CAPBSET_DROP, capability)
+        for capability in _WITHHELD:
+            kernel.prctl(kernel.PR_CAPBSET_DROP, capability)
         missing = None
         try:
             os.chdir(command.cwd)
@@ -79,7 +78,7 @@ class Entrance:
             os.setgroups(user.groups)
             os.setgid(user.gid)
             os.setuid(user.uid)
-        seccomp.install()
+        kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
         try:
             if missing:
                 raise missing

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 
 from fairtrial.errors import PostureError, SandboxError
-from fairtrial.sandbox.local.keeper import kernel, seccomp
+from fairtrial.sandbox.local.keeper import kernel
 from fairtrial.sandbox.local.keeper.wire import Plan
 from fairtrial.sandbox.values import HOLDER, HOSTNAME
 
@@ -33,8 +33,6 @@ class Jail:
         self._pasta: subprocess.Popen[bytes] | None = None
         self.own_network = not network or plan.pasta is not None
         reading, info = os.pipe()
-        rules = os.memfd_create("seccomp")
-        os.pwrite(rules, seccomp.PROGRAM, 0)
         arguments = [
             *("--bind", os.path.abspath(root), "/", "--proc", "/proc", "--dev", "/dev"),
             *(word for path in _READ_ONLY for word in ("--ro-bind", path, path)),
@@ -48,15 +46,14 @@ class Jail:
             *("--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--chdir", "/"),
         ]
         self._bwrap = subprocess.Popen(
-            [plan.bwrap, *arguments, "--seccomp", str(rules), "--info-fd", str(info), "/bin/sh", "-c", HOLDER],
+            [plan.bwrap, *arguments, "--info-fd", str(info), "/bin/sh", "-c", HOLDER],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            pass_fds=[info, rules],
+            pass_fds=[info],
             env={},
         )
         os.close(info)
-        os.close(rules)
         assert self._bwrap.stdout
         with open(reading) as stream:
             said = b""

@@ -9,14 +9,19 @@ _MS_NOSUID_NODEV, _MS_PRIVATE_RECURSIVE, _MNT_DETACH = 0x6, 0x44000, 2
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x100, 0x1000, 0x8000
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # The same on every architecture.
 
-_libc = ctypes.CDLL(None, use_errno=True)
+_libc = ctypes.PyDLL(None, use_errno=True)  # It keeps the interpreter's lock, which a fork must.
 
 
 def _call(name: str, *arguments: object, about: str = "") -> int:
-    result: int = getattr(_libc, name)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
+    result: int = getattr(_libc, name)(*[ctypes.c_long(a) if isinstance(a, int) else a for a in arguments])
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{about or name}: {os.strerror(ctypes.get_errno())}")
     return result
+
+
+def fork() -> int:
+    """Without Python's handlers, which take most of its time, and which a process with one thread can do without."""
+    return _call("fork")
 
 
 def unshare(flags: int) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.errors import DiskFullError, FairtrialError, SandboxError, is_disk_full
-from fairtrial.sandbox.local.keeper import cgroups, kernel, layers, wire
+from fairtrial.sandbox.local.keeper import cgroups, kernel, layers, seccomp, wire
 from fairtrial.sandbox.local.keeper.warden import Warden
 
 _CHORES: dict[str, Callable[..., Any]] = {
@@ -36,6 +36,7 @@ def main() -> None:
     if control.recv(16) == b"many":
         with suppress(OSError):
             Path("/proc/sys/user/max_user_namespaces").write_text("0")  # For this namespace and those within it.
+    seccomp.install()
     os.umask(0o022)
     # Wardens chroot into sandboxes, where an import would run a sandbox's file. What the standard library loads on
     # use is imported above, and nothing more can be.
@@ -45,7 +46,7 @@ def main() -> None:
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         with socket.socket(fileno=descriptors[0]) as connection:
             connection.set_inheritable(False)
-            if os.fork() == 0:
+            if kernel.fork() == 0:
                 try:
                     control.close()
                     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

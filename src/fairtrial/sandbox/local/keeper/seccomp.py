@@ -31,10 +31,7 @@ def _program() -> bytes:
     return b"".join(struct.pack("HBBI", *step) for step in [*program, _REFUSE])
 
 
-PROGRAM = _program()
-_BUFFER = ctypes.create_string_buffer(PROGRAM)
-
-
 def install() -> None:
-    kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
-    kernel.prctl(kernel.PR_SET_SECCOMP, 2, struct.pack("HP", len(PROGRAM) // 8, ctypes.addressof(_BUFFER)))
+    """For the keeper, and so for every sandbox. Loading a filter takes the kernel a millisecond, so it is done once."""
+    buffer = ctypes.create_string_buffer(program := _program())
+    kernel.prctl(kernel.PR_SET_SECCOMP, 2, struct.pack("HP", len(program) // 8, ctypes.addressof(buffer)))
