@@ -1,5 +1,6 @@
 """What each command prints."""
 
+import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -29,7 +30,11 @@ _MAX_NOTES = 30
 def show(result: Run | Trial | TaskStatus | Standings | Upload | Diagnosis, as_json: bool) -> None:
     for warning in result.warnings if isinstance(result, Upload) else ():
         warn(warning)
-    if as_json:
+    if as_json and isinstance(result, Run):  # A trial at a time, since there can be very many.
+        document = {**result.model_dump(mode="json", exclude={"trials"}), "trials": result.trials}
+        json.dump(document, sys.stdout, indent=2, default=lambda trial: trial.model_dump(mode="json"))
+        print()
+    elif as_json:
         say(result.model_dump(mode="json"), "", as_json)
     elif isinstance(result, Run):
         _show_trials(result.trials)

@@ -47,5 +47,8 @@ def fingerprint(*parts: object) -> str:
 
 
 def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    with open(path, "rb", buffering=0) as file:  # hashlib.file_digest clears 256 KiB for each file, however small.
+        digest = hashlib.sha256()
+        while chunk := file.read(1 << 16):
+            digest.update(chunk)
+    return digest.hexdigest()

@@ -17,6 +17,7 @@ from fairtrial.tasks.discovery import find_tasks, is_selected, names_of
 from fairtrial.tasks.files import TaskFile, content_hash, file_digests, harbor_checksum, list_files
 from fairtrial.tasks.task import Task, load_task
 from fairtrial.tasks.text import read_text
+from fairtrial.trial.building import STORED_TASKS
 from fairtrial.version import git_output
 
 _MAX_REPORTED = 50
@@ -136,7 +137,7 @@ def find_version(store: Store, reference: str) -> TaskVersion | None:
 
 
 def open_version(store: Store, version: TaskVersion) -> Task:
-    folder = store.cache / "tasks" / version.hash
+    folder = store.cache / STORED_TASKS / version.hash
     if not folder.is_dir():
         archive.unpack(store.artifacts.path(version.archive), folder)
     return load_task(folder, version.name)

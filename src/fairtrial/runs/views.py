@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 from fairtrial.records.imported import ImportedTrial
+from fairtrial.records.judgement import Judge
 from fairtrial.records.ledger import Usage
 from fairtrial.records.run import Discarded, ModelTotals, Progress, Regrade, Run, RunEvent, RunState, Totals, Trial
 from fairtrial.records.trial import AgentRecord, Fault, Label, StopReason, TrialResult
@@ -16,6 +17,7 @@ from fairtrial.runs.audited import audited
 from fairtrial.store.store import Executions, PlannedTrial, Stamped, Store, StoredRun
 
 PAGE = 500
+_JudgeOf = Callable[[str], Judge | None]
 
 
 @dataclass
@@ -55,6 +57,8 @@ class _RunFacts:
         is_live = store.database.is_held(run_id)  # First: a run that ends in between then has its last event.
         self.stored: StoredRun = store.run(run_id)
         self.calls = store.calls
+        self.alike: dict[str, object] = {}
+        """One copy of each provenance and posture, by its JSON. They are most of a trial's memory."""
         self.regrades = store.regrades(run_id)
         self.events = store.events(run_id)
         endings = [each for each in self.events if each.kind not in ("warning", "cancel_requested")]
@@ -74,7 +78,7 @@ def view_run(store: Store, run_id: str) -> Run:
         return _imported_run(run_id, created_at, view_trials(store, run_id=run_id))
     facts = _RunFacts(store, run_id)
     own = (_view(planned, executions, facts) for planned, executions in each_planned(store, run_id))
-    trials = _with_audits(store, own, run_id=run_id)
+    trials = _with_audits(store, own, cache(store.judge_of), run_id=run_id)
     return Run(
         run_id=run_id,
         **facts.summary,
@@ -108,14 +112,14 @@ def cap_of(events: Sequence[RunEvent]) -> float | None:
 
 
 def view_trials(store: Store, **equal: str) -> list[Trial]:
-    return _view_trials(store, cache(partial(_RunFacts, store)), **equal)
+    return _view_trials(store, cache(partial(_RunFacts, store)), cache(store.judge_of), **equal)
 
 
 def each_trial(store: Store, run_id: str) -> Iterator[Trial]:
     """A few at a time, so that a run of any size fits in memory."""
-    facts = cache(partial(_RunFacts, store))
+    facts, judge_of = cache(partial(_RunFacts, store)), cache(store.judge_of)
     for start in count(0, PAGE):
-        if not (trials := _view_trials(store, facts, run_id=run_id, position=range(start, start + PAGE))):
+        if not (trials := _view_trials(store, facts, judge_of, run_id=run_id, position=range(start, start + PAGE))):
             return
         yield from trials
 
@@ -127,18 +131,20 @@ def run_facts(store: Store, run_id: str) -> dict[str, Any]:
     return _RunFacts(store, run_id).summary
 
 
-def _view_trials(store: Store, facts: Callable[[str], _RunFacts], **equal: str | range) -> list[Trial]:
+def _view_trials(
+    store: Store, facts: Callable[[str], _RunFacts], judge_of: _JudgeOf, **equal: str | range
+) -> list[Trial]:
     trials = (
         _imported(planned, records)
         if "imported" in records.get(1, ())
         else _view(planned, records, facts(planned.run_id))
         for planned, records in store.trials(**equal)
     )
-    return _with_audits(store, trials, **equal)
+    return _with_audits(store, trials, judge_of, **equal)
 
 
-def _with_audits(store: Store, trials: Iterable[Trial], **equal: str | range) -> list[Trial]:
-    audits, judge_of = store.audits_of_trials(**equal), cache(store.judge_of)
+def _with_audits(store: Store, trials: Iterable[Trial], judge_of: _JudgeOf, **equal: str | range) -> list[Trial]:
+    audits = store.audits_of_trials(**equal)
     return [
         audited(each, records := audits.pop(each.trial_id, []), judge_of(each.run_id) if records else None)
         for each in trials
@@ -171,7 +177,8 @@ def _view(planned: PlannedTrial, executions: Executions, run: _RunFacts) -> Tria
         usage = agent.usage if agent else Usage.total(map(Usage.of, run.calls(planned.id, number)))
         if "result" in records and "discarded" not in records:
             fields = {"started_at": started_at, "finished_at": records["result"].at}
-            fields |= _finished(TrialResult.model_validate(records["result"].body))
+            fields |= _finished(TrialResult.model_validate(body := records["result"].body))
+            fields |= {each: run.alike.setdefault(repr(body[each]), fields[each]) for each in ("provenance", "posture")}
         elif "discarded" not in records and run.state == "running":
             fields = {"state": "running", "started_at": started_at, "usage": usage}
         else:

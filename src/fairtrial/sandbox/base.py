@@ -99,8 +99,8 @@ class Sandbox(Protocol):
     def service(self, name: str) -> "Sandbox":
         """One of its services, to run commands in and read from. They go on when it is stopped."""
 
-    def stop(self) -> None:
-        """End every process. The files stay, and `exec` works again afterwards."""
+    def stop(self, *, is_compared: bool = True) -> None:
+        """End every process. The files stay, and `exec` works again afterwards; `touched` only if `is_compared`."""
 
     def close(self) -> None: ...
 

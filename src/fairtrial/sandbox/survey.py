@@ -2,13 +2,12 @@
 
 import os
 import posixpath
-import tempfile
 from contextlib import closing
 from dataclasses import dataclass
 
-from fairtrial.records.base import fingerprint
 from fairtrial.sandbox.accounts import Accounts
 from fairtrial.sandbox.base import DEFAULT_PATH, Image, Runtime, SandboxSpec, must
+from fairtrial.sandbox.memos import remembered
 from fairtrial.sandbox.values import Command
 
 _SCRIPT = r"""
@@ -48,16 +47,14 @@ class Survey:
 
 
 def survey(runtime: Runtime, image: Image, workdir: str, search_path: str) -> Survey:
-    file = runtime.cache / "surveys" / fingerprint(_SCRIPT, image.id, workdir, search_path)
-    if not file.exists():
+    def look() -> bytes:
         with closing(runtime.start(SandboxSpec(image))) as sandbox:
             argv = ("/bin/sh", "-c", _SCRIPT, "sh", workdir, search_path)
-            done = must(sandbox.exec(Command(argv, env={"PATH": DEFAULT_PATH}, timeout_sec=300)), "reading the image")
-        file.parent.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
-            draft.write(done.output)
-        os.replace(draft.name, file)
-    parts = os.fsdecode(file.read_bytes()).split("\0")
+            return must(
+                sandbox.exec(Command(argv, env={"PATH": DEFAULT_PATH}, timeout_sec=300)), "reading the image"
+            ).output
+
+    parts = os.fsdecode(remembered(runtime.cache, (_SCRIPT, image.id, workdir, search_path), look)).split("\0")
     passwd, group, shell, real_workdir, folders, empty, commands, modules, present, _ = parts
     return Survey(
         accounts=Accounts(passwd, group),

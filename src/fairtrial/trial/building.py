@@ -1,5 +1,6 @@
 """Building every image that a task needs."""
 
+import json
 import shlex
 import tempfile
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairtrial.sandbox.base import Image, Runtime, ServiceSpec
+from fairtrial.sandbox.memos import remembered
 from fairtrial.tasks.compose import Composition
 from fairtrial.tasks.files import context_hashes
 from fairtrial.tasks.recipe import Recipes
@@ -14,6 +16,9 @@ from fairtrial.tasks.steps import step_task
 from fairtrial.tasks.task import Task
 from fairtrial.tasks.variables import resolve
 from fairtrial.trial.stage import Built
+
+STORED_TASKS = "tasks"
+"""The cache's folder of working copies, each named by its hash."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,14 @@ class Builder:
         return replace(built, steps=tuple(parts))
 
     def _recipes(self, task: Task) -> Recipes:
-        return Recipes(task, context_hashes(task.folder), self.image_map, self.force_build)
+        """The cache's copy of a stored version never changes, so its files are hashed once."""
+
+        def hashed() -> bytes:
+            return json.dumps(context_hashes(task.folder)).encode()
+
+        is_stored = task.folder.parent == self.runtime.cache / STORED_TASKS
+        hashes = remembered(self.runtime.cache, ("contexts", task.folder.name), hashed) if is_stored else hashed()
+        return Recipes(task, json.loads(hashes), self.image_map, self.force_build)
 
     def _with_verifier(self, built: Built, recipes: Recipes) -> Built:
         own, recipe = built.task.verifier_composition, recipes.verifier()

@@ -46,7 +46,7 @@ class Execution:
     cancelled: threading.Event
     oracle_paths: OraclePaths | None = None
     on_agent_end: Callable[[AgentRecord], None] = lambda _: None
-    on_verified: Callable[[Sandbox], None] = lambda _: None
+    on_verified: Callable[[Sandbox], None] | None = None
     trial_id: str = "control"
     line: "Line | None" = None
     """To the agent's model. It is closed when the agent ends."""
@@ -255,8 +255,10 @@ class Execution:
                 folder,
                 self.cancelled,
                 goes_on=stage.shared and not self._is_last(stage),
+                is_compared=bool(self.on_verified),
             )
-            self.on_verified(sandbox)
+            if self.on_verified:
+                self.on_verified(sandbox)
         self._keep(stage, verification.files)
         self.verifier_overruns = [] if stage.shared and self.overruns else verification.overruns
         return verification.observation

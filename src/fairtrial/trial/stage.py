@@ -70,6 +70,8 @@ class Stage:
     steps: tuple["Stage", ...] = ()
     given: Mapping[str, Entry | None] = field(default_factory=dict)
     """What steps have put into the sandbox so far, or taken out. It is the task's own, as if the image had it."""
+    owners: dict[str, tuple[int, int]] = field(default_factory=dict, compare=False)
+    """Of files in the verifier's image, as trials find them out."""
 
     @property
     def posture(self) -> Posture:

@@ -38,7 +38,14 @@ def furnish(sandbox: Sandbox, stage: Stage) -> None:
 
 
 def verify(
-    sandbox: Sandbox, stage: Stage, submission: Submission, folder: Path, cancelled: threading.Event, *, goes_on: bool
+    sandbox: Sandbox,
+    stage: Stage,
+    submission: Submission,
+    folder: Path,
+    cancelled: threading.Event,
+    *,
+    goes_on: bool,
+    is_compared: bool,
 ) -> Verification:
     """With `goes_on`, another step needs the sandbox and its processes."""
     side = stage.verifier
@@ -64,7 +71,7 @@ def verify(
     if cancelled.is_set():
         raise SandboxError("it was cancelled")
     if not goes_on:
-        sandbox.stop()
+        sandbox.stop(is_compared=is_compared)
     overruns = sandbox.overruns()
     files: dict[str, bytes | Path] = {}
     trouble = txt = document = None
@@ -73,9 +80,7 @@ def verify(
     else:
         files = read_logs(sandbox, _LOGS, "verifier", folder, reserved=["test-stdout.txt"])
         try:
-            spool = Spool(tempfile.mkdtemp(dir=folder), _MAX_REWARD_BYTES, len(_REWARD_FILES))
-            rewards = {each.path: each for each in sandbox.read(_REWARD_FILES, spool)}
-            txt, document = (_text(rewards.get(path)) for path in _REWARD_FILES)
+            txt, document = (_reward_file(sandbox, path, files, folder) for path in _REWARD_FILES)
         except TooLargeError:
             trouble = "a reward file is larger than 1 MiB"
     if done.ended_by == "timeout":
@@ -98,10 +103,16 @@ def verify(
     return Verification(observation, files, overruns)
 
 
-def _text(entry: Entry | None) -> str | None:
-    if not entry:
+def _reward_file(sandbox: Sandbox, path: str, logs: dict[str, bytes | Path], folder: Path) -> str | None:
+    """From the logs that were kept, where it is among them."""
+    kept = logs.get(path.removeprefix("/logs/"))
+    if isinstance(kept, Path) and kept.stat().st_size <= _MAX_REWARD_BYTES:
+        content = kept.read_bytes()
+    elif not (found := sandbox.read([path], Spool(tempfile.mkdtemp(dir=folder), _MAX_REWARD_BYTES, 1))):
         return None
-    return entry.read().decode("utf-8-sig", errors="replace") if entry.kind == "file" else f"(a {entry.kind})"
+    else:
+        content = found[0].read() if found[0].kind == "file" else f"(a {found[0].kind})".encode()
+    return content.decode("utf-8-sig", errors="replace")
 
 
 def _as_root_would_have(submission: Submission, sandbox: Sandbox, stage: Stage) -> list[Entry]:
@@ -111,12 +122,15 @@ def _as_root_would_have(submission: Submission, sandbox: Sandbox, stage: Stage) 
     existed = (
         [] if stage.task.config.verifier.separate else [c.path for c in submission.changes if c.before and c.after]
     )
-    owners = {each.path: each for each in sandbox.read(existed, Spool.names_only())}
+    owners = stage.owners
+    unknown = [path for path in existed if path not in owners]
+    owners.update({each.path: (each.uid, each.gid) for each in sandbox.read(unknown, Spool.names_only())})
+    old = {path: owners[path] for path in existed if path in owners}
     entries = []
     for entry in submission.put:
         if entry.uid == STAND_IN.uid:
-            old = owners.get(entry.path)
+            uid, gid = old.get(entry.path, (0, 0))
             mode = entry.mode if entry.kind == "dir" else entry.mode & 0o777  # Never a setuid program of root's.
-            entry = replace(entry, uid=old.uid if old else 0, gid=old.gid if old else 0, mode=mode)
+            entry = replace(entry, uid=uid, gid=gid, mode=mode)
         entries.append(entry)
     return entries

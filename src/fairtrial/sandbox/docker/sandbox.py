@@ -320,8 +320,9 @@ class DockerSandbox:
     def service(self, name: str) -> Sandbox:
         raise SandboxError(f"this sandbox has no service {name}")
 
-    def stop(self) -> None:
-        self._note_edits()
+    def stop(self, *, is_compared: bool = True) -> None:
+        if is_compared:
+            self._note_edits()
         self._kill()
 
     def _kill(self) -> None:

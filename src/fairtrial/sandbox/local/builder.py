@@ -5,6 +5,7 @@ import shlex
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Protocol
 
 from fairtrial.errors import ImageUnavailableError, TaskError
@@ -12,6 +13,7 @@ from fairtrial.records.base import fingerprint
 from fairtrial.sandbox.accounts import Accounts
 from fairtrial.sandbox.base import Image, Sandbox, must
 from fairtrial.sandbox.local.copying import Copier, Sources
+from fairtrial.sandbox.memos import remembered
 from fairtrial.sandbox.values import Command, Entry, Spool
 from fairtrial.tasks.dockerfile import Instruction, word, words
 from fairtrial.tasks.recipe import Recipe
@@ -20,6 +22,8 @@ _WITHOUT_EFFECT = frozenset({"CMD", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINE
 
 
 class Layers(Protocol):
+    cache: Path
+
     def extend(
         self, image: Image, key: object, step: Callable[[Sandbox], object], *, network: bool = False
     ) -> Image: ...
@@ -145,7 +149,11 @@ class Builder:
         image, variables = self._stage.image, self._variables
         sources = Sources(instruction, variables, self._recipe.context)
         if (origin := instruction.flag("from")) is None:
-            find, identity = sources.in_context, sources.context_hash()
+            copied = ("copied", self._recipe.key, str(instruction), variables)
+            find, identity = (
+                sources.in_context,
+                remembered(self._layers.cache, copied, lambda: sources.context_hash().encode()).decode(),
+            )
         elif stage := self._stages.get(origin.lower()):
             find, identity = (lambda pattern: self._layers.read(stage.image, pattern)), stage.image.id
         else:

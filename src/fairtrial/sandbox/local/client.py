@@ -27,8 +27,10 @@ class Channel:
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
+        self._is_sound = True
 
     def call(self, name: str, *arguments: object, until: Callable[[], bool] | None = None) -> Any:
+        was_sound, self._is_sound = self._is_sound, False
         try:
             wire.send(self._connection, (name, arguments))
             if until and not self._replies_before(until):
@@ -38,6 +40,7 @@ class Channel:
             raise SandboxError("the sandbox was ended from outside") from error
         if failure:
             raise failure
+        self._is_sound = was_sound
         return reply
 
     def _replies_before(self, until: Callable[[], bool]) -> bool:
@@ -54,6 +57,24 @@ class Channel:
             raise SandboxError("the sandbox was ended from outside")
         os.set_inheritable(descriptors[0], False)
         return socket.socket(fileno=descriptors[0])
+
+    def vacate(self) -> bool:
+        """End its sandbox, and say whether it can serve another: only if every call on it has ended well."""
+        with suppress(SandboxError):
+            if self._is_sound:
+                self.call(wire.CLOSE)
+        return self._is_sound
+
+    def is_vacant(self) -> bool:
+        """Whether the warden has cleared up since `vacate`. Raises if it has died."""
+        try:
+            self._connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+            wire.receive(self._connection)
+        except BlockingIOError:
+            return False
+        except (EOFError, OSError) as error:
+            raise SandboxError("the warden has died") from error
+        return True
 
     def hang_up(self) -> None:
         """Safe from any thread."""

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from fairtrial.sandbox.docker.engine import Engine
 
 _HOST_ENV = {"PATH": DEFAULT_PATH, "LANG": "C.UTF-8", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
+_SPARE_WARDENS = 16
 _MATCHES = 'IFS=; for path in $0; do if [ -e "$path" ]; then readlink -fz "$path"; fi; done'
 
 
@@ -57,6 +58,7 @@ class LocalRuntime:
         self._made: Once[None] = Once()
         self._guard = threading.Lock()
         self._channels: set[Channel] = set()
+        self._vacated: list[Channel] = []
         self._aborted = False
         for folder in self._scratch.abandoned():
             self._chore("remove_tree", str(folder))
@@ -205,7 +207,7 @@ class LocalRuntime:
             mounts={place: str(folder) for place, folder in spec.mounts.items()},
             **spec.limits.model_dump(),
         )
-        return LocalSandbox(self._channel(), plan, spec.limits, self._release)
+        return LocalSandbox(self._used_channel() or self._channel(), plan, spec.limits, self._vacate)
 
     def _channel(self) -> Channel:
         with self._guard:
@@ -217,6 +219,25 @@ class LocalRuntime:
             channel = self._keeper.channel()
             self._channels.add(channel)
             return channel
+
+    def _used_channel(self) -> Channel | None:
+        """A new warden spends milliseconds on copying the keeper's pages."""
+        with self._guard:
+            for channel in [] if self._aborted else list(self._vacated):
+                try:
+                    if channel.is_vacant():
+                        self._vacated.remove(channel)
+                        return channel
+                except SandboxError:
+                    self._vacated.remove(channel)
+        return None
+
+    def _vacate(self, channel: Channel) -> None:
+        if len(self._vacated) < _SPARE_WARDENS and channel.vacate():
+            with self._guard:
+                self._vacated.append(channel)
+        else:
+            self._release(channel)
 
     def _release(self, channel: Channel) -> None:
         with self._guard:

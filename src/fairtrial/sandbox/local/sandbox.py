@@ -12,7 +12,7 @@ from fairtrial.sandbox.values import Command, Entry, Exit, Resource, Spool
 
 class LocalSandbox:
     def __init__(self, channel: Channel, plan: Plan, limits: Limits, on_close: Callable[[Channel], None]) -> None:
-        self._channel = channel
+        self._own: Channel | None = channel
         self._on_close = on_close
         self._limits = limits
         self._network = plan.network
@@ -22,6 +22,12 @@ class LocalSandbox:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def _channel(self) -> Channel:
+        if not self._own:  # Its warden may serve another sandbox by now.
+            raise SandboxError("the sandbox is closed")
+        return self._own
 
     @property
     def enforced(self) -> Enforced:
@@ -65,11 +71,13 @@ class LocalSandbox:
     def service(self, name: str) -> "LocalSandbox":
         raise SandboxError(f"a local sandbox has no service {name}")
 
-    def stop(self) -> None:
+    def stop(self, *, is_compared: bool = True) -> None:
         self._channel.call("stop")
 
     def commit(self, layer: str) -> None:
         self._channel.call("commit", layer)
 
     def close(self) -> None:
-        self._on_close(self._channel)
+        channel, self._own = self._own, None
+        if channel:
+            self._on_close(channel)

@@ -59,13 +59,20 @@ def main() -> None:
 
 
 def _serve(connection: socket.socket, cgroup_parents: dict[str, Path]) -> None:
-    warden = None
+    warden: Warden | None = None
     try:
         while True:
             if warden:
                 warden.wait_for(connection.fileno())
             name, arguments = wire.receive(connection)
             if name == wire.HALT:
+                continue
+            if name == wire.CLOSE and warden:
+                warden.stop()
+                wire.send(connection, (None, None))
+                ended, warden = warden, None
+                ended.clean_up()
+                wire.send(connection, (None, None))
                 continue
             try:
                 if name == "open":

@@ -1,4 +1,4 @@
-"""The process that owns one sandbox: it runs the commands, drains their output and watches the limits."""
+"""The process that owns one sandbox at a time: it runs the commands, drains their output and watches the limits."""
 
 import os
 import select
@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +24,12 @@ from fairtrial.sandbox.values import HOSTNAME, Capture, Command, Entry, Exit, Re
 
 _WATCH_SEC = 0.1
 _LOCAL_HOSTS = f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n".encode()
+
+
+@cache
+def _withdraw() -> None:
+    kernel.own_mounts()
+    kernel.pin("/dev", read_only=True)  # Devices still work, but the host's nodes cannot be chmodded.
 
 
 class Warden:
@@ -42,8 +49,7 @@ class Warden:
 
     def open(self) -> list[str]:
         """Start the sandbox, and name the limits that the kernel enforces."""
-        kernel.own_mounts()
-        kernel.pin("/dev", read_only=True)  # Devices still work, but the host's nodes cannot be chmodded.
+        _withdraw()
         os.chdir(self._plan.cache)
         self._tree = Tree(self._plan)
         self._top_level = [f"/{name}" for name in os.listdir(self._tree.root)]
@@ -196,6 +202,8 @@ class Warden:
         publish(self.tree.upper, layer)
 
     def clean_up(self) -> None:
+        for descriptor in (*self._cgroup_entrances, *self._pipes):
+            os.close(descriptor)
         self._groups.remove()
         if self._tree:
             self._tree.unmount()

@@ -7,6 +7,8 @@ from typing import Any
 
 HALT = "halt"
 """Ends the command that is running, if one still is. It gets no reply."""
+CLOSE = "close"
+"""Ends the sandbox. It gets a second reply when the files are gone too, and the warden can open another."""
 
 
 @dataclass(frozen=True)
