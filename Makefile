@@ -4,13 +4,16 @@ TEST_OPTIONS ?=
 # Packages are installed without bytecode, so each process would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint benchmark install pin
+.PHONY: demo test test-served lint benchmark install pin
 
 demo: install
 	$(BIN)/fairtrial demo
 
 test: install
 	$(BIN)/pytest -q -n 4 --dist worksteal $(TEST_OPTIONS)
+
+test-served: .venv/served
+	$(BIN)/pytest -q -n 3 --dist loadfile --served $(TEST_OPTIONS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -20,6 +23,8 @@ lint: install
 
 benchmark: install
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/long_run.py
+	$(BIN)/python benchmarks/against_harbor.py $(TASK)
 	$(BIN)/python benchmarks/gateway.py
 	$(BIN)/python benchmarks/importing.py
 	$(BIN)/python benchmarks/auditing.py
@@ -34,9 +39,14 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt --no-deps swebench
 	touch $@
 
+.venv/served: .venv/installed
+	sh scripts/system-packages.sh iproute2 postgresql
+	$(BIN)/pip install --quiet --no-compile --constraint requirements-dev.txt --editable '.[postgres,ray,s3]'
+	touch $@
+
 pin:
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev,postgres,ray,s3]'
 	$(BIN)/pip install --quiet --no-deps 'swebench>=5.0.2,<6'
 	head -n 1 requirements-dev.txt > .venv/pins
 	$(BIN)/pip freeze --exclude-editable >> .venv/pins

@@ -105,6 +105,8 @@ def pytest_collection_modifyitems(config, items):
     for each in items:
         if "needs_users" in each.fixturenames:
             each.add_marker("switches_users")
+        if "needs_tun" in each.fixturenames:
+            each.add_marker("embedded")
     unwanted = {"embedded" if config.getoption("--served") else "served"}
     unwanted |= set() if config.getoption("--all") else {"docker", "slow"}
     left_out = [each for each in items if unwanted & {mark.name for mark in each.iter_markers()}]

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_from_a_task_to_its_evidence(local):
     task = local.task("calc")
-    assert Path(cli_json("db", "setup")["home"], "fairtrial.db").exists()
+    assert Path(cli_json("db", "setup")["home"]).is_dir()
     (version,) = cli_json("upload", task)["tasks"]
     run = cli_json("run", "calc", "-a", "oracle", "-a", "nop", "-k", 2)
     fields = ("task", "attempt", "reward", "stop_reason", "fault", "label")
@@ -116,3 +116,21 @@ def test_the_readmes_commands_run(tmp_path):
             words = [fairtrial.list_runs()[0].run_id if e == "RUN" else e for e in line.partition("#")[0].split()]
             done = cli(*words[1:], cwd=tmp_path)
             assert done.returncode == 0, done.stderr
+
+
+def test_every_test_that_the_threat_model_names_exists():
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/threats.md").read_text()))
+    defined = {name for file in ROOT.glob("tests/**/*.py") for name in re.findall(r"def (test_\w+)", file.read_text())}
+    assert named and named <= defined
+
+
+@pytest.mark.embedded
+def test_a_missing_extra_is_named(local, monkeypatch):
+    for name in ("ray", "psycopg", "s3fs"):
+        monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(fairtrial.InputError, match=r"\[ray\]"):
+        local.run(local.task(), executor="ray")
+    for name, url, extra in (("ARTIFACTS", "s3://results", "s3"), ("DATABASE", "postgresql://db/results", "postgres")):
+        monkeypatch.setenv(f"FAIRTRIAL_{name}_URL", url)
+        with pytest.raises(fairtrial.InputError, match=rf"\[{extra}\]"):
+            fairtrial.setup()

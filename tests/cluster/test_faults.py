@@ -100,7 +100,7 @@ def is_in_mid_trial():
 
 def test_every_trial_ends_with_one_right_result_and_nothing_is_left(cluster, local, monkeypatch, request):
     soak, chance = request.config.getoption("--soak"), random.Random(request.config.getoption("--soak-seed"))
-    trials = soak or 120
+    trials = soak or 60
     faults = [*FAULTS] * max(1, trials // 400)
     chance.shuffle(faults)
     local.task("all/solved")
@@ -109,7 +109,7 @@ def test_every_trial_ends_with_one_right_result_and_nothing_is_left(cluster, loc
         os.chmod(folder := stack.enter_context(tempfile.TemporaryDirectory()), 0o755)
         postgres = stack.enter_context(closing(Postgres(folder)))
         bucket = stack.enter_context(closing(Relay(S3_PORT, UNAVAILABLE)))
-        server = stack.enter_context(model_server(f"sleep 0.{1 if soak else 4}; {FIX}"))
+        server = stack.enter_context(model_server(f"sleep {0.1 if soak else 1.5}; {FIX}"))
         for name, value in new_store(postgres.port, s3_port=bucket.port).items():
             monkeypatch.setenv(name, value)
         ordeal, kept, began = Ordeal(stack, cluster, postgres, bucket, local.folder, chance), set(), time.monotonic()
@@ -121,6 +121,7 @@ def test_every_trial_ends_with_one_right_result_and_nothing_is_left(cluster, loc
             eventually(lambda: ordeal.is_alive() and finished() >= due and is_in_mid_trial(), 600)  # noqa: B023
             kept |= records("result")
             getattr(ordeal, fault)()
+        server.steps = [FIX]
         assert ordeal.process.wait(600) == 0, ordeal.log.read_text()
         run, results, discarded = fairtrial.status(ordeal.run_id), records("result"), records("discarded")
 

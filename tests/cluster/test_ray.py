@@ -3,12 +3,13 @@
 import json
 import os
 import shutil
+import subprocess
 from collections import Counter
 
 import pytest
 
 import fairtrial
-from tests.support.bench import cli, cli_json, eventually, is_running, run_id_of, started, unique_sleep
+from tests.support.bench import PROGRAM, cli, cli_json, eventually, is_running, run_id_of, started, unique_sleep
 from tests.support.model import model_server
 from tests.support.servers import ADDRESSES, PASSWORD, SECRET_KEY
 from tests.support.tasks import DOCKERFILE, FIX
@@ -118,10 +119,15 @@ def test_another_machine_watches_a_run_and_cancels_it(cluster, local):
     assert (seen["state"], seen["totals"]["passed"]) == ("cancelled", 1) and not cluster.leftovers()
 
 
-def test_the_embedded_store_serves_nodes_of_its_own_machine(cluster, local, monkeypatch):
+def test_the_embedded_store_serves_a_ray_of_this_machine_and_no_other(cluster, local, monkeypatch):
     for name in ("FAIRTRIAL_DATABASE_URL", "FAIRTRIAL_ARTIFACTS_URL"):
         monkeypatch.delenv(name)
-    assert [e["reward"] for e in cli_json("run", local.task(), "-k", 2, *on(cluster))["trials"]] == [1, 1]
+    monkeypatch.setenv("RAY_TMPDIR", str(cluster.logs))
+    trials = cli_json("run", task := local.task(), "-k", 2, "--executor", "ray")["trials"]
+    assert [(each["reward"], bool(each["provenance"]["node"])) for each in trials] == [(1, True)] * 2
+    unseen = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs "$FAIRTRIAL_HOME" && exec "$@"', "sh"]
+    done = subprocess.run([*unseen, *PROGRAM, "run", task, *on(cluster)], capture_output=True, text=True)
+    assert done.returncode == 2 and "on another machine; set FAIRTRIAL_DATABASE_URL" in done.stderr
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:1", "nonsense", "http://127.0.0.1:8265"])

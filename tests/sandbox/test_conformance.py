@@ -251,6 +251,7 @@ def test_abort_ends_a_command_from_another_thread(rig):
     assert not is_running(sleep)
 
 
+@pytest.mark.embedded
 def test_the_probe_passes_when_sealed_and_finds_each_hole(rig, tmp_path):
     def failed(sandbox, user, hidden):
         return {each.name for each in probe(sandbox, shell("", user), hidden, tmp_path) if each.status != "pass"}

@@ -1,6 +1,5 @@
 """PostgreSQL and an S3 server for the tests, in a network namespace with no route out."""
 
-import json
 import os
 import secrets
 import shutil
@@ -12,11 +11,14 @@ import threading
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+import yaml
+
 from fairtrial.kits.cache import Kit
 from fairtrial.sandbox.local.keeper import kernel
 from tests.support.bench import eventually
 
-SEAWEEDFS = Kit("seaweedfs", conda=("seaweedfs",))
+SEAWEEDFS = Kit("seaweedfs", conda=("seaweedfs=4.18",))
+COMPOSE = Path(__file__).parents[2] / "deploy/compose.yaml"
 ADDRESSES = ("10.77.0.1", "10.77.0.2")
 """Ray will not make a cluster on 127.0.0.1."""
 PASSWORD, KEY_ID, SECRET_KEY = "made-up-db-password", "MADEUPKEYID", "made-up-bucket-secret"
@@ -66,14 +68,12 @@ class Postgres:
 
 @contextmanager
 def running_s3(weed, folder):
-    credentials = [{"accessKey": KEY_ID, "secretKey": SECRET_KEY}]
-    identity = {"name": "tests", "credentials": credentials, "actions": ["Admin", "Read", "List", "Write"]}
-    Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
-    options = [f"-dir={folder}", "-ip=127.0.0.1", "-s3", f"-s3.config={folder}/s3.json", "-master.raftHashicorp"]
+    """With the compose file's command, and what the image's entrypoint adds to it."""
+    command = yaml.safe_load(COMPOSE.read_text())["services"]["s3"]["command"].split()
+    command += [f"-dir={folder}", "-volume.max=20"]
+    env = {**CLEAN, "AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
     with Path(folder, "s3.log").open("w") as log:
-        server = subprocess.Popen(
-            [weed, "server", *options, "-volume.max=20"], stdout=log, stderr=log, env=CLEAN, start_new_session=True
-        )
+        server = subprocess.Popen([weed, *command], stdout=log, stderr=log, env=env, start_new_session=True)
     try:
         eventually(lambda: server.poll() is not None or _make_bucket())
         assert server.poll() is None, Path(folder, "s3.log").read_text()
@@ -84,6 +84,7 @@ def running_s3(weed, folder):
 
 
 def _make_bucket():
+    """SeaweedFS makes one for the first file that is put there."""
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError, ClientError
     from botocore.session import Session
@@ -96,8 +97,6 @@ def _make_bucket():
     with suppress(OSError, BotoCoreError, ClientError):
         socket.create_connection(("127.0.0.1", S3_PORT)).close()
         with closing(Session().create_client("s3", "us-east-1", **reach, **keys)) as client:
-            with suppress(client.exceptions.BucketAlreadyOwnedByYou, client.exceptions.BucketAlreadyExists):
-                client.create_bucket(Bucket=BUCKET)
             return client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
     return False
 
