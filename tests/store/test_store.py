@@ -3,6 +3,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 import fairtrial
+from fairtrial.records.base import file_sha256
 from fairtrial.store import schema
 from tests.support.bench import cli, database, shelf, started
 from tests.support.model import model_server
@@ -61,3 +62,8 @@ def test_an_artifact_that_was_altered_is_not_handed_out(local):
         files.put(key, b"edited")
     with pytest.raises(fairtrial.FairtrialError, match="has changed"):
         local.pull(trial)
+
+
+def test_a_file_too_large_for_memory_comes_back_whole(local):
+    trial = local.trial(local.task(), "head -c 9000000 /dev/urandom > blob; sha256sum blob")
+    assert local.output(trial).split()[0] == file_sha256(local.pull(trial) / "submission/app/blob")

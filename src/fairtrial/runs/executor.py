@@ -132,7 +132,7 @@ class Executor:
                 next_poll = time.monotonic() + _POLL_SEC
                 events = self._store.events(self._run_id, self._earlier_events)
                 self._earlier_events += len(events)
-                if any(each.kind == "cancel_requested" for each in events):
+                if any(each.kind in ("cancel_requested", "cancelled") for each in events):
                     return RunEvent(kind="cancelled")
             with suppress(queue.Empty):
                 news = self._news.get(timeout=_POLL_SEC)

@@ -57,8 +57,10 @@ def execute(bench: Workbench, order: Order, trial: PlannedTrial, number: int, ta
     """None if the run was cancelled meanwhile: a trial that was cut short has no verdict. May be postponed, or lost."""
     try:
         bench.patience.insist(lambda: bench.runtime.check_room(), lambda e: str(e) if is_disk_full(e) else None)
-    except DiskFullError as error:
-        raise PostponedError(str(error)) from error
+    except (OSError, DiskFullError) as error:
+        if is_disk_full(error):
+            raise PostponedError(str(error)) from error
+        raise
     try:
         return bench.kept(_Worker, order).execute(trial, number, task)
     except DuplicateError as error:

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairtrial.errors import SandboxError
+from fairtrial.errors import DiskFullError, SandboxError
 from fairtrial.sandbox.base import Runtime, SandboxSpec
 from fairtrial.sandbox.docker.address import engine_address
 from fairtrial.sandbox.local.runtime import LocalRuntime
@@ -25,6 +25,8 @@ def open_runtime(name: str, cache: Path, *, hidden: Sequence[Path] = (), use_eng
         return _open_local(cache, hidden, use_engine)
     try:
         return _open_local(cache, hidden, use_engine)
+    except DiskFullError:
+        raise
     except SandboxError as local_error:
         try:
             return open_runtime("docker", cache)

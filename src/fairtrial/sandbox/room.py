@@ -19,9 +19,13 @@ class Room:
         disk = os.statvfs(self._folder)
         return disk.f_bavail * disk.f_frsize
 
+    @property
+    def is_full(self) -> bool:
+        return self._free_bytes() < _RESERVE_BYTES
+
     def is_filled_by(self, used_bytes: int) -> bool:
         """Whether the disk is full, and a sandbox that has written this much took most of a fair amount of room."""
-        is_full = self._free_bytes() < _RESERVE_BYTES
+        is_full = self.is_full
         is_to_blame = is_full and used_bytes > max(1 << 30, self._at_first // 2)
         self._was_full |= is_full and not is_to_blame
         return is_to_blame

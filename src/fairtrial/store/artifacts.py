@@ -1,7 +1,9 @@
 """Files named by their SHA-256, and the marks that say which databases refer to them."""
 
 import hashlib
+import os
 import re
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Collection
@@ -24,6 +26,7 @@ from fairtrial.store.shelves import DRAFT, Shelf
 T = TypeVar("T")
 WRITING = "artifacts"
 """The lock that writers share, since an artifact is stored before the record that refers to it."""
+_IN_MEMORY_BYTES = 8 << 20
 _MARKS = "databases"
 _DRAFT = re.compile(rf"{re.escape(DRAFT)}\w+")
 _KEY = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})")
@@ -79,10 +82,9 @@ class Artifacts:
 
 
 class OwnArtifacts(Artifacts):
-    def __init__(self, shelf: Shelf, database: Database, patience: Patience, scratch: Path) -> None:
+    def __init__(self, shelf: Shelf, database: Database, patience: Patience) -> None:
         super().__init__(shelf, patience)
         self._database = database
-        self._scratch = scratch
         self._guard = threading.Lock()
         self._writing: Hold | None = None
 
@@ -117,18 +119,26 @@ class OwnArtifacts(Artifacts):
         return mark
 
     def put(self, content: bytes | Path) -> str:
-        digest = hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else file_sha256(content)
+        """A file is read once, so one that is still growing is stored under the name of what was read."""
+        if isinstance(content, Path):
+            with content.open("rb") as source:
+                if os.fstat(source.fileno()).st_size > _IN_MEMORY_BYTES:
+                    return self.put_written(partial(_copy, source))
+                content = source.read()
         self.open_for_writing()
-        self._insist(partial(self._shelf.put, self._key(digest), content))
+        self._insist(partial(self._shelf.put, self._key(digest := hashlib.sha256(content).hexdigest()), content))
         return digest
 
     def put_written(self, write: Callable[[IO[bytes]], object]) -> str:
         def attempt() -> str:
-            with tempfile.NamedTemporaryFile(dir=self._scratch, prefix=DRAFT) as draft:
+            with tempfile.NamedTemporaryFile(dir=self._shelf.drafts, prefix=DRAFT) as draft:
                 write(draft)
                 draft.flush()
-                return self.put(Path(draft.name))
+                digest = file_sha256(Path(draft.name))
+                self._insist(partial(self._shelf.put_draft, self._key(digest), draft))
+            return digest
 
+        self.open_for_writing()
         return self._patience.insist(attempt, lambda error: str(error) if is_disk_full(error) else None)
 
     def other_databases(self) -> list[str]:
@@ -145,3 +155,8 @@ class OwnArtifacts(Artifacts):
 
     def remove(self, keys: list[str]) -> None:
         self._insist(partial(self._shelf.remove, keys))
+
+
+def _copy(source: IO[bytes], out: IO[bytes]) -> None:
+    source.seek(0)  # This may be a second try.
+    shutil.copyfileobj(source, out)

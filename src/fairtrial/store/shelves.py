@@ -1,7 +1,6 @@
 """What holds the artifacts' bytes: a folder, or a bucket."""
 
 import os
-import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -21,10 +20,14 @@ class Shelf(Protocol):
     """A file appears whole or not at all. One that is missing raises FileNotFoundError."""
 
     name: str
+    drafts: Path | None
+    """The folder for a file that is written before its key is known. None is the system's temporary one."""
 
     def has(self, key: str) -> bool: ...
 
-    def put(self, key: str, content: bytes | Path) -> None: ...
+    def put(self, key: str, content: bytes) -> None: ...
+
+    def put_draft(self, key: str, draft: IO[bytes]) -> None: ...
 
     def read(self, key: str) -> bytes: ...
 
@@ -43,20 +46,25 @@ class Shelf(Protocol):
 class Folder:
     def __init__(self, folder: Path) -> None:
         self.name = str(folder)
+        self.drafts: Path | None = folder
         self._folder = folder
 
     def has(self, key: str) -> bool:
         return (self._folder / key).exists()
 
-    def put(self, key: str, content: bytes | Path) -> None:
+    def put(self, key: str, content: bytes) -> None:
+        if not self.has(key):
+            self._folder.mkdir(exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._folder, prefix=DRAFT) as draft:
+                draft.write(content)
+                draft.flush()
+                self.put_draft(key, draft)
+
+    def put_draft(self, key: str, draft: IO[bytes]) -> None:
         """It is on the disk before it has a name."""
-        if (place := self._folder / key).exists():
-            return
-        place.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=self._folder, prefix=DRAFT) as draft:
-            _write(draft, content)
-            draft.flush()
+        if not (place := self._folder / key).exists():
             os.fsync(draft.fileno())
+            place.parent.mkdir(exist_ok=True)
             with suppress(FileExistsError):
                 os.link(draft.name, place)
 
@@ -82,14 +90,6 @@ class Folder:
         pass
 
 
-def _write(file: IO[bytes], content: bytes | Path) -> None:
-    if isinstance(content, bytes):
-        file.write(content)
-    else:
-        with content.open("rb") as source:
-            shutil.copyfileobj(source, file)
-
-
 class Bucket:
     """The endpoint and the credentials are the AWS client's own settings."""
 
@@ -102,6 +102,7 @@ class Bucket:
             )
         self.name = url.rstrip("/")
         self._root = self.name.partition("://")[2]
+        self.drafts: Path | None = None
         self._guard = threading.Lock()
         self._fetched: tempfile.TemporaryDirectory[str] | None = None
 
@@ -124,11 +125,11 @@ class Bucket:
             return False
         return True
 
-    def put(self, key: str, content: bytes | Path) -> None:
-        if isinstance(content, bytes):
-            self._files.pipe_file(f"{self._root}/{key}", content)
-        else:
-            self._files.put_file(str(content), f"{self._root}/{key}")
+    def put(self, key: str, content: bytes) -> None:
+        self._files.pipe_file(f"{self._root}/{key}", content)
+
+    def put_draft(self, key: str, draft: IO[bytes]) -> None:
+        self._files.put_file(draft.name, f"{self._root}/{key}")
 
     def read(self, key: str) -> bytes:
         return bytes(self._files.cat_file(f"{self._root}/{key}"))

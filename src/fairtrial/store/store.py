@@ -93,7 +93,7 @@ class Store:
         else:
             self.database = Sqlite(self.home, for_rows)
         self.name = self.database.name
-        self.artifacts = OwnArtifacts(shelf, self.database, for_files, self.cache)
+        self.artifacts = OwnArtifacts(shelf, self.database, for_files)
 
     def stop_waiting(self) -> None:
         """From any thread: what is waiting out an outage fails now."""

@@ -157,6 +157,8 @@ class Engine:
                 problem = build(context, file, tag, recipe.timeout_sec)
             except TimeoutError:
                 problem = f"it took longer than build_timeout_sec ({recipe.timeout_sec:g} s)"
+        if problem and (room := self.room()):
+            room.check()
         if problem:
             raise TaskError(f"the image does not build: {last_lines(problem)}")
 

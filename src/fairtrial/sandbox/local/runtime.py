@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairtrial.errors import ImageUnavailableError, PostureError, SandboxError
+from fairtrial.errors import DiskFullError, ImageUnavailableError, PostureError, SandboxError, is_disk_full
 from fairtrial.records.base import fingerprint
 from fairtrial.records.provenance import ImageInfo
 from fairtrial.sandbox.base import BUILD_LIMITS, DEFAULT_PATH, Image, Sandbox, SandboxSpec, must
@@ -121,7 +121,7 @@ class LocalRuntime:
             try:
                 fill(host.HostLayer(folder, folders))
             except OSError as error:
-                raise SandboxError(
+                raise (DiskFullError if is_disk_full(error) else SandboxError)(
                     f"cannot make a layer in {self.cache} ({error}); set FAIRTRIAL_CACHE to a folder on a local disk"
                 ) from error
             self._chore("publish", str(folder), str(self.cache / layer))

@@ -101,6 +101,8 @@ class Warden:
             self._drain(reading)
         if reading in self._pipes:
             self._pipes[reading] = Capture(2)  # A background process holds it, and must not block or be signalled.
+        if self._room.is_full:
+            self._watch_disk()
         self._check_host()
         if self._jail and code == 137 and not timed_out and not self._jail.is_alive(0.05) and not self.overruns():
             raise SandboxError("the sandbox was ended from outside")
