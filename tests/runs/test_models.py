@@ -76,9 +76,11 @@ def test_a_model_that_never_answers_is_not_a_miss(local):
 @pytest.mark.parametrize("limit", [{"max_turns": 2}, {"max_trial_cost": 1.5 * CALL_USD}, {"max_cost": 1.5 * CALL_USD}])
 def test_an_agent_over_budget_is_ended_and_graded(local, limit):
     with model_server("true", FIX, "true", "true") as server:
-        (trial,) = local.ask(server, model=PRICED, **limit).trials
+        run = local.ask(server, model=PRICED, **limit)
+    (trial,), (group,) = run.trials, fairtrial.report(run.run_id).groups
     assert (trial.reward, trial.stop_reason, trial.fault, len(server.requests)) == (1, "budget", None, 2)
     assert trial.usage.cost_usd == pytest.approx(2 * CALL_USD)
+    assert any("cap ended 1 trial early" in each for each in group.warnings) == ("max_cost" in limit)
 
 
 def test_the_runs_cap_leaves_trials_unrun_and_holds_on_resume_until_it_is_raised(local):

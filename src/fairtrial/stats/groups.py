@@ -129,6 +129,8 @@ def _warnings(rows: Sequence[Row], by_task: dict[str, list[Row]], *, is_whole: b
     if not is_whole:
         lost = sum(each.reward is None for each in rows)
         yield f"No headline: {lost:,} of {counted(len(rows), 'trial')} went unmeasured"
+    if cut := sum("cut-by-run-cap" in each.flagged for each in rows):
+        yield f"The run's cap ended {counted(cut, 'trial')} early, so the rate may be too low"
     if mixed := sum(len({each.task_hash for each in members} - {None}) > 1 for members in by_task.values()):
         yield f"It pools several versions of {counted(mixed, 'task')}"
     metered = [each.tokens.input_tokens is not None for each in rows if each.reward is not None]
