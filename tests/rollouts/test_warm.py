@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 import fairtrial
 from tests.support.bench import is_running, unique_sleep
 from tests.support.model import Error, model_server
-from tests.support.tasks import BUGGY, CHECK, FIX, rewarding
+from tests.support.tasks import BUGGY, CHECK, FIX, IN_GIT, rewarding
 
 RIGHT = BUGGY.replace("-", "+")
 PATCH = "--- a/calc.py\n+++ b/calc.py\n@@ -1,2 +1,2 @@\n def add(a, b):\n-    return a - b\n+    return a + b\n"
@@ -67,21 +68,43 @@ def test_a_policy_runs_on_the_callers_loop_and_its_own_failure_is_no_zero(local)
         raise ConnectionError("the inference server is down")
 
     async def dawdles(context):
-        await context.exec(FIX)
+        await context.exec(f"{FIX} sleep 300")
+
+    async def hangs(context):
         try:
             await asyncio.sleep(300)
         finally:
             loops.append("cancelled")
 
     async def use(tasks):
-        episodes = await asyncio.gather(*map(tasks.rollout, (solves, breaks, dawdles)))
+        episodes = await asyncio.gather(*map(tasks.rollout, (solves, breaks, dawdles, hangs)))
         assert loops == [asyncio.get_running_loop(), "cancelled"]
         return episodes
 
-    solved, broken, late = on_warm(local, local.task(toml="[agent]\ntimeout_sec = 3"), use)
+    solved, broken, late, silent = on_warm(local, local.task(toml="[agent]\ntimeout_sec = 3"), use)
     assert solved.reward == 1 and len(json.loads(solved.transcript)["steps"]) == 4
     assert (broken.reward, broken.fault) == (None, "infra") and "inference server is down" in broken.reason
     assert (late.reward, late.stop_reason) == (1, "timeout")
+    assert (silent.reward, silent.fault) == (None, "infra") and "ran no command" in silent.reason
+
+
+def test_time_that_the_event_loop_is_blocked_is_not_the_policys(local):
+    async def use(tasks):
+        call = asyncio.ensure_future(tasks.rollout(lambda context: context.exec(FIX)))
+        await asyncio.sleep(0)
+        time.sleep(3)
+        return await call
+
+    episode = on_warm(local, local.task(toml="[agent]\ntimeout_sec = 2"), use)
+    assert (episode.reward, episode.stop_reason) == (1, "finished")
+
+
+def test_a_patch_is_applied_once_and_spares_a_later_steps_files(local):
+    steps = {f"steps/{name}/instruction.md": "Go on.\n" for name in ("one", "two")}
+    steps |= {f"steps/{name}/solution/solve.sh": f"#!/bin/bash\n{FIX}" for name in ("one", "two")}
+    steps |= {"steps/two/workdir/data": "given\n", "steps/two/tests/test.sh": rewarding(f"test -e data && {CHECK}")}
+    task = local.task(dockerfile=IN_GIT, toml='[[steps]]\nname = "one"\n[[steps]]\nname = "two"', files=steps)
+    assert on_warm(local, task, lambda tasks: tasks.grade(patch=PATCH)).reward == 1
 
 
 def test_a_providers_failure_is_null_and_the_next_rollout_goes_on(local):

@@ -3,7 +3,7 @@
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -63,16 +63,20 @@ class Assignment:
     folder: Path
     """On the host, for the length of the trial."""
     line: "Line | None"
+    is_first: bool = True
     is_followed: bool = False
     """Whether another step comes after it, in the same sandbox."""
     files: dict[str, bytes | Path] = field(default_factory=dict)
     """The agent's own logs, to be kept with the trial."""
+    excused_sec: Callable[[], float] = lambda: 0
+    """Time that has passed through no doing of the agent's, beyond its waits for a provider."""
     began: float = field(default_factory=time.monotonic)
 
     def is_over(self) -> bool:
         """Whether its time or budget is spent, its provider has failed, or the run is cancelled."""
         limit, session = self.shell.timeout_sec, self.line.session if self.line else None
-        if limit is not None and time.monotonic() >= self.began + limit + (session.waited_sec if session else 0):
+        excused = self.excused_sec() + (session.waited_sec if session else 0)
+        if limit is not None and time.monotonic() >= self.began + limit + excused:
             return True
         return self.cancelled.is_set() or bool(session and session.is_over)
 

@@ -16,7 +16,7 @@ _PATH = f"{SCAFFOLDING}/{PATCH}"
 _APPLY = f"""\
 for apply in 'git apply -v' 'git apply -v --3way' 'git apply -v --reject' 'patch --batch --forward --fuzz=5 -p1 -i'; do
   $apply {_PATH} && exit
-  git reset -q; git checkout -q -- .; git clean -fdq
+  (git reset -q; git checkout -q -- .; git clean -fdq) 2>/dev/null
 done
 git apply --check --reverse {_PATH}
 """
@@ -38,6 +38,9 @@ class Predictions(Agent):
         return "there is no prediction for it" if patch is None else None if patch.strip() else "the patch is empty"
 
     def run(self, assignment: Assignment) -> Ending:
+        if not assignment.is_first:  # A second try would fail, and clean the step's own files away.
+            assignment.transcript.say("user", assignment.instruction)
+            return Ending(StopReason.FINISHED, 0)
         if assignment.run("command -v git || command -v patch").code:
             raise TaskError("its image has neither git nor patch to apply a prediction with")
         assignment.files[PATCH] = patch = (self._patch(assignment.task) or "").encode(errors="replace")

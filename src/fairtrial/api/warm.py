@@ -1,22 +1,22 @@
 """Tasks kept ready for reinforcement learning, behind async calls."""
 
 import asyncio
+import inspect
 import json
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any, Self
 
 from fairtrial.agents.base import Agent
 from fairtrial.agents.predictions import Predictions
 from fairtrial.api.arguments import PathLike, many, open_store, plan_work
-from fairtrial.errors import FairtrialError, InputError, ProbeError, StoreError
-from fairtrial.gateway.terms import Terms
+from fairtrial.errors import DiskFullError, FairtrialError, InputError, ProbeError, StoreError
 from fairtrial.records.episode import Episode
 from fairtrial.records.provenance import TaskVersion
-from fairtrial.records.run import AgentSpec, RuntimeName
+from fairtrial.records.run import RuntimeName
 from fairtrial.rollouts.agents import Files, Policy, PolicyFunction
 from fairtrial.rollouts.episodes import play, warm_up
 from fairtrial.runs import lineup, planning
@@ -76,8 +76,10 @@ class WarmTasks:
             raise InputError("a WarmTasks can be entered once; make another")
         try:
             await asyncio.wrap_future(self._threads.submit(self._open))
-        except BaseException:
+        except BaseException as error:
             await self.__aexit__()
+            if isinstance(error, OSError):
+                raise FairtrialError(f"the tasks cannot be warmed: {error}") from error
             raise
         return self
 
@@ -96,7 +98,7 @@ class WarmTasks:
             try:
                 if not self._is_closed:
                     bench.kept(warm_up, task)
-            except (ProbeError, StoreError):
+            except (ProbeError, StoreError, DiskFullError):
                 raise
             except FairtrialError as error:
                 self.problems[task.name] = bench.secrets.from_text(str(error))
@@ -142,8 +144,8 @@ class WarmTasks:
         """
         if isinstance(agent, str):
             return await self._play(task, lambda bench, _: _named(bench, agent, options))
-        if not callable(agent) or options:
-            raise InputError("rollout takes an agent's name with its options, or an async function alone")
+        if not _takes_context(agent) or options:
+            raise InputError("rollout takes an agent's name with its options, or `async def policy(context)` alone")
         policy = Policy(agent, asyncio.get_running_loop())
         return await self._play(task, lambda *_: policy)
 
@@ -151,7 +153,7 @@ class WarmTasks:
         if not (bench := self._bench) or self._is_closed:
             raise InputError("call it inside `async with WarmTasks(...)`")
         only = next(iter(self._tasks)) if len(self._tasks) == 1 else ""
-        if not (task := self._tasks.get(only if name is None else name)):
+        if not (task := self._tasks.get(only if name is None else str(name))):
             raise InputError(f"task= must be one of {', '.join(list(self._tasks)[:8])}; not {name!r}")
         self._under_way.add(cancelled := threading.Event())
         try:
@@ -161,6 +163,12 @@ class WarmTasks:
         finally:
             cancelled.set()
             self._under_way.discard(cancelled)
+
+
+def _takes_context(policy: Any) -> bool:
+    with suppress(TypeError, ValueError):
+        return bool(inspect.signature(policy).bind("context"))
+    return False
 
 
 def _is_file(item: tuple[object, object]) -> bool:
@@ -174,8 +182,4 @@ def _named(bench: Workbench, name: str, options: Mapping[str, Any]) -> Agent:
     (terms,) = lineup.terms_of(specs, None)
     if terms and terms.endpoint.key in bench.passed_env.values():
         raise InputError("pass_env would show a task the model's own key; use another key")
-    return bench.kept(_made, specs[0], terms)
-
-
-def _made(bench: Workbench, spec: AgentSpec, terms: Terms | None) -> Agent:
-    return lineup.make_agents(bench.store, [spec], [terms])[0]
+    return lineup.make_agents(bench.store, specs, [terms])[0]

@@ -44,7 +44,8 @@ class Gateway:
 
     def open(self, terms: Terms, ledger_path: Path, on_call: Callable[[Call], None]) -> "Line":
         ledger = Ledger(ledger_path, self._writer, on_call)
-        return Line(self, Session(terms, ledger, self._purse, self._client, self.reached[terms.endpoint]))
+        reached = self.reached.setdefault(terms.endpoint, threading.Event())
+        return Line(self, Session(terms, ledger, self._purse, self._client, reached))
 
     def close(self) -> None:
         self.wait_for(self._client.close())

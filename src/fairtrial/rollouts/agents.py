@@ -4,13 +4,16 @@ import asyncio
 import os
 import posixpath
 import shlex
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
 
 from fairtrial.agents.base import Agent, Assignment, Ending
 from fairtrial.agents.plugin import AgentContext, CommandResult, drive
 from fairtrial.errors import HarnessError
+from fairtrial.records.base import printable
 from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.trial import StopReason
 from fairtrial.sandbox.base import last_lines
@@ -25,7 +28,7 @@ class Files(Agent):
         self.info = AgentInfo(name="files", version=None, digest=None, scripted=False)
 
     def forfeit(self, task: str) -> str | None:
-        unfit = next((path for path in self._files if not path or not path.isprintable()), None)
+        unfit = next((path for path in self._files if not path or "\0" in path or printable(path) != path), None)
         return None if unfit is None else f"{unfit!r} is not the name of a file"
 
     def run(self, assignment: Assignment) -> Ending:
@@ -50,14 +53,20 @@ class Files(Agent):
 class PolicyContext:
     """What a policy is given: `AgentContext`, for a coroutine."""
 
-    def __init__(self, context: AgentContext, thread: ThreadPoolExecutor) -> None:
+    def __init__(self, context: AgentContext, thread: ThreadPoolExecutor, on_command: Callable[[], None]) -> None:
         self.instruction: str = context.instruction
         self._context = context
         self._thread = thread
+        self._on_command = on_command
 
     async def exec(self, command: str, *, timeout_sec: float | None = None) -> CommandResult:
         """Run a shell command in the sandbox, as the agent's user. It is added to the transcript."""
-        return await asyncio.wrap_future(self._thread.submit(self._context.exec, command, timeout_sec=timeout_sec))
+        return await asyncio.wrap_future(self._thread.submit(self._timed_exec, command, timeout_sec))
+
+    def _timed_exec(self, command: str, timeout_sec: float | None) -> CommandResult:
+        result = self._context.exec(command, timeout_sec=timeout_sec)
+        self._on_command()
+        return result
 
     async def say(self, message: str) -> None:
         """Add the agent's own words to the transcript."""
@@ -67,27 +76,56 @@ class PolicyContext:
 PolicyFunction = Callable[[PolicyContext], Awaitable[object]]
 
 
+class _Stalls:
+    """How long an event loop has kept us waiting, as when a training step blocks it."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._state: tuple[float, float | None] = (0, None)
+        """The stalls that have ended, and since when a call has been waiting."""
+
+    def seconds(self) -> float:
+        past, since = self._state
+        if since is not None:
+            return past + time.monotonic() - since
+        self._state = past, (now := time.monotonic())
+        with suppress(RuntimeError):  # The loop is closed.
+            self._loop.call_soon_threadsafe(self._answer, past, now)
+        return past
+
+    def _answer(self, past: float, since: float) -> None:
+        self._state = past + time.monotonic() - since, None
+
+
 class Policy(Agent):
-    """It is cancelled when its time is up. If it raises, that is the trainer's failure, and nothing is graded."""
+    """It is cancelled when its time is up. If it raises or falls silent, the trainer has failed: nothing is graded."""
 
     def __init__(self, function: PolicyFunction, loop: asyncio.AbstractEventLoop) -> None:
         self._function, self._loop = function, loop
         self.info = AgentInfo(name="policy", version=None, digest=None, scripted=False)
 
     def run(self, assignment: Assignment) -> Ending:
-        async def play(context: AgentContext) -> None:
-            await self._function(PolicyContext(context, thread))
+        stalls, started = _Stalls(self._loop), Future[Future[None]]()
+        commands = [time.monotonic()]
 
-        def act(context: AgentContext, started: Future[Future[None]]) -> None:
+        def own_time() -> float:
+            return time.monotonic() - stalls.seconds()
+
+        async def play(context: AgentContext) -> None:
+            await self._function(PolicyContext(context, thread, lambda: commands.append(own_time())))
+
+        def act(context: AgentContext) -> None:
             started.set_result(asyncio.run_coroutine_threadsafe(play(context), self._loop))
             started.result().result()
 
-        started: Future[Future[None]] = Future()
         with ThreadPoolExecutor(1) as thread:
             try:
-                ending = drive(assignment, partial(act, started=started))
+                ending = drive(replace(assignment, excused_sec=stalls.seconds), act)
             finally:
                 started.add_done_callback(lambda done: done.result().cancel())
         if ending.stop_reason == StopReason.CRASHED:
             raise HarnessError(f"the policy raised {ending.detail}")
+        limit, silence = assignment.shell.timeout_sec, own_time() - commands[-1]
+        if ending.stop_reason == StopReason.TIMEOUT and limit and silence > limit / 2:
+            raise HarnessError(f"the policy ran no command in the last {silence:.0f} s of its {limit:g}")
         return ending

@@ -16,7 +16,6 @@ from fairtrial.audits.scan import scan
 from fairtrial.audits.turns import TRAJECTORY, Turns
 from fairtrial.errors import SandboxError, TaskError
 from fairtrial.formats.reports.reading import principal
-from fairtrial.gateway.providers import Endpoint
 from fairtrial.gateway.terms import Purse
 from fairtrial.records.audit import Spot
 from fairtrial.records.episode import Episode
@@ -67,7 +66,7 @@ def play(bench: Workbench, task: TaskVersion, agent: Agent, cancelled: threading
             execution = Execution(bench.runtime, prepared.stage, agent, folder, cancelled, trial_id="episode")
             if agent.terms:
                 bench.preparer.check_fit(prepared, agent)
-                gateway = bench.kept(_gateway, agent.terms.endpoint)
+                gateway = bench.kept(_gateway)
                 execution.line = stack.enter_context(
                     closing(gateway.open(agent.terms, folder / "ledger", lambda _: None))
                 )
@@ -85,10 +84,10 @@ def play(bench: Workbench, task: TaskVersion, agent: Agent, cancelled: threading
         return secrets.from_record(_episode(task, verdict))
 
 
-def _gateway(_: Workbench, endpoint: Endpoint) -> "Gateway":
+def _gateway(_: Workbench) -> "Gateway":
     from fairtrial.gateway.server import Gateway
 
-    return Gateway(Purse(), [endpoint])
+    return Gateway(Purse(), ())
 
 
 def _episode(task: TaskVersion, verdict: Verdict, **more: object) -> Episode:

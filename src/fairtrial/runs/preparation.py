@@ -136,7 +136,7 @@ class Preparer:
                 "the task's image is not at hand, and no model call is spent on a substitute unless --runtime local"
                 " asks for it; or start a Docker engine that can get the image"
             )
-        self._checked.get((stage.agent.image.id, id(agent)), lambda: self._check(agent, stage))
+        self._checked.get((stage.agent.image.id, agent.info.name, agent.info.digest), lambda: self._check(agent, stage))
 
     def standing(self, prepared: Prepared) -> tuple[Gate, str | None]:
         """Before a model is called: how the task stands, and if it failed, why."""

@@ -160,6 +160,7 @@ class Execution:
             skills=stage.task.config.environment.skills_dir,
             folder=folder,
             line=line,
+            is_first=not self._endings,
             is_followed=not self._is_last(stage),
         )
         self._endings.append(Ending(StopReason.ERROR))
