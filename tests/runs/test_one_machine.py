@@ -1,9 +1,9 @@
 """Faults with the embedded store: a full disk, a killed helper, and several commands at once."""
 
-import json
 import os
 import signal
 import subprocess
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -58,17 +58,39 @@ def test_a_full_disk_costs_no_trial_its_reward(local, small_disk, monkeypatch, i
     assert not list(filler.parent.glob("store/cache/local/*"))
 
 
-def test_a_run_outlives_its_sandbox_helper(local):
-    with started(
-        "run", local.task(solve=f"sleep 0.2\n{FIX}"), "-k", 4, "-n", 1, "--runtime", "local", "--json"
-    ) as process:
-        next(line for line in process.stderr if line.startswith("[1/4]"))
-        children = [
-            e for file in Path(f"/proc/{process.pid}/task").glob("*/children") for e in file.read_text().split()
+@pytest.mark.embedded
+def test_gc_makes_room_on_a_disk_that_is_full(local, small_disk):
+    local.trial(local.task())
+    small_disk[0]()
+    assert fairtrial.gc().layers and fairtrial.list_runs()[0].totals.passed == 1
+
+
+def test_a_run_outlives_its_sandbox_helper_and_its_idle_wardens(local):
+    def descendants(pid):
+        files = Path(f"/proc/{pid}/task").glob("*/children")
+        return [
+            each
+            for file in files
+            for child in map(int, file.read_text().split())
+            for each in (child, *descendants(child))
         ]
-        (keeper,) = (each for each in children if b"keeper" in Path(f"/proc/{each}/cmdline").read_bytes())
-        os.kill(int(keeper), signal.SIGKILL)
-        assert [each["reward"] for each in json.loads(process.communicate(timeout=60)[0])["trials"]] == [1] * 4
+
+    def kill_between_trials(now):
+        if now.finished == 2:
+            time.sleep(0.2)
+            helpers = [
+                e
+                for e in set(descendants(os.getpid())) - earlier
+                if b"keeper" in Path(f"/proc/{e}/cmdline").read_bytes()
+            ]
+            killed.extend(helpers)
+            for pid in helpers:
+                os.kill(pid, signal.SIGKILL)
+            time.sleep(0.2)
+
+    earlier, killed = set(descendants(os.getpid())), []
+    run = local.run(local.task(), attempts=4, concurrency=1, on_progress=kill_between_trials)
+    assert [each.reward for each in run.trials] == [1] * 4 and len(killed) > 1
 
 
 def test_commands_share_a_new_store_and_one_watches_another(tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import docker
@@ -79,7 +80,10 @@ def test_a_forgotten_url_neither_empties_the_bucket_nor_splits_the_store(local):
     task = local.task()
     local.trial(task)
     before, whole = keys(), Location.of(None)
-    assert fairtrial.gc(home=Location(whole.home, None, whole.artifacts_url)).artifacts == 0 and keys() >= before
+    for command in (fairtrial.gc, partial(local.run, task)):
+        with pytest.raises(fairtrial.InputError, match="holds the artifacts of another database"):
+            command(home=Location(whole.home, None, whole.artifacts_url))
+    assert keys() == before
     with pytest.raises(fairtrial.InputError, match="does not hold the artifacts of the database"):
         local.run(task, home=Location(whole.home, whole.database_url))
 

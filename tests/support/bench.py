@@ -14,6 +14,7 @@ from sqlalchemy import NullPool, create_engine
 
 import fairtrial
 from fairtrial.store import schema
+from fairtrial.store.location import Location
 from fairtrial.store.shelves import Bucket, Folder
 from tests.support.forking import TIMEOUT_SEC, run_forked
 from tests.support.tasks import write_task
@@ -90,7 +91,9 @@ def database():
 
 def shelf():
     url = os.environ.get("FAIRTRIAL_ARTIFACTS_URL")
-    return closing(Bucket(url) if url else Folder(Path(os.environ["FAIRTRIAL_HOME"], "artifacts")))
+    return closing(
+        Bucket(url, Location.of(None).cache) if url else Folder(Path(os.environ["FAIRTRIAL_HOME"], "artifacts"))
+    )
 
 
 def cli(*arguments, **options):

@@ -70,10 +70,11 @@ class Postgres:
 def running_s3(weed, folder):
     """With the compose file's command, and what the image's entrypoint adds to it."""
     command = yaml.safe_load(COMPOSE.read_text())["services"]["s3"]["command"].split()
-    command += [f"-dir={folder}", "-volume.max=20"]
+    command += ["-dir=/tmp", "-volume.max=20"]
+    own_tmp = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /tmp && exec "$@"', folder]  # For its sockets.
     env = {**CLEAN, "AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
     with Path(folder, "s3.log").open("w") as log:
-        server = subprocess.Popen([weed, *command], stdout=log, stderr=log, env=env, start_new_session=True)
+        server = subprocess.Popen([*own_tmp, weed, *command], stdout=log, stderr=log, env=env, start_new_session=True)
     try:
         eventually(lambda: server.poll() is not None or _make_bucket())
         assert server.poll() is None, Path(folder, "s3.log").read_text()

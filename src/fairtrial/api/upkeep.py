@@ -1,6 +1,7 @@
 """Operations on the machines themselves: checking them, and freeing their space."""
 
 import math
+import time
 from collections.abc import Mapping
 from contextlib import closing
 
@@ -12,6 +13,8 @@ from fairtrial.runs.crew import open_crew
 from fairtrial.runs.doctor import diagnose
 from fairtrial.runs.planning import choose_executor
 from fairtrial.runs.workbench import Warnings
+from fairtrial.sandbox.sweeping import sweep
+from fairtrial.store.location import Location
 
 _DAY_SEC = 86_400
 
@@ -56,14 +59,18 @@ def gc(
     if not (isinstance(older_than, int | float) and 0 <= older_than < math.inf):
         raise InputError(f"--older-than must be a number of days, 0 or more, not {older_than!r}")
     spec, warnings = RunSpec(**choose_executor(executor, ray_address)), Warnings()
-    with open_store(home) as store:
+    location, used_before = Location.of(home), time.time() - older_than * _DAY_SEC
+    # First, since a store on a full disk does not open.
+    swept = [sweep(location.cache, used_before, warnings, dry_run=dry_run)] if spec.executor != "ray" else []
+    with open_store(location) as store:
         try:
             unused = free_artifacts(store, dry_run=dry_run)
         except KeptError as error:
             warnings(f"the artifacts in {store.artifacts.name} are kept, since {error}")
             unused = {}
-        with closing(open_crew(store, spec, {}, warnings)) as crew:
-            swept = crew.everywhere(free_images, older_than * _DAY_SEC, dry_run).values()
+        if not swept:
+            with closing(open_crew(store, spec, {}, warnings)) as crew:
+                swept += crew.everywhere(free_images, older_than * _DAY_SEC, dry_run).values()
     return Freed(
         dry_run=dry_run,
         artifacts=len(unused),

@@ -8,6 +8,7 @@ from typing import Self
 from rich import progress as bars
 
 from fairtrial.cli.text import console, inert, reward_text, warn
+from fairtrial.errors import StoreError
 from fairtrial.records.run import Progress
 
 _NEWS = logging.getLogger("fairtrial")
@@ -46,8 +47,9 @@ class Live(logging.Handler):
         sys.stdout = self._stdout
         if self._console.is_terminal:
             self._bar.stop()
-        if kind is KeyboardInterrupt and self._run_id and not self._is_watching:
-            self._console.print(f"Cancelled. `fairtrial resume {self._run_id}` goes on from here.", soft_wrap=True)
+        if kind in (KeyboardInterrupt, StoreError) and self._run_id and not self._is_watching:
+            how = "Cancelled" if kind is KeyboardInterrupt else "Stopped"
+            self._console.print(f"{how}. `fairtrial resume {self._run_id}` goes on from here.", soft_wrap=True)
 
     def update(self, now: Progress) -> None:
         if not self._run_id:

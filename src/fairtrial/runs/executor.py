@@ -1,14 +1,15 @@
 """Seeing a run's unfinished trials through, wherever they are executed, until each has one result."""
 
 import queue
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 
-from fairtrial.errors import FairtrialError, LostError, NoRoomError, PostponedError, SandboxError
+from fairtrial.errors import FairtrialError, LostError, NoRoomError, PostponedError, SandboxError, StoreError
 from fairtrial.records.posture import Posture
 from fairtrial.records.run import Progress, RunEvent
 from fairtrial.records.trial import Fault, TrialResult, Verdict
@@ -71,10 +72,15 @@ class Executor:
             ending = RunEvent(kind="stopped", detail=str(error), fault=Fault.INFRA)
             raise
         finally:
-            if not self._claim.is_lost:
-                for job in self._threads:
-                    self._discard_unfinished(job.trial, self._records_of(job), "the run was cancelled")
-                self._store.add_event(self._run_id, ending or RunEvent(kind="finished"))
+            # With the store away the run reads as interrupted, and what ended it is the thing to tell.
+            with suppress(StoreError) if sys.exception() else nullcontext():
+                self._end(ending or RunEvent(kind="finished"))
+
+    def _end(self, ending: RunEvent) -> None:
+        if not self._claim.is_lost:
+            for job in self._threads:
+                self._discard_unfinished(job.trial, self._records_of(job), f"the run was {ending.kind}")
+            self._store.add_event(self._run_id, ending)
 
     def _find_pending(self, retry_errors: bool) -> None:
         for trial, executions in each_planned(self._store, self._run_id):

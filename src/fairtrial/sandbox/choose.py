@@ -9,7 +9,7 @@ from fairtrial.errors import DiskFullError, SandboxError
 from fairtrial.sandbox.base import Runtime, SandboxSpec
 from fairtrial.sandbox.docker.address import engine_address
 from fairtrial.sandbox.local.runtime import LocalRuntime
-from fairtrial.sandbox.scratch import TAGS
+from fairtrial.scratch import TAGS
 
 if TYPE_CHECKING:
     from fairtrial.sandbox.docker.engine import Engine

@@ -1,6 +1,6 @@
 """Removing a cache's images: `local`'s layers, and what was built in the engine through it."""
 
-import tempfile
+import secrets
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -10,7 +10,7 @@ from fairtrial.errors import SandboxError
 from fairtrial.locks import lock
 from fairtrial.sandbox.choose import connect_engine
 from fairtrial.sandbox.local.client import Keeper
-from fairtrial.sandbox.scratch import IN_USE, LAYERS, TAGS
+from fairtrial.scratch import FETCHED, IN_USE, LAYERS, TAGS
 
 
 class Swept(NamedTuple):
@@ -19,6 +19,8 @@ class Swept(NamedTuple):
 
 
 def sweep(cache: Path, used_before: float, warn: Callable[[str], None], *, dry_run: bool) -> Swept:
+    if not cache.is_dir():
+        return Swept()
     try:
         alone = lock(cache / IN_USE, wait=False)
     except BlockingIOError:
@@ -39,11 +41,10 @@ def _remove_layers(cache: Path, layers: list[Path]) -> None:
     """Each loses its name first, so that none is ever found half removed. What killed commands left goes too."""
     if not (cache / "local").is_dir():
         return
-    trash = tempfile.mkdtemp(dir=cache / "local")
     with closing(Keeper()) as keeper, closing(keeper.channel()) as channel:
         for layer in layers:
-            channel.call("publish", str(layer), f"{trash}/{layer.name}")
-        for each in (cache / "local").iterdir():
+            channel.call("publish", str(layer), str(cache / "local" / f"{layer.name}-{secrets.token_hex(4)}"))
+        for each in (*cache.glob("local/*"), *cache.glob(f"{FETCHED}/*")):
             channel.call("remove_tree", str(each))
 
 

@@ -106,6 +106,11 @@ class OwnArtifacts(Artifacts):
         mark = f"{_MARKS}/{facts['id']}"
         kind = StoreError if self._patience.has_worked else InputError
         if "paired" not in facts:
+            if self._shelf.is_shared and (others := [each for each in self._marks(kind) if each != mark]):
+                raise InputError(
+                    f"{self.name} holds the artifacts of another database than {self._database.name}; check"
+                    f" {DATABASE_VARIABLE}, or choose another prefix. If that one is gone for good, remove {others[0]}"
+                )
             self._insist(partial(self._shelf.put, mark, b""), kind)
             row = {"name": "paired", "value": self.name, "created_at": datetime.now(UTC)}
             with suppress(DuplicateError):
@@ -143,7 +148,10 @@ class OwnArtifacts(Artifacts):
 
     def other_databases(self) -> list[str]:
         own = self.pair()
-        return [key for key, _ in self._insist(lambda: list(self._shelf.sizes(_MARKS))) if key != own]
+        return [each for each in self._marks(StoreError) if each != own]
+
+    def _marks(self, kind: type[FairtrialError]) -> list[str]:
+        return self._insist(lambda: [key for key, _ in self._shelf.sizes(_MARKS)], kind)
 
     def unreferenced(self, referenced: Collection[str]) -> dict[str, int]:
         """The sizes, by key, of the other artifacts and of abandoned drafts. A file that is neither is not ours."""

@@ -28,6 +28,10 @@ class Location:
         return cls(Path(home or os.environ.get("FAIRTRIAL_HOME") or "~/.fairtrial").expanduser().resolve(), *urls)
 
     @property
+    def cache(self) -> Path:
+        return Path(os.environ.get("FAIRTRIAL_CACHE") or self.home / "cache").expanduser().resolve()
+
+    @property
     def is_served(self) -> bool:
         """Whether another machine can reach all of it."""
         return bool(self.database_url and self.artifacts_url)

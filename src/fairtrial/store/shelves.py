@@ -1,6 +1,7 @@
 """What holds the artifacts' bytes: a folder, or a bucket."""
 
 import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import IO, Any, Protocol
 from urllib.parse import urlsplit
 
 from fairtrial.errors import InputError, is_disk_full
+from fairtrial.scratch import FETCHED, Scratch
 from fairtrial.store.location import ARTIFACTS_VARIABLE
 
 DRAFT = ".draft-"
@@ -20,6 +22,7 @@ class Shelf(Protocol):
     """A file appears whole or not at all. One that is missing raises FileNotFoundError."""
 
     name: str
+    is_shared: bool
     drafts: Path | None
     """The folder for a file that is written before its key is known. None is the system's temporary one."""
 
@@ -44,6 +47,8 @@ class Shelf(Protocol):
 
 
 class Folder:
+    is_shared = False
+
     def __init__(self, folder: Path) -> None:
         self.name = str(folder)
         self.drafts: Path | None = folder
@@ -93,7 +98,9 @@ class Folder:
 class Bucket:
     """The endpoint and the credentials are the AWS client's own settings."""
 
-    def __init__(self, url: str) -> None:
+    is_shared = True
+
+    def __init__(self, url: str, cache: Path) -> None:
         parts = urlsplit(url)
         if parts.scheme != "s3" or not parts.netloc or parts.query or set(parts.netloc) & set("@:"):
             raise InputError(
@@ -104,7 +111,8 @@ class Bucket:
         self._root = self.name.partition("://")[2]
         self.drafts: Path | None = None
         self._guard = threading.Lock()
-        self._fetched: tempfile.TemporaryDirectory[str] | None = None
+        self._cache = cache
+        self._fetched: Scratch | None = None
 
     @cached_property
     def _files(self) -> Any:
@@ -136,9 +144,13 @@ class Bucket:
 
     def fetch(self, key: str) -> Path:
         with self._guard:
-            self._fetched = folder = self._fetched or tempfile.TemporaryDirectory(prefix="fairtrial-")
-        if not (place := Path(folder.name, key.replace("/", "-"))).exists():
-            with tempfile.NamedTemporaryFile(dir=folder.name) as draft, suppress(FileExistsError):
+            if not self._fetched:
+                self._fetched = Scratch(self._cache / FETCHED)
+                for each in self._fetched.abandoned():
+                    shutil.rmtree(each, ignore_errors=True)
+                    each.with_suffix(".lock").unlink(missing_ok=True)
+        if not (place := self._fetched.folder / key.replace("/", "-")).exists():
+            with tempfile.NamedTemporaryFile(dir=place.parent) as draft, suppress(FileExistsError):
                 self._files.get_file(f"{self._root}/{key}", draft.name)
                 os.link(draft.name, place)
         return place
@@ -156,4 +168,5 @@ class Bucket:
 
     def close(self) -> None:
         if self._fetched:
-            self._fetched.cleanup()
+            shutil.rmtree(self._fetched.folder, ignore_errors=True)
+            self._fetched.release()

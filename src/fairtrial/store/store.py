@@ -1,12 +1,10 @@
 """Everything that fairtrial keeps: records in a database, and the artifacts that they refer to."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Executable, Row, Select, Table, select
@@ -78,8 +76,10 @@ class Store:
     def __init__(self, location: Location, *, has_worked: bool = False) -> None:
         """With `has_worked`, another process has just used it, so even a first failure is an outage to wait out."""
         self.location, self.home = location, location.home
-        self.cache = Path(os.environ.get("FAIRTRIAL_CACHE") or self.home / "cache").expanduser().resolve()
-        shelf = Bucket(location.artifacts_url) if location.artifacts_url else Folder(self.home / "artifacts")
+        self.cache = location.cache
+        shelf = (
+            Bucket(location.artifacts_url, self.cache) if location.artifacts_url else Folder(self.home / "artifacts")
+        )
         try:
             for folder in (self.home, self.cache):
                 folder.mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -16,8 +16,8 @@ from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
 from fairtrial.sandbox.docker.pod import Pod
 from fairtrial.sandbox.docker.sandbox import OWNER_LABEL, DockerSandbox
 from fairtrial.sandbox.room import Room
-from fairtrial.sandbox.scratch import Scratch
 from fairtrial.sandbox.values import Command
+from fairtrial.scratch import Scratch
 from fairtrial.tasks.recipe import Recipe
 
 

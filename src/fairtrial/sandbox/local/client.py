@@ -67,14 +67,16 @@ class Channel:
 
     def is_vacant(self) -> bool:
         """Whether the warden has cleared up since `vacate`. Raises if it has died."""
+        is_clear = False
         try:
-            self._connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-            wire.receive(self._connection)
+            while True:  # After its reply there is nothing to read, unless it is the end.
+                self._connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+                wire.receive(self._connection)
+                is_clear = True
         except BlockingIOError:
-            return False
+            return is_clear
         except (EOFError, OSError) as error:
             raise SandboxError("the warden has died") from error
-        return True
 
     def hang_up(self) -> None:
         """Safe from any thread."""

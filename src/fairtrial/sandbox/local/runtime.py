@@ -24,8 +24,8 @@ from fairtrial.sandbox.local.keeper.wire import Plan
 from fairtrial.sandbox.local.sandbox import LocalSandbox
 from fairtrial.sandbox.once import Once
 from fairtrial.sandbox.room import Room
-from fairtrial.sandbox.scratch import LAYERS, Scratch
 from fairtrial.sandbox.values import Command, Entry, Spool, is_under
+from fairtrial.scratch import LAYERS, Scratch
 from fairtrial.tasks.recipe import Recipe, is_stock_image
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""A runtime's temporary folder, and finding those that a killed process left."""
+"""A temporary folder in the cache, and finding those that a killed process left."""
 
 import secrets
 from pathlib import Path
@@ -6,7 +6,9 @@ from pathlib import Path
 from fairtrial.locks import is_held, lock
 
 IN_USE = "images.lock"
-"""In the cache. Every runtime shares it, and `gc` needs it alone."""
+"""In the cache. Whatever has a folder there shares it, and `gc` needs it alone."""
+FETCHED = "fetched"
+"""The cache's folder for artifacts that are read from a bucket."""
 LAYERS, TAGS = "layers", "tags"
 """The cache's folders for `local`'s layers, and for marks of what the engine built. Each one's time is its last use."""
 
