@@ -24,6 +24,8 @@ def test_a_store_of_the_first_schema_is_migrated_with_its_rows(local):
         for table in schema.metadata.tables.keys() - first:
             connection.exec_driver_sql(f"DROP TABLE {table}")
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '0001'")
+    with shelf() as artifacts:
+        artifacts.remove([key for key, _ in artifacts.sizes("databases")])
     assert fairtrial.status(trial.trial_id) == trial and fairtrial.status("task").gate is None
     with database() as connection:
         assert connection.exec_driver_sql("SELECT charged_usd FROM spending").scalar() == pytest.approx(
