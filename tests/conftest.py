@@ -59,6 +59,8 @@ def pytest_configure(config):
         config.option.basetemp = f"{memory}/tests"
     shared = config.stash[SHARED] = {"cache": tempfile.mkdtemp(prefix="cache-", dir=memory), "engine": None}
     stack.callback(remove_cache, shared["cache"])
+    if config.getoption("--served"):
+        kernel.own_mounts()  # Before the engine starts, which must see the nodes' disks.
     if config.getoption("--all"):
         (KEPT / "kits").mkdir(parents=True, exist_ok=True)
         Path(shared["cache"], "kits").symlink_to(KEPT / "kits")
@@ -70,7 +72,6 @@ def pytest_configure(config):
     if config.getoption("--served"):
         weed = installed(SEAWEEDFS, KEPT).folder / "bin/weed"
         enter_own_network()
-        kernel.own_mounts()
         shared["servers"] = stack.enter_context(running_servers(weed))
 
 

@@ -1,7 +1,10 @@
+import os
 import subprocess
 import tempfile
 from contextlib import closing
+from pathlib import Path
 
+import docker
 import pytest
 
 from fairtrial.sandbox.local.keeper import kernel
@@ -28,3 +31,18 @@ def cluster(running_cluster, monkeypatch):
     for name, value in QUIET.items():
         monkeypatch.setenv(name, value)
     return running_cluster
+
+
+@pytest.fixture
+def engine(cluster, monkeypatch):
+    """Both nodes get the tests' engine and their installed harnesses, and the driver is left with no engine."""
+    address, kits = os.environ["DOCKER_HOST"], Path(os.environ["FAIRTRIAL_CACHE"], "kits").resolve()
+    monkeypatch.setenv("DOCKER_HOST", "unix:///no-engine")
+    links = {node.engine: address.removeprefix("unix://") for node in cluster.nodes}
+    links |= {node.cache / "kits": kits for node in cluster.nodes}
+    for link, target in links.items():
+        link.symlink_to(target)
+    with closing(docker.APIClient(address)) as api:
+        yield api
+    for link in links:
+        link.unlink()

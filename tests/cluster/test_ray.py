@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 from collections import Counter
 
 import pytest
 
 import fairtrial
+from fairtrial.sandbox.docker.sandbox import OWNER_LABEL
 from tests.support.bench import PROGRAM, cli, cli_json, eventually, is_running, run_id_of, started, unique_sleep
 from tests.support.model import model_server
 from tests.support.servers import ADDRESSES, PASSWORD, SECRET_KEY
@@ -99,6 +101,35 @@ def test_gates_and_audits_find_on_the_cluster_what_they_find_here(cluster, local
     assert findings == cli_json("audit", run.run_id, "--fresh")["findings"]
     assert cli_json("gc", "--ray-address", cluster.address)["layers"] > 2
     assert not [each for node in cluster.nodes for each in node.cache.glob("layers/*")]
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("runtime", ["docker", "local"])
+def test_a_harness_solves_a_task_on_the_exact_image_on_each_node(cluster, engine, local, monkeypatch, runtime):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    task = local.task(toml="[environment]\ncpus = 2\n[agent]\ntimeout_sec = 200")
+    with model_server("env", FIX) as server:
+        options = {"agent": "codex", "model": "gpt-5.5", "runtime": runtime, "ray_address": cluster.address}
+        trials = local.ask(server, task, attempts=2, **options).trials
+    assert [each.reward for each in trials] == [1, 1], [each.reason for each in trials]
+    assert {(each.provenance.runtime, each.provenance.image.substitute) for each in trials} == {(runtime, False)}
+    assert len({each.provenance.node for each in trials}) == 2
+    seen = json.dumps([each["body"] for each in server.requests])
+    assert "PATH=" in seen and KEY not in seen and not cluster.leftovers()
+
+
+@pytest.mark.docker
+def test_a_killed_worker_leaves_no_container_wherever_its_trial_begins_again(cluster, engine, local):
+    task = local.task(toml="[agent]\ntimeout_sec = 4", solve=f"{FIX}{(sleep := unique_sleep())}")
+    with started("run", task, "--runtime", "docker", "--ray-address", cluster.address, "--json") as driver:
+        eventually(lambda: is_running(sleep))
+        (owner,) = {each.stem for node in cluster.nodes for each in node.cache.glob("docker/*")}
+        assert engine.containers(filters=(its_own := {"label": f"{OWNER_LABEL}={owner}"}))
+        (worker,) = (pid for node in cluster.nodes for pid in node.workers())
+        os.kill(worker, signal.SIGKILL)
+        run = json.loads(driver.communicate(timeout=120)[0])
+    assert ([each["reward"] for each in run["trials"]], run["totals"]["discarded"]) == ([1], 1)
+    assert not is_running(sleep) and not engine.containers(all=True, filters=its_own) and not cluster.leftovers()
 
 
 def test_another_machine_watches_a_run_and_cancels_it(cluster, local):

@@ -25,6 +25,7 @@ class Node:
 
     def __init__(self, folder, options, *, apart):
         self.folder, self.cache, self.programs = folder, folder / "cache", folder / "bin"
+        self.engine = folder / "engine"  # Nothing is there, until a test links it to an engine's socket.
         self._options, self._apart, self._process = options, apart, None
         for each in (self.cache, self.programs):
             each.mkdir(parents=True)
@@ -33,7 +34,7 @@ class Node:
         apart = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"] * self._apart
         command = [*apart, Path(sys.executable).with_name("ray"), "start", "--block", *self._options]
         command += [f"--object-store-memory={80 << 20}", "--min-worker-port=0", "--max-worker-port=0"]
-        own = {"HOME": str(self.folder), "FAIRTRIAL_CACHE": str(self.cache), "DOCKER_HOST": "unix:///no-engine"}
+        own = {"HOME": str(self.folder), "FAIRTRIAL_CACHE": str(self.cache), "DOCKER_HOST": f"unix://{self.engine}"}
         env = {**CLEAN, **QUIET, **_HEALTH, **own, "PATH": f"{self.programs}:{CLEAN['PATH']}", "PYTHONUNBUFFERED": "1"}
         with (self.folder / "log").open("w") as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log, env=env, cwd="/", start_new_session=True)
@@ -85,7 +86,7 @@ class Cluster:
 
     def leftovers(self):
         """Sandboxes' folders, and the processes and mounts of the whole machine that have to do with them."""
-        found = [each for node in self.nodes for each in node.cache.glob("local/*")]
+        found = [e for node in self.nodes for kind in ("local", "docker") for e in node.cache.glob(f"{kind}/*")]
         found += [each for node in self.nodes for each in node.processes().values() if "keeper" in each]
         for file in (*Path("/proc").glob("[0-9]*/cmdline"), *Path("/proc").glob("[0-9]*/mountinfo")):
             with suppress(OSError):

@@ -20,7 +20,7 @@ from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import RunSpec
 from fairtrial.runs.catalog import open_version
 from fairtrial.runs.cluster.connection import connect
-from fairtrial.runs.cluster.node import Briefing, Node, identity_of
+from fairtrial.runs.cluster.node import Briefing, Node, clear_up, identity_of
 from fairtrial.runs.cluster.placement import Needs, Placer, nodes_that_fit
 from fairtrial.runs.crew import Crew
 from fairtrial.runs.workbench import Workbench, on_threads
@@ -37,18 +37,19 @@ _MOST_THREADS = 512
 _OPEN_POSTURES = {Allow.AGENT_NETWORK, Allow.VERIFIER_NETWORK, DECLARED, MINIMAL}
 
 
+def _on(node_id: str) -> dict[str, Any]:
+    """It takes no CPU, since the placement groups hold what sandboxes use."""
+    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, soft=False)}
+
+
 class _Station:
     """One life of a node's actor."""
 
     def __init__(self, node_id: str, briefing: Briefing, warn: Callable[[str], None]) -> None:
         address = next((e["NodeManagerAddress"] for e in ray.nodes() if e["NodeID"] == node_id), "gone")
         self.name = f"{node_id[:12]} ({address})"
-        options = {
-            "num_cpus": 0,  # The placement groups hold what its sandboxes use.
-            "max_concurrency": min(briefing.spec.concurrency, _MOST_THREADS) + 3,
-            "scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, soft=False),
-        }
-        self.actor = ray.remote(Node).options(**options).remote()
+        threads = min(briefing.spec.concurrency, _MOST_THREADS) + 3
+        self.actor = ray.remote(Node).options(max_concurrency=threads, **_on(node_id)).remote()
         self.opened = self.actor.open.remote(node_id[:12], briefing)
         self.is_open = False
         self.listener = threading.Thread(target=self._listen, args=(warn,), daemon=True)
@@ -77,6 +78,7 @@ class Cluster(Crew):
         self._guard = threading.Lock()
         self._stations: dict[str, _Station] = {}
         self._failed_starts: Counter[str] = Counter()
+        self._clearings: list[object] = []
         store.artifacts.pair()  # Here a wrong setting fails at once, where a node would wait it out.
         self._connection = connect(spec.ray_address)
         try:
@@ -145,6 +147,8 @@ class Cluster(Crew):
                 self._failed_starts[node_id] = 0 if station.is_open else self._failed_starts[node_id] + 1
                 if station.is_open:
                     self._warn(f"a worker on the node {node_id[:12]} died, and what it was doing is begun again")
+                    clearing = ray.remote(max_calls=1, max_retries=0)(clear_up).options(**_on(node_id))
+                    self._clearings.append(clearing.remote(self._briefing))
         if self._failed_starts[node_id] >= _FAILED_STARTS and node_id in nodes_that_fit(Needs(cpus=0)):
             cause = last_lines(str(error), 2)
             return InputError(f"no worker starts on the node {station.name}; is fairtrial installed there? {cause}")
@@ -169,6 +173,9 @@ class Cluster(Crew):
             for station in stations:
                 station.listener.join(max(0, deadline - time.monotonic()) if station.is_open else 0)
                 ray.kill(station.actor)
+            while self._clearings:
+                with suppress(RayError):  # Its node may be gone too.
+                    ray.get(self._clearings.pop(), timeout=max(0, deadline - time.monotonic()))
 
 
 def _nothing(_: Workbench) -> None:

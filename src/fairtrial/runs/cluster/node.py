@@ -12,6 +12,7 @@ from typing import Any, Literal
 from fairtrial.errors import FairtrialError, InputError
 from fairtrial.records.run import RunSpec
 from fairtrial.runs.workbench import Workbench
+from fairtrial.sandbox.choose import open_runtime
 from fairtrial.store.location import ARTIFACTS_VARIABLE, DATABASE_VARIABLE, Location
 from fairtrial.store.store import Store
 from fairtrial.version import commit, version
@@ -32,6 +33,10 @@ class Briefing:
     passed_env: dict[str, str] = field(repr=False)
     variables: Mapping[str, str] = field(repr=False)
 
+    def location_here(self) -> Location:
+        """With a served store, a node keeps its own folders."""
+        return replace(self.location, home=Location.of(None).home) if self.location.is_served else self.location
+
 
 def identity_of(folder: Path) -> object:
     """The same only for one folder under one kernel, which is what SQLite and lock files need."""
@@ -39,6 +44,11 @@ def identity_of(folder: Path) -> object:
         status, boot = folder.stat(), Path("/proc/sys/kernel/random/boot_id")
         return status.st_dev, status.st_ino, boot.read_text() if boot.exists() else os.uname().nodename
     return None
+
+
+def clear_up(briefing: Briefing) -> None:
+    """After a worker has died. A runtime removes what dead processes left when it opens."""
+    open_runtime(briefing.spec.runtime, briefing.location_here().cache, use_engine=False).close()
 
 
 class _Forwarder(logging.Handler):
@@ -66,13 +76,11 @@ class Node:
         return None, None
 
     def _open(self, node: str, briefing: Briefing) -> Workbench:
-        location, theirs, ours = briefing.location, briefing.release, (version(), commit())
+        location, theirs, ours = briefing.location_here(), briefing.release, (version(), commit())
         if any(a and b and a != b for a, b in zip(ours, theirs, strict=True)):
             has, wants = (f"{number} ({origin or 'commit unknown'})" for number, origin in (ours, theirs))
             raise InputError(f"it has fairtrial {has}, and this command is {wants}; install the same on both")
-        if location.is_served:
-            location = replace(location, home=Location.of(None).home)
-        elif identity_of(location.home) != briefing.home_identity:
+        if not location.is_served and identity_of(location.home) != briefing.home_identity:
             raise InputError(
                 f"it cannot use the store in {location.home}, which is on another machine; set {DATABASE_VARIABLE}"
                 f" and {ARTIFACTS_VARIABLE}"
