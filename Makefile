@@ -23,6 +23,7 @@ lint: install
 
 benchmark: install
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/docker_workspace.py
 	$(BIN)/python benchmarks/long_run.py
 	$(BIN)/python benchmarks/against_harbor.py $(TASK)
 	$(BIN)/python benchmarks/gateway.py

@@ -41,11 +41,13 @@ def write_task(folder: Path, workspace_files: int) -> Path:
     return folder
 
 
-def run(task: Path, trials: int, at_once: int, home: str) -> tuple[float, float, float]:
+def run(task: Path, trials: int, at_once: int, home: str, engine: str = "") -> tuple[float, float, float]:
     """Seconds from one result to the next, seconds of the whole command, and the driver's peak megabytes."""
-    options = ["--runtime", "local", "--no-engine", "-n", str(at_once), "-k", str(trials), "--json"]
+    runtime = ["docker"] if engine else ["local", "--no-engine"]
+    options = ["--runtime", *runtime, "-n", str(at_once), "-k", str(trials), "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    env, began = {"PATH": "/usr/local/bin:/usr/bin:/bin", "FAIRTRIAL_HOME": home}, time.perf_counter()
+    env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "FAIRTRIAL_HOME": home, "DOCKER_HOST": engine}
+    began = time.perf_counter()
     with subprocess.Popen([PROGRAM, "run", task, *options], env=env, **pipes) as process:
         printed, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
     whole, results = time.perf_counter() - began, json.loads(printed)["trials"]
