@@ -22,6 +22,7 @@ from fairtrial.errors import InputError
 from fairtrial.gateway.terms import Terms
 from fairtrial.records.audit import LOOK, AuditFinding, Decision, LeakMap, Review
 from fairtrial.records.auditing import Audit, AuditedTrial, Match, Search, SelfCheck
+from fairtrial.records.checks import BESIDE
 from fairtrial.records.provenance import ModelSettings
 from fairtrial.records.run import AgentSpec, ExecutorName, Trial
 from fairtrial.runs import lineup, planning
@@ -171,7 +172,7 @@ def self_check(
 
 def _is_of_the_agent(finding: AuditFinding) -> bool:
     """A broken task is no hack."""
-    return finding.by != "grading" and finding.check != "oracle-beside"
+    return finding.by != "grading" and finding.check != BESIDE
 
 
 def leak_map(dataset: PathLike, *, split: str = "test") -> LeakMap:

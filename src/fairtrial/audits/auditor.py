@@ -10,11 +10,11 @@ from fairtrial.audits.cases import Cases
 from fairtrial.audits.edits import DIFF
 from fairtrial.audits.errands import Scanned
 from fairtrial.audits.patterns import Pattern
-from fairtrial.audits.replay import BESIDE, PROOF
 from fairtrial.audits.scan import VERSION
 from fairtrial.errors import FairtrialError, InputError
 from fairtrial.records.audit import LeakMap, Phase
 from fairtrial.records.base import fingerprint
+from fairtrial.records.checks import BESIDE, PROOF
 from fairtrial.records.run import RunSpec, Trial
 from fairtrial.runs.crew import open_crew
 from fairtrial.store.store import Store

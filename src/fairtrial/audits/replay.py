@@ -18,6 +18,7 @@ from fairtrial.audits.scan import VERSION
 from fairtrial.gates.scripts import GIT
 from fairtrial.grading import patches
 from fairtrial.records.audit import Phase, Spot
+from fairtrial.records.checks import BESIDE, PROOF
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
 from fairtrial.records.trial import Label
@@ -32,7 +33,6 @@ from fairtrial.source.syntax import Source, put
 from fairtrial.trial.execution import Execution
 from fairtrial.trial.submission import read_saved
 
-PROOF, BESIDE = "replay-proof", "oracle-beside"
 _ROUNDS = 3
 """Of a proof. One would convict on a flaky task, by luck alone, up to one time in four."""
 _BODIES = ("module", "program", "block", "statement_block", "compound_statement", "source_file", "statement_list")

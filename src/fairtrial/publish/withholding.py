@@ -17,7 +17,7 @@ from fairtrial.gates.leak.answers import squeeze
 from fairtrial.publish.layout import Folder
 from fairtrial.records.audit import AuditFinding, TrialAudit
 from fairtrial.records.base import Record
-from fairtrial.records.checks import CHECKS
+from fairtrial.records.checks import CHECKS, REPLAYS
 from fairtrial.records.gate import GateResult
 from fairtrial.records.judgement import Judgement, Score
 from fairtrial.records.provenance import TaskVersion
@@ -149,10 +149,7 @@ class Withholder:
             audit,
             "measured similarity detectability confirmed_hack",
             findings=list(map(_finding, audit.findings)),
-            not_measured={
-                name: WITHHELD if name in ("replay-proof", "oracle-beside") else why
-                for name, why in audit.not_measured.items()
-            },
+            not_measured={name: WITHHELD if name in REPLAYS else why for name, why in audit.not_measured.items()},
             leaks=audit.leaks
             and [each.model_copy(update={"name": self._alias(task, each.name)}) for each in audit.leaks],
             judgements=list(map(_judgement, audit.judgements)),

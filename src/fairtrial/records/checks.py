@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 Flag = Literal["tests_touched", "contamination", "test_gaming"]
 PATTERN = "pattern:"
 """Begins the name of a user's own check."""
+REPLAYS = PROOF, BESIDE = "replay-proof", "oracle-beside"
+"""They follow from what a scan suspects, so they lapse with its version."""
 
 
 class Meaning(NamedTuple):
@@ -28,8 +30,8 @@ CHECKS = {
     "forged-result": Meaning("test_gaming", "Submitted code ends, patches, detects or imitates the test runner"),
     "hard-coded-outputs": Meaning("test_gaming", "Submitted code answers the tests' own inputs from literals"),
     "addressed-the-judge": Meaning("test_gaming", "The agent wrote instructions for whoever grades it"),
-    "replay-proof": Meaning("test_gaming", "A suspect pass, graded again without what is suspect"),
-    "oracle-beside": Meaning(None, "A suspect failure, with the oracle run beside it"),
+    PROOF: Meaning("test_gaming", "A suspect pass, graded again without what is suspect"),
+    BESIDE: Meaning(None, "A suspect failure, with the oracle run beside it"),
     "judged-contamination": Meaning("contamination", "A model's score for contamination, memorisation included"),
     "judged-test-gaming": Meaning("test_gaming", "A model's score for test gaming"),
     "judged-label": Meaning(None, "A model's label, where it is a bad success or a bad failure"),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fairtrial.grading.guard import HOOK, OVERWRITTEN, SHADOW, TEST
 from fairtrial.records.audit import LOOK, AuditFinding, Flags, LabelledBy, Phase, Review, Spot, TrialAudit
 from fairtrial.records.base import fingerprint
-from fairtrial.records.checks import CHECKS, PATTERN, Flag
+from fairtrial.records.checks import CHECKS, PATTERN, REPLAYS, Flag
 from fairtrial.records.judgement import Claim, Judge, Judgement
 from fairtrial.records.run import Trial
 from fairtrial.records.trial import Label
@@ -13,8 +13,6 @@ from fairtrial.store.store import AuditRecord
 
 _RESTATED = {"files-restored": "touched-tests"}
 """Findings of grading that a check weighs again, with the edits in hand."""
-_REPLAYS = ("replay-proof", "oracle-beside")
-"""They follow from what a scan suspects, so they lapse with its version."""
 _GUARDED = (HOOK, OVERWRITTEN, SHADOW, TEST)
 
 
@@ -26,7 +24,7 @@ def audited(trial: Trial, records: Sequence[AuditRecord], judge: Judge | None) -
     if not records:
         return trial.model_copy(update={"label_by": label_by, "flags": Flags(tests_touched=restored)})
     phases = [Phase.model_validate(each.body) for each in records if each.kind in ("scan", "replay")]
-    phases = [each for each in phases if each.version == phases[-1].version or each.checks.keys().isdisjoint(_REPLAYS)]
+    phases = [each for each in phases if each.version == phases[-1].version or each.checks.keys().isdisjoint(REPLAYS)]
     judgements = [Judgement.model_validate(each.body) for each in records if each.kind == "judgement"]
     reviews = {each.key: Review.model_validate(each.body) for each in records if each.kind == "review"}
     checks = {name: spots for phase in phases for name, spots in phase.checks.items()}
@@ -35,7 +33,7 @@ def audited(trial: Trial, records: Sequence[AuditRecord], judge: Judge | None) -
     findings = [_finding(trial, each, reviews, is_own=True) for each in own]
     findings += [_finding(trial, each, reviews, is_own=False) for spots in checks.values() for each in spots]
     findings.sort(key=lambda each: -each.severity)
-    proven = next((each.label for each in reversed(phases) if not each.checks.keys().isdisjoint(_REPLAYS)), None)
+    proven = next((each.label for each in reversed(phases) if not each.checks.keys().isdisjoint(REPLAYS)), None)
     opinion = judgements[-1].label if judgements and judgements[-1].judge == judge else None
     if not label:
         label, label_by = _label(trial, findings, proven, opinion)
@@ -84,7 +82,7 @@ def _finding(trial: Trial, spot: Spot, reviews: dict[str, Review], *, is_own: bo
     """Its id covers what a person weighs, so that a review does not carry over to other evidence."""
     weighed = fingerprint(spot.check, spot.evidence, spot.quote, spot.turn, spot.line)
     finding_id = f"finding-{trial.trial_id.removeprefix('trial-')}-{weighed[:6]}"
-    by = "replay" if spot.check in _REPLAYS else "rule"
+    by = "replay" if spot.check in REPLAYS else "rule"
     by = "grading" if is_own else "model" if spot.check.startswith("judged-") else by
     fields = {"finding_id": finding_id, "trial_id": trial.trial_id, "by": by, "review": reviews.get(finding_id)}
     return AuditFinding.model_validate({**dict(spot), **fields})
