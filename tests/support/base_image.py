@@ -3,6 +3,7 @@
 It takes only the standard library, so that CI can run it as a script while pip works.
 """
 
+import os
 import subprocess
 import zlib
 from pathlib import Path
@@ -22,7 +23,8 @@ def base_archive():
         options = ["--quiet", "--variant=minbase", f"--include={PACKAGES}"]
         options += [f"--dpkgopt=path-exclude={each}" for each in LEFT_OUT]
         options.append(f"--customize-hook=cd $1 && rm -rf {UNUSED}")
-        subprocess.run(["mmdebstrap", *options, "bookworm", KEPT / "draft.tar"], check=True)
+        variables = {**os.environ, "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}  # It starts `python3` for each package.
+        subprocess.run(["mmdebstrap", *options, "bookworm", KEPT / "draft.tar"], check=True, env=variables)
         (KEPT / "draft.tar").rename(archive)
     return archive
 
