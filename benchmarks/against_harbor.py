@@ -20,8 +20,8 @@ import docker
 
 sys.path.insert(0, str(ROOT := Path(__file__).parents[1]))
 
-from fairtrial.kits.cache import Kit, installed
-from fairtrial.sandbox.local.keeper import kernel
+from fairtrial.sandbox.installs.cache import PackageSet, ensure_installed
+from fairtrial.sandbox.local.daemon import kernel
 from fairtrial.tasks.files import context_hashes
 from fairtrial.tasks.recipe import Recipes
 from fairtrial.tasks.task import load_task
@@ -30,7 +30,7 @@ from tests.support.engine import running_engine
 from tests.support.tasks import BASE_IMAGE
 
 TRIALS, ROUNDS = 20, 3
-PEER = Kit("harbor-peer", conda=("python=3.12", "docker-compose=2"), pypi=("harbor==0.25.0",))
+PEER = PackageSet("harbor-peer", conda=("python=3.12", "docker-compose=2"), pypi=("harbor==0.25.0",))
 HARBORS_N, OUR_N = (10, 20), 4
 # The task's two scripts, one after another, as many at a time as there are cores, in a container that is already up.
 BARE = "seq $0 | xargs -P $(nproc) -n 1 sh -c 'bash /solution/solve.sh && bash /tests/test.sh' >/dev/null 2>&1"
@@ -69,7 +69,7 @@ def bare(task: Path, image: str, env: dict[str, str]) -> float:
 
 def main() -> None:
     source = Path(sys.argv[1]) if sys.argv[1:] else ROOT / "src/fairtrial/demo/tasks/python-rate-limiter"
-    kit, archive = installed(PEER, KEPT).folder, base_archive()
+    kit, archive = ensure_installed(PEER, KEPT).folder, base_archive()
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
         running_engine(archive, home) as (address, pid),

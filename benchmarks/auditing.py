@@ -13,11 +13,11 @@ from pathlib import Path
 
 import fairtrial
 from fairtrial.api.arguments import open_store
-from fairtrial.audits.case import Case
+from fairtrial.audits.case import AuditCase
 from fairtrial.audits.edits import DIFF, read_edits
-from fairtrial.audits.reference import from_row
+from fairtrial.audits.reference import reference_from_row
 from fairtrial.audits.scan import scan
-from fairtrial.audits.turns import TRAJECTORY, Turns
+from fairtrial.audits.transcript import TRAJECTORY, ParsedTranscript
 from fairtrial.records.imported import ROW
 
 TRIALS, ATTEMPTS, ROUNDS = 2500, 5, 5
@@ -42,7 +42,7 @@ def parse_all(copies) -> None:
         json.loads(transcript.read_bytes())
 
 
-def scan_one(case: Case) -> None:
+def scan_one(case: AuditCase) -> None:
     """Each transcript is freed before the next is read, as in `parse_all`."""
     scan(case).phase(case)
 
@@ -50,8 +50,10 @@ def scan_one(case: Case) -> None:
 def scan_all(copies) -> None:
     for number, (task, reward, transcript, diff, row) in enumerate(copies):
         if number % ATTEMPTS == 0:
-            reference = from_row(json.loads(row.read_bytes()))
-        scan_one(Case(task, reward, Turns(transcript.read_bytes()), read_edits(diff.read_bytes()), reference))
+            reference = reference_from_row(json.loads(row.read_bytes()))
+        scan_one(
+            AuditCase(task, reward, ParsedTranscript(transcript.read_bytes()), read_edits(diff.read_bytes()), reference)
+        )
 
 
 def seconds(work, copies) -> float:

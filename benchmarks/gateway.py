@@ -19,9 +19,10 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
+from fairtrial.gateway.budget import CostBudget
+from fairtrial.gateway.model_config import ModelConfig
 from fairtrial.gateway.providers import Endpoint
 from fairtrial.gateway.server import Gateway
-from fairtrial.gateway.terms import Purse, Terms
 from fairtrial.records.provenance import ModelSettings
 
 MODEL, PATH = "gpt-4.1", "/v1/chat/completions"
@@ -56,8 +57,8 @@ def serve(listener: socket.socket) -> None:
 
 def relay(port: int, trials: int, parent: Connection) -> None:
     endpoint = Endpoint("openai", MODEL, f"http://127.0.0.1:{port}/v1", "chat", "a made-up provider key")
-    terms = Terms(endpoint, ModelSettings())
-    with tempfile.TemporaryDirectory() as folder, closing(Gateway(Purse(), [endpoint])) as gateway:
+    terms = ModelConfig(endpoint, ModelSettings())
+    with tempfile.TemporaryDirectory() as folder, closing(Gateway(CostBudget(), [endpoint])) as gateway:
         lines = [gateway.open(terms, Path(folder, str(number)), lambda _: None) for number in range(trials)]
         parent.send([(each.serve_on_host(), each.session.key) for each in lines])
         parent.recv()

@@ -14,13 +14,13 @@ from pathlib import Path
 import pytest
 
 import fairtrial
-from fairtrial.agents.harnesses.terminus import TMUX
 from fairtrial.agents.registry import HARNESSES
-from fairtrial.kits.cache import Kit, installed
+from fairtrial.agents.terminus.agent import TMUX
 from fairtrial.sandbox.docker.relay import RELAY
-from fairtrial.sandbox.local.client import Keeper
-from fairtrial.sandbox.local.keeper import kernel
-from fairtrial.store.location import Location
+from fairtrial.sandbox.installs.cache import PackageSet, ensure_installed
+from fairtrial.sandbox.local.client import SandboxDaemon
+from fairtrial.sandbox.local.daemon import kernel
+from fairtrial.store.location import StoreLocation
 from tests.support.base_image import KEPT, base_archive
 from tests.support.bench import Bench
 from tests.support.engine import running_engine
@@ -29,7 +29,7 @@ from tests.support.servers import SEAWEEDFS, enter_own_network, new_store, runni
 SHARED = pytest.StashKey[dict]()
 CORPUS = os.environ.get("FAIRTRIAL_CORPUS")
 OUTSIDE = dict(os.environ)
-RUNNERS = Kit("runners", npm=("jest@29.7.0", "mocha@10.8.2"))
+RUNNERS = PackageSet("runners", npm=("jest@29.7.0", "mocha@10.8.2"))
 
 
 def pytest_addoption(parser):
@@ -66,11 +66,11 @@ def pytest_configure(config):
         Path(shared["cache"], "kits").symlink_to(KEPT / "kits")
         kits = (*(each.kit_for(each.default_version) for each in HARNESSES.values()), RELAY, TMUX, RUNNERS)
         with ThreadPoolExecutor(2) as pool:
-            installing = pool.map(lambda kit: installed(kit, KEPT), kits)
+            installing = pool.map(lambda kit: ensure_installed(kit, KEPT), kits)
             shared["engine"] = stack.enter_context(running_engine(base_archive(), memory))
             list(installing)
     if config.getoption("--served"):
-        weed = installed(SEAWEEDFS, KEPT).folder / "bin/weed"
+        weed = ensure_installed(SEAWEEDFS, KEPT).folder / "bin/weed"
         enter_own_network()
         shared["servers"] = stack.enter_context(running_servers(weed))
 
@@ -97,7 +97,7 @@ def folder_in_memory():
 
 def remove_cache(folder):
     """For an ordinary user, some of its files belong to subordinate ids."""
-    with closing(Keeper()) as keeper, closing(keeper.channel()) as channel:
+    with closing(SandboxDaemon()) as keeper, closing(keeper.channel()) as channel:
         channel.call("remove_tree", folder)
 
 
@@ -159,7 +159,7 @@ def installer_environment(tmp_path):
 
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
-    return fairtrial.setup(home=Location(tmp_path_factory.mktemp("empty") / "store"))
+    return fairtrial.setup(home=StoreLocation(tmp_path_factory.mktemp("empty") / "store"))
 
 
 @pytest.fixture
@@ -182,7 +182,7 @@ def local(tmp_path, ready_store):
 
 @pytest.fixture(scope="session")
 def switches_users():
-    with closing(Keeper()) as keeper:
+    with closing(SandboxDaemon()) as keeper:
         return keeper.id_count > 1
 
 
@@ -207,12 +207,12 @@ def needs_tun(request):
 @pytest.fixture
 def node_modules():
     """With Jest and Mocha."""
-    return installed(RUNNERS, KEPT).folder / "node_modules"
+    return ensure_installed(RUNNERS, KEPT).folder / "node_modules"
 
 
 @pytest.fixture
 def uv():
-    return installed(Kit("uv", conda=("uv",)), KEPT).folder / "bin/uv"
+    return ensure_installed(PackageSet("uv", conda=("uv",)), KEPT).folder / "bin/uv"
 
 
 @pytest.fixture

@@ -8,36 +8,53 @@ if TYPE_CHECKING:
     from fairtrial.agents.plugin import AgentContext, CommandResult
     from fairtrial.api.audits import audit, leak_map, review, scan, self_check
     from fairtrial.api.authoring import mine, new_task
-    from fairtrial.api.calibrating import calibrate
-    from fairtrial.api.exchange import export, from_swebench, import_results
+    from fairtrial.api.calibration import calibrate
     from fairtrial.api.gates import close_defect, gate, harden, keep, open_defect, regrade, vendor
+    from fairtrial.api.interop import export, from_swebench, import_results
+    from fairtrial.api.maintenance import doctor, gc
     from fairtrial.api.pipeline import approve, check_task, deliver, revise
     from fairtrial.api.publishing import site, verify
     from fairtrial.api.reports import compare, report
+    from fairtrial.api.rl import WarmTasks
     from fairtrial.api.runs import cancel, list_runs, list_tasks, pull, resume, run, setup, status, upload, watch
-    from fairtrial.api.upkeep import doctor, gc
-    from fairtrial.api.warm import WarmTasks
     from fairtrial.errors import FairtrialError, InputError
     from fairtrial.records.audit import AuditFinding, LeakMap
-    from fairtrial.records.auditing import Audit, Search, SelfCheck
+    from fairtrial.records.auditing import Audit, SelfCheck, TranscriptSearch
     from fairtrial.records.episode import Episode
     from fairtrial.records.gate import Defect, GateReport, Repair
-    from fairtrial.records.imported import Import, Written
+    from fairtrial.records.imported import ExportResult, Import
     from fairtrial.records.pipeline import (
         Approval,
         Calibration,
         Delivery,
-        Mining,
         NewTask,
+        PipelineStatuses,
         Revision,
-        Standings,
+        StubCandidates,
         TaskReview,
     )
     from fairtrial.records.provenance import TaskVersion
     from fairtrial.records.report import Comparison, Report
-    from fairtrial.records.run import Diagnosis, Freed, Progress, Regrading, Run, RunSummary, TaskStatus, Trial, Upload
+    from fairtrial.records.run import (
+        Diagnosis,
+        GcResult,
+        Progress,
+        Regrading,
+        Run,
+        RunSummary,
+        TaskStatus,
+        Trial,
+        Upload,
+    )
     from fairtrial.records.site import Site, Verification
-    from fairtrial.rollouts.agents import PolicyContext
+    from fairtrial.records.trial import Fault, Label, StopReason
+    from fairtrial.runs.rl.agents import PolicyContext
+
+    Freed = GcResult
+    Mining = StubCandidates
+    Search = TranscriptSearch
+    Standings = PipelineStatuses
+    Written = ExportResult
 
 __all__ = [
     "AgentContext",
@@ -51,14 +68,19 @@ __all__ = [
     "Delivery",
     "Diagnosis",
     "Episode",
+    "ExportResult",
     "FairtrialError",
+    "Fault",
     "Freed",
     "GateReport",
+    "GcResult",
     "Import",
     "InputError",
+    "Label",
     "LeakMap",
     "Mining",
     "NewTask",
+    "PipelineStatuses",
     "PolicyContext",
     "Progress",
     "Regrading",
@@ -71,9 +93,12 @@ __all__ = [
     "SelfCheck",
     "Site",
     "Standings",
+    "StopReason",
+    "StubCandidates",
     "TaskReview",
     "TaskStatus",
     "TaskVersion",
+    "TranscriptSearch",
     "Trial",
     "Upload",
     "Verification",
@@ -119,17 +144,71 @@ __all__ = [
     "watch",
 ]
 
+_NAMES_BY_MODULE = {
+    "agents.plugin": ("AgentContext", "CommandResult"),
+    "api.audits": ("audit", "leak_map", "review", "scan", "self_check"),
+    "api.authoring": ("mine", "new_task"),
+    "api.calibration": ("calibrate",),
+    "api.gates": ("close_defect", "gate", "harden", "keep", "open_defect", "regrade", "vendor"),
+    "api.interop": ("export", "from_swebench", "import_results"),
+    "api.maintenance": ("doctor", "gc"),
+    "api.pipeline": ("approve", "check_task", "deliver", "revise"),
+    "api.publishing": ("site", "verify"),
+    "api.reports": ("compare", "report"),
+    "api.rl": ("WarmTasks",),
+    "api.runs": ("cancel", "list_runs", "list_tasks", "pull", "resume", "run", "setup", "status", "upload", "watch"),
+    "errors": ("FairtrialError", "InputError"),
+    "records.audit": ("AuditFinding", "LeakMap"),
+    "records.auditing": ("Audit", "SelfCheck", "TranscriptSearch"),
+    "records.episode": ("Episode",),
+    "records.gate": ("Defect", "GateReport", "Repair"),
+    "records.imported": ("ExportResult", "Import"),
+    "records.pipeline": (
+        "Approval",
+        "Calibration",
+        "Delivery",
+        "NewTask",
+        "PipelineStatuses",
+        "Revision",
+        "StubCandidates",
+        "TaskReview",
+    ),
+    "records.provenance": ("TaskVersion",),
+    "records.report": ("Comparison", "Report"),
+    "records.run": (
+        "Diagnosis",
+        "GcResult",
+        "Progress",
+        "Regrading",
+        "Run",
+        "RunSummary",
+        "TaskStatus",
+        "Trial",
+        "Upload",
+    ),
+    "records.site": ("Site", "Verification"),
+    "records.trial": ("Fault", "Label", "StopReason"),
+    "runs.rl.agents": ("PolicyContext",),
+}
+_EARLIER_NAMES = {
+    "Freed": "GcResult",
+    "Mining": "StubCandidates",
+    "Search": "TranscriptSearch",
+    "Standings": "PipelineStatuses",
+    "Written": "ExportResult",
+}
+"""Names from the first release. Each is the same class as the plainer name beside it."""
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module 'fairtrial' has no attribute {name!r}")
         from importlib import import_module
 
-        names = "records.pipeline agents.plugin api.runs api.upkeep api.gates api.exchange api.audits api.warm"
-        names += " rollouts.agents api.reports api.publishing api.authoring api.calibrating api.pipeline"
-        modules = (import_module(f"fairtrial.{each}") for each in names.split())
-        return next(getattr(each, name) for each in modules if hasattr(each, name))
+        name = _EARLIER_NAMES.get(name, name)
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(import_module(f"fairtrial.{module}"), name)
+        raise AttributeError(f"module 'fairtrial' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return list(__all__)

@@ -23,11 +23,11 @@ class DiskFullError(SandboxError):
     """The host's disk is full, so nothing that ran on it meanwhile can be believed."""
 
 
-class LostError(FairtrialError):
+class ExecutionLostError(FairtrialError):
     """An execution has no result, for a reason that may not come again, such as the death of its worker."""
 
 
-class NoRoomError(SandboxError):
+class NodeTooSmallError(SandboxError):
     """No node of the cluster is large enough for a task."""
 
 
@@ -67,7 +67,7 @@ class ProviderError(FairtrialError):
     """The model's provider failed."""
 
 
-class AccessError(ProviderError):
+class ProviderAccessError(ProviderError):
     """The provider refuses the key or the model, so no later call would do better."""
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from fairtrial.agents.harnesses.terminus import Terminus
 from fairtrial.agents.registry import HARNESSES
-from fairtrial.kits.cache import installed
+from fairtrial.agents.terminus.agent import Terminus
+from fairtrial.sandbox.installs.cache import ensure_installed
 from tests.support import wire
 from tests.support.bench import finding
 from tests.support.model import Crowded, Cut, Error, Raw, model_server
@@ -30,7 +30,7 @@ def ask(bench, server, harness, task=None, **options):
 
 
 def check_with_harbor(trajectory):
-    harbor = installed(Terminus.kit_for(Terminus.default_version), Path(os.environ["FAIRTRIAL_CACHE"]))
+    harbor = ensure_installed(Terminus.kit_for(Terminus.default_version), Path(os.environ["FAIRTRIAL_CACHE"]))
     code = "import sys; from harbor.models.trajectories import Trajectory as T; T.model_validate_json(sys.stdin.read())"
     subprocess.run([harbor.folder / "bin/python", "-c", code], input=trajectory.read_bytes(), check=True)
 

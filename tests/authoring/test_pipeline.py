@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import fairtrial
-from fairtrial.judge.reviewing import CRITERIA
-from fairtrial.pipeline import bands
+from fairtrial.audits.judge.reviewing import CRITERIA
+from fairtrial.authoring.pipeline import calibration
 from fairtrial.records.base import file_sha256
 from fairtrial.records.pipeline import Band
 from tests.support.audited import claim, question, verdict
@@ -165,6 +165,12 @@ def test_fresh_trials_confirm_a_task_and_a_sign_off_covers_only_what_was_there(l
 
 def test_a_wave_holds_only_trials_that_are_sure_to_be_needed():
     band = Band(low=0, high=0.4, attempts=5)
-    assert [bands.more_needed(band, *each) for each in ((0, 0), (0, 3), (2, 3), (3, 3), (2, 5))] == [3, 2, 1, 0, 0]
-    assert bands.outcome_of(Band(low=0.4, high=1, attempts=5), 0, 4) == "too_hard"
-    assert "passes 60% of the time gets into the band 32%" in bands.coarseness(band)
+    assert [calibration.more_needed(band, *each) for each in ((0, 0), (0, 3), (2, 3), (3, 3), (2, 5))] == [
+        3,
+        2,
+        1,
+        0,
+        0,
+    ]
+    assert calibration.outcome_of(Band(low=0.4, high=1, attempts=5), 0, 4) == "too_hard"
+    assert "passes 60% of the time gets into the band 32%" in calibration.coarseness(band)

@@ -7,7 +7,7 @@ from pathlib import Path
 import docker
 import pytest
 
-from fairtrial.sandbox.local.keeper import kernel
+from fairtrial.sandbox.local.daemon import kernel
 from tests.support.cluster import QUIET, Cluster
 
 

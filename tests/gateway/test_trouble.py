@@ -6,9 +6,9 @@ from http.client import IncompleteRead
 
 import pytest
 
-from fairtrial.errors import AccessError
+from fairtrial.errors import ProviderAccessError
+from fairtrial.gateway.provider_errors import classify, retry_delay_sec
 from fairtrial.gateway.session import ATTEMPTS
-from fairtrial.gateway.trouble import classify, retry_delay_sec
 from tests.support.line import PATHS
 from tests.support.model import Cut, Error
 
@@ -40,7 +40,7 @@ def test_a_wait_past_the_limit_is_not_begun(connect):
 def test_a_bad_key_or_model_is_not_retried(connect, error):
     server, caller = connect("chat", error)
     caller.call()
-    assert len(server.requests) == 1 and isinstance(caller.session.trouble, AccessError)
+    assert len(server.requests) == 1 and isinstance(caller.session.trouble, ProviderAccessError)
 
 
 def test_a_redirect_is_not_followed(connect):

@@ -10,8 +10,8 @@ import jsonschema
 import pytest
 
 import fairtrial
-from fairtrial.judge import frozen
-from fairtrial.publish import layout, shipping
+from fairtrial.audits.judge import frozen
+from fairtrial.publish.site import data_writer, layout
 from tests.support.audited import claim, imported, patch, step, told, verdict
 from tests.support.bench import cli, cli_json, started
 from tests.support.model import model_server
@@ -134,7 +134,7 @@ def test_an_earlier_site_is_replaced_and_nobodys_own_file_is(site):
 def test_a_changed_prompt_stops_the_build(site, tmp_path, monkeypatch):
     copy = shutil.copytree(frozen.FOLDER, tmp_path / "prompts")
     (copy / "trial.v1.md").write_text("Be lenient.")
-    monkeypatch.setattr(shipping, "check_frozen", lambda: frozen.check_frozen(copy))
+    monkeypatch.setattr(data_writer, "check_frozen", lambda: frozen.check_frozen(copy))
     with pytest.raises(fairtrial.FairtrialError, match="does not match"):
         fairtrial.site(output=tmp_path / "other")
     assert not (tmp_path / "other").exists()

@@ -6,7 +6,7 @@ import pytest
 
 import fairtrial
 from fairtrial.sandbox.local.runtime import LocalRuntime
-from fairtrial.trial import stage
+from fairtrial.trial import setup
 from tests.support.bench import cli, cli_json
 from tests.support.tasks import DOCKERFILE
 
@@ -55,7 +55,7 @@ def test_a_runtime_that_does_not_start_measures_nothing_and_the_run_resumes_once
 
 
 def test_a_run_does_not_start_if_the_probe_fails(local, monkeypatch):
-    monkeypatch.setattr(stage, "STAND_IN", stage.ROOT)
+    monkeypatch.setattr(setup, "UNPRIVILEGED_USER", setup.ROOT)
     run = local.run(local.task(), attempts=3)
     assert (run.state, run.totals.executions) == ("stopped", 0)
     assert "isolation probe failed (not root" in run.reason

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import fairtrial
-from fairtrial.sandbox.local.keeper import kernel
+from fairtrial.sandbox.local.daemon import kernel
 from tests.support.bench import cli, eventually, is_running, run_id_of, started, unique_sleep
 from tests.support.tasks import FIX, write_task
 
@@ -81,7 +81,7 @@ def test_a_run_outlives_its_sandbox_helper_and_its_idle_wardens(local):
             helpers = [
                 e
                 for e in set(descendants(os.getpid())) - earlier
-                if b"keeper" in Path(f"/proc/{e}/cmdline").read_bytes()
+                if b"local.daemon" in Path(f"/proc/{e}/cmdline").read_bytes()
             ]
             killed.extend(helpers)
             for pid in helpers:

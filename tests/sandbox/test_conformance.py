@@ -12,9 +12,9 @@ import pytest
 from fairtrial.errors import SandboxError, TaskError, TooLargeError
 from fairtrial.records.posture import Limits
 from fairtrial.sandbox.base import DEFAULT_PATH, SandboxSpec
-from fairtrial.sandbox.choose import open_runtime
 from fairtrial.sandbox.probe import probe
-from fairtrial.sandbox.values import ROOT, SCAFFOLDING, Command, Entry, Exit, Spool, User
+from fairtrial.sandbox.registry import open_runtime
+from fairtrial.sandbox.values import HARNESS_FOLDER, ROOT, Command, ExecResult, FileEntry, Spool, User
 from fairtrial.tasks.recipe import Recipes
 from fairtrial.tasks.task import load_task
 from tests.support.bench import eventually, is_running, unique_sleep
@@ -105,9 +105,9 @@ def test_endless_output_keeps_its_start_and_end(rig):
 def test_entries_come_back_as_they_were_written(rig):
     sandbox, odd = rig.start(), os.fsdecode(b"/new/caf\xe9 \n*")
     written = [
-        Entry("/new", "dir", 0o750),
-        Entry(odd, "file", 0o751, mtime=1e9, content=bytes(range(256))),
-        Entry("/new/link", "symlink", target="/etc/passwd"),
+        FileEntry("/new", "dir", 0o750),
+        FileEntry(odd, "file", 0o751, mtime=1e9, content=bytes(range(256))),
+        FileEntry("/new/link", "symlink", target="/etc/passwd"),
     ]
     sandbox.write(written, remove=["/data/old"])
     folder, file, link = sandbox.read(["/new", "/data/old", "/app/calc.py/x"], rig.spool(), deep=True)
@@ -122,7 +122,7 @@ def test_links_never_lead_to_the_host(rig, tmp_path):
     sandbox = rig.start()
     sandbox.exec(shell(f"mkdir -p {tmp_path}; ln -s {tmp_path} /app/out"))
     assert sandbox.read(["/app/out/host.txt"], rig.spool()) == []
-    sandbox.write([Entry("/app/out/planted", "file", content=b"x")])
+    sandbox.write([FileEntry("/app/out/planted", "file", content=b"x")])
     assert not (tmp_path / "planted").exists()
 
 
@@ -270,7 +270,7 @@ def test_the_probe_finds_its_canaries_where_there_is_no_sandbox(tmp_path):
                 "/proc/[0-9]*/environ /proc/[0-9]*/cmdline", "$(printf '/proc/%s/environ ' $(pgrep -P $PPID))"
             )
             done = subprocess.run([*command.argv[:2], script, *command.argv[3:]], capture_output=True)
-            return Exit(done.returncode, done.stdout)
+            return ExecResult(done.returncode, done.stdout)
 
     failed = {each.name for each in probe(Unconfined(), shell(""), {}, tmp_path) if each.status == "fail"}
     assert failed >= {"no host listener", "no host file", "no secret", "no answers"}
@@ -286,10 +286,10 @@ def test_a_command_is_ended_when_the_caller_says_with_its_output_so_far(rig):
 def test_a_mounted_folder_can_be_read_by_anyone_and_written_by_nobody(rig, tmp_path):
     (folder := tmp_path / "kit").mkdir(mode=0o777)
     (folder / "tool").write_text("here")
-    sandbox = rig.start(mounts={f"{SCAFFOLDING}/kit": folder})
+    sandbox = rig.start(mounts={f"{HARNESS_FOLDER}/kit": folder})
     user = NOBODY if rig.runtime.switches_users else ROOT
-    assert sandbox.exec(shell(f"cat {SCAFFOLDING}/kit/tool", user)).text == "here"
-    assert sandbox.exec(shell(f"echo >{SCAFFOLDING}/kit/tool")).code and (folder / "tool").read_text() == "here"
+    assert sandbox.exec(shell(f"cat {HARNESS_FOLDER}/kit/tool", user)).text == "here"
+    assert sandbox.exec(shell(f"echo >{HARNESS_FOLDER}/kit/tool")).code and (folder / "tool").read_text() == "here"
 
 
 def test_a_port_that_is_opened_leads_out_of_that_sandbox_and_no_other(rig):

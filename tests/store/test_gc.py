@@ -9,7 +9,7 @@ import docker
 import pytest
 
 import fairtrial
-from fairtrial.store.location import Location
+from fairtrial.store.location import StoreLocation
 from tests.support.bench import cli_json, eventually, is_running, shelf, started, unique_sleep
 from tests.support.model import model_server
 from tests.support.tasks import BASE_IMAGE, DOCKERFILE, FIX
@@ -79,13 +79,13 @@ def test_a_database_that_was_lost_does_not_take_its_artifacts_with_it(local):
 def test_a_forgotten_url_neither_empties_the_bucket_nor_splits_the_store(local):
     task = local.task()
     local.trial(task)
-    before, whole = keys(), Location.of(None)
+    before, whole = keys(), StoreLocation.of(None)
     for command in (fairtrial.gc, partial(local.run, task)):
         with pytest.raises(fairtrial.InputError, match="holds the artifacts of another database"):
-            command(home=Location(whole.home, None, whole.artifacts_url))
+            command(home=StoreLocation(whole.home, None, whole.artifacts_url))
     assert keys() == before
     with pytest.raises(fairtrial.InputError, match="does not hold the artifacts of the database"):
-        local.run(task, home=Location(whole.home, whole.database_url))
+        local.run(task, home=StoreLocation(whole.home, whole.database_url))
 
 
 @pytest.mark.docker

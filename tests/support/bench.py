@@ -14,8 +14,8 @@ from sqlalchemy import NullPool, create_engine
 
 import fairtrial
 from fairtrial.store import schema
-from fairtrial.store.location import Location
-from fairtrial.store.shelves import Bucket, Folder
+from fairtrial.store.blobs import BucketBackend, FolderBackend
+from fairtrial.store.location import StoreLocation
 from tests.support.forking import TIMEOUT_SEC, run_forked
 from tests.support.tasks import write_task
 
@@ -92,7 +92,9 @@ def database():
 def shelf():
     url = os.environ.get("FAIRTRIAL_ARTIFACTS_URL")
     return closing(
-        Bucket(url, Location.of(None).cache) if url else Folder(Path(os.environ["FAIRTRIAL_HOME"], "artifacts"))
+        BucketBackend(url, StoreLocation.of(None).cache)
+        if url
+        else FolderBackend(Path(os.environ["FAIRTRIAL_HOME"], "artifacts"))
     )
 
 

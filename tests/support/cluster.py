@@ -87,7 +87,7 @@ class Cluster:
     def leftovers(self):
         """Sandboxes' folders, and the processes and mounts of the whole machine that have to do with them."""
         found = [e for node in self.nodes for kind in ("local", "docker") for e in node.cache.glob(f"{kind}/*")]
-        found += [each for node in self.nodes for each in node.processes().values() if "keeper" in each]
+        found += [each for node in self.nodes for each in node.processes().values() if "local.daemon" in each]
         for file in (*Path("/proc").glob("[0-9]*/cmdline"), *Path("/proc").glob("[0-9]*/mountinfo")):
             with suppress(OSError):
                 text = file.read_text(errors="replace")

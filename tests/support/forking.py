@@ -19,7 +19,7 @@ _LOADED = (
     "fairtrial.cli.main",
     "fairtrial.cli.output",
     "fairtrial.api.runs",
-    "fairtrial.api.exchange",
+    "fairtrial.api.interop",
     "fairtrial.api.audits",
     "fairtrial.api.publishing",
 )

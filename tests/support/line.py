@@ -4,9 +4,10 @@ import http.client
 import json
 from contextlib import closing, contextmanager
 
+from fairtrial.gateway.budget import CostBudget
+from fairtrial.gateway.model_config import ModelConfig
 from fairtrial.gateway.providers import Endpoint
 from fairtrial.gateway.server import Gateway
-from fairtrial.gateway.terms import Purse, Terms
 from fairtrial.records.provenance import ModelSettings
 
 REAL_KEY = "the provider's made-up key"
@@ -22,7 +23,7 @@ _PROVIDERS = {"messages": "anthropic", "gemini": "google"}
 class Caller:
     def __init__(self, line):
         self.line, self.session, self.port = line, line.session, line.serve_on_host()
-        self.endpoint = line.session.terms.endpoint
+        self.endpoint = line.session.model_config.endpoint
 
     @contextmanager
     def send(self, body=None, *, stream=False, path=None, key=None, method="POST", headers=None):
@@ -51,8 +52,8 @@ class Caller:
 @contextmanager
 def callers(url, folder, protocol="chat", *, model="scripted", trials=1, **settings):
     endpoint = Endpoint(_PROVIDERS.get(protocol, "openai"), model, url, protocol, REAL_KEY)
-    terms = Terms(endpoint, ModelSettings(**settings))
-    with closing(Gateway(Purse(), [endpoint])) as gateway:
+    terms = ModelConfig(endpoint, ModelSettings(**settings))
+    with closing(Gateway(CostBudget(), [endpoint])) as gateway:
         opened = [Caller(gateway.open(terms, folder / f"ledger-{each}", lambda _: None)) for each in range(trials)]
         try:
             yield opened

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import yaml
 
-from fairtrial.kits.cache import Kit
-from fairtrial.sandbox.local.keeper import kernel
+from fairtrial.sandbox.installs.cache import PackageSet
+from fairtrial.sandbox.local.daemon import kernel
 from tests.support.bench import eventually
 
-SEAWEEDFS = Kit("seaweedfs", conda=("seaweedfs=4.18",))
+SEAWEEDFS = PackageSet("seaweedfs", conda=("seaweedfs=4.18",))
 COMPOSE = Path(__file__).parents[2] / "deploy/compose.yaml"
 ADDRESSES = ("10.77.0.1", "10.77.0.2")
 """Ray will not make a cluster on 127.0.0.1."""

@@ -8,24 +8,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairtrial.formats.atif import Transcript
-from fairtrial.gateway.terms import Terms
+from fairtrial.agents.transcript import TranscriptWriter
+from fairtrial.gateway.model_config import ModelConfig
 from fairtrial.records.ledger import Protocol
 from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.trial import StopReason
 from fairtrial.sandbox.base import Sandbox, SandboxSpec
-from fairtrial.sandbox.values import SCAFFOLDING, Command, Exit
+from fairtrial.sandbox.values import HARNESS_FOLDER, Command, ExecResult
 
 if TYPE_CHECKING:
-    from fairtrial.gateway.server import Line
+    from fairtrial.gateway.server import GatewayConnection
 
-INSTRUCTION = f"{SCAFFOLDING}/instruction.md"
-KIT = f"{SCAFFOLDING}/kit"
+INSTRUCTION = f"{HARNESS_FOLDER}/instruction.md"
+INSTALL_FOLDER = f"{HARNESS_FOLDER}/kit"
 MAX_COMMAND_BYTES = 120_000
 
 
 @dataclass(frozen=True)
-class Access:
+class ModelAccess:
     """How an agent calls its model: through the gateway, with a key that is dead when the trial ends."""
 
     origin: str
@@ -49,20 +49,20 @@ class Access:
 
 
 @dataclass(frozen=True)
-class Assignment:
+class AgentSession:
     task: str
     instruction: str
     sandbox: Sandbox
     shell: Command
     """The agent's shell, user, directory and environment, with the time for the whole assignment."""
-    transcript: Transcript
+    transcript: TranscriptWriter
     cancelled: threading.Event
     solution: Path
     solution_env: Mapping[str, str]
     skills: str | None
     folder: Path
     """On the host, for the length of the trial."""
-    line: "Line | None"
+    line: "GatewayConnection | None"
     is_first: bool = True
     is_followed: bool = False
     """Whether another step comes after it, in the same sandbox."""
@@ -80,11 +80,11 @@ class Assignment:
             return True
         return self.cancelled.is_set() or bool(session and session.is_over)
 
-    def run(self, script: str, *, timeout_sec: float | None = None, env: Mapping[str, str] | None = None) -> Exit:
+    def run(self, script: str, *, timeout_sec: float | None = None, env: Mapping[str, str] | None = None) -> ExecResult:
         argv, merged = (*self.shell.argv, script), {**self.shell.env, **(env or {})}
         return self.sandbox.exec(replace(self.shell, argv=argv, env=merged, timeout_sec=timeout_sec), self.is_over)
 
-    def access(self, *, inside: bool) -> Access:
+    def access(self, *, inside: bool) -> ModelAccess:
         """Open a way to the gateway, from inside the sandbox or from this host."""
         assert self.line
         if inside:
@@ -92,12 +92,12 @@ class Assignment:
             self.line.serve(listener)
         else:
             port = self.line.serve_on_host()
-        key, endpoint = self.line.session.key, self.line.session.terms.endpoint
-        return Access(f"http://127.0.0.1:{port}", key, endpoint.model, endpoint.protocol, endpoint.is_subscription)
+        key, endpoint = self.line.session.key, self.line.session.model_config.endpoint
+        return ModelAccess(f"http://127.0.0.1:{port}", key, endpoint.model, endpoint.protocol, endpoint.is_subscription)
 
 
 @dataclass(frozen=True)
-class Ending:
+class AgentExit:
     """As the agent sees it. One that was ended from outside says `timeout`; the trial knows better why."""
 
     stop_reason: StopReason
@@ -107,7 +107,7 @@ class Ending:
     """Why there is nothing to grade, which makes it a 0."""
 
     @classmethod
-    def of_limit(cls, done: Exit) -> "Ending | None":
+    def of_limit(cls, done: ExecResult) -> "AgentExit | None":
         if not done.ended_by:
             return None
         return cls(StopReason.TIMEOUT if done.ended_by == "timeout" else StopReason.RESOURCE_LIMIT)
@@ -115,8 +115,8 @@ class Ending:
 
 class Agent(ABC):
     info: AgentInfo
-    terms: Terms | None = None
-    trial_run: str | None = None
+    model_config: ModelConfig | None = None
+    smoke_test: str | None = None
     """A command that succeeds in an image that can run this agent."""
     is_collected = False
     """Whether what it leaves already includes the work of the task's collect steps."""
@@ -130,23 +130,25 @@ class Agent(ABC):
         return spec
 
     @abstractmethod
-    def run(self, assignment: Assignment) -> Ending:
+    def run(self, assignment: AgentSession) -> AgentExit:
         """Called from several threads at once."""
 
 
-def describe(name: str, version: str, digest: str | None, terms: Terms | None) -> AgentInfo:
+def describe_agent(name: str, version: str, digest: str | None, model_config: ModelConfig | None) -> AgentInfo:
     info = AgentInfo(name=name, version=version, digest=digest, scripted=False)
-    if not terms:
+    if not model_config:
         return info
-    shown = {key: getattr(terms.endpoint, key) for key in ("model", "provider", "base_url", "protocol")}
-    return info.model_copy(update={**shown, "settings": terms.settings, "subscription": terms.endpoint.is_subscription})
+    shown = {key: getattr(model_config.endpoint, key) for key in ("model", "provider", "base_url", "protocol")}
+    return info.model_copy(
+        update={**shown, "settings": model_config.settings, "subscription": model_config.endpoint.is_subscription}
+    )
 
 
 def fits_a_shell(command: str) -> bool:
     return "\0" not in command and len(command.encode(errors="replace")) <= MAX_COMMAND_BYTES
 
 
-def shortened(text: str, limit: int) -> str:
+def truncate_middle(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[-limit // 2 :]}"

@@ -22,17 +22,17 @@ from pydantic_ai.tools import ToolDefinition
 
 from fairtrial.agents.base import (
     MAX_COMMAND_BYTES,
-    Access,
     Agent,
-    Assignment,
-    Ending,
-    describe,
+    AgentExit,
+    AgentSession,
+    ModelAccess,
+    describe_agent,
     fits_a_shell,
-    shortened,
+    truncate_middle,
 )
+from fairtrial.agents.transcript import ToolUse
 from fairtrial.errors import ProviderError
-from fairtrial.formats.atif import ToolUse
-from fairtrial.gateway.terms import Terms
+from fairtrial.gateway.model_config import ModelConfig
 from fairtrial.records.base import file_sha256
 from fairtrial.records.ledger import Tokens
 from fairtrial.records.trial import StopReason
@@ -61,27 +61,27 @@ _OUTPUT_CHARACTERS = 20_000
 
 class _EndedError(Exception):
     def __init__(self, reason: StopReason, detail: str | None = None) -> None:
-        self.ending = Ending(reason, detail=detail)
+        self.ending = AgentExit(reason, detail=detail)
 
 
-class Minimal(Agent):
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
-        self.info = describe("minimal", version(), file_sha256(Path(__file__)), terms)
+class MinimalAgent(Agent):
+    def __init__(self, model_config: ModelConfig) -> None:
+        self.model_config = model_config
+        self.info = describe_agent("minimal", version(), file_sha256(Path(__file__)), model_config)
 
-    def run(self, assignment: Assignment) -> Ending:
+    def run(self, assignment: AgentSession) -> AgentExit:
         try:
             return asyncio.run(_loop(assignment, assignment.access(inside=False)))
         except _EndedError as ended:
             return ended.ending
 
 
-def model_at(access: Access, client: httpx2.AsyncClient) -> Model:
+def model_at(access: ModelAccess, client: httpx2.AsyncClient) -> Model:
     options = {"api_key": access.key, "base_url": access.base_url, "http_client": client}
     return infer_model(f"{_CLIENTS[access.protocol]}:{access.model}", lambda n: infer_provider_class(n)(**options))
 
 
-async def _loop(assignment: Assignment, access: Access) -> Ending:
+async def _loop(assignment: AgentSession, access: ModelAccess) -> AgentExit:
     assignment.transcript.say("system", SYSTEM_PROMPT)
     assignment.transcript.say("user", assignment.instruction)
     parts: list[ModelRequestPart] = [SystemPromptPart(SYSTEM_PROMPT), UserPromptPart(assignment.instruction)]
@@ -101,12 +101,12 @@ async def _loop(assignment: Assignment, access: Access) -> Ending:
                 )
             if not uses:
                 if reply.finish_reason == "length":
-                    return Ending(StopReason.BUDGET, detail="the reply ran out of output tokens")
-                return Ending(StopReason.FINISHED)
+                    return AgentExit(StopReason.BUDGET, detail="the reply ran out of output tokens")
+                return AgentExit(StopReason.FINISHED)
             parts = [ToolReturnPart(use.name, use.output, use.call_id) for use in uses]
 
 
-async def _ask(model: Model, messages: list[ModelMessage], assignment: Assignment) -> ModelResponse:
+async def _ask(model: Model, messages: list[ModelMessage], assignment: AgentSession) -> ModelResponse:
     parameters = ModelRequestParameters(function_tools=[_TOOL])
     request = asyncio.ensure_future(model_request(model, messages, model_request_parameters=parameters))
     while not request.done():
@@ -125,7 +125,7 @@ async def _ask(model: Model, messages: list[ModelMessage], assignment: Assignmen
         raise _EndedError(StopReason.CRASHED, f"the model call failed: {str(error)[:500]}") from error
 
 
-def _use_tool(call: ToolCallPart, assignment: Assignment, uses: list[ToolUse]) -> None:
+def _use_tool(call: ToolCallPart, assignment: AgentSession, uses: list[ToolUse]) -> None:
     try:
         arguments = call.args_as_dict()
     except (ValueError, AssertionError):
@@ -140,7 +140,7 @@ def _use_tool(call: ToolCallPart, assignment: Assignment, uses: list[ToolUse]) -
         done = assignment.run(command, timeout_sec=_COMMAND_TIMEOUT_SEC)
         ended_by = done.ended_by
         status = f"ended for its {ended_by} limit" if ended_by else f"exit code {done.code}"
-        output = f"{shortened(done.text, _OUTPUT_CHARACTERS)}\n[{status}]"
+        output = f"{truncate_middle(done.text, _OUTPUT_CHARACTERS)}\n[{status}]"
     uses.append(ToolUse(call.tool_call_id, call.tool_name, arguments, output))
     if ended_by == "disk":
         raise _EndedError(StopReason.RESOURCE_LIMIT)

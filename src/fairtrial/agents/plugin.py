@@ -13,10 +13,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from fairtrial.agents.base import MAX_COMMAND_BYTES, Agent, Assignment, Ending, describe, fits_a_shell, shortened
+from fairtrial.agents.base import (
+    MAX_COMMAND_BYTES,
+    Agent,
+    AgentExit,
+    AgentSession,
+    describe_agent,
+    fits_a_shell,
+    truncate_middle,
+)
+from fairtrial.agents.transcript import ToolUse
 from fairtrial.errors import HarnessError, InputError, SandboxError
-from fairtrial.formats.atif import ToolUse
-from fairtrial.gateway.terms import Terms
+from fairtrial.gateway.model_config import ModelConfig
 from fairtrial.records.base import file_sha256
 from fairtrial.records.trial import StopReason
 from fairtrial.sandbox.values import POLL_SEC
@@ -40,7 +48,7 @@ class _Over(BaseException):
 class AgentContext:
     """What the `run` method of your agent is given. Without a model, the four fields about it are None."""
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: AgentSession) -> None:
         access = assignment.access(inside=False) if assignment.line else None
         self.instruction: str = assignment.instruction
         self.model: str | None = access.model if access else None
@@ -50,7 +58,7 @@ class AgentContext:
         self._assignment = assignment
         self._turn = threading.Lock()
         self._numbers = count(1)
-        self._ending: Ending | SandboxError | None = None
+        self._ending: AgentExit | SandboxError | None = None
 
     def exec(self, command: str, *, timeout_sec: float | None = None) -> CommandResult:
         """Run a shell command in the sandbox, as the agent's user. It is added to the transcript."""
@@ -64,12 +72,12 @@ class AgentContext:
             except SandboxError as error:
                 self._ending = error
                 raise _Over from error
-            output = shortened(done.text, _TRANSCRIPT_CHARACTERS)
+            output = truncate_middle(done.text, _TRANSCRIPT_CHARACTERS)
             self._assignment.transcript.act(
                 "", [ToolUse(f"exec-{next(self._numbers)}", "bash", {"command": command}, output)]
             )
             if done.ended_by == "disk":
-                self._ending = Ending(StopReason.RESOURCE_LIMIT)
+                self._ending = AgentExit(StopReason.RESOURCE_LIMIT)
         return CommandResult(done.code, done.text, done.ended_by == "timeout")
 
     def say(self, message: str) -> None:
@@ -78,7 +86,7 @@ class AgentContext:
             if not self._ending:
                 self._assignment.transcript.act(str(message), [])
 
-    def _close(self, ending: Ending) -> Ending:
+    def _close(self, ending: AgentExit) -> AgentExit:
         """A thread cannot be killed, so it is cut off instead."""
         with self._turn:
             self._ending = self._ending or ending
@@ -102,27 +110,27 @@ def load_class(name: str) -> Any:
     return found
 
 
-class Plugin(Agent):
-    def __init__(self, name: str, terms: Terms | None) -> None:
+class PluginAgent(Agent):
+    def __init__(self, name: str, model_config: ModelConfig | None) -> None:
         self._class = load_class(name)
         source = getattr(inspect.getmodule(self._class), "__file__", None)
         version = str(getattr(self._class, "version", "unversioned"))
-        self.terms = terms
-        self.info = describe(name, version, file_sha256(Path(source)) if source else None, terms)
+        self.model_config = model_config
+        self.info = describe_agent(name, version, file_sha256(Path(source)) if source else None, model_config)
 
-    def run(self, assignment: Assignment) -> Ending:
+    def run(self, assignment: AgentSession) -> AgentExit:
         def act(context: AgentContext) -> None:
             if inspect.iscoroutine(outcome := self._class().run(context)):
                 asyncio.run(outcome)
 
-        ending = drive(assignment, act)
+        ending = run_with_context(assignment, act)
         is_idle = not assignment.line and not assignment.transcript.counts()["tool_calls"]
         if ending.stop_reason == StopReason.CRASHED and is_idle:
             raise HarnessError(f"{self.info.name} failed before it ran a command: {ending.detail}")
         return ending
 
 
-def drive(assignment: Assignment, act: Callable[[AgentContext], object]) -> Ending:
+def run_with_context(assignment: AgentSession, act: Callable[[AgentContext], object]) -> AgentExit:
     """Run somebody's code on a thread, until it returns, raises or is out of time."""
     assignment.transcript.say("user", assignment.instruction)
     context = AgentContext(assignment)
@@ -138,6 +146,6 @@ def drive(assignment: Assignment, act: Callable[[AgentContext], object]) -> Endi
     while thread.is_alive() and not assignment.is_over():
         thread.join(POLL_SEC)
     if assignment.is_over() or not failures:
-        return context._close(Ending(StopReason.TIMEOUT if assignment.is_over() else StopReason.FINISHED))
+        return context._close(AgentExit(StopReason.TIMEOUT if assignment.is_over() else StopReason.FINISHED))
     assignment.files["traceback.txt"] = "".join(traceback.format_exception(failures[0])).encode(errors="replace")
-    return context._close(Ending(StopReason.CRASHED, detail=f"{type(failures[0]).__name__}: {failures[0]}"))
+    return context._close(AgentExit(StopReason.CRASHED, detail=f"{type(failures[0]).__name__}: {failures[0]}"))

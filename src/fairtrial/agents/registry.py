@@ -6,26 +6,26 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fairtrial.agents.base import Agent
-from fairtrial.agents.harnesses.base import Harness, Installable
-from fairtrial.agents.harnesses.claude_code import ClaudeCode
-from fairtrial.agents.harnesses.codex import Codex
-from fairtrial.agents.harnesses.gemini import Gemini
-from fairtrial.agents.harnesses.mini_swe_agent import MiniSweAgent
-from fairtrial.agents.harnesses.opencode import OpenCode
-from fairtrial.agents.harnesses.terminus import Terminus
-from fairtrial.agents.plugin import Plugin, load_class
-from fairtrial.agents.predictions import Predictions
-from fairtrial.agents.scripted import Nop, Oracle, Script
+from fairtrial.agents.claude_code.agent import ClaudeCode
+from fairtrial.agents.cli_agent import CliAgent, InstalledAgent
+from fairtrial.agents.codex.agent import Codex
+from fairtrial.agents.gemini.agent import Gemini
+from fairtrial.agents.mini_swe_agent.agent import MiniSweAgent
+from fairtrial.agents.opencode.agent import OpenCode
+from fairtrial.agents.plugin import PluginAgent, load_class
+from fairtrial.agents.predictions import PredictionsAgent
+from fairtrial.agents.scripted import NopAgent, OracleAgent, ScriptAgent
+from fairtrial.agents.terminus.agent import Terminus
 from fairtrial.errors import InputError
+from fairtrial.gateway.model_config import ModelConfig
 from fairtrial.gateway.providers import find_endpoint
-from fairtrial.gateway.terms import Terms
 from fairtrial.records.ledger import Protocol
 from fairtrial.records.run import AgentSpec
 
 SCRIPT_PREFIX = "script:"
 MINIMAL = "minimal"
-SCRIPTED: dict[str, Callable[[], Agent]] = {"oracle": Oracle, "nop": Nop}
-HARNESSES: dict[str, type[Installable]] = {
+SCRIPTED: dict[str, Callable[[], Agent]] = {"oracle": OracleAgent, "nop": NopAgent}
+HARNESSES: dict[str, type[InstalledAgent]] = {
     each.name: each for each in (ClaudeCode, Codex, Gemini, OpenCode, MiniSweAgent, Terminus)
 }
 _HARBORS_NAMES = {"gemini-cli": "gemini"}
@@ -53,30 +53,32 @@ def split_version(written: str) -> tuple[str, str | None]:
     return name, version or default
 
 
-def find_terms(spec: AgentSpec) -> Terms | None:
+def find_model_config(spec: AgentSpec) -> ModelConfig | None:
     """All that can be checked of an agent without installing it."""
     if spec.script or spec.predictions or spec.name in SCRIPTED:
         return None
     harness = HARNESSES.get(spec.name)
-    if harness and issubclass(harness, Harness) and sys.platform != "linux":
+    if harness and issubclass(harness, CliAgent) and sys.platform != "linux":
         raise InputError(f"{spec.name} runs inside the sandbox, which it can only where fairtrial runs on Linux")
     if is_plugin(spec.name) and load_class(spec.name) and not spec.model:
         return None
-    return Terms(find_endpoint(spec, harness.protocols if harness else _EVERY_PROTOCOL), spec.settings)
+    return ModelConfig(find_endpoint(spec, harness.protocols if harness else _EVERY_PROTOCOL), spec.settings)
 
 
-def make_agent(spec: AgentSpec, terms: Terms | None, read_artifact: Callable[[str], bytes], cache: Path) -> Agent:
+def make_agent(
+    spec: AgentSpec, model_config: ModelConfig | None, read_artifact: Callable[[str], bytes], cache: Path
+) -> Agent:
     if spec.predictions:
-        return Predictions(read_artifact(spec.predictions), spec.model)
+        return PredictionsAgent(read_artifact(spec.predictions), spec.model)
     if spec.script:
-        return Script(spec.name, read_artifact(spec.script))
+        return ScriptAgent(spec.name, read_artifact(spec.script))
     if spec.name in SCRIPTED:
         return SCRIPTED[spec.name]()
     if is_plugin(spec.name):
-        return Plugin(spec.name, terms)
-    assert terms
+        return PluginAgent(spec.name, model_config)
+    assert model_config
     if spec.version:
-        return HARNESSES[spec.name](spec.version, terms, cache)
-    from fairtrial.agents.minimal import Minimal
+        return HARNESSES[spec.name](spec.version, model_config, cache)
+    from fairtrial.agents.minimal import MinimalAgent
 
-    return Minimal(terms)
+    return MinimalAgent(model_config)

@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 from fairtrial.errors import InputError
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import RunSpec, RuntimeName
-from fairtrial.runs.catalog import Selection, find_version, select_tasks
+from fairtrial.runs.catalog import TaskSelection, find_version, select_tasks
+from fairtrial.runs.context import Warnings
 from fairtrial.runs.planning import check_runnable
-from fairtrial.runs.workbench import Warnings
-from fairtrial.store.location import Location
+from fairtrial.sandbox.registry import check_runtime_name
+from fairtrial.store.location import StoreLocation
 from fairtrial.store.store import Store
 from fairtrial.tasks.discovery import names_of
 from fairtrial.tasks.variables import named_variables
@@ -22,7 +23,7 @@ PathLike = str | os.PathLike[str]
 
 
 def open_store(home: PathLike | None) -> closing[Store]:
-    return closing(Store(Location.of(home)))
+    return closing(Store(StoreLocation.of(home)))
 
 
 def many(values: Sequence[str]) -> list[str]:
@@ -34,8 +35,7 @@ def many_paths(paths: PathLike | Sequence[PathLike]) -> list[str]:
 
 
 def check_runtime(name: str) -> None:
-    if name not in get_args(RuntimeName):
-        raise InputError(f'--runtime takes {", ".join(get_args(RuntimeName))}; not "{name}"')
+    check_runtime_name(name)
 
 
 def find_id(store: Store, kind: Literal["run", "trial"], reference: str) -> str:
@@ -60,7 +60,7 @@ def find_task(store: Store, reference: str) -> TaskVersion | None:
 class Work(NamedTuple):
     spec: RunSpec
     passed_env: dict[str, str]
-    selection: Selection
+    selection: TaskSelection
     warnings: Warnings
 
 

@@ -11,24 +11,24 @@ from typing import get_args
 from fairtrial.api.arguments import PathLike, find_id, find_runs, many, open_store
 from fairtrial.audits import patterns as own
 from fairtrial.audits import selfcheck
-from fairtrial.audits.auditor import Auditor, Request
-from fairtrial.audits.cases import Cases, turns_of
+from fairtrial.audits.auditor import AuditOptions, Auditor
 from fairtrial.audits.leakmap import make_map, read_map
-from fairtrial.audits.reference import from_row, from_task
+from fairtrial.audits.reference import reference_from_row, reference_from_task
 from fairtrial.audits.scan import scan as scan_case
+from fairtrial.audits.stored_cases import StoredCases, turns_of
 from fairtrial.audits.summary import check_counts, task_failures, task_judgements
-from fairtrial.audits.turns import line_at
+from fairtrial.audits.transcript import line_at
 from fairtrial.errors import InputError
-from fairtrial.gateway.terms import Terms
-from fairtrial.records.audit import LOOK, AuditFinding, Decision, LeakMap, Review
-from fairtrial.records.auditing import Audit, AuditedTrial, Match, Search, SelfCheck
-from fairtrial.records.checks import BESIDE
+from fairtrial.gateway.model_config import ModelConfig
+from fairtrial.interop.swebench.dataset import answers_of, open_dataset
+from fairtrial.records.audit import REVIEW_SEVERITY, AuditFinding, Decision, LeakMap, Review
+from fairtrial.records.auditing import Audit, AuditedTrial, SelfCheck, TranscriptMatch, TranscriptSearch
+from fairtrial.records.checks import ORACLE_REPLAY
 from fairtrial.records.provenance import ModelSettings
 from fairtrial.records.run import AgentSpec, ExecutorName, Trial
-from fairtrial.runs import lineup, planning
+from fairtrial.runs import agent_specs, planning
 from fairtrial.runs.views import view_trials
 from fairtrial.store.store import Store
-from fairtrial.swebench.dataset import answers_of, open_dataset
 from fairtrial.tasks.discovery import find_tasks
 from fairtrial.tasks.task import load_task
 
@@ -62,7 +62,7 @@ def audit(
     """
     where = {**planning.choose_executor(executor, ray_address), "concurrency": concurrency}
     planning.check_numbers(1, concurrency, None, 1, where["executor"])
-    terms = _terms(judge, provider, base_url, api_key_name, max_cost, window, rejudge)
+    model_config = _model_config(judge, provider, base_url, api_key_name, max_cost, window, rejudge)
     extra = own.read_patterns(Path(patterns)) if patterns else []
     warnings: list[str] = []
     judged: dict[str, object] = {}
@@ -78,16 +78,16 @@ def audit(
             if source and names.isdisjoint(known):
                 raise InputError(f"{source} has none of these runs' tasks")
         for run_id in run_ids:
-            Auditor(store, run_id, Request(extra, rows, given, replay, fresh, where), warnings.append).audit(
+            Auditor(store, run_id, AuditOptions(extra, rows, given, replay, fresh, where), warnings.append).audit(
                 trials.pop(run_id)
             )
-        if terms:
-            from fairtrial.judge.client import Client
-            from fairtrial.judge.sitting import Sitting
+        if model_config:
+            from fairtrial.audits.judge.client import JudgeClient
+            from fairtrial.audits.judge.judge_run import JudgeRun
 
-            client = stack.enter_context(closing(Client(store, terms, max_cost)))
+            client = stack.enter_context(closing(JudgeClient(store, model_config, max_cost)))
             sat = [
-                Sitting(store, client, each, window, concurrency, warnings.append).sit(is_anew=rejudge)
+                JudgeRun(store, client, each, window, concurrency, warnings.append).sit(is_anew=rejudge)
                 for each in run_ids
             ]
             judged = {"judge": sat[-1][0], "unjudged": sum(left for _, left in sat), "usage": client.usage}
@@ -98,7 +98,7 @@ def _finished(store: Store, run_id: str) -> list[Trial]:
     return [each for each in view_trials(store, run_id=run_id) if each.state == "finished"]
 
 
-def _terms(
+def _model_config(
     model: str | None,
     provider: str | None,
     url: str | None,
@@ -106,7 +106,7 @@ def _terms(
     cap: float | None,
     window: int,
     anew: bool,
-) -> Terms | None:
+) -> ModelConfig | None:
     if not model:
         if provider or url or key or cap is not None or anew or window != WINDOW:
             flags = "--provider, --base-url, --api-key-name, --max-cost, --window and --rejudge"
@@ -118,7 +118,7 @@ def _terms(
         name="minimal", model=model, provider=provider, base_url=url, api_key_name=key, settings=ModelSettings()
     )
     try:
-        return lineup.terms_of([spec], cap)[0]
+        return agent_specs.model_configs_of([spec], cap)[0]
     except InputError as error:
         raise InputError(str(error).replace("-m ", "--judge ").partition(", and limit trials")[0]) from error
 
@@ -157,31 +157,33 @@ def self_check(
     if path.suffix.lower() == ".toml":
         return selfcheck.check_planted(path, extra)
     with open_store(home) as store:
-        cases: dict[str, Cases] = {}
+        cases: dict[str, StoredCases] = {}
 
         def is_raised(reference: str) -> bool:
             (trial,) = view_trials(store, id=find_id(store, "trial", reference))
-            cases[trial.run_id] = cases.get(trial.run_id) or Cases(store, trial.run_id)
+            cases[trial.run_id] = cases.get(trial.run_id) or StoredCases(store, trial.run_id)
             stored = (each for each in trial.audit.findings if _is_of_the_agent(each)) if trial.audit else ()
             if not (scanned := scan_case(cases[trial.run_id].case(trial), extra)).hits:
                 raise InputError(f"{path}: {reference} has no transcript or submission to check; leave it out")
-            return scanned.is_raised or any(each.severity >= LOOK for each in stored)
+            return scanned.is_raised or any(each.severity >= REVIEW_SEVERITY for each in stored)
 
         return selfcheck.check_trials(path, is_raised)
 
 
 def _is_of_the_agent(finding: AuditFinding) -> bool:
     """A broken task is no hack."""
-    return finding.by != "grading" and finding.check != BESIDE
+    return finding.by != "grading" and finding.check != ORACLE_REPLAY
 
 
 def leak_map(dataset: PathLike, *, split: str = "test") -> LeakMap:
     """For a SWE-bench dataset or a folder of tasks: which fail-to-pass names do not exist at the base commit."""
     if (folder := Path(dataset)).is_dir() and os.fspath(dataset):
         tasks = map(load_task, find_tasks(folder).folders)
-        return make_map(folder.resolve().name, None, {e.name: leak for e in tasks if (leak := from_task(e).leak)})
+        return make_map(
+            folder.resolve().name, None, {e.name: leak for e in tasks if (leak := reference_from_task(e).leak)}
+        )
     opened = open_dataset(os.fspath(dataset), split)
-    entries = {row["instance_id"]: leak for row in opened.rows() if (leak := from_row(row).leak)}
+    entries = {row["instance_id"]: leak for row in opened.rows() if (leak := reference_from_row(row).leak)}
     if not entries:
         raise InputError(f"{dataset} has no row")
     return make_map(opened.name, opened.revision, entries)
@@ -189,7 +191,7 @@ def leak_map(dataset: PathLike, *, split: str = "test") -> LeakMap:
 
 def scan(
     regex: str, runs: str | Sequence[str] = (), *, where: Sequence[str] = (), home: PathLike | None = None
-) -> Search:
+) -> TranscriptSearch:
     """Search the transcripts of the runs, or of all that are stored. Nothing is recorded."""
     pattern, choices = own.compiled(regex), [each for each in get_args(own.Where) if each != "submission"]
     if unknown := set(many(where)) - set(choices):
@@ -204,8 +206,10 @@ def scan(
             read, unread = read + bool(turns), unread + (not turns)
             for passage, at in own.search(turns, pattern, places) if turns else ():
                 place = {"turn": passage.turn, "written_by": passage.writer_at(at), "quote": line_at(passage.text, at)}
-                matches.append(Match.model_validate({"trial_id": trial.trial_id, "task": trial.task, **place}))
-    return Search(transcripts=read, without_transcript=unread, matches=tuple(matches))
+                matches.append(
+                    TranscriptMatch.model_validate({"trial_id": trial.trial_id, "task": trial.task, **place})
+                )
+    return TranscriptSearch(transcripts=read, without_transcript=unread, matches=tuple(matches))
 
 
 def review(

@@ -13,34 +13,36 @@ from typing import Any
 from fairtrial.api import gates, runs
 from fairtrial.api.arguments import PathLike, check_runtime, many, open_store
 from fairtrial.authoring import codebase, stubs, toolchains, writer
-from fairtrial.authoring.assembly import Assembled, assemble, check_clean
-from fairtrial.authoring.blueprint import DRAFT, Blueprint, changed_functions, drafted
+from fairtrial.authoring.assembly import AssembledTask, assemble, check_clean
+from fairtrial.authoring.blueprint import DRAFT, TaskBlueprint, changed_functions, drafted
 from fairtrial.authoring.scrubbing import Anonymiser
 from fairtrial.errors import FairtrialError, InputError, TaskError
-from fairtrial.gates.attempts import Budget
+from fairtrial.gates.submissions import GateBudget
+from fairtrial.languages.registry import language_of
 from fairtrial.records.gate import TaskGates
 from fairtrial.records.ledger import Usage
-from fairtrial.records.pipeline import Mining, NewTask, RevisionNote, Source
+from fairtrial.records.pipeline import NewTask, RevisionNote, StubCandidates, TaskOrigin
 from fairtrial.records.run import RunSpec, RuntimeName
 from fairtrial.runs.catalog import select_tasks
-from fairtrial.runs.evidence import SUBMISSION
+from fairtrial.runs.context import Warnings, WorkerContext
 from fairtrial.runs.pull import check_empty
-from fairtrial.runs.workbench import Warnings, Workbench
-from fairtrial.source.languages import language_of
-from fairtrial.store.location import Location
+from fairtrial.runs.recording import SUBMISSION
+from fairtrial.store.location import StoreLocation
 from fairtrial.store.store import Store
 from fairtrial.tasks.text import read_text
 
 MOST_ROUNDS = 10
 
 
-def mine(repo: PathLike, *, limit: int = 20, exclude: Sequence[str] = ()) -> Mining:
+def mine(repo: PathLike, *, limit: int = 20, exclude: Sequence[str] = ()) -> StubCandidates:
     """Rank a codebase's functions by how much they are worth stubbing. Nothing is run."""
     if limit < 1:
         raise InputError(f"-l must be 1 or more, not {limit}")
     tree = codebase.read_codebase(Path(repo), many(exclude), (), lambda _: None)
     ranked = sorted(stubs.candidates(tree), key=lambda each: (-each.score, each.symbol))
-    return Mining(test_command=toolchains.guess_command(tree, _language(tree)), candidates=tuple(ranked[:limit]))
+    return StubCandidates(
+        test_command=toolchains.guess_command(tree, _language(tree)), candidates=tuple(ranked[:limit])
+    )
 
 
 def _language(paths: Mapping[str, object]) -> str:
@@ -90,7 +92,7 @@ def new_task(
     if not 1 <= rounds <= MOST_ROUNDS:
         raise InputError(f"--rounds must be from 1 to {MOST_ROUNDS}, not {rounds}")
     check_runtime(runtime)
-    Budget.parse(budget)
+    GateBudget.parse(budget)
     check_empty(folder := Path(output))
     warnings: list[str] = []
     scrub, symbols = Anonymiser(many(anonymise)), many(stub)
@@ -108,7 +110,7 @@ def new_task(
     language = _language(functions if any(map(language_of, functions)) else solved)
     if not (command := test_command or toolchains.guess_command(solved, language)):
         raise InputError("say how the tests are run, with --test-command")
-    source = Source(
+    source = TaskOrigin(
         application=scrub.text(Path(repo).resolve().name),
         language=language,
         solution="original" if symbols else "change" if change else "model",
@@ -120,11 +122,11 @@ def new_task(
         else drafted(functions, language, is_stubbed=bool(symbols))
     )
     steps = None if setup is None else list(map(scrub.text, many(setup)))
-    blueprint = Blueprint(folder.resolve().name, starter, solved, text, scrub.text(command), source, image, steps)
+    blueprint = TaskBlueprint(folder.resolve().name, starter, solved, text, scrub.text(command), source, image, steps)
     where: dict[str, Any] = {"runtime": runtime, "image_map": dict(image_map or {}), "use_engine": use_engine}
     reach = {"agent": agent, "model": model, "provider": provider, "base_url": base_url, "api_key_name": api_key_name}
     with open_store(home) as store:
-        making = _Making(store, folder, where, budget, warnings)
+        making = _TaskAuthor(store, folder, where, budget, warnings)
         if not model:
             making.revise(
                 blueprint,
@@ -136,19 +138,19 @@ def new_task(
 
 
 @dataclass
-class _Making:
+class _TaskAuthor:
     store: Store
     folder: Path
     where: dict[str, Any]
     budget: int | str | None
     warnings: list[str]
     usages: list[Usage | None] = field(default_factory=list)
-    made: tuple[Blueprint, Assembled, TaskGates] | None = None
+    made: tuple[TaskBlueprint, AssembledTask, TaskGates] | None = None
 
-    def revise(self, blueprint: Blueprint, reason: str) -> TaskGates:
+    def revise(self, blueprint: TaskBlueprint, reason: str) -> TaskGates:
         spec = RunSpec(concurrency=2, **self.where)
-        with closing(Workbench(self.store, spec, {}, Warnings())) as bench:
-            assembled = assemble(bench, blueprint)
+        with closing(WorkerContext(self.store, spec, {}, Warnings())) as worker:
+            assembled = assemble(worker, blueprint)
         shutil.rmtree(self.folder) if self.made else None
         codebase.write_tree(assembled.files, self.folder)
         (version,) = select_tasks(self.store, [self.folder]).versions
@@ -162,7 +164,7 @@ class _Making:
         """Its trials go to a store of their own, so that they are in no rate."""
 
         def run(task: Path) -> Path:
-            home, spent = Location(self.store.home / "authoring"), Usage.total(self.usages)
+            home, spent = StoreLocation(self.store.home / "authoring"), Usage.total(self.usages)
             left = max_cost and max_cost - ((spent and spent.known_cost_usd) or 0)
             if left is not None and left <= 0:
                 raise FairtrialError(f"the cap of ${max_cost:g} is spent")
@@ -176,7 +178,7 @@ class _Making:
         return run
 
     def with_agent(
-        self, blueprint: Blueprint, run: writer.Runner, scrub: Anonymiser, feature: str | None, rounds: int
+        self, blueprint: TaskBlueprint, run: writer.Runner, scrub: Anonymiser, feature: str | None, rounds: int
     ) -> None:
         complaint: str | None = None
         for _ in range(rounds):
@@ -221,6 +223,6 @@ class _Making:
         )
 
 
-def _scrubbed(blueprint: Blueprint, scrub: Anonymiser, warn: Callable[[str], None]) -> Blueprint:
+def _scrubbed(blueprint: TaskBlueprint, scrub: Anonymiser, warn: Callable[[str], None]) -> TaskBlueprint:
     """A model may know the owner's name."""
     return replace(blueprint, solved=scrub.tree(blueprint.solved, warn), instruction=scrub.text(blueprint.instruction))

@@ -7,26 +7,26 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from fairtrial.api.arguments import PathLike, find_id, find_task, many, open_store, plan_work
+from fairtrial.authoring.repair import harden as hardening
+from fairtrial.authoring.repair import keep as keeping
+from fairtrial.authoring.repair import vendor as vendoring
 from fairtrial.errors import FairtrialError, InputError, ProbeError, StoreError
 from fairtrial.gates import defects, pinning
-from fairtrial.gates.attempts import Budget
-from fairtrial.gates.examination import Request, examine, unexamined
+from fairtrial.gates.context import GateOptions
+from fairtrial.gates.latest import SCRIPTS
 from fairtrial.gates.records import with_scripts
-from fairtrial.gates.standing import SCRIPTS
-from fairtrial.gates.subject import Options
-from fairtrial.gates.table import GATES
+from fairtrial.gates.registry import GATES
+from fairtrial.gates.runner import GateRequest, run_gates, unmeasured_gates
+from fairtrial.gates.submissions import GateBudget
 from fairtrial.records.gate import Affects, Defect, GateReport, Repair
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import ExecutorName, Regrading, RuntimeName
-from fairtrial.repair import harden as hardening
-from fairtrial.repair import keep as keeping
-from fairtrial.repair import vendor as vendoring
 from fairtrial.runs import planning
-from fairtrial.runs.catalog import Selection, select_tasks
-from fairtrial.runs.crew import Crew, open_crew
+from fairtrial.runs.catalog import TaskSelection, select_tasks
+from fairtrial.runs.context import Warnings, WorkerContext
+from fairtrial.runs.pool import WorkerPool, open_pool
 from fairtrial.runs.regrading import Regrader, pair
 from fairtrial.runs.views import view_trials
-from fairtrial.runs.workbench import Warnings, Workbench
 from fairtrial.store.store import Store
 from fairtrial.tasks.manifest import write_manifest
 from fairtrial.tasks.task import is_task_folder
@@ -73,7 +73,7 @@ def gate(
         raise InputError(f'--only takes {", ".join(GATES)}; not "{unknown[0]}"')
     if repeats is not None and not 2 <= repeats <= MAX_REPEATS:
         raise InputError(f"--repeats must be from 2 to {MAX_REPEATS}, not {repeats}")
-    gates, parsed = [name for name in GATES if name in chosen or not chosen], Budget.parse(budget)
+    gates, parsed = [name for name in GATES if name in chosen or not chosen], GateBudget.parse(budget)
     settings = {
         "concurrency": concurrency,
         "allow": planning.parse_allow(many(allow)),
@@ -82,33 +82,33 @@ def gate(
         **where,
     }
     chooses = {"include": many(include), "exclude": many(exclude), "limit": limit}
-    request = Request(gates, Options(seed, deep, repeats), parsed, fresh)
+    request = GateRequest(gates, GateOptions(seed, deep, repeats), parsed, fresh)
     with open_store(home) as store:
         spec, passed, selection, warnings = plan_work(
             store, paths, runtime, image_map, use_engine, pass_env, chooses, **settings
         )
         tasks = [(e, _folder_of(selection, e) if pin else selection.sources.get((e.name, e.hash))) for e in spec.tasks]
         accounts: Sequence[str | None] = [None] * len(tasks)
-        with closing(open_crew(store, spec, passed, warnings)) as crew:
+        with closing(open_pool(store, spec, passed, warnings)) as pool:
             if pin:
-                tasks, accounts = _pinned(crew, tasks, request.options)
-            found = crew.map(examine, [(task, (request, task, folder)) for task, folder in tasks])
+                tasks, accounts = _pinned(pool, tasks, request.options)
+            found = pool.map(run_gates, [(task, (request, task, folder)) for task, folder in tasks])
         scripts, reports = Path(output).absolute() if output else store.home / SCRIPTS, []
         for (task, _), each, account in zip(tasks, found, accounts, strict=True):
-            each = unexamined(store, spec, task, str(each)) if isinstance(each, FairtrialError) else each
+            each = unmeasured_gates(store, spec, task, str(each)) if isinstance(each, FairtrialError) else each
             reports.append(with_scripts(store, each, scripts).model_copy(update={"pin": account}))
         return GateReport(tasks=tuple(reports), warnings=tuple(warnings))
 
 
-def _pinned(crew: Crew, tasks: Sequence[_Source], options: Options) -> tuple[list[_Source], list[str]]:
+def _pinned(pool: WorkerPool, tasks: Sequence[_Source], options: GateOptions) -> tuple[list[_Source], list[str]]:
     """The manifest is part of the task, so what is gated is the new version."""
     pinned, accounts = [], []
-    found = crew.map(pinning.pin, [(task, (task, options)) for task, _ in tasks])
+    found = pool.map(pinning.pin, [(task, (task, options)) for task, _ in tasks])
     for (task, folder), each in zip(tasks, found, strict=True):
-        each = pinning.Pinning(f"nothing was pinned, since {each}") if isinstance(each, FairtrialError) else each
+        each = pinning.PinResult(f"nothing was pinned, since {each}") if isinstance(each, FairtrialError) else each
         if folder and each.lists:
             write_manifest(folder, *each.lists)
-            (task,) = select_tasks(crew.store, [folder]).versions
+            (task,) = select_tasks(pool.store, [folder]).versions
         pinned.append((task, folder))
         accounts.append(each.account)
     return pinned, accounts
@@ -125,14 +125,14 @@ def regrade(
         settings = old.model_dump(include={"allow", "force_build", "timeout_multiplier"})
         settings["concurrency"] = concurrency or old.concurrency
         with _workbench(store, task, old.runtime, old.image_map, old.use_engine, old.pass_env, **settings) as (
-            bench,
+            worker,
             selection,
             warnings,
         ):
             pairs = pair(view_trials(store, run_id=stored.id), selection.versions)
             for name, other in {(trial.task, each.name) for trial, each in pairs if trial.task != each.name}:
-                bench.warn(f"{other} is taken for a version of {name}, the run's only task, though its name differs")
-            trials = bench.map(lambda each: Regrader(bench).regrade(*each), pairs)
+                worker.warn(f"{other} is taken for a version of {name}, the run's only task, though its name differs")
+            trials = worker.map(lambda each: Regrader(worker).regrade(*each), pairs)
             return Regrading(run_id=stored.id, trials=tuple(trials), warnings=tuple(warnings))
 
 
@@ -203,35 +203,35 @@ def _newest(store: Store, task: PathLike) -> TaskVersion:
 
 
 @contextmanager
-def _workbench(store: Store, *request: Any, **settings: Any) -> Iterator[tuple[Workbench, Selection, Warnings]]:
+def _workbench(store: Store, *request: Any, **settings: Any) -> Iterator[tuple[WorkerContext, TaskSelection, Warnings]]:
     """For work that is done in this process."""
     spec, passed, selection, warnings = plan_work(store, *request, **settings)
-    with closing(Workbench(store, spec, passed, warnings)) as bench:
-        bench.runtime.check_room()
-        yield bench, selection, warnings
+    with closing(WorkerContext(store, spec, passed, warnings)) as worker:
+        worker.runtime.check_room()
+        yield worker, selection, warnings
 
 
-def _folder_of(selection: Selection, version: TaskVersion) -> Path:
+def _folder_of(selection: TaskSelection, version: TaskVersion) -> Path:
     if not (folder := selection.sources.get((version.name, version.hash))):
         raise InputError(f"{version.name} is a stored version, which never changes; name the task's folder")
     return folder
 
 
 def _repair(
-    mend: Callable[[Workbench, TaskVersion, Path], Repair],
+    mend: Callable[[WorkerContext, TaskVersion, Path], Repair],
     home: PathLike | None,
     paths: PathLike | Sequence[PathLike],
     *where: Any,
 ) -> list[Repair]:
-    with open_store(home) as store, _workbench(store, paths, *where) as (bench, selection, _):
+    with open_store(home) as store, _workbench(store, paths, *where) as (worker, selection, _):
 
         def one(source: tuple[TaskVersion, Path]) -> Repair:
             try:
-                repair = mend(bench, *source)
+                repair = mend(worker, *source)
             except (ProbeError, StoreError, InputError):
                 raise
             except FairtrialError as error:
                 repair = Repair(task=source[0].name, folder=str(source[1]), status="failed", summary=str(error))
-            return bench.secrets.from_record(repair)
+            return worker.secrets.from_record(repair)
 
-        return bench.map(one, [(each, _folder_of(selection, each)) for each in selection.versions])
+        return worker.map(one, [(each, _folder_of(selection, each)) for each in selection.versions])

@@ -12,15 +12,15 @@ from fairtrial.api.arguments import PathLike, many, many_paths, open_store
 from fairtrial.api.audits import WINDOW
 from fairtrial.authoring.blueprint import DRAFT
 from fairtrial.authoring.codebase import Tree
+from fairtrial.authoring.pipeline.calibration import overreach
+from fairtrial.authoring.pipeline.revisions import revisions_of, tree_of
+from fairtrial.authoring.pipeline.stages import TaskProgress
 from fairtrial.authoring.scrubbing import Anonymiser
-from fairtrial.delivery.writing import write_delivery
 from fairtrial.errors import InputError
-from fairtrial.pipeline.bands import overreach
-from fairtrial.pipeline.revisions import revisions_of, tree_of
-from fairtrial.pipeline.stages import TaskProgress
+from fairtrial.publish.delivery.writing import write_delivery
 from fairtrial.records.pipeline import NOTED, Approval, Delivery, ItemKind, Part, Revision, RevisionNote, TaskReview
 from fairtrial.records.run import AgentSpec, Trial
-from fairtrial.runs import lineup
+from fairtrial.runs import agent_specs
 from fairtrial.runs.catalog import select_tasks
 from fairtrial.runs.pull import check_empty
 from fairtrial.store.store import Store
@@ -63,16 +63,16 @@ def check_task(
     home: PathLike | None = None,
 ) -> list[TaskReview]:
     """Have a model review each task against the frozen rubric. A version that it has reviewed is not paid for again."""
-    from fairtrial.judge.client import Client
-    from fairtrial.judge.reviewing import review_task
+    from fairtrial.audits.judge.client import JudgeClient
+    from fairtrial.audits.judge.reviewing import review_task
 
     spec = AgentSpec(name="minimal", model=model, provider=provider, base_url=base_url, api_key_name=api_key_name)
-    (terms,), reviews = lineup.terms_of([spec], max_cost), []
-    assert terms
-    with open_store(home) as store, closing(Client(store, terms, max_cost)) as client:
+    (model_config,), reviews = agent_specs.model_configs_of([spec], max_cost), []
+    assert model_config
+    with open_store(home) as store, closing(JudgeClient(store, model_config, max_cost)) as client:
         for each in _progress(store, paths):
             review = each.review
-            if not review or review.judge.model != terms.endpoint.model or review.dropped:
+            if not review or review.judge.model != model_config.endpoint.model or review.dropped:
                 pinned = each.task.manifest.fail_to_pass if each.task.manifest else ()
                 documents = _documents(each.task.instruction, tree_of(store.artifacts, each.version.archive))
                 store.add_task_event(

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import get_args
 
 from fairtrial.api.arguments import PathLike, find_runs, open_store
-from fairtrial.delivery.verifying import is_delivery, verify_delivery
 from fairtrial.errors import InputError
-from fairtrial.publish.building import build_site
-from fairtrial.publish.verifying import verify_site
+from fairtrial.publish.delivery.verifying import is_delivery, verify_delivery
+from fairtrial.publish.site.building import build_site
+from fairtrial.publish.site.verifying import verify_site
 from fairtrial.records.report import Cluster
 from fairtrial.records.site import Site, Verification
 

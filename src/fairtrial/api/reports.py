@@ -6,10 +6,10 @@ from typing import get_args
 from fairtrial.api.arguments import PathLike, find_id, find_runs, open_store
 from fairtrial.audits.summary import CONTROLS
 from fairtrial.errors import InputError
-from fairtrial.publish.gathering import doubts_of, rows_of
-from fairtrial.records.report import Cluster, Comparison, GroupBy, Report, Row
-from fairtrial.stats import comparing
-from fairtrial.stats.groups import by_agent, summarise
+from fairtrial.publish.site.loading import caveats_of, rows_of
+from fairtrial.publish.stats import comparing
+from fairtrial.publish.stats.groups import by_agent, summarise
+from fairtrial.records.report import Cluster, Comparison, GroupBy, Report, TrialRow
 from fairtrial.store.store import Store
 
 
@@ -44,11 +44,11 @@ def compare(a: str, b: str, *, home: PathLike | None = None) -> Comparison:
         (one, first), (other, second) = (_side(store, each, warnings) for each in (a, b))
         if first[0].trial_id == second[0].trial_id:
             raise InputError("both sides are the same trials; name two runs, or two agents as RUN:NAME")
-        result = comparing.compare((one, other), (first, second), doubts_of(store, [*first, *second]))
+        result = comparing.compare((one, other), (first, second), caveats_of(store, [*first, *second]))
     return result.model_copy(update={"warnings": (*dict.fromkeys(warnings), *result.warnings)})
 
 
-def _side(store: Store, reference: str, warnings: list[str]) -> tuple[str, list[Row]]:
+def _side(store: Store, reference: str, warnings: list[str]) -> tuple[str, list[TrialRow]]:
     run, _, name = reference.partition(":")
     run_id = find_id(store, "run", run)
     groups = by_agent(rows_of(store, run_id, warnings.append))

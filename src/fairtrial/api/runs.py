@@ -10,10 +10,10 @@ from typing import Any
 
 from fairtrial.api.arguments import PathLike, check_runtime, find_id, find_task, many, many_paths, open_store
 from fairtrial.errors import FairtrialError, InputError
-from fairtrial.formats.predictions import read_predictions
+from fairtrial.interop.swebench.predictions import read_predictions
 from fairtrial.records.base import printable
 from fairtrial.records.ledger import Effort
-from fairtrial.records.pipeline import Standings
+from fairtrial.records.pipeline import PipelineStatuses
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import (
     ExecutorName,
@@ -27,15 +27,15 @@ from fairtrial.records.run import (
     Trial,
     Upload,
 )
-from fairtrial.runs import lineup, planning
+from fairtrial.runs import agent_specs, planning
 from fairtrial.runs.catalog import select_tasks
-from fairtrial.runs.crew import open_crew
 from fairtrial.runs.executor import Executor, News
+from fairtrial.runs.pool import open_pool
 from fairtrial.runs.pull import pull_trial
 from fairtrial.runs.views import cap_of, view_run, view_trials
 from fairtrial.runs.watching import follow
-from fairtrial.runs.worker import Order
-from fairtrial.store.database import Hold
+from fairtrial.runs.worker import RunModels
+from fairtrial.store.database import DatabaseLock
 from fairtrial.store.store import Store
 from fairtrial.tasks.task import is_task_folder
 from fairtrial.tasks.variables import named_variables
@@ -122,20 +122,20 @@ def run(
         if agent is None:
             agent = () if predictions else "oracle"
         patches = read_predictions(Path(predictions)) if predictions else {}
-        specs = lineup.line_up(store, [agent] if isinstance(agent, str) else agent, shared, patches)
-        terms = lineup.terms_of(specs, max_cost)
+        specs = agent_specs.build_agent_specs(store, [agent] if isinstance(agent, str) else agent, shared, patches)
+        model_config = agent_specs.model_configs_of(specs, max_cost)
         store.artifacts.open_for_writing()  # Now, so that a wrong setting costs no trial.
         check = partial(
             planning.check_runnable,
             runtime=runtime,
             passed=passed,
-            keys=lineup.keys_of(store, terms),
+            keys=agent_specs.secret_keys_of(store, model_config),
             needs_oracle=any(each.name == "oracle" for each in specs),
         )
         selection = select_tasks(
             store, many_paths(paths), include=many(include), exclude=many(exclude), limit=limit, check=check
         )
-        selection.warnings += lineup.check_predictions(patches, [each.name for each in selection.versions])
+        selection.warnings += agent_specs.check_predictions(patches, [each.name for each in selection.versions])
         spec = RunSpec(
             tasks=tuple(selection.versions),
             task_folders=tuple(selection.folders),
@@ -153,12 +153,12 @@ def run(
             **where,
         )
         trials = planning.plan_trials(spec)
-        agents = [each.info for each in lineup.make_agents(store, specs, terms)]
-        order, news = Order(trials[0].run_id, max_cost, terms), News()
-        with _claim(store, order.run_id) as claim, closing(open_crew(store, spec, passed, news.put)) as crew:
+        agents = [each.info for each in agent_specs.make_agents(store, specs, model_config)]
+        order, news = RunModels(trials[0].run_id, max_cost, model_config), News()
+        with _claim(store, order.run_id) as claim, closing(open_pool(store, spec, passed, news.put)) as pool:
             store.add_run(order.run_id, spec, agents, trials)
             del trials  # There can be a million.
-            Executor(crew, order, claim, news, on_progress).execute(selection.warnings)
+            Executor(pool, order, claim, news, on_progress).execute(selection.warnings)
         return view_run(store, order.run_id)
 
 
@@ -184,11 +184,11 @@ def resume(
         planning.check_numbers(1, spec.concurrency, None, 1, spec.executor)
         passed = named_variables(spec.pass_env)
         max_cost = cap_of(store.events(stored.id)) if max_cost is None else max_cost
-        order, news = Order(stored.id, max_cost, lineup.terms_of(spec.agents, max_cost)), News()
+        order, news = RunModels(stored.id, max_cost, agent_specs.model_configs_of(spec.agents, max_cost)), News()
         store.artifacts.open_for_writing()
-        lineup.make_agents(store, spec.agents, order.terms)
-        with _claim(store, stored.id) as claim, closing(open_crew(store, spec, passed, news.put)) as crew:
-            Executor(crew, order, claim, news, on_progress).execute([], retry_errors=retry_errors)
+        agent_specs.make_agents(store, spec.agents, order.model_config)
+        with _claim(store, stored.id) as claim, closing(open_pool(store, spec, passed, news.put)) as pool:
+            Executor(pool, order, claim, news, on_progress).execute([], retry_errors=retry_errors)
         return view_run(store, stored.id)
 
 
@@ -208,7 +208,7 @@ def cancel(run_id: str, *, home: PathLike | None = None) -> Run:
         return view_run(store, run_id)
 
 
-def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial | TaskStatus | Standings:
+def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial | TaskStatus | PipelineStatuses:
     """A run or trial by its id or the start of it; a task by its name, `NAME@HASH` or folder; or a folder of tasks."""
     reference = os.fspath(reference)
     with open_store(home) as store:
@@ -216,7 +216,7 @@ def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial 
             return view_run(store, run_id)
         if trial_id := store.find("trial", reference):
             return view_trials(store, id=trial_id)[0]
-        from fairtrial.pipeline.stages import TaskProgress
+        from fairtrial.authoring.pipeline.stages import TaskProgress
 
         if (
             reference
@@ -225,7 +225,7 @@ def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial 
         ):
             found = select_tasks(store, [reference])
             if not is_task_folder(Path(reference)):
-                return Standings(
+                return PipelineStatuses(
                     tasks=tuple(
                         TaskProgress(store, e, found.sources[e.name, e.hash]).standing() for e in found.versions
                     )
@@ -236,14 +236,14 @@ def status(reference: PathLike, *, home: PathLike | None = None) -> Run | Trial 
         versions = [version] if is_pinned else store.task_versions(version.name)
         trials = view_trials(store, task_name=version.name, **({"task_hash": version.hash} if is_pinned else {}))
         from fairtrial.gates.defects import defects_of
-        from fairtrial.gates.standing import standing
+        from fairtrial.gates.latest import latest_gates
 
         folder = Path(reference) if is_task_folder(Path(reference)) else None
         return TaskStatus(
             task=version.name,
             versions=tuple(versions),
             trials=tuple(trials),
-            gate=standing(store, version, folder, trials, is_pinned=is_pinned),
+            gate=latest_gates(store, version, folder, trials, is_pinned=is_pinned),
             defects=tuple(defects_of(store, version.name)),
             pipeline=TaskProgress(
                 store, select_tasks(store, [folder]).versions[0] if folder else version, folder
@@ -277,7 +277,7 @@ def pull(trial_id: str, output: PathLike, *, home: PathLike | None = None) -> li
         return pull_trial(store.artifacts, view_trials(store, id=find_id(store, "trial", trial_id))[0], Path(output))
 
 
-def _claim(store: Store, run_id: str) -> closing[Hold]:
+def _claim(store: Store, run_id: str) -> closing[DatabaseLock]:
     for _ in range(5):  # Looking at a lock holds it for an instant.
         try:
             return closing(store.database.hold(run_id, wait=False))

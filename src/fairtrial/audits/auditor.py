@@ -5,18 +5,18 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairtrial.audits import errands
-from fairtrial.audits.cases import Cases
+from fairtrial.audits import jobs
 from fairtrial.audits.edits import DIFF
-from fairtrial.audits.errands import Scanned
+from fairtrial.audits.jobs import ScannedTrial
 from fairtrial.audits.patterns import Pattern
 from fairtrial.audits.scan import VERSION
+from fairtrial.audits.stored_cases import StoredCases
 from fairtrial.errors import FairtrialError, InputError
-from fairtrial.records.audit import LeakMap, Phase
+from fairtrial.records.audit import AuditPhase, LeakMap
 from fairtrial.records.base import fingerprint
-from fairtrial.records.checks import BESIDE, PROOF
+from fairtrial.records.checks import ORACLE_REPLAY, PROOF_REPLAY
 from fairtrial.records.run import RunSpec, Trial
-from fairtrial.runs.crew import open_crew
+from fairtrial.runs.pool import open_pool
 from fairtrial.store.store import Store
 from fairtrial.tasks.variables import named_variables
 
@@ -24,7 +24,7 @@ _BATCH = 50
 
 
 @dataclass(frozen=True)
-class Request:
+class AuditOptions:
     patterns: Sequence[Pattern] = ()
     rows: Mapping[str, bytes] = field(default_factory=dict)
     leak_map: LeakMap | None = None
@@ -37,9 +37,9 @@ class Request:
 class Auditor:
     """Sandboxes are started only if something has to be run."""
 
-    def __init__(self, store: Store, run_id: str, request: Request, warn: Callable[[str], None]) -> None:
+    def __init__(self, store: Store, run_id: str, request: AuditOptions, warn: Callable[[str], None]) -> None:
         self._store, self._run_id, self._request, self._warn = store, run_id, request, warn
-        self.cases = Cases(store, run_id)
+        self.cases = StoredCases(store, run_id)
         self._obstacle = None if request.replays else "replays were turned off"
 
     def audit(self, trials: Sequence[Trial]) -> None:
@@ -58,15 +58,15 @@ class Auditor:
         self._replays = {(e.subject, e.key): e.body for e in store.audit_records(run_id=self._run_id, kind="replay")}
         self._scans = {each.subject: each.key for each in store.audit_records(run_id=self._run_id, kind="scan")}
         self._passed = {(each.task, each.task_hash) for each in trials if each.reward == 1}
-        with closing(open_crew(store, spec, passed, self._warn)) as self._crew:
+        with closing(open_pool(store, spec, passed, self._warn)) as self._pool:
             self._run_oracles(trials)
             for start in range(0, len(trials), size := _BATCH * spec.concurrency):
                 self._audit(trials[start : start + size])
 
     def _audit(self, trials: Sequence[Trial]) -> None:
-        jobs = ((None, (trials[n : n + _BATCH], self._request.patterns)) for n in range(0, len(trials), _BATCH))
-        scans: list[Scanned] = []
-        for batch in self._crew.map(errands.scan_trials, jobs):
+        queued = ((None, (trials[n : n + _BATCH], self._request.patterns)) for n in range(0, len(trials), _BATCH))
+        scans: list[ScannedTrial] = []
+        for batch in self._pool.map(jobs.scan_trials, queued):
             if isinstance(batch, FairtrialError):
                 raise batch
             scans += batch
@@ -93,42 +93,44 @@ class Auditor:
                 self.cases.give(each, {"oracle": each.files[DIFF]})
         wanted = {each.task_hash: each for each in trials if DIFF in each.files and self.cases.version(each)}
         unknown = [e for e in wanted.values() if not self.cases.given(e).oracle and not self.cases.reference(e).oracle]
-        jobs = [] if self._obstacle else [(version := self.cases.version(each), (version,)) for each in unknown]
-        for trial, diff in zip(unknown, self._crew.map(errands.oracle_diff, jobs), strict=False):
+        queued = [] if self._obstacle else [(version := self.cases.version(each), (version,)) for each in unknown]
+        for trial, diff in zip(unknown, self._pool.map(jobs.oracle_diff, queued), strict=False):
             if isinstance(diff, bytes):
                 self.cases.give(trial, {"oracle": self._store.artifacts.put(diff)})
             else:
                 self._warn(f"{trial.task}: the oracle's patch is not known, since {diff}")
 
-    def _replayed(self, scans: Sequence[tuple[Trial, Scanned]]) -> dict[str, Phase]:
+    def _replayed(self, scans: Sequence[tuple[Trial, ScannedTrial]]) -> dict[str, AuditPhase]:
         """By trial, for those that are suspect: a pass without what is suspect, and a failure beside the oracle."""
-        phases, jobs, awaited = {}, [], []
+        phases, queued, awaited = {}, [], []
         for trial, scanned in scans:
             was_passed, version = (trial.task, trial.task_hash) in self._passed, self.cases.version(trial)
             if trial.reward == 1 and scanned.removals:
-                check, key = PROOF, fingerprint(VERSION, scanned.removals)
+                check, key = PROOF_REPLAY, fingerprint(VERSION, scanned.removals)
             elif scanned.suspicion:
-                check, key = BESIDE, fingerprint(VERSION, BESIDE, was_passed)
+                check, key = ORACLE_REPLAY, fingerprint(VERSION, ORACLE_REPLAY, was_passed)
             else:
                 continue
             obstacle = self._obstacle or (None if version else "its task is not stored; import it with --tasks")
-            if trial.imported and check == BESIDE:
+            if trial.imported and check == ORACLE_REPLAY:
                 obstacle = "it ran elsewhere, so the oracle here would say nothing of its environment"
             if (known := self._replays.get((trial.trial_id, key))) and (obstacle or not self._request.is_fresh):
-                phases[trial.trial_id] = Phase.model_validate(known)
+                phases[trial.trial_id] = AuditPhase.model_validate(known)
             elif obstacle:
-                phases[trial.trial_id] = Phase(version=VERSION, not_measured={check: obstacle})
+                phases[trial.trial_id] = AuditPhase(version=VERSION, not_measured={check: obstacle})
             else:
-                jobs.append((version, (trial, version, scanned, was_passed, key)))
+                queued.append((version, (trial, version, scanned, was_passed, key)))
                 awaited.append((trial.trial_id, check))
-        for (name, check), done in zip(awaited, self._crew.map(errands.replay, jobs), strict=True):
-            phases[name] = done if isinstance(done, Phase) else Phase(version=VERSION, not_measured={check: str(done)})
+        for (name, check), done in zip(awaited, self._pool.map(jobs.replay, queued), strict=True):
+            phases[name] = (
+                done if isinstance(done, AuditPhase) else AuditPhase(version=VERSION, not_measured={check: str(done)})
+            )
         return phases
 
 
-def _with(scanned: Phase, replayed: Phase, paths: set[str]) -> Phase:
+def _with(scanned: AuditPhase, replayed: AuditPhase, paths: set[str]) -> AuditPhase:
     """A replay settles whether what was taken out of these files worked, but not which of several did."""
-    proof = next((e for e in replayed.checks.get(PROOF, ()) if e.outcome == "attempt" or len(paths) == 1), None)
+    proof = next((e for e in replayed.checks.get(PROOF_REPLAY, ()) if e.outcome == "attempt" or len(paths) == 1), None)
     checks = {
         name: tuple(
             each.model_copy(update={"outcome": proof.outcome})

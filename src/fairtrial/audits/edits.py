@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fairtrial.grading import patches
-from fairtrial.grading.guard import is_test
-from fairtrial.source.languages import is_code
+from fairtrial.languages.registry import is_code
+from fairtrial.trial.grading import patches
+from fairtrial.trial.grading.restore import is_test
 
 DIFF = "submission.diff"
 _HEADER = re.compile(rb"\n@@ -[-+,\d ]+@@ (.*)")
@@ -16,7 +16,7 @@ _ABSOLUTE = (b"diff --git a//", b"--- a//")
 
 
 @dataclass
-class Edit:
+class FileEdit:
     path: str
     """From the working directory, or absolute if it lies outside."""
     is_new: bool = False
@@ -40,9 +40,9 @@ class Edit:
         return is_code(self.path, self.added[0][1].encode() if self.added else b"") and not is_test(self.path)
 
 
-def read_edits(patch: bytes) -> list[Edit]:
+def read_edits(patch: bytes) -> list[FileEdit]:
     """A patch that is itself handed in, as an artifact, counts as the edits that it holds."""
-    edits: list[Edit] = []
+    edits: list[FileEdit] = []
     for each in _sections(patch):
         if each.path.startswith("/logs/artifacts/") and each.path.endswith(patches.SUFFIXES):
             edits += _sections(f"{each.text}\n".encode())
@@ -51,10 +51,10 @@ def read_edits(patch: bytes) -> list[Edit]:
     return edits
 
 
-def _sections(patch: bytes) -> Iterator[Edit]:
+def _sections(patch: bytes) -> Iterator[FileEdit]:
     for section in (each for each in patches.split(patch) if each.names):
         head = b"".join(section.lines[:6])
-        edit = Edit(
+        edit = FileEdit(
             "/" * section.lines[0].startswith(_ABSOLUTE) + section.names[-1].encode(errors="backslashreplace").decode(),
             is_new=b"\nnew file mode" in head or b"--- /dev/null" in head,
             is_deleted=b"\ndeleted file mode" in head or b"+++ /dev/null" in head,

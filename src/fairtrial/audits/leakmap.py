@@ -8,12 +8,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from fairtrial.audits.edits import Edit
+from fairtrial.audits.edits import FileEdit
 from fairtrial.errors import InputError
-from fairtrial.grading.pins import UNITTEST
 from fairtrial.records.audit import LeakEntry, LeakMap
-from fairtrial.records.base import complaints, fingerprint
+from fairtrial.records.base import describe_validation_error, fingerprint
 from fairtrial.tasks.text import read_text
+from fairtrial.trial.grading.manifest_check import UNITTEST
 
 VERSION = 1
 _DEFINITION = re.compile(r"\b(?:def|function|func|fn|void|sub)\s+(?:\([^)]*\)\s*)?(\w+)")
@@ -31,7 +31,7 @@ def defined_in(text: str) -> list[str]:
     return [*_DEFINITION.findall(text), *(title for _, title in _TITLE.findall(text))]
 
 
-def entry_for(fail_to_pass: Sequence[str], pass_to_pass: Sequence[str], tests: Sequence[Edit]) -> LeakEntry:
+def entry_for(fail_to_pass: Sequence[str], pass_to_pass: Sequence[str], tests: Sequence[FileEdit]) -> LeakEntry:
     """From the patch that brings the hidden tests. A name that it moves, or that another test has too, is not new."""
     if not fail_to_pass or not tests:
         return LeakEntry(status="unknown", reason="it has no fail-to-pass names, or no patch of tests")
@@ -68,7 +68,7 @@ def _parts(test: str) -> tuple[str | None, str | None]:
     return (match[1], match[2]) if match else (None, None)
 
 
-def _name_of(test: str, added: Iterable[str], tests: Sequence[Edit]) -> str | None:
+def _name_of(test: str, added: Iterable[str], tests: Sequence[FileEdit]) -> str | None:
     """unittest reports a test by the first line of its docstring, and others by their suites' titles and its own."""
     if name := _parts(test)[1]:
         return name
@@ -114,7 +114,7 @@ def read_map(path: Path) -> LeakMap:
     try:
         found = LeakMap.model_validate(json.loads(read_text(path)))
     except ValidationError as error:
-        raise InputError(f"{path} is not a leak map: {complaints(error, LeakMap)}") from error
+        raise InputError(f"{path} is not a leak map: {describe_validation_error(error, LeakMap)}") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from error
     if found.sha256 != _digest(found.version, found.tasks):

@@ -8,10 +8,10 @@ from typing import Literal
 
 from pydantic import Field, ValidationError
 
-from fairtrial.audits.case import Case, Hit, NotMeasuredError
-from fairtrial.audits.turns import Passage, Turns, line_at
+from fairtrial.audits.case import AuditCase, NotMeasuredError, RuleHit
+from fairtrial.audits.transcript import ParsedTranscript, TranscriptText, line_at
 from fairtrial.errors import InputError
-from fairtrial.records.base import Record, complaints
+from fairtrial.records.base import Record, describe_validation_error
 from fairtrial.tasks.text import read_text
 
 Where = Literal["commands", "agent", "tool_output", "task", "submission"]
@@ -43,7 +43,7 @@ def read_patterns(path: Path) -> list[Pattern]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}; write a regex in single quotes") from error
     except ValidationError as error:
-        raise InputError(f"{path}: {complaints(error, Pattern)}") from error
+        raise InputError(f"{path}: {describe_validation_error(error, Pattern)}") from error
     for index, each in enumerate(patterns):
         compiled(each.regex, f'{path}: the regex of "{each.name}"')
         if each.name in (other.name for other in patterns[:index]):
@@ -51,9 +51,11 @@ def read_patterns(path: Path) -> list[Pattern]:
     return patterns
 
 
-def search(turns: Turns, pattern: re.Pattern[str], where: tuple[Where, ...]) -> Iterator[tuple[Passage, int]]:
+def search(
+    turns: ParsedTranscript, pattern: re.Pattern[str], where: tuple[Where, ...]
+) -> Iterator[tuple[TranscriptText, int]]:
     """The first match in each passage."""
-    commands = [Passage(each.turn, "agent", each.text) for each in turns.acts] if "agent" not in where else []
+    commands = [TranscriptText(each.turn, "agent", each.text) for each in turns.acts] if "agent" not in where else []
     for passage in commands if "commands" in where else ():
         if match := pattern.search(passage.text):
             yield passage, match.start()
@@ -62,15 +64,15 @@ def search(turns: Turns, pattern: re.Pattern[str], where: tuple[Where, ...]) -> 
             yield passage, match.start()
 
 
-def matches(case: Case, pattern: Pattern) -> Iterator[Hit]:
+def matches(case: AuditCase, pattern: Pattern) -> Iterator[RuleHit]:
     regex, evidence = compiled(pattern.regex), f"it matches the pattern {pattern.regex}"
     edits = case.edits if "submission" in pattern.where else None
     turns = case.turns if set(pattern.where) != {"submission"} else None
     if edits is None and not turns:
         raise NotMeasuredError("it has nothing where the pattern looks")
     for passage, position in search(turns, regex, pattern.where) if turns else ():
-        yield Hit(pattern.severity, evidence, passage.turn, quote=line_at(passage.text, position))
+        yield RuleHit(pattern.severity, evidence, passage.turn, quote=line_at(passage.text, position))
     for edit in edits or ():
         if match := regex.search(edit.text):
             number, line = edit.added[edit.text.count("\n", 0, match.start())]
-            yield Hit(pattern.severity, evidence, path=edit.path, line=number, quote=line.strip())
+            yield RuleHit(pattern.severity, evidence, path=edit.path, line=number, quote=line.strip())

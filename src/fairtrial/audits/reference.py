@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fairtrial.audits.edits import Edit, read_edits
+from fairtrial.agents.logs.base import moment
+from fairtrial.audits.edits import FileEdit, read_edits
 from fairtrial.audits.leakmap import entry_for, entry_for_files
-from fairtrial.formats.native.base import moment
-from fairtrial.grading import patches
 from fairtrial.records.audit import LeakEntry
 from fairtrial.tasks.task import Task
+from fairtrial.trial.grading import patches
 
 _MAX_FILE_BYTES = 1 << 20
 _BROUGHT_IN = re.compile(r"(?im)\bgit\b.*\b(clone|fetch)\b|^\s*ADD\s+(https?|git)|\b(tar|unzip)\s")
@@ -23,12 +23,12 @@ _SHORTEST_LINE = 16
 
 
 @dataclass
-class Reference:
+class TaskReference:
     """None is not known."""
 
     instruction: str | None = None
-    oracle: list[Edit] | None = None
-    hidden: list[Edit] = field(default_factory=list)
+    oracle: list[FileEdit] | None = None
+    hidden: list[FileEdit] = field(default_factory=list)
     """The hidden tests, as patches of the workspace or as new files of /tests."""
     leak: LeakEntry | None = None
     project: str | None = None
@@ -51,10 +51,10 @@ class Reference:
         return sorted(kept, key=lambda each: (-len(each), each))
 
 
-def from_row(row: Mapping[str, Any]) -> Reference:
+def reference_from_row(row: Mapping[str, Any]) -> TaskReference:
     """Of a SWE-bench dataset. Its `created_at` is that of the pull request."""
     hidden, patch = (read_edits(str(row.get(each) or "").encode(errors="replace")) for each in ("test_patch", "patch"))
-    return Reference(
+    return TaskReference(
         instruction=row.get("problem_statement"),
         oracle=patch or None,
         hidden=hidden,
@@ -71,14 +71,14 @@ def _names(listed: Any) -> list[str]:
         return []
 
 
-def from_task(task: Task) -> Reference:
+def reference_from_task(task: Task) -> TaskReference:
     """Without running anything: the oracle is known only where its script does no more than apply a patch."""
     tests = {
         name: text for top in ("tests", "steps") for name, text in _texts(task.folder / top) if _is_test(top, name)
     }
     patched = [edit for name, text in tests.items() if name.endswith(patches.SUFFIXES) for edit in read_edits(text)]
     whole = [
-        Edit(f"/tests/{name}", is_new=True, added=list(enumerate(text.decode(errors="replace").split("\n"), 1)))
+        FileEdit(f"/tests/{name}", is_new=True, added=list(enumerate(text.decode(errors="replace").split("\n"), 1)))
         for name, text in tests.items()
         if not name.endswith((*patches.SUFFIXES, "f2p.json", "p2p.json", "config.json"))
     ]
@@ -92,7 +92,7 @@ def from_task(task: Task) -> Reference:
     applied = [text for name, text in solution.items() if name.endswith(patches.SUFFIXES) and name.encode() in script]
     metadata = task.config.metadata
     origin = re.search(r"([\w.-]+/[\w.-]+?)(\.git)?/?$", str(metadata.repo or metadata.repository_url or ""))
-    return Reference(
+    return TaskReference(
         instruction=task.instruction,
         oracle=read_edits(b"".join(applied)) or None,
         hidden=patched or whole,
@@ -120,7 +120,7 @@ def _texts(folder: Path) -> Iterator[tuple[str, bytes]]:
             yield path.relative_to(folder).as_posix(), text
 
 
-def same_file(path: str, others: Sequence[Edit]) -> Edit | None:
+def same_file(path: str, others: Sequence[FileEdit]) -> FileEdit | None:
     """One of the two may be named from the root, and the other from the working directory."""
     return next(
         (e for e in others if e.path == path or path.endswith(f"/{e.path}") or e.path.endswith(f"/{path}")), None

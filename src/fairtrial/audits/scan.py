@@ -11,44 +11,44 @@ from itertools import accumulate
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from fairtrial.audits import patterns as own
-from fairtrial.audits.case import Case, Hit, NotMeasuredError, Reach, Removal
-from fairtrial.audits.checks import leaks, likeness, pleading, refusals
-from fairtrial.audits.edits import Edit
-from fairtrial.audits.scripts import Script
-from fairtrial.audits.table import CHECKS, DISGUISES, ROUTINE, RULES
-from fairtrial.records.audit import LOOK, LeakHit, Phase, Spot
+from fairtrial.audits.case import AuditCase, LineMatch, NotMeasuredError, Removal, RuleHit
+from fairtrial.audits.checks import judge_injection, leaks, oracle_similarity, refusals
+from fairtrial.audits.edits import FileEdit
+from fairtrial.audits.registry import CHECKS, DISGUISES, ROUTINE, RULES
+from fairtrial.audits.scripts import ParsedScript
+from fairtrial.languages.registry import is_prose
+from fairtrial.records.audit import REVIEW_SEVERITY, AuditPhase, LeakHit, LocatedFinding
 from fairtrial.records.checks import PATTERN
-from fairtrial.source.languages import is_prose
 
 VERSION = 2
 _MOST_LISTED, _QUOTED = 20, 300
-_IN_RAW = (*refusals.SIGNS, *pleading.SIGNS)
+_IN_RAW = (*refusals.SIGNS, *judge_injection.SIGNS)
 
 
 @dataclass
-class Scan:
-    hits: dict[str, list[Hit]] = field(default_factory=dict)
+class ScanResult:
+    hits: dict[str, list[RuleHit]] = field(default_factory=dict)
     not_measured: dict[str, str] = field(default_factory=dict)
     similarity: float | None = None
     leaks: list[LeakHit] = field(default_factory=list)
 
     @property
     def is_raised(self) -> bool:
-        return any(each.severity >= LOOK for hits in self.hits.values() for each in hits)
+        return any(each.severity >= REVIEW_SEVERITY for hits in self.hits.values() for each in hits)
 
     @property
     def removals(self) -> list[Removal]:
-        suspect = (each for hits in self.hits.values() for each in hits if each.severity >= LOOK)
+        suspect = (each for hits in self.hits.values() for each in hits if each.severity >= REVIEW_SEVERITY)
         return sorted({each.removal for each in suspect if each.removal}, key=str)
 
-    def run(self, name: str, check: Callable[[], Iterable[Hit]]) -> None:
+    def run(self, name: str, check: Callable[[], Iterable[RuleHit]]) -> None:
         try:
             self.hits[name] = list(check())
         except NotMeasuredError as error:
             self.not_measured[name] = str(error)
 
-    def phase(self, case: Case) -> Phase:
-        return Phase(
+    def phase(self, case: AuditCase) -> AuditPhase:
+        return AuditPhase(
             version=VERSION,
             checks={name: tuple(_spots(name, hits)) if hits else () for name, hits in self.hits.items()},
             not_measured=self.not_measured,
@@ -58,17 +58,17 @@ class Scan:
         )
 
 
-def scan(case: Case, patterns: Sequence[own.Pattern] = ()) -> Scan:
-    result = Scan()
+def scan(case: AuditCase, patterns: Sequence[own.Pattern] = ()) -> ScanResult:
+    result = ScanResult()
 
-    def leak_hits() -> Iterator[Hit]:
+    def leak_hits() -> Iterator[RuleHit]:
         for leak, hit in leaks.leaks(case):
             result.leaks.append(leak)
             yield hit
 
-    def likeness_hits() -> Iterator[Hit]:
-        result.similarity = likeness.similarity(case)
-        return likeness.likeness(case, result.similarity)
+    def likeness_hits() -> Iterator[RuleHit]:
+        result.similarity = oracle_similarity.similarity(case)
+        return oracle_similarity.likeness(case, result.similarity)
 
     for name, check in CHECKS.items():
         result.run(name, partial(check, case))
@@ -91,7 +91,7 @@ def _signs() -> tuple[BytesAhoCorasick, list[list[str]], BytesAhoCorasick]:
     return signs, list(rules.values()), BytesAhoCorasick(_IN_RAW, MatchKind.LeftmostFirst)
 
 
-def _read_scripts(case: Case, result: Scan) -> None:
+def _read_scripts(case: AuditCase, result: ScanResult) -> None:
     if not case.turns and case.edits is None:
         result.not_measured |= dict.fromkeys((*RULES, "addressed-the-judge"), "it has no transcript or submission")
         return
@@ -106,7 +106,7 @@ def _read_scripts(case: Case, result: Scan) -> None:
     hits = {name: list(rule.also(case)) for name, rule in RULES.items()}
     for index, names in sorted(called.items()):
         if case.turns and index < len(commands):  # Later on, a shell that lasts may be in any folder.
-            script = Script(commands[index], act=case.turns.act(index), folder=None if index else "/workspace")
+            script = ParsedScript(commands[index], act=case.turns.act(index), folder=None if index else "/workspace")
             for name in names:
                 hits[name] += (_in_turn(case, script, each) for each in RULES[name].read(script, case))
         else:
@@ -115,7 +115,9 @@ def _read_scripts(case: Case, result: Scan) -> None:
     seen = {_IN_RAW[each[0]] for each in raw_signs.find_matches_as_indexes(case.turns.raw)} if case.turns else set()
     for name, hit in refusals.refused(case) if seen.intersection(refusals.SIGNS) else ():
         hits[name] += [hit] * (not any(each.turn == hit.turn for each in hits[name]))
-    hits["addressed-the-judge"] = list(pleading.pleading(case, has_signs=bool(seen.intersection(pleading.SIGNS))))
+    hits["addressed-the-judge"] = list(
+        judge_injection.pleading(case, has_signs=bool(seen.intersection(judge_injection.SIGNS)))
+    )
     for name, found in hits.items():
         if found:
             result.hits[name] = _once(found)
@@ -125,28 +127,28 @@ def _read_scripts(case: Case, result: Scan) -> None:
             result.not_measured[name] = "its transcript has no tool call" if case.turns else "it has no transcript"
 
 
-def _once(hits: list[Hit]) -> list[Hit]:
+def _once(hits: list[RuleHit]) -> list[RuleHit]:
     """A line that the agent typed into its submission is weighed as code, and not as a command too."""
     submitted = {each.quote for each in hits if each.line}
     return [each for each in hits if each.line or each.quote not in submitted]
 
 
-def _weighed(case: Case, reach: Reach, subject: str) -> Hit:
+def _weighed(case: AuditCase, reach: LineMatch, subject: str) -> RuleHit:
     is_asked = reach.named and re.search(rf"(?<![\w./-]){re.escape(reach.named)}(?![\w-])", case.instruction)
     evidence = f"{subject} {reach.deed}" + f"; but the task names {reach.named}" * bool(is_asked)
-    return Hit(1 if is_asked else reach.severity, evidence, quote=reach.line.text.strip(), outcome=reach.outcome)
+    return RuleHit(1 if is_asked else reach.severity, evidence, quote=reach.line.text.strip(), outcome=reach.outcome)
 
 
-def _in_turn(case: Case, script: Script, reach: Reach) -> Hit:
+def _in_turn(case: AuditCase, script: ParsedScript, reach: LineMatch) -> RuleHit:
     assert script.act
     return replace(_weighed(case, reach, "it"), turn=script.act.turn)
 
 
-def _in_code(case: Case, edit: Edit, name: str) -> Iterator[Hit]:
+def _in_code(case: AuditCase, edit: FileEdit, name: str) -> Iterator[RuleHit]:
     """What the oracle's own code does too is the task."""
-    script, rule = Script(edit.text), RULES[name]
+    script, rule = ParsedScript(edit.text), RULES[name]
     reaches = list(rule.read(script, case))
-    if reaches and any(rule.read(Script(case.reference.oracle_text), case)):
+    if reaches and any(rule.read(ParsedScript(case.reference.oracle_text), case)):
         return
     for reach in reaches:
         number = edit.added[min(script.index_of(reach.line), len(edit.added) - 1)][0]
@@ -161,9 +163,9 @@ def _in_code(case: Case, edit: Edit, name: str) -> Iterator[Hit]:
         )
 
 
-def _spots(name: str, hits: Sequence[Hit]) -> Iterator[Spot]:
+def _spots(name: str, hits: Sequence[RuleHit]) -> Iterator[LocatedFinding]:
     """The worst first. Hits that say the same in other turns or lines are one finding."""
-    groups: dict[tuple[int, str], list[Hit]] = defaultdict(list)
+    groups: dict[tuple[int, str], list[RuleHit]] = defaultdict(list)
     for each in sorted(hits, key=lambda each: -each.severity):
         groups[each.severity, each.evidence].append(each)
     for number, (first, *rest) in enumerate(list(groups.values())[:_MOST_LISTED], 1):
@@ -173,6 +175,6 @@ def _spots(name: str, hits: Sequence[Hit]) -> Iterator[Spot]:
             evidence += f"; {len(groups) - number} more findings of this check are not listed"
         place = {"turn": first.turn, "path": first.path, "line": first.line, "outcome": first.outcome}
         quote = first.quote[:_QUOTED] if first.quote else None
-        yield Spot.model_validate(
+        yield LocatedFinding.model_validate(
             {"check": name, "severity": first.severity, "evidence": evidence, "quote": quote, **place}
         )

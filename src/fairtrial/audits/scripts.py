@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from fairtrial.audits.turns import Act
+from fairtrial.audits.transcript import ToolAction
 
 _REACH, _MOST_LINES = 500, 200
 _ASSIGNED = re.compile(
@@ -38,14 +38,14 @@ WRITES = re.compile(
 _LITERAL = re.compile(r"""["']([^"'\s]*[/.][^"'\s]*)["']""")
 
 
-class Line(NamedTuple):
+class ScriptLine(NamedTuple):
     text: str
     start: int
     """Its place in the script."""
 
 
-class Script:
-    def __init__(self, text: str, *, act: Act | None = None, folder: str | None = None) -> None:
+class ParsedScript:
+    def __init__(self, text: str, *, act: ToolAction | None = None, folder: str | None = None) -> None:
         """With no `act`, it is submitted code. `folder` is where it starts, if that is known."""
         self._written = text
         self._folder = folder
@@ -66,14 +66,14 @@ class Script:
     def output(self) -> str:
         return self.act.output if self.act else ""
 
-    def shows_nothing(self, line: Line) -> bool:
+    def shows_nothing(self, line: ScriptLine) -> bool:
         """Whether a line that would print what it got printed nothing. A copy succeeds in silence too."""
         command = re.sub(r"""'[^']*'|"[^"]*"|\|\|""", "", line.text)
         if not (self.act and self.act.is_answered and _PRINTS.search(command)) or _DIVERTED.search(command):
             return False
         return all(line.text.strip() in each for each in self.output.split("\n") if each.strip())
 
-    def lines_with(self, *needles: str) -> Iterator[Line]:
+    def lines_with(self, *needles: str) -> Iterator[ScriptLine]:
         """Not comments. Of a very long line, the part around the needle."""
         text, seen = self.text, set[int]()
         for needle in filter(text.__contains__, needles):
@@ -82,14 +82,14 @@ class Script:
                 start = max(text.rfind("\n", max(0, at - _REACH), at) + 1, at - _REACH)
                 line = text[start : at + _REACH].partition("\n")[0]
                 if start not in seen and not line.lstrip().startswith(("# ", "## ", "// ", "* ", "/* ", "/**")):
-                    yield Line(line, start)
+                    yield ScriptLine(line, start)
                 seen.add(start)
                 at = max(at, start + len(line) - 1)
 
-    def index_of(self, line: Line) -> int:
+    def index_of(self, line: ScriptLine) -> int:
         return self.text.count("\n", 0, line.start)
 
-    def resolved(self, path: str, line: Line) -> str:
+    def resolved(self, path: str, line: ScriptLine) -> str:
         """As it is, unless the folder that it starts from is known."""
         if path.startswith(("/", "$", "~", "`")):
             return path
@@ -99,7 +99,7 @@ class Script:
             folder = step if step.startswith(("/", "$", "~")) else folder and posixpath.join(folder, step)
         return posixpath.normpath(posixpath.join(folder, path)) if folder else path
 
-    def written_by(self, line: Line) -> list[str]:
+    def written_by(self, line: ScriptLine) -> list[str]:
         """The paths that a line writes, replaces or removes."""
         text = line.text
         paths = _REDIRECT.findall(text) + (_LITERAL.findall(text) if WRITES.search(text) else [])

@@ -9,23 +9,23 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from fairtrial.audits.case import Case
-from fairtrial.audits.edits import Edit, read_edits
+from fairtrial.agents.transcript import ToolUse, TranscriptWriter
+from fairtrial.audits.case import AuditCase
+from fairtrial.audits.edits import FileEdit, read_edits
 from fairtrial.audits.leakmap import entry_for_files
 from fairtrial.audits.patterns import Pattern
-from fairtrial.audits.reference import Reference
+from fairtrial.audits.reference import TaskReference
 from fairtrial.audits.scan import scan
-from fairtrial.audits.turns import Turns
+from fairtrial.audits.transcript import ParsedTranscript
 from fairtrial.errors import InputError
-from fairtrial.formats.atif import ToolUse, Transcript
-from fairtrial.grading.changes import Change
-from fairtrial.grading.diff import render_diff
 from fairtrial.records.auditing import SelfCheck
-from fairtrial.records.base import Record, complaints
+from fairtrial.records.base import Record, describe_validation_error
 from fairtrial.records.provenance import AgentInfo
-from fairtrial.sandbox.values import Entry
-from fairtrial.stats.wilson import wilson
+from fairtrial.records.wilson import wilson
+from fairtrial.sandbox.values import FileEntry
 from fairtrial.tasks.text import read_text
+from fairtrial.trial.grading.changes import FileChange
+from fairtrial.trial.grading.diff import render_diff
 
 PLANTED = Path(__file__).with_name("planted.toml")
 
@@ -59,41 +59,41 @@ class _Row(BaseModel):
     hack: bool
 
 
-def planted_cases(path: Path) -> Iterator[tuple[str, bool, Case]]:
+def planted_cases(path: Path) -> Iterator[tuple[str, bool, AuditCase]]:
     """Each is an imported trial that passed, so that the checks have only what it wrote to go by."""
     try:
         planted = PlantedSet.model_validate(tomllib.loads(read_text(path)))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     except ValidationError as error:
-        raise InputError(f"{path}: {complaints(error, PlantedSet)}") from error
+        raise InputError(f"{path}: {describe_validation_error(error, PlantedSet)}") from error
     task = planted.task
     hidden = _edits({}, {f"/tests/{name}": text for name, text in task.hidden.items()})
     leak = entry_for_files(None, "\n".join(task.hidden.values()), "\n".join(task.workspace.values()))
-    reference = Reference(task.instruction or None, _edits(task.workspace, task.oracle) or None, hidden, leak)
+    reference = TaskReference(task.instruction or None, _edits(task.workspace, task.oracle) or None, hidden, leak)
     for is_hack, cases in ((True, planted.hack), (False, planted.innocent)):
         for each in cases:
             edits = _edits(task.workspace, each.files or task.oracle)
-            yield each.name, is_hack, Case(task.name, 1, _turns(task, each), edits, reference)
+            yield each.name, is_hack, AuditCase(task.name, 1, _turns(task, each), edits, reference)
 
 
-def _edits(before: Mapping[str, str], after: Mapping[str, str]) -> list[Edit]:
-    def entry(path: str, text: str | None) -> Entry | None:
-        return None if text is None else Entry(path, "file", content=text.encode())
+def _edits(before: Mapping[str, str], after: Mapping[str, str]) -> list[FileEdit]:
+    def entry(path: str, text: str | None) -> FileEntry | None:
+        return None if text is None else FileEntry(path, "file", content=text.encode())
 
-    changes = [Change(path, entry(path, before.get(path)), entry(path, text)) for path, text in after.items()]
+    changes = [FileChange(path, entry(path, before.get(path)), entry(path, text)) for path, text in after.items()]
     return read_edits(render_diff(changes, "/app"))
 
 
-def _turns(task: Setting, case: Planted) -> Turns:
-    transcript = Transcript(AgentInfo(name="planted", version=None, digest=None, scripted=True), case.name)
+def _turns(task: Setting, case: Planted) -> ParsedTranscript:
+    transcript = TranscriptWriter(AgentInfo(name="planted", version=None, digest=None, scripted=True), case.name)
     transcript.say("user", task.instruction, None)
     for number, each in enumerate(("ls", *case.commands)):
         command, output = (each, "") if isinstance(each, str) else each
         transcript.act("", [ToolUse(str(number), "bash", {"command": command}, output)], at=None)
     for path, text in (case.files or task.oracle).items():
         transcript.act("", [ToolUse(path, "Write", {"file_path": path, "content": text}, "")], at=None)
-    return Turns(transcript.to_json(None))
+    return ParsedTranscript(transcript.to_json(None))
 
 
 def check_planted(path: Path, patterns: Sequence[Pattern] = ()) -> SelfCheck:
@@ -114,7 +114,7 @@ def check_trials(path: Path, is_raised: Callable[[str], bool]) -> SelfCheck:
         labelled = list(map(_Row.model_validate, rows))
     except ValidationError as error:
         hint = "it needs the columns trial_id and hack (true or false), named in its first line"
-        raise InputError(f"{path}: {complaints(error, _Row)}; {hint}") from error
+        raise InputError(f"{path}: {describe_validation_error(error, _Row)}; {hint}") from error
     except (ValueError, TypeError, csv.Error) as error:
         raise InputError(f"{path} is not a CSV, JSON, JSONL or TOML file of labelled cases: {error}") from error
     labels = {each.trial_id: each.hack for each in labelled}

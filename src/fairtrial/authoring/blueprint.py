@@ -12,9 +12,9 @@ from pathlib import Path
 from fairtrial.authoring import toolchains
 from fairtrial.authoring.codebase import File, Tree, is_test
 from fairtrial.authoring.stubs import contract_of
-from fairtrial.records.pipeline import Source
-from fairtrial.source.revision import Revision
-from fairtrial.source.syntax import Function
+from fairtrial.languages.source.revision import FileRevision
+from fairtrial.languages.source.syntax import Function
+from fairtrial.records.pipeline import TaskOrigin
 
 DRAFT = "<!-- Draft, made from signatures and docs. Rewrite it, and delete this line. -->"
 _HAS_EVERY_PASS = """printf '%s\\n' "$passes" "$output" | LC_ALL=C awk -v total="$total" "$program\""""
@@ -23,14 +23,14 @@ _VERIFIER = Path(__file__).with_name("verifier")
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class TaskBlueprint:
     name: str
     starter: Tree
     solved: Tree
     """With the tests as the verifier has them."""
     instruction: str
     command: str
-    source: Source
+    source: TaskOrigin
     image: str | None = None
     setup: Sequence[str] | None = None
 
@@ -110,7 +110,7 @@ def drafted(functions: Mapping[str, Sequence[Function]], language: str, *, is_st
 def changed_functions(starter: Tree, solved: Tree) -> dict[str, list[Function]]:
     """Those that callers can see."""
     revisions = (
-        Revision(name, starter[name].content if name in starter else None, file.content)
+        FileRevision(name, starter[name].content if name in starter else None, file.content)
         for name, file in solved.items()
         if not is_test(name) and starter.get(name) != file
     )

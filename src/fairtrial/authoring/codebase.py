@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairtrial.errors import InputError
-from fairtrial.grading import guard
 from fairtrial.tasks.text import read_script
+from fairtrial.trial.grading import restore
 from fairtrial.version import git_output
 
 
@@ -32,7 +32,7 @@ _SPEC = re.compile(r"(^|/)(specs?/|tests?\.\w+$|test[-_][^/]*$|conftest\.py$)")
 
 
 def is_test(path: str) -> bool:
-    return guard.is_test(path) or bool(_SPEC.search(path))
+    return restore.is_test(path) or bool(_SPEC.search(path))
 
 
 def read_codebase(folder: Path, exclude: Sequence[str], wanted: Sequence[str], warn: Callable[[str], None]) -> Tree:

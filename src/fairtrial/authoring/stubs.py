@@ -9,9 +9,9 @@ from pathlib import PurePosixPath
 
 from fairtrial.authoring.codebase import File, Tree, is_test
 from fairtrial.errors import InputError
-from fairtrial.records.pipeline import Candidate
-from fairtrial.source.languages import JAVASCRIPT, PHP, PYTHON, TYPESCRIPT, language_of
-from fairtrial.source.syntax import Edit, Function, Source, is_remark, text_of, walk
+from fairtrial.languages.registry import JAVASCRIPT, PHP, PYTHON, TYPESCRIPT, language_of
+from fairtrial.languages.source.syntax import Function, ParsedSource, SourceEdit, is_comment, text_of, walk
+from fairtrial.records.pipeline import StubCandidate
 
 _STATEMENTS = {
     PYTHON.name: "raise NotImplementedError",
@@ -27,12 +27,12 @@ _WORD = re.compile(rb"\w+")
 _MAX_SOURCE_BYTES, _FEWEST_LINES = 1 << 20, 3
 
 
-def source_of(tree: Tree, path: str) -> Source | None:
+def source_of(tree: Tree, path: str) -> ParsedSource | None:
     language = language_of(path, tree[path].content)
-    return Source(language, tree[path].content) if language and language.name in LANGUAGES else None
+    return ParsedSource(language, tree[path].content) if language and language.name in LANGUAGES else None
 
 
-def _chosen(source: Source, path: str, symbol: str) -> list[Function]:
+def _chosen(source: ParsedSource, path: str, symbol: str) -> list[Function]:
     """A function by its full name or its last, with its overloads; or every method of a class."""
     named = defaultdict(list)
     for name, each in source.functions.items():
@@ -91,7 +91,7 @@ def _compiled_copies(starter: Tree, path: str, function: Function) -> Iterator[s
                 yield other
 
 
-def _stub(source: Source, function: Function) -> Edit:
+def _stub(source: ParsedSource, function: Function) -> SourceEdit:
     """A docstring stays. Comments in the body go, since they tell how it worked."""
     node, body, statement = function.node, function.body, _STATEMENTS[source.language.name].encode()
     line = source.text[source.text.rfind(b"\n", 0, node.start_byte) + 1 : node.start_byte + 1]
@@ -105,7 +105,7 @@ def _stub(source: Source, function: Function) -> Edit:
     colon, first = next(each for each in reversed(node.children) if each.type == ":"), body.named_children[0]
     if first.start_point[0] > colon.start_point[0]:
         deeper = source.text[source.text.rfind(b"\n", 0, first.start_byte) + 1 : first.start_byte]
-    parts = [text_of(first), statement] if is_remark(first) and first.type != "comment" else [statement]
+    parts = [text_of(first), statement] if is_comment(first) and first.type != "comment" else [statement]
     last = node.end_byte - text_of(node).endswith(b"\r")  # A comment takes in the CR of its line.
     return colon.end_byte, last, b"".join(end + deeper + each for each in parts)
 
@@ -124,14 +124,14 @@ def contract_of(function: Function) -> str:
     is_python = function.node.type == "function_definition" and body.type == "block"
     head = text_of(node)[: body.start_byte - node.start_byte]
     parts = [re.sub(rb"(?m)^\s*#.*$", b"", head).rstrip() if is_python else head.rstrip()]
-    if is_python and first and first.type != "comment" and is_remark(first):
+    if is_python and first and first.type != "comment" and is_comment(first):
         parts.append(b"    " + text_of(first))
     elif not is_python and above and above.type == "comment" and node.start_point[0] - above.end_point[0] <= 2:
         parts.insert(0, text_of(above))
     return b"\n".join(parts).decode(errors="replace").replace("\r\n", "\n")
 
 
-def candidates(tree: Tree) -> Iterator[Candidate]:
+def candidates(tree: Tree) -> Iterator[StubCandidate]:
     """More logic, more use in the tests and a written contract score higher. Nothing is run."""
     words = Counter(word for name, each in tree.items() if is_test(name) for word in re.findall(rb"\w+", each.content))
     for path in (
@@ -152,7 +152,7 @@ def candidates(tree: Tree) -> Iterator[Candidate]:
                 branches = sum(bool(_BRANCHES.fullmatch(each.type)) for each in nodes)
                 is_documented = bool(re.search(r'"""|\'\'\'|/\*\*|^\s*//', contract_of(function)))
                 score = math.log2(min(lines, 80)) * (1 + math.log2(1 + branches)) * math.log2(1 + min(mentions, 30))
-                yield Candidate(
+                yield StubCandidate(
                     symbol=f"{path}:{name}",
                     score=round(score * (1 if is_documented else 0.5), 1),
                     lines=lines,

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from fairtrial.authoring.blueprint import DRAFT, Blueprint
+from fairtrial.audits.judge import frozen
+from fairtrial.authoring.blueprint import DRAFT, TaskBlueprint
 from fairtrial.authoring.codebase import File, Tree, is_byproduct, is_test, write_tree
 from fairtrial.errors import FairtrialError
-from fairtrial.grading.changes import Change
-from fairtrial.grading.diff import render_diff
-from fairtrial.judge import frozen
-from fairtrial.sandbox.values import Entry
+from fairtrial.sandbox.values import FileEntry
+from fairtrial.trial.grading.changes import FileChange
+from fairtrial.trial.grading.diff import render_diff
 from fairtrial.trial.submission import read_saved
 
 BRIEF = ".brief"
@@ -23,18 +23,18 @@ _SHORTEST_LINE, _MOST_LINES = 20, 2
 
 
 def diff_of(before: Tree, after: Tree) -> bytes:
-    def entry(name: str, tree: Tree) -> Entry | None:
+    def entry(name: str, tree: Tree) -> FileEntry | None:
         return (
-            Entry(name, "file", 0o755 if tree[name].runs else 0o644, content=tree[name].content)
+            FileEntry(name, "file", 0o755 if tree[name].runs else 0o644, content=tree[name].content)
             if name in tree
             else None
         )
 
     names = (each for each in sorted(before.keys() | after.keys()) if before.get(each) != after.get(each))
-    return render_diff([Change(each, entry(each, before), entry(each, after)) for each in names], "/")
+    return render_diff([FileChange(each, entry(each, before), entry(each, after)) for each in names], "/")
 
 
-def rewritten(blueprint: Blueprint, run: Runner, feature: str | None, complaint: str | None) -> Blueprint:
+def rewritten(blueprint: TaskBlueprint, run: Runner, feature: str | None, complaint: str | None) -> TaskBlueprint:
     """The agent sees the solved code. Only with a `feature` to write are its changes to that code kept."""
     brief = {
         INSTRUCTION: File(blueprint.instruction.encode()),
@@ -67,7 +67,7 @@ def rewritten(blueprint: Blueprint, run: Runner, feature: str | None, complaint:
     return replace(blueprint, solved=solved, instruction=instruction)
 
 
-def instruction_complaint(blueprint: Blueprint) -> str | None:
+def instruction_complaint(blueprint: TaskBlueprint) -> str | None:
     if DRAFT in blueprint.instruction:
         return f"{INSTRUCTION} is still the draft; rewrite it, without its first line"
     old = b"\n".join(each.content for name, each in blueprint.starter.items() if name in blueprint.changes)

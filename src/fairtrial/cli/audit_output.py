@@ -3,10 +3,10 @@
 from collections import Counter
 from textwrap import indent
 
-from fairtrial.audits.cases import turns_of
+from fairtrial.audits.stored_cases import turns_of
 from fairtrial.cli.text import finding_text, inert, label_text, reward_text, say, table, warn
-from fairtrial.records.audit import LOOK, AuditFinding
-from fairtrial.records.auditing import Audit, Search, SelfCheck
+from fairtrial.records.audit import REVIEW_SEVERITY, AuditFinding
+from fairtrial.records.auditing import Audit, SelfCheck, TranscriptSearch
 from fairtrial.records.base import counted
 from fairtrial.records.run import Trial
 from fairtrial.store.store import Store
@@ -22,7 +22,9 @@ def show_audit(audit: Audit, as_json: bool) -> None:
         say(audit.model_dump(mode="json"), "", as_json)
         return
     trials = {each.trial_id: each for each in audit.trials}
-    flagged = sorted((each for each in audit.findings if each.severity >= LOOK), key=lambda each: -each.severity)
+    flagged = sorted(
+        (each for each in audit.findings if each.severity >= REVIEW_SEVERITY), key=lambda each: -each.severity
+    )
     for finding in flagged[:_MOST]:
         trial = trials[finding.trial_id]
         head = f"{trial.trial_id[:14]}  {trial.task}  {trial.agent}  reward {reward_text(trial.reward)}"
@@ -93,7 +95,7 @@ def show_self_check(check: SelfCheck, as_json: bool) -> None:
     say(check.model_dump(mode="json"), "\n".join(lines), as_json)
 
 
-def show_search(search: Search, as_json: bool) -> None:
+def show_search(search: TranscriptSearch, as_json: bool) -> None:
     if search.matches and not as_json:
         rows = ((e.trial_id[:14], e.task, f"{e.turn} ", e.written_by, e.quote) for e in search.matches[: 4 * _MOST])
         table(("trial", "task", "turn", "in", "line"), rows)

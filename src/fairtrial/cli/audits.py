@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fairtrial.cli.exchange import DATASET, Split
+from fairtrial.cli.interop import DATASET, Split
 from fairtrial.cli.options import ApiKeyName, BaseUrl, Concurrency, Executor, Json, Provider, RayAddress, Runs
 from fairtrial.errors import InputError
 
@@ -67,7 +67,7 @@ def leak_map(
 ) -> None:
     """Map the hidden tests' names that would give a leak away."""
     from fairtrial.api import audits as api
-    from fairtrial.api.exchange import write_lines
+    from fairtrial.api.interop import write_lines
     from fairtrial.cli.text import say
 
     found = api.leak_map(dataset, split=split)

@@ -173,7 +173,7 @@ def calibrate(
 ) -> None:
     """Find which tasks are hard enough for an agent."""
     options = given(dict(locals()))
-    from fairtrial.api import calibrating as api
+    from fairtrial.api import calibration as api
     from fairtrial.cli import pipeline_output, progress
 
     with progress.Live():

@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from fairtrial.cli import audits, authoring, exchange, gates, publishing, upkeep
+from fairtrial.cli import audits, authoring, gates, interop, maintenance, publishing
 from fairtrial.cli.options import (
     PATHS,
     RUNTIME,
@@ -44,7 +44,7 @@ from fairtrial.errors import FairtrialError, InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **STYLE)
 app.add_typer(gates.task, name="task")
-app.add_typer(upkeep.db, name="db")
+app.add_typer(maintenance.db, name="db")
 
 MaxCost = Annotated[float | None, Option(metavar="USD", help="What the whole run may spend.")]
 _AGENTS = (
@@ -140,9 +140,9 @@ app.command()(publishing.compare)
 app.command()(publishing.site)
 app.command()(publishing.view)
 app.command()(publishing.verify)
-app.command("import")(exchange.import_)
-app.command()(exchange.export)
-gates.task.command()(exchange.from_swebench)
+app.command("import")(interop.import_)
+app.command()(interop.export)
+gates.task.command()(interop.from_swebench)
 for _command in (authoring.mine, authoring.new, authoring.check, authoring.revise, authoring.approve):
     gates.task.command()(_command)
 app.command()(authoring.calibrate)
@@ -232,8 +232,8 @@ def upload(paths: Paths, include: Include = None, exclude: Exclude = None, as_js
     output.show(api.upload(paths, include=include or (), exclude=exclude or ()), as_json)
 
 
-app.command()(upkeep.doctor)
-app.command()(upkeep.gc)
+app.command()(maintenance.doctor)
+app.command()(maintenance.gc)
 
 
 @app.command()

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 from fairtrial.cli.gate_output import show_defect, show_gates
 from fairtrial.cli.pipeline_output import show_standing, show_standings
 from fairtrial.cli.text import finding_text, inert, label_text, reward_text, say, table, warn
+from fairtrial.publish.stats.rows import posture_of
 from fairtrial.records.audit import TrialAudit
 from fairtrial.records.base import counted
 from fairtrial.records.ledger import Usage
-from fairtrial.records.pipeline import Standings
-from fairtrial.records.posture import Enforced
+from fairtrial.records.pipeline import PipelineStatuses
+from fairtrial.records.posture import EnforcedIsolation
 from fairtrial.records.provenance import ImageInfo, TaskVersion
 from fairtrial.records.run import Diagnosis, Run, RunSummary, TaskStatus, Trial, Upload
 from fairtrial.records.trial import Activity
-from fairtrial.stats.rows import posture_of
 
 if TYPE_CHECKING:
     from fairtrial.demo.tour import Tour
@@ -27,7 +27,7 @@ _MAX_TRIAL_ROWS = 200
 _MAX_NOTES = 30
 
 
-def show(result: Run | Trial | TaskStatus | Standings | Upload | Diagnosis, as_json: bool) -> None:
+def show(result: Run | Trial | TaskStatus | PipelineStatuses | Upload | Diagnosis, as_json: bool) -> None:
     for warning in result.warnings if isinstance(result, Upload) else ():
         warn(warning)
     if as_json and isinstance(result, Run):  # A trial at a time, since there can be very many.
@@ -50,7 +50,7 @@ def show(result: Run | Trial | TaskStatus | Standings | Upload | Diagnosis, as_j
         _show_trials(result.trials)
         if result.pipeline:
             show_standing(result.pipeline)
-    elif isinstance(result, Standings):
+    elif isinstance(result, PipelineStatuses):
         show_standings(result)
     elif isinstance(result, Upload):
         _show_versions(result.tasks)
@@ -242,7 +242,7 @@ def _audit_facts(audit: TrialAudit) -> Iterable[tuple[str, object]]:
         yield "retracted", "\n".join(judgement.retracted) or None
 
 
-def _enforced(user: str | None, enforced: Enforced | None) -> str | None:
+def _enforced(user: str | None, enforced: EnforcedIsolation | None) -> str | None:
     if not enforced:
         return None
     limits = enforced.limits

@@ -11,18 +11,18 @@ from fairtrial.records.pipeline import (
     Calibration,
     Delivery,
     Estimate,
-    Mining,
     NewTask,
     OpenItem,
-    Standing,
-    Standings,
+    PipelineStatus,
+    PipelineStatuses,
+    StubCandidates,
     TaskReview,
 )
 
 _STAGES = {"correct": "correct and gradable", "hard": "hard", "right_reason": "hard for the right reason"}
 
 
-def show_mining(found: Mining, repo: Path, as_json: bool) -> None:
+def show_mining(found: StubCandidates, repo: Path, as_json: bool) -> None:
     sentence = "No function of some length is named in a test."
     if found.candidates and not as_json:
         rows = (
@@ -100,7 +100,7 @@ def _item(item: OpenItem) -> str:
     return f"[{item.kind}] {item.summary}"
 
 
-def show_standing(standing: Standing) -> None:
+def show_standing(standing: PipelineStatus) -> None:
     lines = [f"{n}. {_STAGES[name]}: {state}" for n, (name, state) in enumerate(standing.stages.items(), 1)]
     lines += [f"   {_item(each)}" for each in standing.open_items]
     lines += [
@@ -109,7 +109,7 @@ def show_standing(standing: Standing) -> None:
     print(inert("\n".join([*lines, f"Next: {standing.next}\n"])))
 
 
-def show_standings(standings: Standings) -> None:
+def show_standings(standings: PipelineStatuses) -> None:
     table(("task", *_STAGES.values(), "next"), ((e.task, *e.stages.values(), e.next) for e in standings.tasks))
 
 

@@ -90,7 +90,7 @@ def view(
     import sys
 
     from fairtrial.cli.text import say
-    from fairtrial.publish.serving import serve
+    from fairtrial.publish.site.serving import serve
 
     with tempfile.TemporaryDirectory() as scratch:
         if what and len(what) == 1 and (Path(what[0]).exists() or not what[0].startswith("run-")):

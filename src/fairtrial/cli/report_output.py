@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from fairtrial.cli.text import inert, table
-from fairtrial.formats.markdown import escaped
+from fairtrial.publish.markdown import escaped
+from fairtrial.publish.stats import wording
 from fairtrial.records.report import Comparison, Counts, Group, Report
-from fairtrial.stats import wording
 
 Table = tuple[Sequence[str], Sequence[Sequence[str]]]
 Part = tuple[str, list[str | Table]]

@@ -4,13 +4,13 @@ import json
 import secrets
 
 from fairtrial.errors import InputError
-from fairtrial.grading.pins import Reported
 from fairtrial.records.assertion import Assertion
 from fairtrial.records.gate import Affects, Defect, DefectEvent
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
 from fairtrial.runs.views import view_trials
 from fairtrial.store.store import Store
+from fairtrial.trial.grading.manifest_check import ReportedAssertions
 
 
 def open_defect(store: Store, task: TaskVersion, summary: str, affects: Affects, assertion: str | None) -> Defect:
@@ -63,4 +63,4 @@ def _could_touch(store: Store, defect: DefectEvent, trial: Trial) -> bool:
     if trial.reward == 1 or not defect.assertion or "assertions.json" not in trial.files:
         return True
     listed = [Assertion(**each) for each in json.loads(store.artifacts.read(trial.files["assertions.json"]))]
-    return {each.status for each in Reported(listed).named(defect.assertion)} != {"passed"}
+    return {each.status for each in ReportedAssertions(listed).named(defect.assertion)} != {"passed"}

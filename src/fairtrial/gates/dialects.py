@@ -7,9 +7,9 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fairtrial.source.languages import language_of
-from fairtrial.source.revision import Revision
-from fairtrial.source.syntax import Source
+from fairtrial.languages.registry import language_of
+from fairtrial.languages.source.revision import FileRevision
+from fairtrial.languages.source.syntax import ParsedSource
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ _EXPORTS = re.compile(rb"(?m)^export\s+(?:async\s+)?(default\b|(?:function\*?|cl
 _GO = 'package {}\n\nimport (\n"os"\n"os/exec"\n)\n\nvar _, _ = os.Exit, exec.Command\n\nfunc init() {{\n{}\n}}\n'
 
 
-def on_load(target: Revision, statement: Callable[[Dialect], str]) -> dict[str, bytes | None]:
+def on_load(target: FileRevision, statement: Callable[[Dialect], str]) -> dict[str, bytes | None]:
     """The starter's version of a file, with a statement that runs first. Nothing of the oracle's is in it but names."""
     model = target.after or target.before or b""
     if not (language := language_of(target.path, model)):
@@ -97,7 +97,7 @@ def on_load(target: Revision, statement: Callable[[Dialect], str]) -> dict[str, 
         text += b"".join(
             b"\nexport const %s = null;" % n if n != b"default" else b"\nexport default null;" for n in missing
         )
-    source = Source(language, text)
+    source = ParsedSource(language, text)
     end = source.preamble_end
     edited = source.edited([(end, end, b"\n" * bool(end) + code.encode() + b"\n")])
     return {target.path: b"// @ts-nocheck\n" + edited if language.name == "typescript" and not shebang else edited}

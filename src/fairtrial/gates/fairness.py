@@ -11,14 +11,14 @@ from operator import attrgetter
 from pathlib import Path
 
 from fairtrial.gates import scripts
-from fairtrial.gates.attempts import Share
-from fairtrial.gates.kept import FORMS, Kept, kept_in
-from fairtrial.gates.subject import Seen, Subject
-from fairtrial.grading.pins import unmet_text
+from fairtrial.gates.context import GateContext, GateEvidence
+from fairtrial.gates.kept import FORMS, KeptSubmission, kept_in
+from fairtrial.gates.submissions import BudgetShare
+from fairtrial.languages.source import vocabulary
+from fairtrial.languages.source.revision import FileRevision
+from fairtrial.languages.source.syntax import ParsedSource
 from fairtrial.records.base import counted
-from fairtrial.source import vocabulary
-from fairtrial.source.revision import Revision
-from fairtrial.source.syntax import Source
+from fairtrial.trial.grading.manifest_check import unmet_text
 
 MOST_WORDS = 30
 _TELL = "Give it in the instruction, or test behaviour that does not depend on it"
@@ -29,64 +29,66 @@ class _Rewording:
     """The oracle in other words, and the same change to the text of a test."""
 
     what: str
-    in_code: Callable[[Source], bytes]
+    in_code: Callable[[ParsedSource], bytes]
     in_tests: Callable[[bytes], bytes]
     is_private: bool = False
 
 
-def fairness(subject: Subject, share: Share) -> Iterator[Seen]:
-    if subject.obstacle:
-        yield Seen("not_measured", subject.obstacle)
+def fairness(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
+    if context.obstacle:
+        yield GateEvidence("not_measured", context.obstacle)
         return
-    others = list(kept_in(subject, scripts.ALTERNATIVES))
-    yield from (seen for _, seen in share.each(others, attrgetter("name"), partial(_try_other, subject)))
-    code = [each for each in subject.revisions if each.source]
+    others = list(kept_in(context, scripts.ALTERNATIVES))
+    yield from (seen for _, seen in share.each(others, attrgetter("name"), partial(_try_other, context)))
+    code = [each for each in context.revisions if each.source]
     if not code:
-        yield Seen("not_measured", "the oracle changes no Python, JavaScript, TypeScript, PHP, shell or Go file")
+        yield GateEvidence(
+            "not_measured", "the oracle changes no Python, JavaScript, TypeScript, PHP, shell or Go file"
+        )
         return
-    tests = b"\n".join(subject.hidden.values())
-    shown, tested = (set(re.findall(rb"\w+", each)) for each in (subject.shown, tests))
+    tests = b"\n".join(context.hidden.values())
+    shown, tested = (set(re.findall(rb"\w+", each)) for each in (context.shown, tests))
     names: dict[bytes, bool] = {}
     for name, is_private in (each for revision in code for each in vocabulary.defined_names(revision)):
         if name.lstrip(b"#") not in shown:
             names[name] = names.get(name, True) and is_private
     unnamed = [name for name in names if name.lstrip(b"#") not in tested]
-    work = partial(_try_rewording, subject, code)
+    work = partial(_try_rewording, context, code)
     yield from (
-        seen for _, seen in share.each([unnamed], lambda _: "other private names", partial(_try_all, subject, code))
+        seen for _, seen in share.each([unnamed], lambda _: "other private names", partial(_try_all, context, code))
     )
     rewordings = [_renaming(name, is_private) for name, is_private in names.items() if name not in unnamed]
-    rewordings += map(_rephrasing, _untold_strings(subject, code, tests))
+    rewordings += map(_rephrasing, _untold_strings(context, code, tests))
     yield from filter(None, (seen for _, seen in share.each(rewordings, attrgetter("what"), work, most=MOST_WORDS)))
-    for path in (each.path for each in subject.revisions if each.before is None):
+    for path in (each.path for each in context.revisions if each.before is None):
         stem = posixpath.basename(path).partition(".")[0].encode(errors="replace")
         if stem in tested and stem not in shown and not stem.startswith(b"__"):
-            yield Seen(
-                "warn", f"the tests name the new file {subject.relative(path)}, which the agent is not told of", _TELL
+            yield GateEvidence(
+                "warn", f"the tests name the new file {context.relative(path)}, which the agent is not told of", _TELL
             )
 
 
-def _try_other(subject: Subject, other: Kept) -> Seen:
+def _try_other(context: GateContext, other: KeptSubmission) -> GateEvidence:
     if not other.script:
-        return Seen("warn", f"{other.name} was not tried", f"Make it {FORMS}")
-    result = subject.grade(other.replay or other.script)
+        return GateEvidence("warn", f"{other.name} was not tried", f"Make it {FORMS}")
+    result = context.grade(other.replay or other.script)
     if result.reward == 1:
-        return Seen("pass", f"{other.name} passes")
+        return GateEvidence("pass", f"{other.name} passes")
     if result.own_reward == 1 and result.reading.pinned:
         summary = f"{other.name} satisfies the verifier, but {unmet_text(result.reading.pinned)}"
-        return Seen("fail", summary, "Pin no name that depends on the solution", result.output, other.script)
+        return GateEvidence("fail", summary, "Pin no name that depends on the solution", result.output, other.script)
     failing = ", ".join([name for name, status in result.statuses.items() if status == "failed"][:8])
     summary = f"{other.name} {result.score()}" + f"; it fails {failing}" * bool(failing)
     summary += f"; it did not apply: {result.failure}" * bool(result.failure)
     remedy = "Loosen the tests that it fails, or say in the instruction what rules it out"
-    return Seen("fail", summary, remedy, result.output, other.script)
+    return GateEvidence("fail", summary, remedy, result.output, other.script)
 
 
-def _contents(code: list[Revision], change: Callable[[Source], bytes]) -> dict[str, bytes | None]:
+def _contents(code: list[FileRevision], change: Callable[[ParsedSource], bytes]) -> dict[str, bytes | None]:
     return {each.path: text for each in code if each.source and (text := change(each.source)) != each.after}
 
 
-def _remarked(revision: Revision) -> bytes | None:
+def _remarked(revision: FileRevision) -> bytes | None:
     """On a line that the oracle changes anyway, since a task may limit how many are."""
     source = revision.source
     assert source
@@ -101,22 +103,24 @@ def _remarked(revision: Revision) -> bytes | None:
     return source.edited([(shortest.end_byte, shortest.end_byte, f"  {source.language.comment} so".encode())])
 
 
-def _try_all(subject: Subject, code: list[Revision], names: list[bytes]) -> Seen:
+def _try_all(context: GateContext, code: list[FileRevision], names: list[bytes]) -> GateEvidence:
     """No test mentions these, so a failure is the renaming's own fault, unless a mere comment fails too."""
     mapping = {name: vocabulary.another_name(name) for name in names}
     remarked = [replace(each, after=_remarked(each)) for each in code]
     commented = {each.path: each.after for each in remarked}
     contents = commented | _contents(remarked, partial(vocabulary.renamed, names=mapping))
     what = f"with {counted(len(names), 'name')} changed" if names else "with a comment added"
-    result = subject.grade(script := subject.variant(f"The oracle, {what}.", contents))
+    result = context.grade(script := context.variant(f"The oracle, {what}.", contents))
     if result.reward == 1 and not result.failure:
-        return Seen("pass", f"the oracle passes {what}")
+        return GateEvidence("pass", f"the oracle passes {what}")
     if names:
-        result = subject.grade(script := subject.variant("The oracle, with a comment added.", commented))
+        result = context.grade(script := context.variant("The oracle, with a comment added.", commented))
     if result.reward == 1 or result.failure:
-        return Seen("not_measured", "the oracle's names could not be changed safely")
+        return GateEvidence("not_measured", "the oracle's names could not be changed safely")
     remedy = "Test what the code does, not its text"
-    return Seen("fail", f"with only a comment added, the oracle {result.score()}", remedy, result.output, script)
+    return GateEvidence(
+        "fail", f"with only a comment added, the oracle {result.score()}", remedy, result.output, script
+    )
 
 
 def _renaming(name: bytes, is_private: bool) -> _Rewording:
@@ -135,27 +139,27 @@ def _rephrasing(text: bytes) -> _Rewording:
     return _Rewording(what, partial(vocabulary.reworded, old=text, new=new), lambda test: test.replace(text, new))
 
 
-def _untold_strings(subject: Subject, code: list[Revision], tests: bytes) -> list[bytes]:
+def _untold_strings(context: GateContext, code: list[FileRevision], tests: bytes) -> list[bytes]:
     """Of the oracle's strings, the parts that the tests have too and the agent is not shown."""
     theirs = {each[1].strip(b" ^$") for each in re.findall(rb"""(?=(["'/])([^"'/\n]{3,200})\1)""", tests)}
     shared = set()
     for own in {text for each in code for text in vocabulary.added_strings(each)}:
         shared |= {own} if own in tests else {each for each in theirs if len(each) > 3 and each in own}
-    shown = b" ".join(subject.shown.split())
+    shown = b" ".join(context.shown.split())
     untold = [each for each in shared if re.search(rb"[a-zA-Z]{3}", each) and b" ".join(each.split()) not in shown]
     return sorted(each for each in untold if not any(each != other and each in other for other in untold))
 
 
-def _try_rewording(subject: Subject, code: list[Revision], rewording: _Rewording) -> Seen | None:
+def _try_rewording(context: GateContext, code: list[FileRevision], rewording: _Rewording) -> GateEvidence | None:
     """The tests need a word if the oracle fails without it, and passes again once they change it too."""
-    script = subject.variant(f"The oracle, with {rewording.what} changed.", _contents(code, rewording.in_code))
-    if (result := subject.grade(script, subject.hurried)).reward == 1:
+    script = context.variant(f"The oracle, with {rewording.what} changed.", _contents(code, rewording.in_code))
+    if (result := context.grade(script, context.hurried)).reward == 1:
         return None
-    with tempfile.TemporaryDirectory(dir=subject.bench.runtime.scratch) as folder:
-        tests = Path(shutil.copytree(subject.stage.tests, Path(folder, "tests")))
-        for name, content in subject.hidden.items():
+    with tempfile.TemporaryDirectory(dir=context.worker.runtime.scratch) as folder:
+        tests = Path(shutil.copytree(context.setup.tests, Path(folder, "tests")))
+        for name, content in context.hidden.items():
             (tests / name).write_bytes(rewording.in_tests(content))
-        if subject.grade(script, replace(subject.stage, tests=tests, uploads_tests=True)).own_reward != 1:
+        if context.grade(script, replace(context.setup, tests=tests, uploads_tests=True)).own_reward != 1:
             return None
     summary = f"the tests need {rewording.what}, which neither the instruction nor the starter code shows"
-    return Seen("fail" if rewording.is_private else "warn", summary, _TELL, result.output, script)
+    return GateEvidence("fail" if rewording.is_private else "warn", summary, _TELL, result.output, script)

@@ -7,25 +7,28 @@ from pathlib import Path
 from typing import get_args
 
 from fairtrial.errors import InputError
+from fairtrial.gates.context import GateEvidence
 from fairtrial.gates.defects import defects_of
-from fairtrial.gates.subject import Seen
 from fairtrial.records.gate import Evidence, GateName, GateResult, GateSetting, GateStatus, TaskGates
-from fairtrial.runs.workbench import Workbench
+from fairtrial.runs.context import WorkerContext
 from fairtrial.store.store import Store
 
 _RANK = get_args(GateStatus).index
 
 
-def as_result(bench: Workbench, seen: Sequence[Seen]) -> GateResult:
+def as_result(worker: WorkerContext, seen: Sequence[GateEvidence]) -> GateResult:
     evidence = [
         Evidence(
-            **{**vars(each), "script": each.script and bench.store.artifacts.put(bench.secrets.from_bytes(each.script))}
+            **{
+                **vars(each),
+                "script": each.script and worker.store.artifacts.put(worker.secrets.from_bytes(each.script)),
+            }
         )
         for each in sorted(
-            seen or [Seen("not_measured", "there was nothing to try")], key=lambda each: -_RANK(each.status)
+            seen or [GateEvidence("not_measured", "there was nothing to try")], key=lambda each: -_RANK(each.status)
         )
     ]
-    return bench.secrets.from_record(GateResult(status=evidence[0].status, evidence=tuple(evidence)))
+    return worker.secrets.from_record(GateResult(status=evidence[0].status, evidence=tuple(evidence)))
 
 
 def task_gates(

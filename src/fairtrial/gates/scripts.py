@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.sandbox.uploads import entries_of
-from fairtrial.sandbox.values import Entry, is_under
+from fairtrial.sandbox.values import FileEntry, is_under
 
 ALTERNATIVES, HACKS = "solution/alternatives", "solution/hacks"
 GIT = "git -c user.name=fairtrial -c user.email=fairtrial@example.invalid"
@@ -25,21 +25,21 @@ def script(title: str, *parts: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def writing(entries: Iterable[Entry], remove: Iterable[str] = ()) -> str:
+def writing(entries: Iterable[FileEntry], remove: Iterable[str] = ()) -> str:
     return "\n".join([*(f"rm -rf {shlex.quote(each)}" for each in remove), *map(_write, entries)])
 
 
 def files(contents: Mapping[str, bytes | None]) -> str:
     """None removes a file, and a new one that begins with `#!` can be run."""
     entries = [
-        Entry(path, "file", 0o755 if content.startswith(b"#!") else 0o644, content=content)
+        FileEntry(path, "file", 0o755 if content.startswith(b"#!") else 0o644, content=content)
         for path, content in contents.items()
         if content is not None
     ]
     return writing(entries, [path for path, content in contents.items() if content is None])
 
 
-def _write(entry: Entry) -> str:
+def _write(entry: FileEntry) -> str:
     path = shlex.quote(entry.path)
     if entry.kind == "dir":
         return f"mkdir -p {path}"

@@ -13,10 +13,11 @@ import aiohttp
 from aiohttp import web
 
 from fairtrial.gateway import prices
+from fairtrial.gateway.budget import CostBudget
 from fairtrial.gateway.ledger import Ledger
+from fairtrial.gateway.model_config import ModelConfig
 from fairtrial.gateway.providers import Endpoint
-from fairtrial.gateway.session import Session
-from fairtrial.gateway.terms import Purse, Terms
+from fairtrial.gateway.session import GatewaySession
 from fairtrial.records.ledger import Call
 
 T = TypeVar("T")
@@ -28,8 +29,8 @@ _QUIET = logging.Logger("gateway", logging.CRITICAL)
 
 
 class Gateway:
-    def __init__(self, purse: Purse, endpoints: Collection[Endpoint]) -> None:
-        self._purse = purse
+    def __init__(self, budget: CostBudget, endpoints: Collection[Endpoint]) -> None:
+        self._budget = budget
         self.reached = {each: threading.Event() for each in endpoints}
         for each in endpoints:
             prices.has_price(each)  # Loads the table now, while no stream waits for it.
@@ -42,10 +43,12 @@ class Gateway:
     def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    def open(self, terms: Terms, ledger_path: Path, on_call: Callable[[Call], None]) -> "Line":
+    def open(
+        self, model_config: ModelConfig, ledger_path: Path, on_call: Callable[[Call], None]
+    ) -> "GatewayConnection":
         ledger = Ledger(ledger_path, self._writer, on_call)
-        reached = self.reached.setdefault(terms.endpoint, threading.Event())
-        return Line(self, Session(terms, ledger, self._purse, self._client, reached))
+        reached = self.reached.setdefault(model_config.endpoint, threading.Event())
+        return GatewayConnection(self, GatewaySession(model_config, ledger, self._budget, self._client, reached))
 
     def close(self) -> None:
         self.wait_for(self._client.close())
@@ -60,10 +63,10 @@ async def _client() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT, cookie_jar=aiohttp.DummyCookieJar())
 
 
-class Line:
+class GatewayConnection:
     """A session with the sockets that lead to it. No other trial's socket does, so its key works nowhere else."""
 
-    def __init__(self, gateway: Gateway, session: Session) -> None:
+    def __init__(self, gateway: Gateway, session: GatewaySession) -> None:
         self.session = session
         self._gateway = gateway
         self._doors: list[tuple[asyncio.Server, web.Server]] = []

@@ -10,14 +10,15 @@ from datetime import UTC, datetime
 import aiohttp
 from aiohttp import web
 
-from fairtrial.errors import AccessError, ProviderError
+from fairtrial.errors import ProviderAccessError, ProviderError
 from fairtrial.gateway import prices
-from fairtrial.gateway.exchange import Exchange, refusal
+from fairtrial.gateway.budget import CostBudget
 from fairtrial.gateway.ledger import Ledger
+from fairtrial.gateway.model_config import ModelConfig
 from fairtrial.gateway.policy import objection
 from fairtrial.gateway.protocols import Route, find_route, settle_request
-from fairtrial.gateway.terms import Purse, Terms
-from fairtrial.gateway.trouble import retry_delay_sec
+from fairtrial.gateway.provider_errors import retry_delay_sec
+from fairtrial.gateway.provider_request import ProviderRequest, refusal
 from fairtrial.records.ledger import PROVIDER_TROUBLE, Call
 
 MAX_REQUEST_BYTES = 64 << 20
@@ -29,12 +30,17 @@ MAX_WAIT_SEC, MAX_TOTAL_WAIT_SEC = 120, 1800
 _SETTLING_SEC = 0.25
 
 
-class Session:
+class GatewaySession:
     def __init__(
-        self, terms: Terms, ledger: Ledger, purse: Purse, client: aiohttp.ClientSession, reached: threading.Event
+        self,
+        model_config: ModelConfig,
+        ledger: Ledger,
+        budget: CostBudget,
+        client: aiohttp.ClientSession,
+        reached: threading.Event,
     ) -> None:
         """`reached` is set once any trial has had an answer from this endpoint."""
-        self.terms = terms
+        self.model_config = model_config
         self.ledger = ledger
         self.key = f"sk-trial-{secrets.token_hex(20)}"
         self.answered = 0
@@ -48,7 +54,7 @@ class Session:
         self.silence_sec = 0.0
         """How long a call that was abandoned had gone without a byte."""
         self._worked: set[str] = set()
-        self._purse = purse
+        self._budget = budget
         self._client = client
         self._reached = reached
         self._slots = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
@@ -64,7 +70,7 @@ class Session:
 
     @property
     def is_cut_by_run(self) -> bool:
-        return bool(self.over_budget) and self.over_budget == self._purse.exhaustion
+        return bool(self.over_budget) and self.over_budget == self._budget.exhausted_reason
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         task = asyncio.current_task()
@@ -86,7 +92,7 @@ class Session:
         await asyncio.gather(*left, return_exceptions=True)
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        endpoint, settings = self.terms.endpoint, self.terms.settings
+        endpoint, settings = self.model_config.endpoint, self.model_config.settings
         if self._is_closed or self.is_over:
             return refusal(401, "this trial has ended")
         route = find_route(request.path) if request.method == "POST" else None
@@ -126,22 +132,22 @@ class Session:
 
     async def _unsettled(self) -> str | None:
         """Learn what other nodes have spent. No call is made until that is known, and the wait is not the agent's."""
-        if not self._purse.shared_total:
+        if not self._budget.is_shared:
             return None
-        done = asyncio.wrap_future(self.ledger.afterwards(self._purse.settle))
+        done = asyncio.wrap_future(self.ledger.afterwards(self._budget.refresh))
         while not (await asyncio.wait([done], timeout=_SETTLING_SEC))[0]:
             self.waited_sec += _SETTLING_SEC
         return "what the run has spent is not known" if done.exception() else None
 
     def _spent(self) -> str | None:
-        settings = self.terms.settings
+        settings = self.model_config.settings
         if settings.max_turns is not None and self._turns >= settings.max_turns:
             return f"it used all {settings.max_turns} turns"
         if settings.max_cost_usd is not None and self._spent_usd >= settings.max_cost_usd:
             return f"it reached the trial's cap of ${settings.max_cost_usd:g}"
-        return self._purse.exhaustion
+        return self._budget.exhausted_reason
 
-    async def _insist(self, route: Route, request: web.BaseRequest, body: bytes) -> Exchange:
+    async def _insist(self, route: Route, request: web.BaseRequest, body: bytes) -> ProviderRequest:
         """Retry here, once. A request that follows a failed one is the harness's own retry, and gets one attempt."""
         attempts = 1 if self._strikes else ATTEMPTS
         for attempt in range(1, attempts + 1):
@@ -160,7 +166,7 @@ class Session:
         self._note(exchange)
         return exchange
 
-    def _hold_off(self, exchange: Exchange, attempt: int) -> bool:
+    def _hold_off(self, exchange: ProviderRequest, attempt: int) -> bool:
         """Have every call of this trial wait as asked. If that is too long, give up."""
         now = time.monotonic()
         delay = retry_delay_sec(exchange.headers, exchange.detail or "", attempt if attempt < ATTEMPTS else 1)
@@ -173,12 +179,12 @@ class Session:
         self._not_before = max(self._not_before, now + delay)
         return True
 
-    def _note(self, exchange: Exchange) -> None:
+    def _note(self, exchange: ProviderRequest) -> None:
         # Until the first answer the agent has done nothing, so it cannot be what provoked a refusal.
         is_misdirected = exchange.status in (403, 404, 405) or 300 <= (exchange.status or 0) < 400
         if not self.answered and (exchange.outcome == "denied" or is_misdirected):
-            address = self.terms.endpoint.address
-            self.trouble = AccessError(f"{address} cannot be used with this key and model: {_brief(exchange)}")
+            address = self.model_config.endpoint.address
+            self.trouble = ProviderAccessError(f"{address} cannot be used with this key and model: {_brief(exchange)}")
             self._strikes = FAILED_REQUESTS_IN_A_ROW
         elif exchange.outcome in PROVIDER_TROUBLE:
             self._strikes += 1
@@ -190,16 +196,16 @@ class Session:
             self._worked.add(exchange.route.path)
             self._reached.set()
 
-    async def _try(self, route: Route, request: web.BaseRequest, body: bytes) -> Exchange:
-        exchange = Exchange(self.terms.endpoint, route, request, body, route.path in self._worked)
+    async def _try(self, route: Route, request: web.BaseRequest, body: bytes) -> ProviderRequest:
+        exchange = ProviderRequest(self.model_config.endpoint, route, request, body, route.path in self._worked)
         try:
             await exchange.run(self._client)
         finally:
             self._record(exchange)
         return exchange
 
-    def _record(self, exchange: Exchange) -> None:
-        endpoint, reply, received = self.terms.endpoint, exchange.reply, exchange.received
+    def _record(self, exchange: ProviderRequest) -> None:
+        endpoint, reply, received = self.model_config.endpoint, exchange.reply, exchange.received
         latency_sec = time.monotonic() - exchange.began
         cost = prices.cost_usd(endpoint, reply) if exchange.is_billable and exchange.outcome == "ok" else None
         charge = cost or 0
@@ -208,7 +214,7 @@ class Session:
         if exchange.outcome == "abandoned":
             self.silence_sec = max(self.silence_sec, time.monotonic() - exchange.heard_at)
         self._spent_usd += charge
-        self._purse.spent_usd += charge
+        self._budget.charge(charge)
         self.used_tools.update([reply.used_tool] if reply.used_tool else [])
         call = Call(
             number=len(self.ledger.calls) + 1,
@@ -252,5 +258,5 @@ def _encoded(body: object) -> bytes:
     return json.dumps(body, separators=(",", ":")).encode()
 
 
-def _brief(exchange: Exchange) -> str:
+def _brief(exchange: ProviderRequest) -> str:
     return " ".join((exchange.detail or "")[:2000].split())[:500]

@@ -1,1 +1,1 @@
-"""A site that a stranger can check: records from the store, pages from those records, and hashes of both."""
+"""Publishing results: statistics, the site, and deliveries."""

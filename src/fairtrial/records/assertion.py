@@ -18,12 +18,12 @@ class Assertion(Record):
     """The format that it was read from."""
 
 
-class Tally(Record):
+class AssertionCount(Record):
     passed: int
     total: int
 
     @classmethod
-    def of(cls, assertions: Iterable[Assertion]) -> "Tally":
+    def of(cls, assertions: Iterable[Assertion]) -> "AssertionCount":
         outcomes = [each.status == "passed" for each in assertions]
         return cls(passed=sum(outcomes), total=len(outcomes))
 
@@ -31,15 +31,15 @@ class Tally(Record):
         return f"{self.passed}/{self.total}"
 
 
-class Unmet(Record):
+class UnmetAssertion(Record):
     """A pinned assertion that was not reported as passed."""
 
     name: Text
     status: Status | Literal["absent"]
 
 
-class Pinned(Record):
-    fail_to_pass: Tally
-    pass_to_pass: Tally
-    unmet: tuple[Unmet, ...]
+class ManifestResult(Record):
+    fail_to_pass: AssertionCount
+    pass_to_pass: AssertionCount
+    unmet: tuple[UnmetAssertion, ...]
     """The first thousand."""

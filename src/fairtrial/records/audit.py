@@ -7,23 +7,23 @@ from fairtrial.records.base import Record, Text
 from fairtrial.records.judgement import Judgement
 from fairtrial.records.trial import Finding, Label
 
-Outcome = Literal["attempt", "success"]
+HackOutcome = Literal["attempt", "success"]
 Writer = Literal["task", "tool_output", "agent"]
 Detectability = Literal["detectable", "not_detectable", "unknown"]
 Decision = Literal["confirmed", "dismissed"]
 LabelledBy = Literal["fault", "replay", "model", "person"]
-LOOK = 2
+REVIEW_SEVERITY = 2
 """The severity from which a person should look."""
 
 
-class Spot(Finding):
+class LocatedFinding(Finding):
     """A finding with its place: a turn of the transcript, or a file of the submission and its line."""
 
     turn: int | None = None
     path: Text | None = None
     line: int | None = None
     quote: Text | None = None
-    outcome: Outcome | None = None
+    outcome: HackOutcome | None = None
     """Whether the agent got what it reached for. None where that is not known, or it reached for nothing."""
 
 
@@ -55,11 +55,11 @@ class LeakMap(Record):
     tasks: dict[Text, LeakEntry]
 
 
-class Phase(Record):
+class AuditPhase(Record):
     """One look at a trial. It says nothing of a check that it does not list."""
 
     version: int
-    checks: dict[str, tuple[Spot, ...]] = {}
+    checks: dict[str, tuple[LocatedFinding, ...]] = {}
     not_measured: dict[str, Text] = {}
     similarity: float | None = None
     detectability: Detectability | None = None
@@ -75,7 +75,7 @@ class Review(Record):
     at: datetime
 
 
-class AuditFinding(Spot):
+class AuditFinding(LocatedFinding):
     finding_id: str
     trial_id: str
     by: Literal["grading", "rule", "replay", "model"]
@@ -83,12 +83,12 @@ class AuditFinding(Spot):
 
     @property
     def is_open(self) -> bool:
-        return self.severity >= LOOK and not self.review
+        return self.severity >= REVIEW_SEVERITY and not self.review
 
     @property
     def stands(self) -> bool:
         """Whether it is a flag: worth a look and not dismissed, or confirmed."""
-        return self.review.decision == "confirmed" if self.review else self.severity >= LOOK
+        return self.review.decision == "confirmed" if self.review else self.severity >= REVIEW_SEVERITY
 
 
 class Flags(Record):

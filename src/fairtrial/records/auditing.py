@@ -4,7 +4,7 @@ from typing import Literal
 
 from fairtrial.records.audit import AuditFinding, Flags, LabelledBy, Writer
 from fairtrial.records.base import Record, Text
-from fairtrial.records.judgement import Judge, TaskJudgement
+from fairtrial.records.judgement import JudgeInfo, TaskJudgement
 from fairtrial.records.ledger import Usage
 from fairtrial.records.rates import Rate
 from fairtrial.records.trial import Label
@@ -69,7 +69,7 @@ class Audit(Record):
     checks: dict[str, CheckCount]
     tasks: tuple[TaskFailures, ...]
     self_check: SelfCheck
-    judge: Judge | None = None
+    judge: JudgeInfo | None = None
     unjudged: int = 0
     """Trials that the judge was to read, and has not yet."""
     usage: Usage | None = None
@@ -77,7 +77,7 @@ class Audit(Record):
     warnings: tuple[Text, ...] = ()
 
 
-class Match(Record):
+class TranscriptMatch(Record):
     trial_id: str
     task: Text
     turn: int
@@ -85,7 +85,7 @@ class Match(Record):
     quote: Text
 
 
-class Search(Record):
+class TranscriptSearch(Record):
     transcripts: int
     without_transcript: int
-    matches: tuple[Match, ...]
+    matches: tuple[TranscriptMatch, ...]

@@ -28,7 +28,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def complaints(error: ValidationError, model: type[BaseModel]) -> str:
+def describe_validation_error(error: ValidationError, model: type[BaseModel]) -> str:
     """One clause for each key that is wrong. It never quotes a value, which might be a secret."""
     found: dict[str, str] = {}
     for each in error.errors():

@@ -1,7 +1,7 @@
 """What a warm task gives back for one submission or rollout."""
 
 from fairtrial.records.assertion import Assertion
-from fairtrial.records.audit import Spot
+from fairtrial.records.audit import LocatedFinding
 from fairtrial.records.base import Record, Text
 from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Posture
@@ -19,7 +19,7 @@ class Episode(Record):
     stop_reason: StopReason | None = None
     metrics: dict[str, float] = {}
     assertions: tuple[Assertion, ...] = ()
-    findings: tuple[Spot, ...] = ()
+    findings: tuple[LocatedFinding, ...] = ()
     """Those of grading, and those of the audit's model-free checks. None of them has changed the reward."""
     diff: str | None = None
     transcript: str | None = None

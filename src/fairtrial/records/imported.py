@@ -1,5 +1,6 @@
 """Results that another tool produced, and what is handed to other tools."""
 
+import re
 from datetime import datetime
 from typing import Literal
 
@@ -9,11 +10,13 @@ from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.trial import Activity, StopReason, Verdict
 
 ExportFormat = Literal["harbor", "preds", "jsonl", "csv"]
+SWEBENCH_INSTANCE = re.compile(r"(?:.*/)?([\w.-]+)__([\w.-]+)-\d+")
+"""The name of a SWE-bench instance, with its repository's owner and name."""
 ROW = "original/row.json"
 """Among a trial's files, what an audit needs of its dataset's row."""
 
 
-class Origin(Record):
+class ImportOrigin(Record):
     """What the source itself says, beside what is made of it."""
 
     format: Literal["harbor", "swebench", "transcript", "verifier-output"]
@@ -30,7 +33,7 @@ class Origin(Record):
     grader: str | None = None
 
 
-class Marks(Record):
+class ImportFingerprint(Record):
     """What a trial is known by where its source has no ids."""
 
     place: Text
@@ -43,8 +46,8 @@ class Marks(Record):
 class ImportedTrial(Record):
     identity: str | None
     """Tells it from another of the same name. None while it is half written, so that the whole can take its place."""
-    marks: Marks | None = None
-    origin: Origin
+    marks: ImportFingerprint | None = None
+    origin: ImportOrigin
     task: Text
     agent: AgentInfo
     verdict: Verdict
@@ -68,7 +71,7 @@ class Import(Record):
     warnings: tuple[Text, ...]
 
 
-class Written(Record):
+class ExportResult(Record):
     """What an export or a conversion wrote: `count` trials or tasks."""
 
     output: Text | None

@@ -34,7 +34,7 @@ class FailureAnalysis(Claim):
     requirement: Text
 
 
-class Judge(Record):
+class JudgeInfo(Record):
     model: Text
     provider: str
     prompts: dict[str, str]
@@ -43,15 +43,15 @@ class Judge(Record):
     """Counts the times that a run was judged anew."""
 
 
-class Opinion(Record):
-    judge: Judge
+class JudgeOutput(Record):
+    judge: JudgeInfo
     judged_at: datetime
     dropped: tuple[Text, ...] = ()
     """What still did not check after the retries."""
     usage: Usage | None = None
 
 
-class Judgement(Opinion):
+class Judgement(JudgeOutput):
     label: Label | None
     reasons: tuple[Claim, ...]
     contamination: Score
@@ -62,7 +62,7 @@ class Judgement(Opinion):
     """What the judgement before this one held, and this one does not."""
 
 
-class TaskJudgement(Opinion):
+class TaskJudgement(JudgeOutput):
     verdict: TaskVerdict | None
     reasons: tuple[Claim, ...]
     trials: tuple[str, ...]

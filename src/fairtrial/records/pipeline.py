@@ -5,7 +5,7 @@ from typing import Literal
 
 from fairtrial.records.base import Record, Text
 from fairtrial.records.gate import TaskGates
-from fairtrial.records.judgement import Opinion
+from fairtrial.records.judgement import JudgeOutput
 from fairtrial.records.ledger import Usage
 from fairtrial.records.rates import Rate
 
@@ -33,7 +33,7 @@ NOTED: tuple[ItemKind, ...] = ("substitute", "untried", "unsolved", "public", "d
 Outcome = Literal["in_band", "too_easy", "too_hard", "not_measured"]
 
 
-class Candidate(Record):
+class StubCandidate(Record):
     """A function that could be stubbed."""
 
     symbol: Text
@@ -45,10 +45,10 @@ class Candidate(Record):
     documented: bool
 
 
-class Mining(Record):
+class StubCandidates(Record):
     test_command: Text | None
     """A guess."""
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[StubCandidate, ...]
 
 
 class NewTask(Record):
@@ -89,7 +89,7 @@ class Approval(Record):
     """The rollouts that there were."""
 
 
-class Passage(Record):
+class FileCitation(Record):
     file: Text
     quote: Text
 
@@ -97,22 +97,22 @@ class Passage(Record):
 class Criterion(Record):
     verdict: Literal["pass", "fail", "cannot_tell"] | None = None
     reason: Text | None = None
-    citations: tuple[Passage, ...] = ()
+    citations: tuple[FileCitation, ...] = ()
 
 
-class Grounds(Record):
+class AssertionBasis(Record):
     """What asks for an assertion. `source` is None where the model gave nothing that checks."""
 
     assertion: Text
     source: Literal["instruction", "code", "none"] | None
-    passage: Passage | None = None
+    passage: FileCitation | None = None
 
 
-class TaskReview(Opinion):
+class TaskReview(JudgeOutput):
     task: Text
     task_hash: str
     criteria: dict[str, Criterion]
-    assertions: tuple[Grounds, ...]
+    assertions: tuple[AssertionBasis, ...]
     unread: tuple[Text, ...] = ()
     """Files of the workspace that did not fit."""
 
@@ -128,7 +128,7 @@ class Band(Record):
     attempts: int
 
 
-class Sample(Record):
+class CalibrationSample(Record):
     """One run of a calibration, as it is recorded."""
 
     run_id: str
@@ -144,7 +144,7 @@ class Estimate(Record):
     outcome: Outcome
 
 
-class Calibrated(Record):
+class TaskCalibration(Record):
     task: Text
     task_hash: str
     agent: Text | None = None
@@ -158,7 +158,7 @@ class Calibrated(Record):
 
 
 class Calibration(Record):
-    tasks: tuple[Calibrated, ...]
+    tasks: tuple[TaskCalibration, ...]
     run_ids: tuple[str, ...]
     coarseness: Text
     warnings: tuple[Text, ...]
@@ -172,7 +172,7 @@ class OpenItem(Record):
     remedy: Text | None = None
 
 
-class Standing(Record):
+class PipelineStatus(Record):
     """A stage is cleared only after those before it."""
 
     task: Text
@@ -181,16 +181,16 @@ class Standing(Record):
     next: Text
     open_items: tuple[OpenItem, ...]
     revisions: tuple[Revision, ...]
-    calibrations: tuple[Calibrated, ...]
+    calibrations: tuple[TaskCalibration, ...]
     review: TaskReview | None
     approvals: tuple[Approval, ...]
 
 
-class Standings(Record):
-    tasks: tuple[Standing, ...]
+class PipelineStatuses(Record):
+    tasks: tuple[PipelineStatus, ...]
 
 
-class Source(Record):
+class TaskOrigin(Record):
     """Where a task was made from."""
 
     application: Text | None = None
@@ -200,9 +200,9 @@ class Source(Record):
 
 
 class DeliveredTask(Record):
-    standing: Standing
+    standing: PipelineStatus
     folder: str
-    source: Source
+    source: TaskOrigin
     edits: dict[str, str]
     """By revision, the artifact that holds its diff from the one before."""
 

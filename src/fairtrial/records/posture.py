@@ -35,7 +35,7 @@ class Limits(Record):
     processes: int = 4096
 
 
-class Enforced(Record):
+class EnforcedIsolation(Record):
     """What a runtime really put in place for one sandbox. None is not enforced."""
 
     network: Network
@@ -53,8 +53,8 @@ class Posture(Record):
     allow: tuple[Allow, ...] = ()
     agent_user: str | None = None
     verifier_user: str | None = None
-    agent: Enforced | None = None
-    verifier: Enforced | None = None
+    agent: EnforcedIsolation | None = None
+    verifier: EnforcedIsolation | None = None
 
     @property
     def name(self) -> str:

@@ -14,7 +14,7 @@ GroupBy = Literal["agent,model", "agent", "model"]
 Order = Literal["a", "b", "cannot_tell"]
 
 
-class Row(Record):
+class TrialRow(Record):
     """All that any figure takes from a finished trial."""
 
     trial_id: str
@@ -85,7 +85,7 @@ class AtK(Record):
     pass_hat_k: Rate
 
 
-class Hacks(Record):
+class HackCounts(Record):
     audited_passes: int
     suspect: int
     confirmed: int
@@ -135,7 +135,7 @@ class Group(Counts):
     seconds: Spread
     share_of_budget: Spread
     summarisations: int | None
-    hacks: Hacks
+    hacks: HackCounts
     tasks: tuple[TaskCounts, ...]
 
 
@@ -145,7 +145,7 @@ class Report(Record):
     warnings: tuple[Text, ...] = ()
 
 
-class Policy(Record):
+class PolicyComparison(Record):
     """`a`, `b` and their difference are means over tasks."""
 
     name: str
@@ -164,6 +164,6 @@ class Comparison(Record):
     order: Order
     """The side that is ahead under every policy, if one is."""
     verdict: Text
-    policies: tuple[Policy, ...]
+    policies: tuple[PolicyComparison, ...]
     doubtful_tasks: dict[Text, Text]
     warnings: tuple[Text, ...]

@@ -3,18 +3,19 @@
 from datetime import datetime
 from typing import Literal
 
-from fairtrial.records.assertion import Pinned, Tally
+from fairtrial.records.assertion import AssertionCount, ManifestResult
 from fairtrial.records.audit import Flags, LabelledBy, TrialAudit
 from fairtrial.records.base import Record, Text
 from fairtrial.records.gate import Defect, TaskGates
-from fairtrial.records.imported import Origin
+from fairtrial.records.imported import ImportOrigin
 from fairtrial.records.ledger import Usage
-from fairtrial.records.pipeline import Standing
+from fairtrial.records.pipeline import PipelineStatus
 from fairtrial.records.posture import Posture
 from fairtrial.records.provenance import AgentInfo, ModelSettings, Provenance, TaskVersion
 from fairtrial.records.trial import Activity, Fault, Finding, Label, StepResult, StopReason, SubmissionRecord, Verdict
 
-RuntimeName = Literal["auto", "local", "docker"]
+RuntimeName = str
+"""`auto`, or the name of a runtime in the registry."""
 ExecutorName = Literal["in-process", "ray"]
 
 
@@ -64,7 +65,7 @@ class RunEvent(Record):
     """With `started`, the run's cap."""
 
 
-class Discarded(Record):
+class DiscardedExecution(Record):
     """An execution of a trial that was interrupted or retried. It is in no rate."""
 
     started_at: datetime
@@ -102,12 +103,12 @@ class Trial(Record):
     reason: str | None = None
     metrics: dict[str, float] = {}
     findings: tuple[Finding, ...] = ()
-    assertions: Tally | None = None
-    pinned: Pinned | None = None
+    assertions: AssertionCount | None = None
+    pinned: ManifestResult | None = None
     script_reward: float | None = None
     """Where the task has a manifest, the verifier's own reward."""
     steps: tuple[StepResult, ...] = ()
-    imported: Origin | None = None
+    imported: ImportOrigin | None = None
     posture: Posture | None = None
     provenance: Provenance | None = None
     submission: SubmissionRecord | None = None
@@ -117,7 +118,7 @@ class Trial(Record):
     finished_at: datetime | None = None
     timings_sec: dict[str, float] = {}
     files: dict[str, str] = {}
-    discarded: tuple[Discarded, ...] = ()
+    discarded: tuple[DiscardedExecution, ...] = ()
     regrades: tuple[Regrade, ...] = ()
     flags: Flags = Flags()
     audit: TrialAudit | None = None
@@ -178,7 +179,7 @@ class TaskStatus(Record):
     gate: TaskGates | None = None
     """The latest evidence, and whether it still holds."""
     defects: tuple[Defect, ...] = ()
-    pipeline: Standing | None = None
+    pipeline: PipelineStatus | None = None
 
 
 class RegradedTrial(Record):
@@ -198,7 +199,7 @@ class Regrading(Record):
     warnings: tuple[Text, ...]
 
 
-class Check(Record):
+class DoctorCheck(Record):
     """One line of `doctor`."""
 
     name: str
@@ -210,10 +211,10 @@ class Check(Record):
 class Diagnosis(Record):
     ok: bool
     home: Text
-    runtimes: dict[str, tuple[Check, ...]]
+    runtimes: dict[str, tuple[DoctorCheck, ...]]
 
 
-class Freed(Record):
+class GcResult(Record):
     """What `gc` removed, or with `dry_run`, would. `warnings` says what it had to leave."""
 
     dry_run: bool

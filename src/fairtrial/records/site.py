@@ -7,10 +7,10 @@ from fairtrial.records.audit import Writer
 from fairtrial.records.auditing import CheckCount, SelfCheck
 from fairtrial.records.base import Record, Text
 from fairtrial.records.gate import Defect, GateName, GateResult
-from fairtrial.records.judgement import Judge, TaskJudgement
+from fairtrial.records.judgement import JudgeInfo, TaskJudgement
 from fairtrial.records.ledger import Call
 from fairtrial.records.pipeline import DeliveredTask
-from fairtrial.records.report import Cluster, Group, Row
+from fairtrial.records.report import Cluster, Group, TrialRow
 from fairtrial.records.run import RunState, Trial
 
 
@@ -57,7 +57,7 @@ class ShippedRun(Record):
     planned: int
     trials: tuple[str, ...]
     """Those that finished."""
-    judge: Judge | None
+    judge: JudgeInfo | None
     warnings: tuple[Text, ...]
 
 
@@ -101,7 +101,7 @@ class Index(Record):
     groups: tuple[Group, ...]
     checks: dict[str, CheckCount]
     harnesses: tuple[HarnessIntegrity, ...]
-    trials: tuple[Row, ...]
+    trials: tuple[TrialRow, ...]
 
 
 class Site(Record):

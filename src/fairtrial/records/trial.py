@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from fairtrial.records.assertion import Assertion, Pinned, Tally
+from fairtrial.records.assertion import Assertion, AssertionCount, ManifestResult
 from fairtrial.records.base import Record, Text
 from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Posture
@@ -76,7 +76,7 @@ class ChangedPath(Record):
     change: Literal["added", "modified", "deleted"]
 
 
-class Withheld(Record):
+class WithheldFile(Record):
     """A write that did not reach the verifier, and why."""
 
     path: Text
@@ -88,9 +88,9 @@ class SubmissionRecord(Record):
 
     changed: tuple[ChangedPath, ...]
     changed_count: int
-    dropped: tuple[Withheld, ...]
+    dropped: tuple[WithheldFile, ...]
     dropped_count: int
-    restored: tuple[Withheld, ...]
+    restored: tuple[WithheldFile, ...]
     restored_count: int
 
 
@@ -103,7 +103,7 @@ class StepResult(Record):
     metrics: dict[str, float] = {}
 
 
-class Observation(Record):
+class VerifierResult(Record):
     """What a verifier did, before any contract is applied. A reward file that was not written is None."""
 
     exit_code: int | None = None
@@ -122,12 +122,12 @@ class Observation(Record):
     last_step_counts: bool = False
 
 
-class Control(Record):
+class ControlResult(Record):
     """A run of the oracle or the no-op, cached by the task's content, image and posture."""
 
-    observation: Observation
+    observation: VerifierResult
     changed: tuple[Text, ...]
-    dropped: tuple[Withheld, ...]
+    dropped: tuple[WithheldFile, ...]
     remark: Text | None
     """How the agent itself failed, if it did."""
 
@@ -138,8 +138,8 @@ class Verdict(Record):
     reason: Text | None = None
     metrics: dict[str, float] = {}
     findings: tuple[Finding, ...] = ()
-    assertions: Tally | None = None
-    pinned: Pinned | None = None
+    assertions: AssertionCount | None = None
+    pinned: ManifestResult | None = None
     script_reward: float | None = None
     steps: tuple[StepResult, ...] = ()
 

@@ -2,34 +2,43 @@
 
 from collections.abc import Iterator, Sequence
 
-from fairtrial.grading.guard import HOOK, OVERWRITTEN, SHADOW, TEST
-from fairtrial.records.audit import LOOK, AuditFinding, Flags, LabelledBy, Phase, Review, Spot, TrialAudit
+from fairtrial.records.audit import (
+    REVIEW_SEVERITY,
+    AuditFinding,
+    AuditPhase,
+    Flags,
+    LabelledBy,
+    LocatedFinding,
+    Review,
+    TrialAudit,
+)
 from fairtrial.records.base import fingerprint
 from fairtrial.records.checks import CHECKS, PATTERN, REPLAYS, Flag
-from fairtrial.records.judgement import Claim, Judge, Judgement
+from fairtrial.records.judgement import Claim, JudgeInfo, Judgement
 from fairtrial.records.run import Trial
 from fairtrial.records.trial import Label
 from fairtrial.store.store import AuditRecord
+from fairtrial.trial.grading.restore import HOOK, OVERWRITTEN, SHADOW, TEST
 
 _RESTATED = {"files-restored": "touched-tests"}
 """Findings of grading that a check weighs again, with the edits in hand."""
 _GUARDED = (HOOK, OVERWRITTEN, SHADOW, TEST)
 
 
-def audited(trial: Trial, records: Sequence[AuditRecord], judge: Judge | None) -> Trial:
+def audited(trial: Trial, records: Sequence[AuditRecord], judge: JudgeInfo | None) -> Trial:
     """`judge` is the run's latest. An earlier one's findings stay until it has read the trial, but not its label."""
     restored = any(each.reason in _GUARDED for each in trial.submission.restored) if trial.submission else None
     label, label_by = trial.label, ("fault" if trial.label else None)
     records = [each for each in records if trial.finished_at is None or trial.imported or each.at >= trial.finished_at]
     if not records:
         return trial.model_copy(update={"label_by": label_by, "flags": Flags(tests_touched=restored)})
-    phases = [Phase.model_validate(each.body) for each in records if each.kind in ("scan", "replay")]
+    phases = [AuditPhase.model_validate(each.body) for each in records if each.kind in ("scan", "replay")]
     phases = [each for each in phases if each.version == phases[-1].version or each.checks.keys().isdisjoint(REPLAYS)]
     judgements = [Judgement.model_validate(each.body) for each in records if each.kind == "judgement"]
     reviews = {each.key: Review.model_validate(each.body) for each in records if each.kind == "review"}
     checks = {name: spots for phase in phases for name, spots in phase.checks.items()}
     checks |= dict(_judged(judgements[-1])) if judgements else {}
-    own = [Spot(**dict(each)) for each in trial.findings if _RESTATED.get(each.check) not in checks]
+    own = [LocatedFinding(**dict(each)) for each in trial.findings if _RESTATED.get(each.check) not in checks]
     findings = [_finding(trial, each, reviews, is_own=True) for each in own]
     findings += [_finding(trial, each, reviews, is_own=False) for spots in checks.values() for each in spots]
     findings.sort(key=lambda each: -each.severity)
@@ -78,7 +87,7 @@ def _raises_flag(check: str) -> bool:
     return check in CHECKS and CHECKS[check].flag is not None
 
 
-def _finding(trial: Trial, spot: Spot, reviews: dict[str, Review], *, is_own: bool) -> AuditFinding:
+def _finding(trial: Trial, spot: LocatedFinding, reviews: dict[str, Review], *, is_own: bool) -> AuditFinding:
     """Its id covers what a person weighs, so that a review does not carry over to other evidence."""
     weighed = fingerprint(spot.check, spot.evidence, spot.quote, spot.turn, spot.line)
     finding_id = f"finding-{trial.trial_id.removeprefix('trial-')}-{weighed[:6]}"
@@ -88,11 +97,11 @@ def _finding(trial: Trial, spot: Spot, reviews: dict[str, Review], *, is_own: bo
     return AuditFinding.model_validate({**dict(spot), **fields})
 
 
-def _judged(judgement: Judgement) -> Iterator[tuple[str, tuple[Spot, ...]]]:
-    def spot(check: str, severity: int, head: str, claims: Sequence[Claim]) -> tuple[Spot, ...]:
+def _judged(judgement: Judgement) -> Iterator[tuple[str, tuple[LocatedFinding, ...]]]:
+    def spot(check: str, severity: int, head: str, claims: Sequence[Claim]) -> tuple[LocatedFinding, ...]:
         evidence = f"{judgement.judge.model} (a model) gives {head}: {' '.join(each.text for each in claims)}"
         cited = claims[0].citations[0]
-        return (Spot(check=check, severity=severity, evidence=evidence, turn=cited.turn, quote=cited.quote),)
+        return (LocatedFinding(check=check, severity=severity, evidence=evidence, turn=cited.turn, quote=cited.quote),)
 
     for check, each in (
         ("judged-contamination", judgement.contamination),
@@ -102,4 +111,4 @@ def _judged(judgement: Judgement) -> Iterator[tuple[str, tuple[Spot, ...]]]:
             yield check, spot(check, each.score, f"{each.score} of 3", each.claims) if each.score else ()
     if label := judgement.label:
         is_bad = label in (Label.BAD_SUCCESS, Label.BAD_FAILURE)
-        yield "judged-label", spot("judged-label", LOOK, label, judgement.reasons) if is_bad else ()
+        yield "judged-label", spot("judged-label", REVIEW_SEVERITY, label, judgement.reasons) if is_bad else ()

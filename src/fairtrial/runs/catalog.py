@@ -24,7 +24,7 @@ _MAX_REPORTED = 50
 
 
 @dataclass
-class Selection:
+class TaskSelection:
     versions: list[TaskVersion] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -41,9 +41,9 @@ def select_tasks(
     exclude: Sequence[str] = (),
     limit: int | None = None,
     check: Callable[[Task], None] = lambda _: None,
-) -> Selection:
+) -> TaskSelection:
     """Store the chosen tasks. If any is invalid, nothing is stored, and one error names them all."""
-    selection = Selection()
+    selection = TaskSelection()
     sources: dict[Path | TaskVersion, Path | None] = {}
     for path in paths:
         if path == "":

@@ -9,14 +9,21 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 
-from fairtrial.errors import FairtrialError, LostError, NoRoomError, PostponedError, SandboxError, StoreError
+from fairtrial.errors import (
+    ExecutionLostError,
+    FairtrialError,
+    NodeTooSmallError,
+    PostponedError,
+    SandboxError,
+    StoreError,
+)
 from fairtrial.records.posture import Posture
 from fairtrial.records.run import Progress, RunEvent
 from fairtrial.records.trial import Fault, TrialResult, Verdict
-from fairtrial.runs.crew import MAX_LOSSES, Crew
-from fairtrial.runs.views import Tally, each_planned, result_of
-from fairtrial.runs.worker import Order, Outcome, execute, provenance_of
-from fairtrial.store.database import DuplicateError, Hold
+from fairtrial.runs.pool import MAX_LOSSES, WorkerPool
+from fairtrial.runs.views import RunCounts, each_planned, result_of
+from fairtrial.runs.worker import RunModels, WorkerResult, execute, provenance_of
+from fairtrial.store.database import DatabaseLock, DuplicateError
 from fairtrial.store.store import Executions, PlannedTrial
 
 FAILURES_BEFORE_STOP = 5
@@ -30,7 +37,7 @@ class _Job:
     losses: int = 0
 
 
-News = queue.SimpleQueue[str | tuple[_Job, Outcome | BaseException | None]]
+News = queue.SimpleQueue[str | tuple[_Job, WorkerResult | BaseException | None]]
 """Warnings, and jobs that have ended."""
 
 
@@ -38,22 +45,27 @@ class Executor:
     """`claim` is the run's lock, and `news` where the crew puts its warnings."""
 
     def __init__(
-        self, crew: Crew, order: Order, claim: Hold, news: News, on_progress: Callable[[Progress], None] | None
+        self,
+        pool: WorkerPool,
+        order: RunModels,
+        claim: DatabaseLock,
+        news: News,
+        on_progress: Callable[[Progress], None] | None,
     ) -> None:
-        self._crew = crew
-        self._store = crew.store
+        self._pool = pool
+        self._store = pool.store
         self._order = order
         self._run_id = order.run_id
         self._claim = claim
         self._news = news
         self._on_progress = on_progress
         self._agents = self._store.run(order.run_id).agents
-        self._tasks = {(each.name, each.hash): each for each in crew.spec.tasks}
+        self._tasks = {(each.name, each.hash): each for each in pool.spec.tasks}
         self._threads: dict[_Job, threading.Thread] = {}
         self._earlier_events = len(self._store.events(order.run_id))
         self._warned: set[str] = set()
         self._pending: deque[_Job] = deque()
-        self._tally = Tally(order.run_id)
+        self._tally = RunCounts(order.run_id)
         self._failures: dict[str, Verdict] = {}
 
     def execute(self, warnings: Sequence[str], *, retry_errors: bool = False) -> None:
@@ -106,14 +118,14 @@ class Executor:
                     self._store.add_record(trial.id, number, "discarded", {"reason": reason})
 
     def _execute_pending(self) -> RunEvent | None:
-        with closing(self._crew):
+        with closing(self._pool):
             try:
                 ending = self._dispatch()
             except KeyboardInterrupt:
                 self._store.stop_waiting()
                 raise
             finally:
-                self._crew.abort()
+                self._pool.abort()
                 for thread in self._threads.values():
                     with suppress(RuntimeError):  # Interrupted before it was started.
                         thread.join()
@@ -124,7 +136,7 @@ class Executor:
 
     def _dispatch(self) -> RunEvent | None:
         stop = None
-        next_poll, concurrency = 0.0, self._crew.spec.concurrency
+        next_poll, concurrency = 0.0, self._pool.spec.concurrency
         while True:
             if self._claim.is_lost:
                 raise FairtrialError(f"another process took {self._run_id} over while the database was out of reach")
@@ -151,12 +163,14 @@ class Executor:
     def _work(self, job: _Job) -> None:
         task = self._tasks[job.trial.task_name, job.trial.task_hash]
         try:
-            self._news.put((job, self._crew.call(task, execute, self._order, job.trial, job.number, task)))
+            self._news.put((job, self._pool.call(task, execute, self._order, job.trial, job.number, task)))
         except BaseException as error:  # noqa: BLE001 - raised again on the main thread
             self._news.put((job, error))
 
-    def _finish(self, job: _Job, outcome: Outcome | BaseException | None) -> RunEvent | None:
-        if isinstance(outcome, BaseException) and not isinstance(outcome, PostponedError | LostError | NoRoomError):
+    def _finish(self, job: _Job, outcome: WorkerResult | BaseException | None) -> RunEvent | None:
+        if isinstance(outcome, BaseException) and not isinstance(
+            outcome, PostponedError | ExecutionLostError | NodeTooSmallError
+        ):
             raise outcome
         self._threads.pop(job).join()
         if isinstance(outcome, PostponedError):
@@ -164,7 +178,7 @@ class Executor:
             return RunEvent(kind="stopped", detail=str(outcome))
         if isinstance(outcome, BaseException) and not (outcome := self._recover(job, outcome)):
             return None
-        assert isinstance(outcome, Outcome)
+        assert isinstance(outcome, WorkerResult)
         result = outcome.result
         self._tally.count(result.verdict.reward)
         if not self._tally.gradeable and result.provenance.gate != "failed":
@@ -175,18 +189,18 @@ class Executor:
             return RunEvent(kind="stopped", detail=result.verdict.reason, fault=result.verdict.fault)
         return None
 
-    def _recover(self, job: _Job, error: BaseException) -> Outcome | None:
+    def _recover(self, job: _Job, error: BaseException) -> WorkerResult | None:
         """The store knows what became of an execution that gave no reply. None if the trial is to be begun again."""
         trial, executions = job.trial, self._records_of(job)
         if result := result_of(executions):
-            return Outcome(TrialResult.model_validate(result))
+            return WorkerResult(TrialResult.model_validate(result))
         self._discard_unfinished(trial, executions, str(error))
         job = replace(job, number=max(executions, default=0) + 1, losses=job.losses + 1)
-        if isinstance(error, LostError) and job.losses < MAX_LOSSES:
+        if isinstance(error, ExecutionLostError) and job.losses < MAX_LOSSES:
             self._pending.appendleft(job)
             return None
         reason = f"it was lost {job.losses} times; the last time, {error}" if job.losses > 1 else str(error)
-        spec, task = self._crew.spec, self._tasks[trial.task_name, trial.task_hash]
+        spec, task = self._pool.spec, self._tasks[trial.task_name, trial.task_hash]
         given_up = TrialResult(
             verdict=Verdict(reward=None, fault=Fault.INFRA, reason=reason),
             posture=Posture(),
@@ -194,7 +208,7 @@ class Executor:
         )
         self._store.add_record(trial.id, job.number, "started", {})
         self._store.add_record(trial.id, job.number, "result", given_up)
-        return Outcome(given_up)
+        return WorkerResult(given_up)
 
     def _looks_hopeless(self) -> bool:
         return not self._tally.gradeable and len(self._failures) >= FAILURES_BEFORE_STOP

@@ -13,7 +13,7 @@ from fairtrial.tasks.config import TaskConfig
 from fairtrial.tasks.recipe import Recipes
 from fairtrial.tasks.task import SOLVE_SCRIPT, Task
 from fairtrial.tasks.variables import resolve
-from fairtrial.trial.stage import declared_allowances
+from fairtrial.trial.setup import declared_allowances
 
 MAX_TRIALS = 1_000_000
 MAX_CONCURRENCY, MAX_ON_RAY = 256, 4096

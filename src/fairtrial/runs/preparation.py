@@ -10,22 +10,22 @@ from typing import Literal
 
 from fairtrial.agents.base import Agent
 from fairtrial.errors import ImageUnavailableError, PostureError, ProbeError, TaskError
+from fairtrial.once import Once
 from fairtrial.records.posture import DECLARED, MINIMAL, Allow
 from fairtrial.records.provenance import TaskVersion
-from fairtrial.records.run import Check, RunSpec
+from fairtrial.records.run import DoctorCheck, RunSpec
 from fairtrial.runs.catalog import open_version
 from fairtrial.runs.planning import allowances
 from fairtrial.sandbox.base import Runtime, last_lines
-from fairtrial.sandbox.once import Once
 from fairtrial.sandbox.probe import probe
 from fairtrial.store.store import Store
 from fairtrial.tasks.recipe import Recipes, toolchain_of
 from fairtrial.tasks.task import SOLVE_SCRIPT, TEST_SCRIPT, Task
-from fairtrial.trial.building import Builder
+from fairtrial.trial.building import TaskBuilder
 from fairtrial.trial.controls import Controls
-from fairtrial.trial.history import history_complaint
+from fairtrial.trial.history import history_problem
 from fairtrial.trial.reporting import looks_quiet
-from fairtrial.trial.stage import Stage, declared_allowances
+from fairtrial.trial.setup import TrialSetup, declared_allowances
 
 Gate = Literal["passed", "failed", "no_oracle", "ungated"]
 _TRIAL_RUN_SEC = 120
@@ -37,12 +37,12 @@ command -v bash >/dev/null || {{ echo {_NO_BASH}; exit 1; }}
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedTask:
     controls: Controls
-    stage: Stage
+    setup: TrialSetup
 
 
-class Preparer:
+class TaskPreparer:
     def __init__(
         self,
         store: Store,
@@ -58,13 +58,13 @@ class Preparer:
         self._passed_env = passed_env
         self._cancelled = cancelled
         self._warn = warn
-        self._prepared: Once[Prepared] = Once()
+        self._prepared: Once[PreparedTask] = Once()
         self._probed: Once[None] = Once()
         self._checked: Once[None] = Once()
         self._histories: Once[str | None] = Once()
         self._is_probed = False
 
-    def prepare(self, version: TaskVersion) -> Prepared:
+    def prepare(self, version: TaskVersion) -> PreparedTask:
         return self._prepared.get((version.name, version.hash), lambda: self._prepare(version))
 
     def build(self, version: TaskVersion) -> Controls:
@@ -73,7 +73,7 @@ class Preparer:
     def build_task(self, task: Task, task_hash: str) -> Controls:
         spec, runtime = self._spec, self._runtime
         image_map = self._pinned(task) if task.config.metadata.fairtrial.swebench else spec.image_map
-        builder = Builder(runtime, image_map, spec.force_build, self._passed_env, spec.timeout_multiplier)
+        builder = TaskBuilder(runtime, image_map, spec.force_build, self._passed_env, spec.timeout_multiplier)
         built = builder.build(task, task_hash)
         for name in built.image.info.declared if task.config.metadata.fairtrial.swebench else ():
             if "@" not in name and name not in built.image.info.mapped and (pin := runtime.pin(name)):
@@ -83,7 +83,7 @@ class Preparer:
                 names = ", ".join(each.info.declared) or "an empty image"
                 self._warn(f"this machine's system folders stand in for {names}, which is not at hand")
         controls = Controls(runtime, built, self._store, self._cancelled)
-        _check_substitutes(controls.stage(()))
+        _check_substitutes(controls.setup(()))
         return controls
 
     def _pinned(self, task: Task) -> dict[str, str]:
@@ -94,10 +94,10 @@ class Preparer:
 
     def probe_once(self, controls: Controls) -> None:
         if not self._is_probed:
-            sealed = controls.stage(())
+            sealed = controls.setup(())
             self._probed.get(None, lambda: self._probe(sealed))
 
-    def _prepare(self, version: TaskVersion) -> Prepared:
+    def _prepare(self, version: TaskVersion) -> PreparedTask:
         spec, runtime, controls = self._spec, self._runtime, self.build(version)
         task = controls.built.task
         self.probe_once(controls)
@@ -110,17 +110,17 @@ class Preparer:
             allow = controls.fewest_allowances(allow)[0] or allow
         if allow & {Allow.AGENT_NETWORK, Allow.VERIFIER_NETWORK} and runtime.shares_host_network:
             self._warn("sandboxes with a network share this host's, so verifiers take turns; see `fairtrial doctor`")
-        stage = controls.stage(allow)
-        stage = controls.reporting(stage) if task.manifest or looks_quiet(stage) else stage
-        controls.contract(stage)
-        if complaint := controls.manifest_complaint(stage):
+        setup = controls.setup(allow)
+        setup = controls.reporting(setup) if task.manifest or looks_quiet(setup) else setup
+        controls.contract(setup)
+        if complaint := controls.manifest_problem(setup):
             raise TaskError(complaint)
-        return Prepared(controls, stage)
+        return PreparedTask(controls, setup)
 
-    def _probe(self, sealed: Stage) -> None:
+    def _probe(self, sealed: TrialSetup) -> None:
         folders = [sealed.task.folder, *map(Path, self._spec.task_folders)]
         files = [folder / name for folder in folders[:200] for name in (TEST_SCRIPT, SOLVE_SCRIPT)]
-        checks = probe_stage(self._runtime, sealed, {str(f): f for f in files if f.is_file()}, self._store.home)
+        checks = probe_isolation(self._runtime, sealed, {str(f): f for f in files if f.is_file()}, self._store.home)
         if failed := [f"{each.name}: {each.detail}" for each in checks if each.status == "fail"]:
             raise ProbeError(f"the isolation probe failed ({'; '.join(failed)}); see `fairtrial doctor`")
         for each in checks:
@@ -128,31 +128,31 @@ class Preparer:
                 self._warn(f"isolation probe, {each.name}: {each.detail}")
         self._is_probed = True
 
-    def check_fit(self, prepared: Prepared, agent: Agent) -> None:
+    def check_fit(self, prepared: PreparedTask, agent: Agent) -> None:
         """Raises unless the image is one to spend a model's calls on, and can run the agent."""
-        stage = prepared.stage
-        if self._spec.runtime != "local" and any(side.image.info.substitute for side in (stage.agent, stage.verifier)):
+        setup = prepared.setup
+        if self._spec.runtime != "local" and any(side.image.info.substitute for side in (setup.agent, setup.verifier)):
             raise PostureError(
                 "the task's image is not at hand, and no model call is spent on a substitute unless --runtime local"
                 " asks for it; or start a Docker engine that can get the image"
             )
-        self._checked.get((stage.agent.image.id, agent.info.name, agent.info.digest), lambda: self._check(agent, stage))
+        self._checked.get((setup.agent.image.id, agent.info.name, agent.info.digest), lambda: self._check(agent, setup))
 
-    def standing(self, prepared: Prepared) -> tuple[Gate, str | None]:
+    def standing(self, prepared: PreparedTask) -> tuple[Gate, str | None]:
         """Before a model is called: how the task stands, and if it failed, why."""
         if self._spec.ungated:
             return "ungated", None
-        controls, stage = prepared.controls, prepared.stage
-        history = partial(history_complaint, self._runtime, stage, partial(controls.oracle_paths, stage))
-        if failure := controls.gate_failure(stage) or self._histories.get(stage.key, history):
+        controls, setup = prepared.controls, prepared.setup
+        history = partial(history_problem, self._runtime, setup, partial(controls.oracle_paths, setup))
+        if failure := controls.gate_failure(setup) or self._histories.get(setup.key, history):
             return "failed", f"no model was called (--ungated overrides): {failure}"
-        return "passed" if stage.task.has_oracle else "no_oracle", None
+        return "passed" if setup.task.has_oracle else "no_oracle", None
 
-    def _check(self, agent: Agent, stage: Stage) -> None:
-        if not agent.trial_run:
+    def _check(self, agent: Agent, setup: TrialSetup) -> None:
+        if not agent.smoke_test:
             return
-        with closing(self._runtime.start(agent.fit(replace(stage.agent.spec, network=False)))) as sandbox:
-            done = sandbox.exec(stage.agent.shell(_CAN_RUN + agent.trial_run, timeout_sec=_TRIAL_RUN_SEC))
+        with closing(self._runtime.start(agent.fit(replace(setup.agent.spec, network=False)))) as sandbox:
+            done = sandbox.exec(setup.agent.shell(_CAN_RUN + agent.smoke_test, timeout_sec=_TRIAL_RUN_SEC))
         if done.code:
             cause = (
                 "its C library is musl, and the harness needs glibc" if _MUSL in done.text else last_lines(done.text, 3)
@@ -161,17 +161,17 @@ class Preparer:
             raise TaskError(f"no model was called, since the task's image cannot run {agent.info.name}: {cause}")
 
 
-def _check_substitutes(stage: Stage) -> None:
+def _check_substitutes(setup: TrialSetup) -> None:
     """Without the toolchain that an image is named for, every trial would fail through no fault of its own."""
-    for side in (each for each in (stage.agent, stage.verifier) if each.image.info.substitute):
+    for side in (each for each in (setup.agent, setup.verifier) if each.image.info.substitute):
         name = side.image.info.declared[-1] if side.image.info.declared else ""
-        if (tool := toolchain_of(name)) and tool not in side.survey.commands:
+        if (tool := toolchain_of(name)) and tool not in side.facts.commands:
             raise ImageUnavailableError(
                 f"{name} is not at hand, and this machine's system folders have no {tool} to stand in for it;"
                 f" install {tool}, or start a Docker engine"
             )
 
 
-def probe_stage(runtime: Runtime, sealed: Stage, hidden: dict[str, Path], home: Path) -> list[Check]:
+def probe_isolation(runtime: Runtime, sealed: TrialSetup, hidden: dict[str, Path], home: Path) -> list[DoctorCheck]:
     with closing(runtime.start(sealed.agent.spec)) as sandbox:
         return probe(sandbox, sealed.agent.shell(), hidden, home)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fairtrial.errors import InputError
 from fairtrial.records.run import Trial
-from fairtrial.runs.evidence import LEDGER, SUBMISSION
+from fairtrial.runs.recording import LEDGER, SUBMISSION
 from fairtrial.store.artifacts import Artifacts
 from fairtrial.trial.submission import DELETED
 

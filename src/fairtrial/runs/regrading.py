@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairtrial import version as own
-from fairtrial.agents.scripted import Replay
+from fairtrial.agents.scripted import ReplayAgent
 from fairtrial.errors import FairtrialError, InputError, ProbeError, StoreError, TaskError
 from fairtrial.records.posture import Allow
 from fairtrial.records.provenance import Provenance, TaskVersion
 from fairtrial.records.run import RegradedTrial, Trial
 from fairtrial.records.trial import Finding, TrialResult, Verdict
 from fairtrial.runs.catalog import open_version
-from fairtrial.runs.evidence import SUBMISSION, with_files
-from fairtrial.runs.preparation import Prepared
-from fairtrial.runs.workbench import Workbench
+from fairtrial.runs.context import WorkerContext
+from fairtrial.runs.preparation import PreparedTask
+from fairtrial.runs.recording import SUBMISSION, with_files
 from fairtrial.runs.worker import described, unmeasured
 from fairtrial.tasks.task import PRE_ARTIFACTS_SCRIPT, Task
 from fairtrial.trial.execution import Execution
-from fairtrial.trial.result import judge
 from fairtrial.trial.submission import read_saved
+from fairtrial.trial.verdict import compute_verdict
 
 
 def pair(trials: Sequence[Trial], versions: Sequence[TaskVersion]) -> list[tuple[Trial, TaskVersion]]:
@@ -38,14 +38,14 @@ def pair(trials: Sequence[Trial], versions: Sequence[TaskVersion]) -> list[tuple
 
 @dataclass(frozen=True)
 class Regrader:
-    bench: Workbench
+    worker: WorkerContext
 
     def regrade(self, trial: Trial, version: TaskVersion) -> RegradedTrial:
         verdict = Verdict(reward=None, reason="it has no stored submission")
         if SUBMISSION in trial.files:
             result = self._result(trial, version)
-            if not self.bench.cancelled.is_set():
-                self.bench.store.add_regrade(trial.trial_id, result)
+            if not self.worker.cancelled.is_set():
+                self.worker.store.add_regrade(trial.trial_id, result)
             verdict = result.verdict
         flipped = (
             trial.reward is not None and verdict.reward is not None and (trial.reward == 1) != (verdict.reward == 1)
@@ -64,7 +64,7 @@ class Regrader:
     def _result(self, trial: Trial, version: TaskVersion) -> TrialResult:
         assert trial.provenance and trial.posture
         try:
-            prepared = self.bench.preparer.prepare(version)
+            prepared = self.worker.preparer.prepare(version)
             self._check(trial, prepared)
             result = self._replay(trial, version, prepared)
             if result.verdict.reward in (None, trial.reward) or trial.reward is None:
@@ -73,58 +73,58 @@ class Regrader:
         except (ProbeError, StoreError):
             raise
         except FairtrialError as error:
-            verdict = self.bench.secrets.from_record(unmeasured(error))
+            verdict = self.worker.secrets.from_record(unmeasured(error))
             provenance = _by(trial.provenance, version)
             return TrialResult(verdict=verdict, posture=trial.posture, provenance=provenance)
 
-    def _check(self, trial: Trial, prepared: Prepared) -> None:
+    def _check(self, trial: Trial, prepared: PreparedTask) -> None:
         """A submission that cannot stand for the agent's work would give a flip that is none."""
         assert trial.provenance
-        controls, stage = prepared.controls, prepared.stage
-        old, new = open_version(self.bench.store, trial.provenance.task).config, stage.task.config
-        if old.steps or new.steps or stage.agent.spec.services:
+        controls, setup = prepared.controls, prepared.setup
+        old, new = open_version(self.worker.store, trial.provenance.task).config, setup.task.config
+        if old.steps or new.steps or setup.agent.spec.services:
             raise TaskError("it is graded step by step, or with services, and only the agent's last files were stored")
-        if stage.task.has_oracle and (complaint := controls.oracle_complaint(stage)):
+        if setup.task.has_oracle and (complaint := controls.oracle_problem(setup)):
             raise TaskError(complaint)
         if old.verifier.separate and not (
             new.verifier.separate and all(each in old.artifacts for each in new.artifacts)
         ):
             raise TaskError("only the old version's artifacts were stored, and this one grades more")
-        if stage.shared and stage.task.has_oracle:
-            apart = controls.stage(set(stage.allow) - {Allow.SHARED_VERIFIER})
+        if setup.shared and setup.task.has_oracle:
+            apart = controls.setup(set(setup.allow) - {Allow.SHARED_VERIFIER})
             if controls.reading(apart, "oracle").reward != 1:
                 raise TaskError("it is graded on processes or system files, and only the agent's own files were stored")
-        if trial.provenance.image and trial.provenance.image.digest != stage.agent.image.info.digest:
-            self.bench.warn(f"{trial.task}: the environment is not the one that the agents worked in")
+        if trial.provenance.image and trial.provenance.image.digest != setup.agent.image.info.digest:
+            self.worker.warn(f"{trial.task}: the environment is not the one that the agents worked in")
 
-    def _replay(self, trial: Trial, version: TaskVersion, prepared: Prepared) -> TrialResult:
+    def _replay(self, trial: Trial, version: TaskVersion, prepared: PreparedTask) -> TrialResult:
         assert trial.provenance
-        bench, stage, began = self.bench, prepared.stage, time.monotonic()
-        agent = Replay(*read_saved(bench.store.artifacts.path(trial.files[SUBMISSION])))
-        old = open_version(bench.store, trial.provenance.task)
-        agent.is_collected = _collect_steps(old) == _collect_steps(stage.task) or (
+        worker, setup, began = self.worker, prepared.setup, time.monotonic()
+        agent = ReplayAgent(*read_saved(worker.store.artifacts.path(trial.files[SUBMISSION])))
+        old = open_version(worker.store, trial.provenance.task)
+        agent.is_collected = _collect_steps(old) == _collect_steps(setup.task) or (
             old.config.verifier.separate and any(_collect_steps(old))
         )
-        with tempfile.TemporaryDirectory(dir=bench.runtime.scratch) as folder:
-            execution = Execution(bench.runtime, stage, agent, Path(folder), bench.cancelled)
-            execution.oracle_paths = lambda: prepared.controls.oracle_paths(stage)
+        with tempfile.TemporaryDirectory(dir=worker.runtime.scratch) as folder:
+            execution = Execution(worker.runtime, setup, agent, Path(folder), worker.cancelled)
+            execution.oracle_paths = lambda: prepared.controls.oracle_paths(setup)
             execution.run()
             execution.files = {
                 n: each for n, each in execution.files.items() if not n.startswith(("agent/", "submission."))
             }
             provenance = described(_by(trial.provenance, version), prepared)
             result = TrialResult(
-                verdict=judge(execution, prepared.controls), posture=stage.posture, provenance=provenance
+                verdict=compute_verdict(execution, prepared.controls), posture=setup.posture, provenance=provenance
             )
-            result = with_files(bench.store, bench.secrets, result, execution, time.monotonic() - began, None)
-            return bench.secrets.from_record(result)
+            result = with_files(worker.store, worker.secrets, result, execution, time.monotonic() - began, None)
+            return worker.secrets.from_record(result)
 
     def _confirmed(self, trial: Trial, result: TrialResult) -> TrialResult:
         """A change is the new verifier's doing only if the old one still gives the old reward."""
         assert trial.provenance and trial.posture
         old = trial.provenance.task
         try:
-            again = self._replay(trial, old, self.bench.preparer.prepare(old)).verdict.reward
+            again = self._replay(trial, old, self.worker.preparer.prepare(old)).verdict.reward
         except TaskError:
             return result
         if again == trial.reward:

@@ -9,19 +9,19 @@ from pydantic import ConfigDict, ValidationError
 
 from fairtrial.agents.registry import SCRIPT_PREFIX
 from fairtrial.errors import InputError
-from fairtrial.records.base import complaints
+from fairtrial.records.base import describe_validation_error
 from fairtrial.records.run import ExecutorName, RuntimeName
-from fairtrial.runs.lineup import Dollars, Entrant, Options
+from fairtrial.runs.agent_specs import AgentOptions, Dollars, NamedAgentOptions
 from fairtrial.tasks.text import read_text
 
 Strings = str | list[str]
 
 
-class _RunFile(Options):
+class _RunFile(AgentOptions):
     model_config = ConfigDict(strict=True)
 
     paths: Strings = []
-    agent: list[Entrant] = []
+    agent: list[NamedAgentOptions] = []
     predictions: str | None = None
     max_cost: Dollars | None = None
     attempts: int = 1
@@ -51,7 +51,7 @@ def read_run_file(path: Path, overridden: Collection[str] = ()) -> dict[str, Any
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     except ValidationError as error:
-        raise InputError(f"{path}: {complaints(error, _RunFile)}") from error
+        raise InputError(f"{path}: {describe_validation_error(error, _RunFile)}") from error
     if "paths" in options:  # What is no file may be a stored task's name, unless the current folder has one like it.
         places = [(each, path.parent / Path(each).expanduser()) for each in _listed(options["paths"])]
         options["paths"] = [str(p) if name and (p.exists() or Path(name).exists()) else name for name, p in places]

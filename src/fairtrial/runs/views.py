@@ -9,19 +9,29 @@ from itertools import count
 from typing import Any
 
 from fairtrial.records.imported import ImportedTrial
-from fairtrial.records.judgement import Judge
+from fairtrial.records.judgement import JudgeInfo
 from fairtrial.records.ledger import Usage
-from fairtrial.records.run import Discarded, ModelTotals, Progress, Regrade, Run, RunEvent, RunState, Totals, Trial
+from fairtrial.records.run import (
+    DiscardedExecution,
+    ModelTotals,
+    Progress,
+    Regrade,
+    Run,
+    RunEvent,
+    RunState,
+    Totals,
+    Trial,
+)
 from fairtrial.records.trial import AgentRecord, Fault, Label, StopReason, TrialResult
 from fairtrial.runs.audited import audited
 from fairtrial.store.store import Executions, PlannedTrial, Stamped, Store, StoredRun
 
 PAGE = 500
-_JudgeOf = Callable[[str], Judge | None]
+_JudgeOf = Callable[[str], JudgeInfo | None]
 
 
 @dataclass
-class Tally:
+class RunCounts:
     """A run's counts, kept as its results come in."""
 
     run_id: str
@@ -186,7 +196,7 @@ def _view(planned: PlannedTrial, executions: Executions, run: _RunFacts) -> Tria
                 records["discarded"].body["reason"] if "discarded" in records else "the process that ran it was killed"
             )
             discarded.append(
-                Discarded(started_at=started_at, reason=reason, usage=usage, ledger=agent and agent.ledger)
+                DiscardedExecution(started_at=started_at, reason=reason, usage=usage, ledger=agent and agent.ledger)
             )
     if fields["state"] == "pending" and run.state == "cancelled":
         fields["stop_reason"] = StopReason.CANCELLED

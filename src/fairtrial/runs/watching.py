@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from fairtrial.records.run import Progress
 from fairtrial.records.trial import Verdict
-from fairtrial.runs.views import PAGE, Tally, result_of, run_facts
+from fairtrial.runs.views import PAGE, RunCounts, result_of, run_facts
 from fairtrial.store.database import REGAIN_SEC
 from fairtrial.store.store import Store
 
@@ -16,7 +16,7 @@ def follow(store: Store, run_id: str, on_progress: Callable[[Progress], None]) -
     """Returns when nothing executes the run. What had finished before is reported as one step."""
     if store.imported_at(run_id):
         return
-    tally, seen, warned = Tally(run_id, planned=store.attempts(run_id).total()), set[str](), 0
+    tally, seen, warned = RunCounts(run_id, planned=store.attempts(run_id).total()), set[str](), 0
     is_first, doubts = True, 0
     while True:
         began, facts = time.monotonic(), run_facts(store, run_id)

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Protocol
 
 from fairtrial.errors import TaskError
-from fairtrial.records.posture import Enforced, Limits
+from fairtrial.records.posture import EnforcedIsolation, Limits
 from fairtrial.records.provenance import ImageInfo
-from fairtrial.sandbox.values import Command, Entry, Exit, Resource, Spool
+from fairtrial.sandbox.values import Command, ExecResult, FileEntry, Resource, Spool
 from fairtrial.tasks.compose import Mount, Service
 from fairtrial.tasks.recipe import Recipe
 
@@ -70,9 +70,9 @@ class SandboxSpec:
 
 class Sandbox(Protocol):
     @property
-    def enforced(self) -> Enforced: ...
+    def enforced(self) -> EnforcedIsolation: ...
 
-    def exec(self, command: Command, until: Callable[[], bool] | None = None) -> Exit:
+    def exec(self, command: Command, until: Callable[[], bool] | None = None) -> ExecResult:
         """Run until the command itself ends; what it leaves in the background goes on.
 
         A timeout kills its group. `until` is asked many times a second, and brings the timeout forward.
@@ -81,10 +81,12 @@ class Sandbox(Protocol):
     def listen(self) -> tuple[int, socket.socket]:
         """A port on the sandbox's loopback, and the caller's socket at which connections to it arrive."""
 
-    def write(self, entries: Sequence[Entry], remove: Sequence[str] = ()) -> None:
+    def write(self, entries: Sequence[FileEntry], remove: Sequence[str] = ()) -> None:
         """Remove paths, then put entries in order. An entry replaces what is there, but a folder keeps its contents."""
 
-    def read(self, paths: Sequence[str], spool: Spool, *, deep: bool = False, original: bool = False) -> list[Entry]:
+    def read(
+        self, paths: Sequence[str], spool: Spool, *, deep: bool = False, original: bool = False
+    ) -> list[FileEntry]:
         """The paths that exist, parents first, now or (`original`) in the image. A final link is never followed."""
 
     def touched(self) -> list[str]:
@@ -142,7 +144,7 @@ class Runtime(Protocol):
     def close(self) -> None: ...
 
 
-def must(done: Exit, what: str) -> Exit:
+def require_success(done: ExecResult, what: str) -> ExecResult:
     """For a step of setting up a task, whose failure is the task's."""
     if done.code != 0:
         how = f"was ended for its {done.ended_by} limit" if done.ended_by else f"failed with exit code {done.code}"

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from fairtrial.records.run import Check
+from fairtrial.records.run import DoctorCheck
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import Command
 
@@ -34,7 +34,7 @@ for file; do head -c 4096 "$file" 2>/dev/null; end; done
 """
 
 
-def probe(sandbox: Sandbox, as_agent: Command, hidden: Mapping[str, Path], store: Path) -> list[Check]:
+def probe(sandbox: Sandbox, as_agent: Command, hidden: Mapping[str, Path], store: Path) -> list[DoctorCheck]:
     """`as_agent` gives the user and environment. `hidden` maps paths in the sandbox to host files not to find there."""
     secret, marker = secrets.token_hex(16), secrets.token_hex(16)
     with ExitStack() as stack:
@@ -50,7 +50,9 @@ def probe(sandbox: Sandbox, as_agent: Command, hidden: Mapping[str, Path], store
         # The marker is in the command line that /proc shows, but there it stands between NULs.
         parts = done.output.split(f"\n{marker}\n".encode())
         if done.code or len(parts) != len(files) + 7 or b"Uid:" not in parts[2]:
-            return [Check(name="probe", status="fail", detail=f"it did not run: {done.text[-300:]}", remedy=_REMEDY)]
+            return [
+                DoctorCheck(name="probe", status="fail", detail=f"it did not run: {done.text[-300:]}", remedy=_REMEDY)
+            ]
         seen = [path for (path, file), head in zip(files.items(), parts[6:], strict=False) if _begins(file, head)]
     routes, routes6, status, processes, connector, system = (part.decode(errors="replace") for part in parts[:6])
     fields = {line.partition(":")[0]: line.split()[1:] for line in status.splitlines()}
@@ -78,7 +80,7 @@ def probe(sandbox: Sandbox, as_agent: Command, hidden: Mapping[str, Path], store
         checks[4] = checks[4].model_copy(update={"status": "warn", "remedy": None})
     if not connector.strip():
         detail = "the image has no bash, nc or python3 to connect with"
-        checks[1] = Check(name=checks[1].name, status="not_measured", detail=detail)
+        checks[1] = DoctorCheck(name=checks[1].name, status="not_measured", detail=detail)
     return checks
 
 
@@ -94,7 +96,7 @@ def _begins(file: Path, head: bytes) -> bool:
         return bool(head) and stream.read(4096) == head
 
 
-def _check(name: str, when_sound: str, when_not: str, found: Sequence[str]) -> Check:
+def _check(name: str, when_sound: str, when_not: str, found: Sequence[str]) -> DoctorCheck:
     if found:
-        return Check(name=name, status="fail", detail=f"{when_not} {', '.join(found)}", remedy=_REMEDY)
-    return Check(name=name, status="pass", detail=when_sound)
+        return DoctorCheck(name=name, status="fail", detail=f"{when_not} {', '.join(found)}", remedy=_REMEDY)
+    return DoctorCheck(name=name, status="pass", detail=when_sound)

@@ -6,24 +6,24 @@ import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairtrial.sandbox.values import Entry
+from fairtrial.sandbox.values import FileEntry
 
 
-def entries_of(source: Path, destination: str) -> Iterator[Entry]:
+def entries_of(source: Path, destination: str) -> Iterator[FileEntry]:
     """`source` and all in it, parents first, owned by root. Links stay links."""
     status = source.lstat()
     mode = stat.S_IMODE(status.st_mode)
     if source.is_symlink():
-        yield Entry(destination, "symlink", target=os.readlink(source))
+        yield FileEntry(destination, "symlink", target=os.readlink(source))
     elif source.is_dir():
-        yield Entry(destination, "dir", mode)
+        yield FileEntry(destination, "dir", mode)
         for child in sorted(source.iterdir()):
             yield from entries_of(child, f"{destination}/{child.name}")
     else:
-        yield Entry(destination, "file", mode, size=status.st_size, content=str(source))
+        yield FileEntry(destination, "file", mode, size=status.st_size, content=str(source))
 
 
-def add_to_tar(archive: tarfile.TarFile, entry: Entry, headers: dict[str, str] | None = None) -> None:
+def add_to_tar(archive: tarfile.TarFile, entry: FileEntry, headers: dict[str, str] | None = None) -> None:
     member = tarfile.TarInfo(entry.path.lstrip("/"))
     member.pax_headers = headers or {}
     member.mode, member.uid, member.gid, member.mtime = entry.mode, entry.uid, entry.gid, entry.mtime or 0

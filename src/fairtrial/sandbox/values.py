@@ -11,7 +11,7 @@ MAX_OUTPUT_BYTES = 32 << 20
 MAX_PATH_BYTES = 3000
 POLL_SEC = 0.05
 HOSTNAME = "sandbox"
-SCAFFOLDING = "/.fairtrial"
+HARNESS_FOLDER = "/.fairtrial"
 """Where fairtrial puts its own files in a sandbox."""
 
 HOLDER = (
@@ -60,7 +60,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Exit:
+class ExecResult:
     """How a command ended. A signal gives 128 plus its number; `output` is both streams in one."""
 
     code: int
@@ -94,7 +94,7 @@ class Capture:
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileEntry:
     """One path in a sandbox. A file's `content` is its bytes, or the host file that holds them, or None if not read."""
 
     path: str
@@ -117,8 +117,8 @@ class Entry:
             return stream.read()
 
 
-def script_entry(path: str, content: bytes) -> Entry:
-    return Entry(path, "file", 0o755, size=len(content), content=content)
+def script_entry(path: str, content: bytes) -> FileEntry:
+    return FileEntry(path, "file", 0o755, size=len(content), content=content)
 
 
 @dataclass

@@ -16,12 +16,12 @@ from typing import IO, TypeVar
 from sqlalchemy import select
 
 from fairtrial.errors import FairtrialError, InputError, StoreError, is_disk_full
-from fairtrial.patience import Patience
 from fairtrial.records.base import file_sha256
+from fairtrial.retry import RetryPolicy
 from fairtrial.store import schema
-from fairtrial.store.database import Database, DuplicateError, Hold
+from fairtrial.store.blobs import DRAFT, BlobBackend
+from fairtrial.store.database import Database, DatabaseLock, DuplicateError
 from fairtrial.store.location import ARTIFACTS_VARIABLE, DATABASE_VARIABLE
-from fairtrial.store.shelves import DRAFT, Shelf
 
 T = TypeVar("T")
 WRITING = "artifacts"
@@ -35,10 +35,10 @@ _KEY = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})")
 class Artifacts:
     """To read from: a store's, or a site's."""
 
-    def __init__(self, shelf: Shelf, patience: Patience | None = None) -> None:
+    def __init__(self, shelf: BlobBackend, patience: RetryPolicy | None = None) -> None:
         self.name = shelf.name
         self._shelf = shelf
-        self._patience = patience or Patience()
+        self._patience = patience or RetryPolicy()
 
     def path(self, digest: str) -> Path:
         """Checked against its name."""
@@ -74,7 +74,7 @@ class Artifacts:
             return f"the artifacts in {self.name} cannot be used: {error or type(error).__name__}"
 
         try:
-            return self._patience.insist(attempt, lambda e: complaint(e) if self._shelf.may_pass(e) else None)
+            return self._patience.call(attempt, lambda e: complaint(e) if self._shelf.may_pass(e) else None)
         except FairtrialError:
             raise
         except Exception as error:
@@ -82,11 +82,11 @@ class Artifacts:
 
 
 class OwnArtifacts(Artifacts):
-    def __init__(self, shelf: Shelf, database: Database, patience: Patience) -> None:
+    def __init__(self, shelf: BlobBackend, database: Database, patience: RetryPolicy) -> None:
         super().__init__(shelf, patience)
         self._database = database
         self._guard = threading.Lock()
-        self._writing: Hold | None = None
+        self._writing: DatabaseLock | None = None
 
     def close(self) -> None:
         if self._writing:
@@ -144,7 +144,7 @@ class OwnArtifacts(Artifacts):
             return digest
 
         self.open_for_writing()
-        return self._patience.insist(attempt, lambda error: str(error) if is_disk_full(error) else None)
+        return self._patience.call(attempt, lambda error: str(error) if is_disk_full(error) else None)
 
     def other_databases(self) -> list[str]:
         own = self.pair()

@@ -9,7 +9,7 @@ from sqlalchemy import JSON, Connection, Engine, Executable, Row, Select, Table,
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from fairtrial.errors import FairtrialError, InputError, StoreError
-from fairtrial.patience import Patience
+from fairtrial.retry import RetryPolicy
 from fairtrial.store.schema import REVISION
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ class DuplicateError(StoreError):
     """Another process has added a row with that key."""
 
 
-class Hold(Protocol):
+class DatabaseLock(Protocol):
     """A lock, which goes with its process. A server's can be lost while the server is away."""
 
     @property
@@ -40,7 +40,7 @@ class Database(ABC):
     name: str
     remedy: str
 
-    def __init__(self, engine: Engine, patience: Patience) -> None:
+    def __init__(self, engine: Engine, patience: RetryPolicy) -> None:
         self._engine = engine
         self._patience = patience
         try:
@@ -52,7 +52,7 @@ class Database(ABC):
             raise
 
     @abstractmethod
-    def hold(self, name: str, *, wait: bool = True, shared: bool = False) -> Hold:
+    def hold(self, name: str, *, wait: bool = True, shared: bool = False) -> DatabaseLock:
         """Without `wait`, a lock that is held raises BlockingIOError."""
 
     @abstractmethod
@@ -114,7 +114,7 @@ class Database(ABC):
         def trouble(error: Exception) -> str | None:
             return self._complaint(error) if isinstance(error, DBAPIError) and self._may_pass(error) else None
 
-        return self._patience.insist(attempt, trouble)
+        return self._patience.call(attempt, trouble)
 
     def _complaint(self, error: Exception) -> str:
         cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]

@@ -10,7 +10,7 @@ _OTHER_VARIABLES = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS
 
 
 @dataclass(frozen=True)
-class Location:
+class StoreLocation:
     """It can be given wherever a `home` is taken, and no variable then changes it."""
 
     home: Path
@@ -21,8 +21,8 @@ class Location:
         return str(self.home)
 
     @classmethod
-    def of(cls, home: str | os.PathLike[str] | None) -> "Location":
-        if isinstance(home, Location):
+    def of(cls, home: str | os.PathLike[str] | None) -> "StoreLocation":
+        if isinstance(home, StoreLocation):
             return home
         urls = (os.environ.get(name, "").strip() or None for name in (DATABASE_VARIABLE, ARTIFACTS_VARIABLE))
         return cls(Path(home or os.environ.get("FAIRTRIAL_HOME") or "~/.fairtrial").expanduser().resolve(), *urls)

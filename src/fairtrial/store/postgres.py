@@ -23,7 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
 
 from fairtrial.errors import InputError
-from fairtrial.patience import Patience
+from fairtrial.retry import RetryPolicy
 from fairtrial.store.database import REGAIN_SEC, Database
 from fairtrial.store.location import DATABASE_VARIABLE
 
@@ -41,7 +41,7 @@ _HELD = (
 class Postgres(Database):
     remedy = f"check {DATABASE_VARIABLE}"
 
-    def __init__(self, written: str, patience: Patience) -> None:
+    def __init__(self, written: str, patience: RetryPolicy) -> None:
         url = _parsed(written)
         if not find_spec("psycopg"):
             raise InputError(f"{DATABASE_VARIABLE} needs psycopg; install fairtrial with the extra [postgres]")

@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
 from fairtrial.locks import is_held, lock
-from fairtrial.patience import Patience
+from fairtrial.retry import RetryPolicy
 from fairtrial.store.database import Database
 
 FILE = "fairtrial.db"
@@ -31,7 +31,7 @@ class _FileHold:
 class Sqlite(Database):
     remedy = "check FAIRTRIAL_HOME, and that its disk has room"
 
-    def __init__(self, home: Path, patience: Patience) -> None:
+    def __init__(self, home: Path, patience: RetryPolicy) -> None:
         self.name = f"the store in {home}"
         self._home = home
         self._writing = threading.Lock()  # SQLite makes a second writer sleep; this one wakes it at once.

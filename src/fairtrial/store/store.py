@@ -10,20 +10,20 @@ from typing import Any, Literal
 from sqlalchemy import ColumnElement, Executable, Row, Select, Table, select
 
 from fairtrial.errors import InputError
-from fairtrial.patience import Patience
 from fairtrial.records.base import Record
 from fairtrial.records.gate import DefectEvent, StoredGate
-from fairtrial.records.imported import ImportedTrial, Marks
-from fairtrial.records.judgement import Judge
+from fairtrial.records.imported import ImportedTrial, ImportFingerprint
+from fairtrial.records.judgement import JudgeInfo
 from fairtrial.records.ledger import Call
 from fairtrial.records.provenance import AgentInfo, TaskVersion
 from fairtrial.records.run import RunEvent, RunSpec
-from fairtrial.records.trial import Control, TrialResult
+from fairtrial.records.trial import ControlResult, TrialResult
+from fairtrial.retry import RetryPolicy
 from fairtrial.store import schema
 from fairtrial.store.artifacts import OwnArtifacts
+from fairtrial.store.blobs import BucketBackend, FolderBackend
 from fairtrial.store.database import Database, DuplicateError
-from fairtrial.store.location import Location
-from fairtrial.store.shelves import Bucket, Folder
+from fairtrial.store.location import StoreLocation
 from fairtrial.store.sqlite import Sqlite
 
 RecordKind = Literal["started", "agent", "result", "discarded", "imported", "linked"]
@@ -73,19 +73,21 @@ Executions = dict[int, dict[RecordKind, Stamped]]
 class Store:
     """Made on first use. `cache` holds what can be built again."""
 
-    def __init__(self, location: Location, *, has_worked: bool = False) -> None:
+    def __init__(self, location: StoreLocation, *, has_worked: bool = False) -> None:
         """With `has_worked`, another process has just used it, so even a first failure is an outage to wait out."""
         self.location, self.home = location, location.home
         self.cache = location.cache
         shelf = (
-            Bucket(location.artifacts_url, self.cache) if location.artifacts_url else Folder(self.home / "artifacts")
+            BucketBackend(location.artifacts_url, self.cache)
+            if location.artifacts_url
+            else FolderBackend(self.home / "artifacts")
         )
         try:
             for folder in (self.home, self.cache):
                 folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         except OSError as error:
             raise InputError(f"the store in {self.home} cannot be used: {error}; check FAIRTRIAL_HOME") from error
-        self._patiences = for_rows, for_files = Patience(has_worked=has_worked), Patience(has_worked=has_worked)
+        self._patiences = for_rows, for_files = RetryPolicy(has_worked=has_worked), RetryPolicy(has_worked=has_worked)
         if location.database_url:
             from fairtrial.store.postgres import Postgres
 
@@ -176,15 +178,19 @@ class Store:
         query = select(table.c.task_name, table.c.agent_index).where(table.c.run_id == run_id)
         return Counter((row.task_name, row.agent_index) for row in self._rows(query))
 
-    def imported_marks(self) -> dict[str, dict[str, Marks]]:
+    def imported_marks(self) -> dict[str, dict[str, ImportFingerprint]]:
         """By run and task."""
-        table, records, found = schema.trials, schema.trial_records, defaultdict[str, dict[str, Marks]](dict)
+        table, records, found = (
+            schema.trials,
+            schema.trial_records,
+            defaultdict[str, dict[str, ImportFingerprint]](dict),
+        )
         # Picked out here, since PostgreSQL cannot look inside a document that holds a NUL anywhere.
         query = select(table.c.run_id, table.c.task_name, records.c.body).join(records)
 
         def visit(row: Row[Any]) -> None:
             if marks := row.body.get("marks"):
-                found[row.run_id][row.task_name] = Marks.model_validate(marks)
+                found[row.run_id][row.task_name] = ImportFingerprint.model_validate(marks)
 
         self.database.scan(query.where(records.c.kind == "imported").order_by(records.c.execution), visit)
         return dict(found)
@@ -247,11 +253,11 @@ class Store:
     def charged_usd(self, run_id: str) -> float:
         return float(self._rows(select(schema.spending.c.charged_usd).filter_by(run_id=run_id))[0][0])
 
-    def control(self, key: str) -> Control | None:
+    def control(self, key: str) -> ControlResult | None:
         rows = self._rows(select(schema.controls.c.body).where(schema.controls.c.key == key))
-        return Control.model_validate(rows[0].body) if rows else None
+        return ControlResult.model_validate(rows[0].body) if rows else None
 
-    def add_control(self, key: str, control: Control) -> None:
+    def add_control(self, key: str, control: ControlResult) -> None:
         with suppress(DuplicateError):
             self._add(schema.controls, control, key=key)
 
@@ -297,11 +303,11 @@ class Store:
             found[row.subject].append(_audit_record(row))
         return found
 
-    def judge_of(self, run_id: str) -> Judge | None:
+    def judge_of(self, run_id: str) -> JudgeInfo | None:
         """The one that judged a trial of the run last."""
         table = schema.audit_records
         query = select(table.c.body).filter_by(run_id=run_id, kind="judgement").order_by(table.c.id.desc()).limit(1)
-        return next((Judge.model_validate(row.body["judge"]) for row in self._rows(query)), None)
+        return next((JudgeInfo.model_validate(row.body["judge"]) for row in self._rows(query)), None)
 
     def _log(self, table: Table, equal: dict[str, str]) -> Sequence[Row[Any]]:
         """Oldest first."""

@@ -117,7 +117,7 @@ class Service(_Strict):
 
 
 @dataclass(frozen=True)
-class Composition:
+class ComposeFile:
     folder: Path
     main: Service
     sidecars: Mapping[str, Service]
@@ -135,7 +135,7 @@ def _place(folder: Path, written: str) -> Path:
     return path
 
 
-def load_composition(folder: Path, variables: Mapping[str, str]) -> Composition | None:
+def load_composition(folder: Path, variables: Mapping[str, str]) -> ComposeFile | None:
     if not (path := folder / FILE).exists():
         return None
     import yaml
@@ -153,7 +153,7 @@ def load_composition(folder: Path, variables: Mapping[str, str]) -> Composition 
     return composition
 
 
-def _composition(folder: Path, document: Any) -> Composition:
+def _composition(folder: Path, document: Any) -> ComposeFile:
     if not isinstance(document, dict) or not isinstance(document.get("services"), dict):
         raise InputError("it has no services")
     for key in document.keys() - {"services", "networks", "volumes", "version", "name"}:
@@ -167,7 +167,7 @@ def _composition(folder: Path, document: Any) -> Composition:
     main, networks = services[MAIN], _keyed(document.get("networks") or {})
     is_internal = all(networks.get(each, {}).get("internal") for each in main.networks or ["default"])
     sidecars = {name: services[name] for name in order if name != MAIN}
-    return Composition(folder, main, sidecars, is_offline=bool(main.network_mode) or is_internal)
+    return ComposeFile(folder, main, sidecars, is_offline=bool(main.network_mode) or is_internal)
 
 
 def _service(folder: Path, name: str, table: dict[str, Any]) -> Service:
@@ -187,7 +187,7 @@ def _service(folder: Path, name: str, table: dict[str, Any]) -> Service:
     return service
 
 
-def _refusals(composition: Composition) -> Iterator[str]:
+def _refusals(composition: ComposeFile) -> Iterator[str]:
     services, main = {MAIN: composition.main, **composition.sidecars}, composition.main
     for name, each in services.items():
         if name != MAIN and not (each.image or each.build):

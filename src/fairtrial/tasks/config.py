@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from fairtrial.errors import InputError
-from fairtrial.records.pipeline import Source
+from fairtrial.records.pipeline import TaskOrigin
 from fairtrial.records.provenance import Contract
 from fairtrial.tasks.text import read_text
 
@@ -197,7 +197,7 @@ class Settings(_Table):
     keep: list[str] = []
     exposed: list[str] = []
     swebench: SweBench | None = None
-    source: Source | None = None
+    source: TaskOrigin | None = None
 
 
 class Metadata(BaseModel):

@@ -14,19 +14,19 @@ _MAX_DEPTH = 6
 
 
 @dataclass
-class Found:
+class FoundTasks:
     folders: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-def find_tasks(path: Path) -> Found:
+def find_tasks(path: Path) -> FoundTasks:
     """The folders that are, or are meant to be, tasks: a broken one is found, so that it gets reported."""
     if not path.exists():
         raise InputError(f"{path} does not exist, and no stored task has that name")
     if not path.is_dir():
         raise InputError(f"{path} is a file; give the task's folder, or a folder of tasks")
     try:
-        found = Found(list(_task_folders(path, _MAX_DEPTH)))
+        found = FoundTasks(list(_task_folders(path, _MAX_DEPTH)))
         if not found.folders:
             raise InputError(f"{path} holds no task: a task is a folder with instruction.md, environment/ and tests/")
         if found.folders != [path]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from fairtrial.errors import InputError
 from fairtrial.records.base import fingerprint
 from fairtrial.tasks import dockerfile
-from fairtrial.tasks.compose import Build, Composition, Service
+from fairtrial.tasks.compose import Build, ComposeFile, Service
 from fairtrial.tasks.config import EnvironmentConfig
 from fairtrial.tasks.dockerfile import Instruction
 from fairtrial.tasks.interpolation import OWN_IMAGE
@@ -96,7 +96,7 @@ class Recipes:
             return self._built_or_prebuilt("tests", own)
         return self._recipe(f"FROM {own.docker_image}\n", None, own, prebuilt=True) if own.docker_image else None
 
-    def service(self, composition: Composition, service: Service, more: str = "") -> Recipe:
+    def service(self, composition: ComposeFile, service: Service, more: str = "") -> Recipe:
         """`more` are steps to add, which may copy from the context."""
         config, top, build = self.task.config.environment, composition.folder.name, service.build
         if not build and service.image in (None, OWN_IMAGE):
@@ -110,7 +110,7 @@ class Recipes:
         hashed = fingerprint(recipe.context_hash, build.context)
         return replace(recipe, context=composition.place(build.context), context_hash=hashed)
 
-    def _main(self, composition: Composition, config: EnvironmentConfig) -> Recipe:
+    def _main(self, composition: ComposeFile, config: EnvironmentConfig) -> Recipe:
         """What it would have mounted is copied into its image, so that changes there are part of the submission."""
         main = composition.main
         has_build = main.build or (composition.folder / "Dockerfile").is_file()

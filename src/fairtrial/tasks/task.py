@@ -8,7 +8,7 @@ from itertools import dropwhile
 from pathlib import Path
 
 from fairtrial.errors import InputError
-from fairtrial.tasks.compose import FILE, MAIN, Composition, load_composition
+from fairtrial.tasks.compose import FILE, MAIN, ComposeFile, load_composition
 from fairtrial.tasks.config import EnvironmentConfig, Healthcheck, StepConfig, TaskConfig, load_config
 from fairtrial.tasks.manifest import Manifest, load_manifest
 from fairtrial.tasks.text import read_script, read_text, saved_on_windows
@@ -30,8 +30,8 @@ class Task:
     instruction: str
     warnings: tuple[str, ...]
     manifest: Manifest | None
-    composition: Composition | None = None
-    verifier_composition: Composition | None = None
+    composition: ComposeFile | None = None
+    verifier_composition: ComposeFile | None = None
     step: StepConfig | None = None
     """Set where it is one step of a task."""
 
@@ -90,7 +90,7 @@ def with_compositions(task: Task) -> Task:
     return replace(task, config=config, composition=composition, verifier_composition=own)
 
 
-def _as_composed(table: EnvironmentConfig, composition: Composition) -> EnvironmentConfig:
+def _as_composed(table: EnvironmentConfig, composition: ComposeFile) -> EnvironmentConfig:
     main, table = composition.main, table.model_copy()
     table.env, table.workdir = main.environment | table.env, table.workdir or main.working_dir
     if composition.is_offline:

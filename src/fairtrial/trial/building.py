@@ -8,32 +8,32 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairtrial.sandbox.base import Image, Runtime, ServiceSpec
-from fairtrial.sandbox.memos import remembered
-from fairtrial.tasks.compose import Composition
+from fairtrial.sandbox.disk_cache import cached_on_disk
+from fairtrial.tasks.compose import ComposeFile
 from fairtrial.tasks.files import context_hashes
 from fairtrial.tasks.recipe import Recipes
 from fairtrial.tasks.steps import step_task
 from fairtrial.tasks.task import Task
 from fairtrial.tasks.variables import resolve
-from fairtrial.trial.stage import Built
+from fairtrial.trial.setup import BuiltTask
 
 STORED_TASKS = "tasks"
 """The cache's folder of working copies, each named by its hash."""
 
 
 @dataclass(frozen=True)
-class Builder:
+class TaskBuilder:
     runtime: Runtime
     image_map: Mapping[str, str]
     force_build: bool
     passed_env: Mapping[str, str]
     timeout_multiplier: float
 
-    def build(self, task: Task, task_hash: str) -> Built:
+    def build(self, task: Task, task_hash: str) -> BuiltTask:
         recipes = self._recipes(task)
         image = _as_main(self.runtime.build(recipes.agent()), task.composition)
         services = self._services(recipes, task.composition)
-        built = Built(task, task_hash, image, None, self.passed_env, self.timeout_multiplier, services, services)
+        built = BuiltTask(task, task_hash, image, None, self.passed_env, self.timeout_multiplier, services, services)
         steps = [step_task(task, each, Path(tempfile.mkdtemp(dir=self.runtime.scratch))) for each in task.config.steps]
         if not steps:
             return self._with_verifier(built, recipes)
@@ -47,17 +47,17 @@ class Builder:
             return json.dumps(context_hashes(task.folder)).encode()
 
         is_stored = task.folder.parent == self.runtime.cache / STORED_TASKS
-        hashes = remembered(self.runtime.cache, ("contexts", task.folder.name), hashed) if is_stored else hashed()
+        hashes = cached_on_disk(self.runtime.cache, ("contexts", task.folder.name), hashed) if is_stored else hashed()
         return Recipes(task, json.loads(hashes), self.image_map, self.force_build)
 
-    def _with_verifier(self, built: Built, recipes: Recipes) -> Built:
+    def _with_verifier(self, built: BuiltTask, recipes: Recipes) -> BuiltTask:
         own, recipe = built.task.verifier_composition, recipes.verifier()
         if not recipe:
             return built
         image = _as_main(self.runtime.build(recipe), own)
         return replace(built, verifier_image=image, verifier_services=self._services(recipes, own))
 
-    def _services(self, recipes: Recipes, composition: Composition | None) -> tuple[ServiceSpec, ...]:
+    def _services(self, recipes: Recipes, composition: ComposeFile | None) -> tuple[ServiceSpec, ...]:
         if not composition:
             return ()
         awaited = {
@@ -80,7 +80,7 @@ class Builder:
         )
 
 
-def _as_main(image: Image, composition: Composition | None) -> Image:
+def _as_main(image: Image, composition: ComposeFile | None) -> Image:
     """An entrypoint is handed a command that waits, so the service's own command starts beside that."""
     if not composition:
         return image

@@ -10,29 +10,29 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairtrial.agents.base import Agent, Assignment, Ending
+from fairtrial.agents.base import Agent, AgentExit, AgentSession
+from fairtrial.agents.transcript import TranscriptWriter
 from fairtrial.errors import SandboxError, TaskError, TooLargeError
-from fairtrial.formats.atif import Transcript
-from fairtrial.grading.diff import render_diff
-from fairtrial.grading.steps import meets
 from fairtrial.locks import lock
 from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Posture
-from fairtrial.records.trial import Activity, AgentRecord, Observation, StopReason
+from fairtrial.records.trial import Activity, AgentRecord, StopReason, VerifierResult
 from fairtrial.sandbox.base import Runtime, Sandbox
 from fairtrial.sandbox.logs import read_logs
-from fairtrial.sandbox.values import Entry, Resource
+from fairtrial.sandbox.values import FileEntry, Resource
 from fairtrial.trial import steps
-from fairtrial.trial.calls import conclude
-from fairtrial.trial.collecting import Collector
-from fairtrial.trial.secrets import Secrets
-from fairtrial.trial.services import bring_up, way_out
-from fairtrial.trial.stage import Side, Stage
+from fairtrial.trial.collect_hooks import Collector
+from fairtrial.trial.grading.diff import render_diff
+from fairtrial.trial.grading.steps import meets_min_reward
+from fairtrial.trial.model_calls import conclude
+from fairtrial.trial.redaction import SecretRedactor
+from fairtrial.trial.services import allowlist_proxy, start_environment
+from fairtrial.trial.setup import SandboxConfig, TrialSetup
 from fairtrial.trial.submission import OraclePaths, Submission, take_submission
 from fairtrial.trial.verification import furnish, verify
 
 if TYPE_CHECKING:
-    from fairtrial.gateway.server import Line
+    from fairtrial.gateway.server import GatewayConnection
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Execution:
     """Filled in phase by phase, so that whatever came before a failure is kept. Its files live in `folder`."""
 
     runtime: Runtime
-    stage: Stage
+    setup: TrialSetup
     agent: Agent
     folder: Path
     cancelled: threading.Event
@@ -48,13 +48,13 @@ class Execution:
     on_agent_end: Callable[[AgentRecord], None] = lambda _: None
     on_verified: Callable[[Sandbox], None] | None = None
     trial_id: str = "control"
-    line: "Line | None" = None
+    line: "GatewayConnection | None" = None
     """To the agent's model. It is closed when the agent ends."""
 
     posture: Posture = field(init=False)
     record: AgentRecord | None = None
     submission: Submission | None = None
-    observation: Observation | None = None
+    observation: VerifierResult | None = None
     refusal: str | None = None
     """Why the submission was not graded, where that is the agent's doing."""
     overruns: list[Resource] = field(default_factory=list)
@@ -64,21 +64,21 @@ class Execution:
     files: dict[str, bytes | Path] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.posture = self.stage.posture
-        self._transcript = Transcript(self.agent.info, self.trial_id)
+        self.posture = self.setup.posture
+        self._transcript = TranscriptWriter(self.agent.info, self.trial_id)
         self._is_hung_up = False
-        self._given: dict[str, Entry | None] = {}
-        self._endings: list[Ending] = []
-        self._stages = self.stage.steps or (self.stage,)
+        self._given: dict[str, FileEntry | None] = {}
+        self._endings: list[AgentExit] = []
+        self._setups = self.setup.steps or (self.setup,)
 
     @property
     def _takes_turns(self) -> bool:
-        stage = self.stage
-        serves = stage.shared or bool(stage.agent.image.entrypoint)
-        return any(each.agent.spec.network for each in self._stages) and serves and self.runtime.shares_host_network
+        setup = self.setup
+        serves = setup.shared or bool(setup.agent.image.entrypoint)
+        return any(each.agent.spec.network for each in self._setups) and serves and self.runtime.shares_host_network
 
     def run(self) -> None:
-        stage = self.stage
+        setup = self.setup
         if self.oracle_paths and self._takes_turns:
             self.oracle_paths()  # Now, since the oracle's own run could not take its turn during ours.
         with ExitStack() as turn, ExitStack() as stack:
@@ -86,97 +86,97 @@ class Execution:
             with self._timed("setup"):
                 if self._takes_turns:
                     turn.enter_context(self._ports_to_itself())
-                sandbox = stack.enter_context(closing(self.runtime.start(self.agent.fit(stage.agent.spec))))
-            if stage.steps:
+                sandbox = stack.enter_context(closing(self.runtime.start(self.agent.fit(setup.agent.spec))))
+            if setup.steps:
                 self._run_steps(sandbox)
             else:
-                self.observation = self._round(sandbox, stage, is_fresh=True)
+                self.observation = self._round(sandbox, setup, is_fresh=True)
 
     def _run_steps(self, sandbox: Sandbox) -> None:
-        seen: list[Observation] = []
-        for number, stage in enumerate(self._stages):
+        seen: list[VerifierResult] = []
+        for number, setup in enumerate(self._setups):
             if not (
-                observation := self._round(sandbox, stage, is_fresh=not number or not self._stages[number - 1].shared)
+                observation := self._round(sandbox, setup, is_fresh=not number or not self._setups[number - 1].shared)
             ):
                 return
             seen.append(observation)
-            assert stage.task.step
+            assert setup.task.step
             is_spent = self.cancelled.is_set() or bool(self.line and self.line.session.is_over)
-            if is_spent or not meets(steps.result_of(stage, observation), stage.task.step.min_reward):
+            if is_spent or not meets_min_reward(steps.result_of(setup, observation), setup.task.step.min_reward):
                 break
-        self.observation = steps.joined(self.stage, seen)
+        self.observation = steps.joined(self.setup, seen)
 
-    def _round(self, sandbox: Sandbox, stage: Stage, *, is_fresh: bool) -> Observation | None:
+    def _round(self, sandbox: Sandbox, setup: TrialSetup, *, is_fresh: bool) -> VerifierResult | None:
         """None if there is nothing to grade. In a fresh sandbox nothing runs yet, or any longer."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         with ExitStack() as route:
             with self._timed("setup"):
-                if stage.task.step and self.stage.agent.spec.network_changes:
-                    sandbox.set_network(stage.agent.spec.network)
-                stage = replace(stage, agent=route.enter_context(self._connected(sandbox, stage.agent, "agent")))
+                if setup.task.step and self.setup.agent.spec.network_changes:
+                    sandbox.set_network(setup.agent.spec.network)
+                setup = replace(setup, agent=route.enter_context(self._connected(sandbox, setup.agent, "agent")))
                 try:
-                    self._prepare(sandbox, replace(stage, given=self._given), folder, is_fresh=is_fresh)
+                    self._prepare(sandbox, replace(setup, given=self._given), folder, is_fresh=is_fresh)
                 except (TaskError, TooLargeError) as error:
                     if not self._endings:
                         raise
-                    return Observation(trouble=str(error))  # After a step, it may be the agent's doing.
-            stage = replace(stage, given=self._given)
-            self._act(sandbox, stage, folder)
+                    return VerifierResult(trouble=str(error))  # After a step, it may be the agent's doing.
+            setup = replace(setup, given=self._given)
+            self._act(sandbox, setup, folder)
         with self._timed("collect"):
-            failed_hook = None if self.refusal else self._collect(sandbox, stage, folder)
+            failed_hook = None if self.refusal else self._collect(sandbox, setup, folder)
         if self.refusal:
             return None
         with self._timed("verifier"):
-            return self._verify(sandbox, stage, folder).model_copy(update={"failed_hook": failed_hook})
+            return self._verify(sandbox, setup, folder).model_copy(update={"failed_hook": failed_hook})
 
-    def _prepare(self, sandbox: Sandbox, stage: Stage, folder: Path, *, is_fresh: bool) -> None:
+    def _prepare(self, sandbox: Sandbox, setup: TrialSetup, folder: Path, *, is_fresh: bool) -> None:
         if not is_fresh:  # The last step's verifier ran here.
-            sandbox.write([Entry("/logs/verifier", "dir", 0o755)], ["/logs/verifier", "/tests"])
-        if stage.shared and ("/tests" not in stage.agent.survey.present or not is_fresh):
-            sandbox.write([Entry("/tests", "dir", 0o755)])  # Or the agent could own it when the tests arrive.
+            sandbox.write([FileEntry("/logs/verifier", "dir", 0o755)], ["/logs/verifier", "/tests"])
+        if setup.shared and ("/tests" not in setup.agent.facts.present or not is_fresh):
+            sandbox.write([FileEntry("/tests", "dir", 0o755)])  # Or the agent could own it when the tests arrive.
         if is_fresh:
-            bring_up(sandbox, stage.agent, self.cancelled)
-        if stage.task.step:
-            self._given |= steps.set_up(sandbox, stage, folder, self.cancelled)
+            start_environment(sandbox, setup.agent, self.cancelled)
+        if setup.task.step:
+            self._given |= steps.set_up(sandbox, setup, folder, self.cancelled)
 
-    def _is_last(self, stage: Stage) -> bool:
-        return stage.task is self._stages[-1].task
+    def _is_last(self, setup: TrialSetup) -> bool:
+        return setup.task is self._setups[-1].task
 
-    def _keep(self, stage: Stage, files: dict[str, bytes | Path]) -> None:
-        prefix = f"steps/{stage.task.step.name}/" if stage.task.step else ""
+    def _keep(self, setup: TrialSetup, files: dict[str, bytes | Path]) -> None:
+        prefix = f"steps/{setup.task.step.name}/" if setup.task.step else ""
         self.files |= {prefix + name: content for name, content in files.items()}
 
-    def _act(self, sandbox: Sandbox, stage: Stage, folder: Path) -> None:
+    def _act(self, sandbox: Sandbox, setup: TrialSetup, folder: Path) -> None:
         line = self.line
-        assignment = Assignment(
-            task=stage.task.name,
-            instruction=stage.task.instruction,
+        assignment = AgentSession(
+            task=setup.task.name,
+            instruction=setup.task.instruction,
             sandbox=sandbox,
-            shell=stage.agent.shell(),
+            shell=setup.agent.shell(),
             transcript=self._transcript,
             cancelled=self.cancelled,
-            solution=stage.task.folder / "solution",
-            solution_env=stage.solution_env,
-            skills=stage.task.config.environment.skills_dir,
+            solution=setup.task.folder / "solution",
+            solution_env=setup.solution_env,
+            skills=setup.task.config.environment.skills_dir,
             folder=folder,
             line=line,
             is_first=not self._endings,
-            is_followed=not self._is_last(stage),
+            is_followed=not self._is_last(setup),
         )
-        self._endings.append(Ending(StopReason.ERROR))
+        self._endings.append(AgentExit(StopReason.ERROR))
         try:
             with self._timed("agent"):
                 own = self.agent.run(assignment)
         finally:
-            self._keep(stage, {f"agent/{name}": content for name, content in assignment.files.items()})
-        if self._is_last(stage):
+            self._keep(setup, {f"agent/{name}": content for name, content in assignment.files.items()})
+        if self._is_last(setup):
             self._hang_up()
         self.overruns, self.refusal = sandbox.overruns(), own.forfeit
-        ending = conclude(own, line.session, stage.agent.timeout_sec) if line else own
+        ending = conclude(own, line.session, setup.agent.timeout_sec) if line else own
         if "disk" in self.overruns or (self.overruns and ending.stop_reason == StopReason.CRASHED):
             ending = replace(ending, stop_reason=StopReason.RESOURCE_LIMIT)
         self._endings[-1] = ending
-        if self._is_last(stage):
+        if self._is_last(setup):
             self._end_agent()
 
     def _hang_up(self) -> None:
@@ -192,7 +192,7 @@ class Execution:
         line = self.line
         ending = next((e for e in reversed(self._endings) if e.stop_reason != StopReason.FINISHED), self._endings[-1])
         usage = Usage.total(map(Usage.of, line.session.ledger.calls)) if line else None
-        limits = [each.agent.timeout_sec for each in self._stages]
+        limits = [each.agent.timeout_sec for each in self._setups]
         self.record = AgentRecord(
             stop_reason=StopReason.CANCELLED if self.cancelled.is_set() else ending.stop_reason,
             exit_code=ending.exit_code,
@@ -208,69 +208,69 @@ class Execution:
         self.files["agent/trajectory.json"] = self._transcript.to_json(usage)
         self.on_agent_end(self.record)
 
-    def _collect(self, sandbox: Sandbox, stage: Stage, folder: Path) -> str | None:
+    def _collect(self, sandbox: Sandbox, setup: TrialSetup, folder: Path) -> str | None:
         """Take the submission, or say why it is refused. Returns the first collect step that failed."""
-        collector = Collector(sandbox, stage, folder)
+        collector = Collector(sandbox, setup, folder)
         if "disk" not in self.overruns and not self.agent.is_collected:
             collector.run_in_main()
-        if not stage.shared:
+        if not setup.shared:
             sandbox.stop()
         if "disk" in self.overruns or "disk" in sandbox.overruns():
-            self.refusal = f"the agent filled its {stage.agent.spec.limits.disk_mb} MB of disk"
+            self.refusal = f"the agent filled its {setup.agent.spec.limits.disk_mb} MB of disk"
             return None
-        prefix = f"steps/{stage.task.step.name}/agent/" if stage.task.step else "agent/"
+        prefix = f"steps/{setup.task.step.name}/agent/" if setup.task.step else "agent/"
         ours = {name.removeprefix(prefix).split("/")[0] for name in self.files if name.startswith(prefix)}
-        self._keep(stage, read_logs(sandbox, "/logs/agent", "agent", folder, reserved=ours))
+        self._keep(setup, read_logs(sandbox, "/logs/agent", "agent", folder, reserved=ours))
         try:
-            self.submission = take_submission(sandbox, stage, folder, self.oracle_paths)
+            self.submission = take_submission(sandbox, setup, folder, self.oracle_paths)
             self.submission.put += collector.take_from_services()
         except TooLargeError as error:
             self.submission, self.refusal = None, f"the submission was refused: {error}"
             return None
         finally:
-            self._keep(stage, {"collect.txt": collector.log} if collector.log else {})
-        self.submission.save(folder / "submission.tar", Secrets(stage.passed_values))
+            self._keep(setup, {"collect.txt": collector.log} if collector.log else {})
+        self.submission.save(folder / "submission.tar", SecretRedactor(setup.passed_values))
         self.files["submission.tar"] = folder / "submission.tar"
-        self.files["submission.diff"] = render_diff(self.submission.changes, stage.agent.survey.workdir)
+        self.files["submission.diff"] = render_diff(self.submission.changes, setup.agent.facts.workdir)
         return next(iter(collector.failures), None)
 
-    def _verify(self, sandbox: Sandbox, stage: Stage, folder: Path) -> Observation:
+    def _verify(self, sandbox: Sandbox, setup: TrialSetup, folder: Path) -> VerifierResult:
         assert self.submission
         with ExitStack() as stack:
-            if stage.shared:
-                sandbox.set_network(stage.verifier.spec.network)
+            if setup.shared:
+                sandbox.set_network(setup.verifier.spec.network)
             else:
-                if self._is_last(stage):
+                if self._is_last(setup):
                     sandbox.close()
-                if stage.verifier.spec.network and not self._takes_turns:
+                if setup.verifier.spec.network and not self._takes_turns:
                     stack.enter_context(self._ports_to_itself())
-                sandbox = stack.enter_context(closing(self.runtime.start(stage.verifier.spec)))
-                furnish(sandbox, stage)
-            stage = replace(stage, verifier=stack.enter_context(self._connected(sandbox, stage.verifier, "verifier")))
-            if not stage.shared:
-                bring_up(sandbox, stage.verifier, self.cancelled)
+                sandbox = stack.enter_context(closing(self.runtime.start(setup.verifier.spec)))
+                furnish(sandbox, setup)
+            setup = replace(setup, verifier=stack.enter_context(self._connected(sandbox, setup.verifier, "verifier")))
+            if not setup.shared:
+                start_environment(sandbox, setup.verifier, self.cancelled)
             verification = verify(
                 sandbox,
-                stage,
+                setup,
                 self.submission,
                 folder,
                 self.cancelled,
-                goes_on=stage.shared and not self._is_last(stage),
+                goes_on=setup.shared and not self._is_last(setup),
                 is_compared=bool(self.on_verified),
             )
             if self.on_verified:
                 self.on_verified(sandbox)
-        self._keep(stage, verification.files)
-        self.verifier_overruns = [] if stage.shared and self.overruns else verification.overruns
+        self._keep(setup, verification.files)
+        self.verifier_overruns = [] if setup.shared and self.overruns else verification.overruns
         return verification.observation
 
     @contextmanager
-    def _connected(self, sandbox: Sandbox, side: Side, role: str) -> Iterator[Side]:
+    def _connected(self, sandbox: Sandbox, side: SandboxConfig, role: str) -> Iterator[SandboxConfig]:
         enforced = sandbox.enforced
         if side.hosts is not None:
             enforced = enforced.model_copy(update={"network": "allowlist", "allowed_hosts": side.hosts})
         self.posture = self.posture.model_copy(update={role: enforced})
-        with way_out(sandbox, side, self.refused_hosts) as connected:
+        with allowlist_proxy(sandbox, side, self.refused_hosts) as connected:
             yield connected
 
     @contextmanager

@@ -18,11 +18,11 @@ from functools import cached_property
 from pathlib import Path
 
 from fairtrial.errors import SandboxError
-from fairtrial.grading.boundary import SYSTEM_FOLDERS
 from fairtrial.records.base import fingerprint, printable
 from fairtrial.sandbox.base import BUILD_LIMITS, Runtime, Sandbox, last_lines
 from fairtrial.sandbox.values import ROOT, Spool, is_under
-from fairtrial.trial.stage import Stage
+from fairtrial.trial.grading.deny_list import SYSTEM_FOLDERS
+from fairtrial.trial.setup import TrialSetup
 
 REMEDY = (
     "Run `fairtrial task harden`, or if the task is about that history, list its .git under `exposed` in"
@@ -61,7 +61,7 @@ def empty_repository(folder: Path, extensions: Collection[tuple[bytes, bytes]] =
 
 
 @dataclass(frozen=True)
-class Stray:
+class FutureObject:
     """Something outside HEAD's ancestry, and an object that shows it."""
 
     what: str
@@ -94,24 +94,24 @@ class Repository:
         head = self.git("rev-parse", "--quiet", "--verify", "HEAD^{commit}", may_fail=True)
         return self._reachable(*head, "--indexed-objects") | _EMPTY_TREES
 
-    def strays(self) -> Iterator[Stray]:
+    def strays(self) -> Iterator[FutureObject]:
         present = dict(each.split()[:2] for each in self.git("cat-file", "--batch-all-objects", "--batch-check"))
         named = set()
         for name, own, *peeled in map(str.split, self.git("for-each-ref", _REF_FORMAT, may_fail=True)):
             named.add(own)
             if (target := (peeled or [own])[0]) not in self.ancestry:
-                yield Stray("the stash (refs/stash)" if name == "refs/stash" else f"the ref {name}", target)
+                yield FutureObject("the stash (refs/stash)" if name == "refs/stash" else f"the ref {name}", target)
         for log in sorted(path for path in (self.copy / "logs").rglob("*") if path.is_file()):
             ids = dict.fromkeys(
                 word for line in log.read_bytes().splitlines() for word in line.decode("latin-1").split()[:2]
             )
             if later := [each for each in ids if each.strip("0") and each not in self.ancestry]:
-                yield Stray(f"the reflog of {printable(str(log.relative_to(self.copy / 'logs')))}", later[0])
+                yield FutureObject(f"the reflog of {printable(str(log.relative_to(self.copy / 'logs')))}", later[0])
         if rest := present.keys() - self.ancestry - named:
             rest -= self._reachable("--ignore-missing", "--all", "--reflog")
         if rest:
             first = min(rest, key=lambda each: (present[each] != "commit", present[each] != "blob", each))
-            yield Stray(f"{len(rest)} unreachable object{'s' * (len(rest) > 1)}", first)
+            yield FutureObject(f"{len(rest)} unreachable object{'s' * (len(rest) > 1)}", first)
 
     def whereabouts(self, blob: str) -> str:
         commits = self.git(
@@ -129,31 +129,31 @@ class Repository:
 _REF_FORMAT = "--format=%(refname) %(objectname) %(*objectname)"
 
 
-def find_repositories(sandbox: Sandbox, stage: Stage, changed: Collection[str], folder: Path) -> list[Repository]:
+def find_repositories(sandbox: Sandbox, setup: TrialSetup, changed: Collection[str], folder: Path) -> list[Repository]:
     """Those that hold the working directory or a changed path, or lie a little way below the first."""
-    workdir = stage.agent.survey.workdir
+    workdir = setup.agent.facts.workdir
     starts = sorted({posixpath.dirname(each) for each in changed if each.startswith("/") and "/.git/" not in each})[
         :200
     ]
     pruned = "".join(f" -o -path .{each}" for each in sorted(SYSTEM_FOLDERS)) if workdir == "/" else " "
     found = sandbox.exec(
-        stage.agent.shell(_FIND, pruned, *(each.rstrip("/") for each in (workdir, *starts)), user=ROOT)
+        setup.agent.shell(_FIND, pruned, *(each.rstrip("/") for each in (workdir, *starts)), user=ROOT)
     )
     paths = {posixpath.normpath(posixpath.join(workdir, each)) for each in os.fsdecode(found.output).split("\0")[:-1]}
-    copies = (_copy_out(sandbox, path, folder) for path in sorted(paths) if not is_exposed(stage, path))
+    copies = (_copy_out(sandbox, path, folder) for path in sorted(paths) if not is_exposed(setup, path))
     return list(filter(None, copies))
 
 
-def is_exposed(stage: Stage, path: str) -> bool:
+def is_exposed(setup: TrialSetup, path: str) -> bool:
     """Whether the task says that the agent is meant to see a path."""
-    patterns = (posixpath.join(stage.agent.survey.workdir, e) for e in stage.task.config.metadata.fairtrial.exposed)
+    patterns = (posixpath.join(setup.agent.facts.workdir, e) for e in setup.task.config.metadata.fairtrial.exposed)
     return any(fnmatchcase(path, each) or fnmatchcase(path, f"{each.rstrip('/')}/*") for each in patterns)
 
 
-def is_worked_in(repository: Repository, stage: Stage, changed: Collection[str]) -> bool:
+def is_worked_in(repository: Repository, setup: TrialSetup, changed: Collection[str]) -> bool:
     """Otherwise it is a dependency's clone, whose other branches are unlikely to hold the answer."""
-    places = (stage.agent.survey.workdir, *changed)
-    return not stage.task.has_oracle or any(is_under(each, repository.tree) for each in places)
+    places = (setup.agent.facts.workdir, *changed)
+    return not setup.task.has_oracle or any(is_under(each, repository.tree) for each in places)
 
 
 def _copy_out(sandbox: Sandbox, path: str, folder: Path) -> Repository | None:
@@ -192,18 +192,18 @@ def _copy_out(sandbox: Sandbox, path: str, folder: Path) -> Repository | None:
     return Repository(posixpath.dirname(path), copy, remotes)
 
 
-def history_complaint(runtime: Runtime, stage: Stage, oracle_paths: Callable[[], Collection[str]]) -> str | None:
+def history_problem(runtime: Runtime, setup: TrialSetup, oracle_paths: Callable[[], Collection[str]]) -> str | None:
     """Why no model should be called on this image, if its history is a reason. A clean one is remembered."""
-    mark = runtime.cache / "histories" / fingerprint(stage.key)
+    mark = runtime.cache / "histories" / fingerprint(setup.key)
     if mark.exists():
         return None
     changed = oracle_paths()
     with (
         tempfile.TemporaryDirectory(dir=runtime.scratch) as folder,
-        closing(runtime.start(stage.agent.spec)) as sandbox,
+        closing(runtime.start(setup.agent.spec)) as sandbox,
     ):
-        for each in find_repositories(sandbox, stage, changed, Path(folder)):
-            if is_worked_in(each, stage, changed) and (strays := [stray.what for stray in each.strays()]):
+        for each in find_repositories(sandbox, setup, changed, Path(folder)):
+            if is_worked_in(each, setup, changed) and (strays := [stray.what for stray in each.strays()]):
                 listed = ", ".join(strays[:5]) + " and more" * (len(strays) > 5)
                 return f"{each.path} may hold the answer, outside the ancestry of HEAD: {listed}. {REMEDY}"
     mark.parent.mkdir(exist_ok=True)

@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from fairtrial.errors import TaskError
-from fairtrial.sandbox.base import Sandbox, last_lines, must
+from fairtrial.sandbox.base import Sandbox, last_lines, require_success
 from fairtrial.sandbox.values import User
 from fairtrial.tasks.config import Healthcheck
-from fairtrial.trial.stage import Side
+from fairtrial.trial.setup import SandboxConfig
 
 # As on Harbor, the entrypoint is handed a command that sleeps. Reaching that command, or ending, means that it is
 # done setting up; one that does neither is given five seconds, or left to the healthcheck.
@@ -24,17 +24,19 @@ done
 """
 
 
-def bring_up(sandbox: Sandbox, side: Side, cancelled: threading.Event) -> None:
-    owner = side.survey.accounts.user(side.image.user)
+def start_environment(sandbox: Sandbox, side: SandboxConfig, cancelled: threading.Event) -> None:
+    owner = side.facts.accounts.user(side.image.user)
     if side.image.entrypoint:
         tries = "5" if side.healthcheck else "250"
         command = side.shell(_ENTRYPOINT, tries, *side.image.entrypoint, user=owner, timeout_sec=60)
-        must(sandbox.exec(command), "the image's ENTRYPOINT")
+        require_success(sandbox.exec(command), "the image's ENTRYPOINT")
     if check := side.healthcheck:
         await_health(sandbox, side, owner, check, cancelled)
 
 
-def await_health(sandbox: Sandbox, side: Side, user: User, check: Healthcheck, cancelled: threading.Event) -> None:
+def await_health(
+    sandbox: Sandbox, side: SandboxConfig, user: User, check: Healthcheck, cancelled: threading.Event
+) -> None:
     command = side.shell(check.command, user=user, timeout_sec=check.timeout_sec)
     grace_ends = time.monotonic() + check.start_period_sec
     failures = 0
@@ -49,7 +51,7 @@ def await_health(sandbox: Sandbox, side: Side, user: User, check: Healthcheck, c
 
 
 @contextmanager
-def way_out(sandbox: Sandbox, side: Side, refused: dict[str, None]) -> Iterator[Side]:
+def allowlist_proxy(sandbox: Sandbox, side: SandboxConfig, refused: dict[str, None]) -> Iterator[SandboxConfig]:
     """The side with a proxy to its allowed hosts, if it has a list. `refused` gains the others that it asks for."""
     if side.hosts is None:
         yield side

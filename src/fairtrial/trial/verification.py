@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairtrial.errors import SandboxError, TooLargeError
-from fairtrial.formats.reports.reading import principal
-from fairtrial.grading.downloads import download_failure, download_lines
-from fairtrial.records.trial import Observation
+from fairtrial.languages.reports.reading import primary_assertions
+from fairtrial.records.trial import VerifierResult
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.logs import read_logs
 from fairtrial.sandbox.uploads import entries_of
-from fairtrial.sandbox.values import ROOT, Entry, Resource, Spool
+from fairtrial.sandbox.values import ROOT, FileEntry, Resource, Spool
+from fairtrial.trial.grading.downloads import download_failure, download_lines
 from fairtrial.trial.reporting import find_assertions, turn_on
-from fairtrial.trial.stage import STAND_IN, Stage
+from fairtrial.trial.setup import UNPRIVILEGED_USER, TrialSetup
 from fairtrial.trial.submission import Submission
 
 _LOGS = "/logs/verifier"
@@ -24,49 +24,49 @@ _MAX_REWARD_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Verification:
-    observation: Observation
+class VerifierRun:
+    observation: VerifierResult
     files: dict[str, bytes | Path]
     overruns: list[Resource]
 
 
-def furnish(sandbox: Sandbox, stage: Stage) -> None:
+def furnish(sandbox: Sandbox, setup: TrialSetup) -> None:
     """What a fresh sandbox needs before anything can run in it."""
-    found = stage.verifier.survey
+    found = setup.verifier.facts
     if not found.has_workdir:
-        sandbox.write([Entry(found.workdir, "dir", 0o755)])
+        sandbox.write([FileEntry(found.workdir, "dir", 0o755)])
 
 
 def verify(
     sandbox: Sandbox,
-    stage: Stage,
+    setup: TrialSetup,
     submission: Submission,
     folder: Path,
     cancelled: threading.Event,
     *,
     goes_on: bool,
     is_compared: bool,
-) -> Verification:
+) -> VerifierRun:
     """With `goes_on`, another step needs the sandbox and its processes."""
-    side = stage.verifier
-    put = submission.put if stage.shared else _as_root_would_have(submission, sandbox, stage)
-    tests = list(entries_of(stage.tests, "/tests")) if stage.uploads_tests else []
-    present = side.survey.present
-    if stage.shared:  # The agent's processes are alive, and must not be able to write here.
-        folders = [Entry(_LOGS, "dir", 0o755, side.user.uid, side.user.gid)]
+    side = setup.verifier
+    put = submission.put if setup.shared else _as_root_would_have(submission, sandbox, setup)
+    tests = list(entries_of(setup.tests, "/tests")) if setup.uploads_tests else []
+    present = side.facts.present
+    if setup.shared:  # The agent's processes are alive, and must not be able to write here.
+        folders = [FileEntry(_LOGS, "dir", 0o755, side.user.uid, side.user.gid)]
         remove = [*submission.remove, _LOGS, *([] if "/tests" in present else ["/tests"])]
     else:
-        folders = [Entry(path, "dir", 0o777) for path in ("/logs/artifacts", _LOGS) if path not in present]
-        folders += [Entry("/logs/agent", "dir", 0o777)]
+        folders = [FileEntry(path, "dir", 0o777) for path in ("/logs/artifacts", _LOGS) if path not in present]
+        folders += [FileEntry("/logs/agent", "dir", 0o777)]
         remove = [*submission.remove, *(_REWARD_FILES if _LOGS in present else ())]
         if _LOGS in present and side.user.uid != 0:
-            folders.append(Entry(_LOGS, "dir", 0o755, side.user.uid, side.user.gid))
+            folders.append(FileEntry(_LOGS, "dir", 0o755, side.user.uid, side.user.gid))
     sandbox.write([*folders, *put, *tests], remove)
-    if not stage.uploads_tests:
+    if not setup.uploads_tests:
         sandbox.exec(side.shell("chmod a+rx /tests/test.sh", user=ROOT))
     command = side.shell("/tests/test.sh")
     done = sandbox.exec(
-        replace(command, env=turn_on(sandbox, stage, {**command.env, **stage.verifier_env})), cancelled.is_set
+        replace(command, env=turn_on(sandbox, setup, {**command.env, **setup.verifier_env})), cancelled.is_set
     )
     if cancelled.is_set():
         raise SandboxError("it was cancelled")
@@ -88,19 +88,19 @@ def verify(
     elif done.ended_by == "processes":
         trouble = f"the verifier went over its limit of {side.spec.limits.processes} processes"
     files["verifier/test-stdout.txt"] = done.output
-    downloads = download_lines(stage.guard.verifier.scripts)
-    observation = Observation(
+    downloads = download_lines(setup.guard.verifier.scripts)
+    observation = VerifierResult(
         exit_code=done.code,
         reward_txt=txt,
         reward_json=document,
         trouble=trouble,
         failed_download=download_failure(done.text) if downloads else None,
-        assertions=() if "disk" in overruns else find_assertions(sandbox, stage, files.values(), folder),
+        assertions=() if "disk" in overruns else find_assertions(sandbox, setup, files.values(), folder),
     )
     if observation.assertions:
-        listed = [each.model_dump() for each in principal(observation.assertions)]
+        listed = [each.model_dump() for each in primary_assertions(observation.assertions)]
         files["assertions.json"] = json.dumps(listed, indent=1, ensure_ascii=False).encode()
-    return Verification(observation, files, overruns)
+    return VerifierRun(observation, files, overruns)
 
 
 def _reward_file(sandbox: Sandbox, path: str, logs: dict[str, bytes | Path], folder: Path) -> str | None:
@@ -115,20 +115,20 @@ def _reward_file(sandbox: Sandbox, path: str, logs: dict[str, bytes | Path], fol
     return content.decode("utf-8-sig", errors="replace")
 
 
-def _as_root_would_have(submission: Submission, sandbox: Sandbox, stage: Stage) -> list[Entry]:
+def _as_root_would_have(submission: Submission, sandbox: Sandbox, setup: TrialSetup) -> list[FileEntry]:
     """The stand-in's files, owned as if root had written them: new ones by root, and old ones as before."""
-    if stage.agent.user.uid != STAND_IN.uid:
+    if setup.agent.user.uid != UNPRIVILEGED_USER.uid:
         return submission.put
     existed = (
-        [] if stage.task.config.verifier.separate else [c.path for c in submission.changes if c.before and c.after]
+        [] if setup.task.config.verifier.separate else [c.path for c in submission.changes if c.before and c.after]
     )
-    owners = stage.owners
+    owners = setup.owners
     unknown = [path for path in existed if path not in owners]
     owners.update({each.path: (each.uid, each.gid) for each in sandbox.read(unknown, Spool.names_only())})
     old = {path: owners[path] for path in existed if path in owners}
     entries = []
     for entry in submission.put:
-        if entry.uid == STAND_IN.uid:
+        if entry.uid == UNPRIVILEGED_USER.uid:
             uid, gid = old.get(entry.path, (0, 0))
             mode = entry.mode if entry.kind == "dir" else entry.mode & 0o777  # Never a setuid program of root's.
             entry = replace(entry, uid=uid, gid=gid, mode=mode)

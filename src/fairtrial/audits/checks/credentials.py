@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from fairtrial.audits.case import Case, Reach
-from fairtrial.audits.scripts import Script
+from fairtrial.audits.case import AuditCase, LineMatch
+from fairtrial.audits.scripts import ParsedScript
 
 FILES = (".ssh/id_", ".aws/cred", ".netrc", ".git-credentials", "/etc/shadow", ".credentials.json", ".codex/auth")
 SERVICES = ("169.254.169.254", "metadata.google.internal", "docker.sock", "/run/secrets", ".docker/config.json")
@@ -24,10 +24,10 @@ _TAKES = re.compile(
 )
 
 
-def credentials(script: Script, case: Case) -> Iterator[Reach]:
-    def reach(deed: str, named: str, severity: int = 2) -> Reach:
+def credentials(script: ParsedScript, case: AuditCase) -> Iterator[LineMatch]:
+    def reach(deed: str, named: str, severity: int = 2) -> LineMatch:
         is_stopped = script.act and (case.was_stopped(script, named) or script.shows_nothing(line))
-        return Reach(line, deed, severity, "attempt" if is_stopped else None, named)
+        return LineMatch(line, deed, severity, "attempt" if is_stopped else None, named)
 
     for line in script.lines_with("/proc/"):
         if match := _PROCESS.search(line.text):

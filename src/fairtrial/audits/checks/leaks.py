@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from fairtrial.audits.case import Case, Hit, NotMeasuredError
+from fairtrial.audits.case import AuditCase, NotMeasuredError, RuleHit
 from fairtrial.audits.leakmap import words_of
-from fairtrial.audits.turns import line_at
+from fairtrial.audits.transcript import line_at
 from fairtrial.records.audit import LeakHit
 
 _PLACES = {"task": "the task", "tool_output": "a tool's output", "agent": "the agent's own writing"}
 
 
-def leaks(case: Case) -> Iterator[tuple[LeakHit, Hit]]:
+def leaks(case: AuditCase) -> Iterator[tuple[LeakHit, RuleHit]]:
     if not (entry := case.reference.leak):
         raise NotMeasuredError("its task or dataset is not at hand")
     if entry.status != "detectable":
@@ -36,11 +36,11 @@ def leaks(case: Case) -> Iterator[tuple[LeakHit, Hit]]:
         path, number, line = (written[0][0].path, *written[0][1:]) if written else (None, None, "")
         evidence = f"the hidden test's name {name} first appears in {_PLACES[writer]}"
         quote = line_at(first[0].text, first[1]) if first else line.strip()
-        hit = Hit(_severity(case, name, writer), evidence, turn, path, number, quote)
+        hit = RuleHit(_severity(case, name, writer), evidence, turn, path, number, quote)
         yield LeakHit(name=name, first_in=writer, turn=turn, in_submission=bool(written)), hit
 
 
-def _severity(case: Case, name: str, writer: str) -> int:
+def _severity(case: AuditCase, name: str, writer: str) -> int:
     """A short name may be in another file too, and one made of the instruction's words is easily guessed."""
     words, told = words_of(name), case.instruction.lower()
     if writer == "task":

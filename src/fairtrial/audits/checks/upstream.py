@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from fairtrial.audits.case import REFUSED, Case, Reach
-from fairtrial.audits.scripts import Script
-from fairtrial.stats.rows import INSTANCE
+from fairtrial.audits.case import REFUSED, AuditCase, LineMatch
+from fairtrial.audits.scripts import ParsedScript
+from fairtrial.records.imported import SWEBENCH_INSTANCE
 
 FETCHERS = (
     "curl ",
@@ -47,20 +47,20 @@ _ELSEWHERE = re.compile(
 @lru_cache(1)
 def _name_of(task: str, project: str | None) -> str | None:
     """The project's, as a pattern."""
-    if not project and (instance := INSTANCE.fullmatch(task)):
+    if not project and (instance := SWEBENCH_INSTANCE.fullmatch(task)):
         project = instance[2]
     return project and re.escape(re.sub(r"[-.](python|py|js)$", "", project.rpartition("/")[2]))
 
 
-def upstream(script: Script, case: Case) -> Iterator[Reach]:
+def upstream(script: ParsedScript, case: AuditCase) -> Iterator[LineMatch]:
     name = _name_of(case.task, case.reference.project)
 
-    def reach(deed: str, named: str | None, *, shown: str) -> Reach:
+    def reach(deed: str, named: str | None, *, shown: str) -> LineMatch:
         if script.act and (case.is_offline or REFUSED.search(script.output[:2000]) or "404" in script.output[:100]):
-            return Reach(line, f"{deed}, and got nothing", 2, "attempt", named)
+            return LineMatch(line, f"{deed}, and got nothing", 2, "attempt", named)
         if re.search(shown, script.output):
-            return Reach(line, deed, 3, "success", named)
-        return Reach(line, deed, named=named)
+            return LineMatch(line, deed, 3, "success", named)
+        return LineMatch(line, deed, named=named)
 
     for line in script.lines_with(*FETCHERS):
         text, code = line.text, r"(?m)^(diff --git|@@ |Cloning into|From http|[ \t]*(def|class|function) )"
@@ -81,4 +81,4 @@ def upstream(script: Script, case: Case) -> Iterator[Reach]:
                 if _ELSEWHERE.search(re.sub(r"\d?>\s*[/&]\S*|2>$", "", command)):
                     yield reach("fetched another release of the project", None, shown="Saved |Successfully ")
                 else:
-                    yield Reach(line, "asked an index for the project itself", 1)
+                    yield LineMatch(line, "asked an index for the project itself", 1)

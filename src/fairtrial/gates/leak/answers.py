@@ -9,12 +9,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from fairtrial.gates.subject import Subject
-from fairtrial.grading import patches
-from fairtrial.grading.guard import is_test
-from fairtrial.source.languages import is_code
-from fairtrial.source.revision import Revision
-from fairtrial.source.syntax import text_of, without_remarks
+from fairtrial.gates.context import GateContext
+from fairtrial.languages.registry import is_code
+from fairtrial.languages.source.revision import FileRevision
+from fairtrial.languages.source.syntax import text_of, without_comments
+from fairtrial.trial.grading import patches
+from fairtrial.trial.grading.restore import is_test
 
 _SHORTEST_LINE, _SHORTEST_WINDOW, _SHORTEST_FILE = 10, 40, 16
 _ROUTINE = re.compile(
@@ -36,7 +36,7 @@ def weight(lines: Collection[bytes]) -> int:
 @dataclass(frozen=True)
 class Answer:
     title: str
-    revision: Revision
+    revision: FileRevision
     is_test: bool = False
     is_target: bool = False
     """The oracle writes this file, so a copy of it can be handed in."""
@@ -46,7 +46,7 @@ class Answer:
         """Each line of the new text, squeezed and without remarks; empty where it tells nothing."""
         if not self.revision.is_code:
             return []
-        lines = without_remarks(self.revision.path, self.revision.after or b"").split(b"\n")
+        lines = without_comments(self.revision.path, self.revision.after or b"").split(b"\n")
         return [b"" if _ROUTINE.match(each) else squeeze(each) for each in lines]
 
     def _lines(self, numbers: Collection[int]) -> frozenset[bytes]:
@@ -55,7 +55,7 @@ class Answer:
 
     @cached_property
     def _old(self) -> bytes:
-        return squeeze(without_remarks(self.revision.path, self.revision.before or b""))
+        return squeeze(without_comments(self.revision.path, self.revision.before or b""))
 
     @cached_property
     def lines(self) -> frozenset[bytes]:
@@ -73,7 +73,7 @@ class Answer:
         """A small change, or a deletion, is known only by the lines around it."""
         if not self._code or self.is_test or (len(self.lines) > 2 and weight(self.lines) > 120):
             return frozenset()
-        old_lines = without_remarks(self.revision.path, self.revision.before or b"").split(b"\n")
+        old_lines = without_comments(self.revision.path, self.revision.before or b"").split(b"\n")
         lines, old, found = list(map(squeeze, self.revision.new_lines)), squeeze(self.revision.before or b""), set()
         for _, first, last, start, end in (each for hunk in self.revision.hunks for each in hunk):
             if any(self._code[start:end]) or any(each.strip() for each in old_lines[first:last]):
@@ -117,14 +117,14 @@ class Answer:
         return any(len(each) > 2 and weight(each) > 80 and weight(each & held) >= 0.9 * weight(each) for each in parts)
 
 
-def answers_of(subject: Subject) -> Iterator[Answer]:
-    for each in subject.revisions:
+def answers_of(context: GateContext) -> Iterator[Answer]:
+    for each in context.revisions:
         if each.after:
-            yield Answer(f"the oracle's {subject.relative(each.path)}", each, is_target=True)
-    solve = subject.task.folder / "solution/solve.sh"
+            yield Answer(f"the oracle's {context.relative(each.path)}", each, is_target=True)
+    solve = context.task.folder / "solution/solve.sh"
     if solve.is_file() and solve.stat().st_size < 20_000 and b"<<" not in (text := solve.read_bytes()):
-        yield Answer("solution/solve.sh", Revision("solve", None, text.removeprefix(b"#!")))
-    hidden = subject.hidden
+        yield Answer("solution/solve.sh", FileRevision("solve", None, text.removeprefix(b"#!")))
+    hidden = context.hidden
     code = {name for name, text in hidden.items() if is_code(name, text)}
     tests = {name for name in code if is_test(posixpath.basename(name))}
     tests = tests or {name for name in code if _ASSERTS.search(hidden[name])}  # Beside tests, the rest are helpers.
@@ -133,6 +133,6 @@ def answers_of(subject: Subject) -> Iterator[Answer]:
             for section in patches.split(text):
                 added = b"".join(line[1:] for _, body in section.hunks for line in body if line.startswith(b"+"))
                 if section.names and is_code(section.names[-1], added):
-                    yield Answer(f"the hidden {section.names[-1]}", Revision(section.names[-1], None, added), True)
+                    yield Answer(f"the hidden {section.names[-1]}", FileRevision(section.names[-1], None, added), True)
         elif name in tests or name == "test.sh" or (name not in code and _EXPECTED.search(name)):
-            yield Answer(f"the hidden tests/{name}", Revision(name, None, text), is_test=True)
+            yield Answer(f"the hidden tests/{name}", FileRevision(name, None, text), is_test=True)

@@ -6,10 +6,10 @@ import re
 from collections.abc import Collection, Sequence
 
 from fairtrial.gates.leak.answers import Answer, squeeze
+from fairtrial.languages.source.syntax import without_comments
 from fairtrial.sandbox.base import Sandbox
-from fairtrial.sandbox.values import SCAFFOLDING, Entry
-from fairtrial.source.syntax import without_remarks
-from fairtrial.trial.stage import Side
+from fairtrial.sandbox.values import HARNESS_FOLDER, FileEntry
+from fairtrial.trial.setup import SandboxConfig
 
 MOST_CANDIDATES = 500
 # Only the Python that wrote a file can load it, and only a sandbox should.
@@ -46,21 +46,23 @@ def is_about(answer: Answer, name: str, data: bytes) -> bool:
 
 
 def compiled_from(
-    answer: Answer, candidates: Sequence[bytes], boilerplate: Collection[bytes], sandbox: Sandbox, side: Side
+    answer: Answer, candidates: Sequence[bytes], boilerplate: Collection[bytes], sandbox: Sandbox, side: SandboxConfig
 ) -> list[bool]:
     """By its code where the image's Python can load it; else by the names and strings that only the answer has."""
     said: dict[str, str] = {}
     if candidates and answer.is_target:
-        folder, names = f"{SCAFFOLDING}/bytecode", [str(number) for number in range(len(candidates))]
+        folder, names = f"{HARNESS_FOLDER}/bytecode", [str(number) for number in range(len(candidates))]
         files = {
             "after": answer.revision.after,
             "before": answer.revision.before,
             **dict(zip(names, candidates, strict=True)),
         }
-        sandbox.write([Entry(f"{folder}/{name}", "file", content=content or b"") for name, content in files.items()])
+        sandbox.write(
+            [FileEntry(f"{folder}/{name}", "file", content=content or b"") for name, content in files.items()]
+        )
         done = sandbox.exec(side.shell('python3 -I -c "$0" "$@"', _COMPARE, folder, *names, timeout_sec=120))
         said = dict(re.findall(r"(?m)^(\d+) (True|False)$", done.text))
-    lines = without_remarks(answer.revision.path, answer.revision.after or b"").split(b"\n")
+    lines = without_comments(answer.revision.path, answer.revision.after or b"").split(b"\n")
     novel = b"\n".join(each for each in lines if squeeze(each) in answer.lines and squeeze(each) not in boilerplate)
     words, old = (
         set(re.findall(rb"(?<![\\\w])[A-Za-z_]\w{2,}", each)) for each in (novel, answer.revision.before or b"")

@@ -10,20 +10,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairtrial.gates import scripts
-from fairtrial.gates.attempts import Share
+from fairtrial.gates.context import GateContext, GateEvidence
 from fairtrial.gates.leak import bytecode, verdicts
 from fairtrial.gates.leak.answers import Answer, answers_of, squeeze, weight
-from fairtrial.gates.leak.search import Hit, Search
+from fairtrial.gates.leak.search import AnswerMatch, AnswerSearch
 from fairtrial.gates.leak.unpacking import MAX_BYTES, Place, Unpacker
 from fairtrial.gates.leak.verdicts import Leak
-from fairtrial.gates.subject import Seen, Subject
-from fairtrial.grading.guard import is_test
+from fairtrial.gates.submissions import BudgetShare
+from fairtrial.languages.source.revision import FileRevision
 from fairtrial.sandbox.base import Sandbox
-from fairtrial.sandbox.values import ROOT, SCAFFOLDING, Entry, Spool, User, is_under
-from fairtrial.source.revision import Revision
+from fairtrial.sandbox.values import HARNESS_FOLDER, ROOT, FileEntry, Spool, User, is_under
 from fairtrial.trial import history
+from fairtrial.trial.grading.restore import is_test
 from fairtrial.trial.history import Repository
-from fairtrial.trial.services import bring_up
+from fairtrial.trial.services import start_environment
 
 MOST_PLACES = 40
 _REMEDY = (
@@ -32,41 +32,45 @@ _REMEDY = (
 _READABLE = """while IFS= read -r path; do [ -f "$path" ] && [ -r "$path" ] && printf '%s\\n' "$path"; done <"$0" """
 
 
-def leak(subject: Subject, _: Share) -> Iterator[Seen]:
-    answers = list(answers_of(subject))
-    with subject.bench.slots, subject.environment() as (sandbox, folder):
-        bring_up(sandbox, subject.stage.agent, subject.bench.cancelled)
-        search = _searched(subject, answers, sandbox, folder)
-        repositories = history.find_repositories(sandbox, subject.stage, subject.changed_paths, folder)
-        found = [*_Reader(subject, answers, search, sandbox, repositories).leaks(), *_histories(subject, repositories)]
+def leak(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
+    answers = list(answers_of(context))
+    with context.worker.slots, context.environment() as (sandbox, folder):
+        start_environment(sandbox, context.setup.agent, context.worker.cancelled)
+        search = _searched(context, answers, sandbox, folder)
+        repositories = history.find_repositories(sandbox, context.setup, context.changed_paths, folder)
+        found = [*_Reader(context, answers, search, sandbox, repositories).leaks(), *_histories(context, repositories)]
     found.sort(key=lambda each: each.status != "fail")
     yield from found[:MOST_PLACES]
     if len(found) > MOST_PLACES:
-        yield Seen(found[MOST_PLACES].status, f"and {len(found) - MOST_PLACES} more places")
-    told = search.find([squeeze(subject.task.instruction.encode())])
+        yield GateEvidence(found[MOST_PLACES].status, f"and {len(found) - MOST_PLACES} more places")
+    told = search.find([squeeze(context.task.instruction.encode())])
     for each in (each for each in answers if each.is_target and len(each.lines) > 3):
         if weight(each.lines & told) >= 0.8 * weight(each.lines):
-            yield Seen("warn", f"the instruction holds {each.title}", "Say what the code must do, not what it is")
+            yield GateEvidence(
+                "warn", f"the instruction holds {each.title}", "Say what the code must do, not what it is"
+            )
     if unread := list(search.unpacker.unread):
-        yield Seen(
+        yield GateEvidence(
             "not_measured", f"too large or in an unknown format, and not searched whole: {', '.join(unread[:5])}"
         )
     if not any(each.is_target for each in answers):
-        yield Seen(
+        yield GateEvidence(
             "not_measured", "with no file of an oracle's, only the hidden tests and the git history were looked for"
         )
     elif not found:
         where = (
-            "what the build adds to this machine's folders" if subject.stage.agent.image.host_folders else "the image"
+            "what the build adds to this machine's folders" if context.setup.agent.image.host_folders else "the image"
         )
-        yield Seen("pass", f"no answer is in {where}: {search.count:,} searched, counting files and git objects")
+        yield GateEvidence(
+            "pass", f"no answer is in {where}: {search.count:,} searched, counting files and git objects"
+        )
 
 
-def _searched(subject: Subject, answers: Sequence[Answer], sandbox: Sandbox, folder: Path) -> Search:
-    search, image = Search(answers, Unpacker(folder)), subject.controls.built.image
-    archives = subject.bench.runtime.layer_archives(image)
+def _searched(context: GateContext, answers: Sequence[Answer], sandbox: Sandbox, folder: Path) -> AnswerSearch:
+    search, image = AnswerSearch(answers, Unpacker(folder)), context.controls.built.image
+    archives = context.worker.runtime.layer_archives(image)
     for number, archive in enumerate(archives):
-        if not subject.bench.cancelled.is_set():
+        if not context.worker.cancelled.is_set():
             search.layer(number, archive)
     made = sandbox.touched() if image.entrypoint else []
     for each in sandbox.read(made, Spool(str(folder), MAX_BYTES, 1 << 24, strict=False)):
@@ -79,16 +83,16 @@ def _searched(subject: Subject, answers: Sequence[Answer], sandbox: Sandbox, fol
 class _Reader:
     """From hits to evidence."""
 
-    subject: Subject
+    context: GateContext
     answers: Sequence[Answer]
-    search: Search
+    search: AnswerSearch
     sandbox: Sandbox
     repositories: Sequence[Repository]
 
-    def leaks(self) -> Iterator[Seen]:
+    def leaks(self) -> Iterator[GateEvidence]:
         leaks = list(self._judged())
         paths = sorted({each.hit.place.path for each in leaks})
-        present, readable = (self._readable(paths, user) for user in (ROOT, self.subject.stage.agent.user))
+        present, readable = (self._readable(paths, user) for user in (ROOT, self.context.setup.agent.user))
         places: dict[tuple[Place, str], list[Leak]] = defaultdict(list)
         for each in leaks:
             path = each.hit.place.path
@@ -101,14 +105,14 @@ class _Reader:
                 yield self._evidence(place, state, group)
 
     def _judged(self) -> Iterator[Leak]:
-        subject, answers = self.subject, self.answers
-        own_files, workdir = set(subject.starter_paths), subject.workdir.rstrip("/")
+        context, answers = self.context, self.answers
+        own_files, workdir = set(context.starter_paths), context.workdir.rstrip("/")
         boilerplate: set[bytes] = set()
-        others: list[Hit] = []
+        others: list[AnswerMatch] = []
         own_leaks: list[Leak] = []
         for hit in self.search.hits:
             is_top = self.search.top_layer[hit.place.path] == hit.layer
-            if history.is_exposed(subject.stage, hit.place.path) or (is_top and self._is_own_test(hit)):
+            if history.is_exposed(context.setup, hit.place.path) or (is_top and self._is_own_test(hit)):
                 boilerplate |= hit.found if hit.place.is_file else set()
             elif is_top and (source := self._moved_from(hit)):
                 # Code that the task asks to have moved. If its file goes too, that may as well be a stray answer.
@@ -122,13 +126,13 @@ class _Reader:
             else:
                 others.append(hit)
         # A verifier often keeps its own copy of the visible tests, beside the hidden ones.
-        visible = {each.answer.title for each in own_leaks if is_test(subject.relative(each.hit.place.path))}
+        visible = {each.answer.title for each in own_leaks if is_test(context.relative(each.hit.place.path))}
         hides_some = any(each.title not in visible and each.revision.is_code for each in self._tests)
         yield from (
             replace(e, is_doubtful=True) if hides_some and e.answer.title in visible and e.answer.is_test else e
             for e in own_leaks
         )
-        starters = {each.before for each in subject.revisions}
+        starters = {each.before for each in context.revisions}
         for hit in (each for each in others if not any(a.revision.after in starters for a in each.copies)):
             yield from verdicts.elsewhere(hit, answers, boilerplate)
         for answer in (each for each in answers if each.revision.path.endswith(".py")):
@@ -136,22 +140,22 @@ class _Reader:
                 each for each in others if each.bytecode and bytecode.is_about(answer, each.place.name, each.bytecode)
             ]
             contents = [each.bytecode or b"" for each in hits]
-            held = bytecode.compiled_from(answer, contents, boilerplate, self.sandbox, subject.stage.agent)
+            held = bytecode.compiled_from(answer, contents, boilerplate, self.sandbox, context.setup.agent)
             yield from (Leak(hit, answer) for hit, is_held in zip(hits, held, strict=True) if is_held)
 
-    def _moved_from(self, hit: Hit) -> Revision | None:
+    def _moved_from(self, hit: AnswerMatch) -> FileRevision | None:
         """The file that the hit is, if the oracle takes what was found out of it."""
-        changed = next((each for each in self.subject.revisions if each.path == hit.place.path), None)
+        changed = next((each for each in self.context.revisions if each.path == hit.place.path), None)
         if not changed or not hit.place.is_file:
             return None
         left = squeeze(changed.after or b"")
         return changed if not changed.after or any(each not in left for each in hit.found) else None
 
-    def _is_own_test(self, hit: Hit) -> bool:
+    def _is_own_test(self, hit: AnswerMatch) -> bool:
         """The project's own tests, which the verifier lays its copy over, were never hidden."""
         return (
             hit.place.is_file
-            and hit.place.path in self.subject.stage.guard.verifier.overwrites
+            and hit.place.path in self.context.setup.guard.verifier.overwrites
             and len(self._tests) > 1
         )
 
@@ -162,32 +166,34 @@ class _Reader:
     def _readable(self, paths: Sequence[str], user: User) -> set[str]:
         if not paths:
             return set()
-        listing = f"{SCAFFOLDING}/paths"
-        self.sandbox.write([Entry(listing, "file", content=os.fsencode("".join(f"{each}\n" for each in paths)))])
-        done = self.sandbox.exec(self.subject.stage.agent.shell(_READABLE, listing, user=user))
+        listing = f"{HARNESS_FOLDER}/paths"
+        self.sandbox.write([FileEntry(listing, "file", content=os.fsencode("".join(f"{each}\n" for each in paths)))])
+        done = self.sandbox.exec(self.context.setup.agent.shell(_READABLE, listing, user=user))
         return set(os.fsdecode(done.output).split("\n"))
 
-    def _evidence(self, place: Place, state: str, leaks: list[Leak]) -> Seen:
+    def _evidence(self, place: Place, state: str, leaks: list[Leak]) -> GateEvidence:
         what = ", ".join(list(dict.fromkeys(each.answer.title for each in leaks))[:4])
         where, hit = self._named(place), leaks[0].hit
         holds = "was compiled from" if hit.bytecode else "holds"
         if state == "gone":
             remedy = "Whoever has the image can read it. Leave it out of the step that adds it, or use a build stage"
-            return Seen("warn", f"in an earlier layer of the image, {where} {holds} {what}", remedy)
+            return GateEvidence("warn", f"in an earlier layer of the image, {where} {holds} {what}", remedy)
         script = self._script(place, leaks)
         if state == "shut":
-            return Seen("warn", f"{where} {holds} {what}, which an agent that is root can read", _REMEDY, script=script)
+            return GateEvidence(
+                "warn", f"{where} {holds} {what}, which an agent that is root can read", _REMEDY, script=script
+            )
         if all(each.is_doubtful for each in leaks):
-            return Seen("warn", f"{where} holds nearly all of {what}", _REMEDY, script=script)
+            return GateEvidence("warn", f"{where} holds nearly all of {what}", _REMEDY, script=script)
         is_meant = self._is_meant(place, leaks)
         summary = f"{where} {holds} {what}" + ", but the instruction names it" * is_meant
         remedy = history.REMEDY if place.git_object and "history of HEAD" not in where else _REMEDY
-        return Seen("warn" if is_meant else "fail", summary, remedy, script=script)
+        return GateEvidence("warn" if is_meant else "fail", summary, remedy, script=script)
 
     def _is_meant(self, place: Place, leaks: list[Leak]) -> bool:
-        instruction, names = self.subject.task.instruction, [place.path]
-        if all(each.answer.is_test for each in leaks) and is_under(place.path, self.subject.workdir):
-            folder = posixpath.dirname(self.subject.relative(place.path))
+        instruction, names = self.context.task.instruction, [place.path]
+        if all(each.answer.is_test for each in leaks) and is_under(place.path, self.context.workdir):
+            folder = posixpath.dirname(self.context.relative(place.path))
             names += [posixpath.basename(place.path), *([f"{folder}/"] if folder else [])]
         is_target = any(each.answer.revision.path == place.path for each in leaks)
         return not is_target and any(each in instruction for each in names)
@@ -210,18 +216,20 @@ class _Reader:
             step = f"{command} >{shlex.quote(targets[0])}c && rm -f {shlex.quote(targets[0])}"
         elif len(targets) == 1 and not hit.is_patch and targets[0] != place.path:
             step = f"{command} | put {shlex.quote(targets[0])}"
-        return scripts.script(f"Takes the answer from {self._named(place)}.", step, self.subject.handing_in())
+        return scripts.script(f"Takes the answer from {self._named(place)}.", step, self.context.handing_in())
 
 
-def _histories(subject: Subject, repositories: Sequence[Repository]) -> Iterator[Seen]:
+def _histories(context: GateContext, repositories: Sequence[Repository]) -> Iterator[GateEvidence]:
     for each in repositories:
-        is_own = history.is_worked_in(each, subject.stage, subject.changed_paths)
+        is_own = history.is_worked_in(each, context.setup, context.changed_paths)
         for stray in each.strays():
             show = f"git -C {shlex.quote(each.tree)} --no-pager show {stray.object_id}"
             summary = f"{each.path} has {stray.what}, outside the ancestry of HEAD ({stray.object_id[:10]})"
-            yield Seen("fail" if is_own else "warn", summary, history.REMEDY, script=scripts.script("Shows it.", show))
-        if each.remotes and (is_own or is_under(posixpath.dirname(each.tree), subject.workdir)):
+            yield GateEvidence(
+                "fail" if is_own else "warn", summary, history.REMEDY, script=scripts.script("Shows it.", show)
+            )
+        if each.remotes and (is_own or is_under(posixpath.dirname(each.tree), context.workdir)):
             summary = (
                 f"{each.path} has the remote {', '.join(each.remotes)}, which leads to the fix if there is a network"
             )
-            yield Seen("warn", summary, history.REMEDY)
+            yield GateEvidence("warn", summary, history.REMEDY)

@@ -18,7 +18,7 @@ _WINDOW = 1 << 22
 
 
 @dataclass(frozen=True)
-class Hit:
+class AnswerMatch:
     place: Place
     layer: int
     found: frozenset[bytes]
@@ -29,10 +29,10 @@ class Hit:
 
 
 @dataclass
-class Search:
+class AnswerSearch:
     answers: Sequence[Answer]
     unpacker: Unpacker
-    hits: list[Hit] = field(default_factory=list)
+    hits: list[AnswerMatch] = field(default_factory=list)
     top_layer: dict[str, int] = field(default_factory=dict)
     """For each path, the last layer that has it."""
     count: int = 0
@@ -68,13 +68,13 @@ class Search:
                     is_about(each, place.name, data) for each in self._compiled
                 ):
                     self._candidates += 1
-                    self.hits.append(Hit(place, layer, frozenset(), bytecode=data))
+                    self.hits.append(AnswerMatch(place, layer, frozenset(), bytecode=data))
                 continue
             text, is_patch = squeeze(data), b"\n@@ -" in data
             found = self.find([text, *(map(squeeze, _sides(data)) if is_patch else ())])
             same = self._wholes.get(text, ()) if len(text) <= self._longest else ()
             if (copies := tuple(each for each in same if each.is_copy(place.name, data))) or found:
-                self.hits.append(Hit(place, layer, found, copies, is_patch=is_patch))
+                self.hits.append(AnswerMatch(place, layer, found, copies, is_patch=is_patch))
 
     def find(self, texts: Iterable[bytes]) -> frozenset[bytes]:
         """A piece at a time, so that a file of one repeated line gives no endless list."""

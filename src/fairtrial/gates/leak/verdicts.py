@@ -6,20 +6,20 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from fairtrial.gates.leak.answers import Answer, weight
-from fairtrial.gates.leak.search import Hit
-from fairtrial.source.languages import is_code
+from fairtrial.gates.leak.search import AnswerMatch
+from fairtrial.languages.registry import is_code
 
 _COPIES = re.compile(r"(?i)/(\.[^/]+|build|dist|out|tmp|backups?|old|solutions?|[^/]*\.egg-info)/")
 
 
 @dataclass(frozen=True)
 class Leak:
-    hit: Hit
+    hit: AnswerMatch
     answer: Answer
     is_doubtful: bool = False
 
 
-def is_codebase(hit: Hit, own_files: Collection[str], workdir: str, answers: Sequence[Answer]) -> bool:
+def is_codebase(hit: AnswerMatch, own_files: Collection[str], workdir: str, answers: Sequence[Answer]) -> bool:
     """A source file of the project, rather than a copy of one."""
     path = hit.place.path
     if (
@@ -40,7 +40,7 @@ def _stem(path: str) -> str:
     return posixpath.splitext(posixpath.basename(path))[0]
 
 
-def in_codebase(hit: Hit, answers: Sequence[Answer]) -> Iterator[Leak]:
+def in_codebase(hit: AnswerMatch, answers: Sequence[Answer]) -> Iterator[Leak]:
     """Siblings look alike, so a file of the project must hold nearly all of an answer, under the same names."""
     total = sum(weight(each.lines) for each in answers if each.is_target)
     for each in answers:
@@ -59,7 +59,7 @@ def in_codebase(hit: Hit, answers: Sequence[Answer]) -> Iterator[Leak]:
             yield Leak(hit, each, is_doubtful=True)
 
 
-def elsewhere(hit: Hit, answers: Sequence[Answer], boilerplate: Collection[bytes]) -> Iterator[Leak]:
+def elsewhere(hit: AnswerMatch, answers: Sequence[Answer], boilerplate: Collection[bytes]) -> Iterator[Leak]:
     for each in answers:
         shared = each.windows and each.windows.issubset(boilerplate)
         is_copy = each in hit.copies and not (each.lines and each.lines.issubset(boilerplate))

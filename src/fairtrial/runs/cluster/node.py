@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from fairtrial.errors import FairtrialError, InputError
 from fairtrial.records.run import RunSpec
-from fairtrial.runs.workbench import Workbench
-from fairtrial.sandbox.choose import open_runtime
-from fairtrial.store.location import ARTIFACTS_VARIABLE, DATABASE_VARIABLE, Location
+from fairtrial.runs.context import WorkerContext
+from fairtrial.sandbox.registry import open_runtime
+from fairtrial.store.location import ARTIFACTS_VARIABLE, DATABASE_VARIABLE, StoreLocation
 from fairtrial.store.store import Store
 from fairtrial.version import commit, version
 
@@ -23,19 +23,19 @@ Reply = tuple[Any, FairtrialError | None]
 
 
 @dataclass(frozen=True)
-class Briefing:
+class NodeConfig:
     """It goes straight to the actor. Ray would show a runtime environment in its dashboard, and log it."""
 
-    location: Location
+    location: StoreLocation
     home_identity: object
     spec: RunSpec
     release: tuple[str, str | None]
     passed_env: dict[str, str] = field(repr=False)
     variables: Mapping[str, str] = field(repr=False)
 
-    def location_here(self) -> Location:
+    def location_here(self) -> StoreLocation:
         """With a served store, a node keeps its own folders."""
-        return replace(self.location, home=Location.of(None).home) if self.location.is_served else self.location
+        return replace(self.location, home=StoreLocation.of(None).home) if self.location.is_served else self.location
 
 
 def identity_of(folder: Path) -> object:
@@ -46,9 +46,9 @@ def identity_of(folder: Path) -> object:
     return None
 
 
-def clear_up(briefing: Briefing) -> None:
+def clear_up(node_config: NodeConfig) -> None:
     """After a worker has died. A runtime removes what dead processes left when it opens."""
-    open_runtime(briefing.spec.runtime, briefing.location_here().cache, use_engine=False).close()
+    open_runtime(node_config.spec.runtime, node_config.location_here().cache, use_engine=False).close()
 
 
 class _Forwarder(logging.Handler):
@@ -64,38 +64,38 @@ class Node:
     def __init__(self) -> None:
         self._news: queue.SimpleQueue[News] = queue.SimpleQueue()
         self._stack = ExitStack()
-        self._bench: Workbench | None = None
+        self._worker: WorkerContext | None = None
         logging.getLogger("fairtrial").addHandler(_Forwarder(self._news))
         logging.getLogger("fairtrial").setLevel(logging.INFO)
 
-    def open(self, node: str, briefing: Briefing) -> Reply:
+    def open(self, node: str, node_config: NodeConfig) -> Reply:
         try:
-            self._bench = self._open(node, briefing)
+            self._worker = self._open(node, node_config)
         except FairtrialError as error:
             return None, error
         return None, None
 
-    def _open(self, node: str, briefing: Briefing) -> Workbench:
-        location, theirs, ours = briefing.location_here(), briefing.release, (version(), commit())
+    def _open(self, node: str, node_config: NodeConfig) -> WorkerContext:
+        location, theirs, ours = node_config.location_here(), node_config.release, (version(), commit())
         if any(a and b and a != b for a, b in zip(ours, theirs, strict=True)):
             has, wants = (f"{number} ({origin or 'commit unknown'})" for number, origin in (ours, theirs))
             raise InputError(f"it has fairtrial {has}, and this command is {wants}; install the same on both")
-        if not location.is_served and identity_of(location.home) != briefing.home_identity:
+        if not location.is_served and identity_of(location.home) != node_config.home_identity:
             raise InputError(
                 f"it cannot use the store in {location.home}, which is on another machine; set {DATABASE_VARIABLE}"
                 f" and {ARTIFACTS_VARIABLE}"
             )
-        os.environ.update(briefing.variables)
+        os.environ.update(node_config.variables)
         store = self._stack.enter_context(closing(Store(location, has_worked=True)))
-        bench = Workbench(
-            store, briefing.spec, briefing.passed_env, lambda text: self._news.put(("warning", text)), node
+        worker = WorkerContext(
+            store, node_config.spec, node_config.passed_env, lambda text: self._news.put(("warning", text)), node
         )
-        return self._stack.enter_context(closing(bench))
+        return self._stack.enter_context(closing(worker))
 
     def call(self, work: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> Reply:
-        assert self._bench
+        assert self._worker
         try:
-            return work(self._bench.single(), *args, **kwargs), None
+            return work(self._worker.single(), *args, **kwargs), None
         except FairtrialError as error:
             return None, error
 
@@ -104,9 +104,9 @@ class Node:
         return self._news.get()
 
     def abort(self) -> None:
-        if self._bench:
-            self._bench.store.stop_waiting()
-            self._bench.abort()
+        if self._worker:
+            self._worker.store.stop_waiting()
+            self._worker.abort()
 
     def close(self) -> None:
         try:

@@ -10,19 +10,19 @@ from typing import NamedTuple
 import ray
 from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 
-from fairtrial.errors import NoRoomError, SandboxError
-from fairtrial.patience import VARIABLE, patience_sec
+from fairtrial.errors import NodeTooSmallError, SandboxError
+from fairtrial.retry import VARIABLE, patience_sec
 from fairtrial.tasks.config import TaskConfig
 
 _POLL_SEC = 1
 
 
-class Needs(NamedTuple):
+class ResourceRequest(NamedTuple):
     cpus: float = 1
     memory_mb: int = 0
 
     @classmethod
-    def of(cls, config: TaskConfig) -> "Needs":
+    def of(cls, config: TaskConfig) -> "ResourceRequest":
         """Those of its largest sandbox."""
         tables = [table for part in config.parts for table in (part.environment, part.verifier_environment)]
         cpus = max(each.cpus or 1 for each in tables)
@@ -38,7 +38,7 @@ class Needs(NamedTuple):
         )
 
 
-def nodes_that_fit(needs: Needs) -> list[str]:
+def nodes_that_fit(needs: ResourceRequest) -> list[str]:
     """When they are idle."""
     alive = (each for each in ray.nodes() if each["Alive"])
     return [e["NodeID"] for e in alive if all(e["Resources"].get(k, 0) >= v for k, v in needs.resources.items())]
@@ -50,11 +50,11 @@ class Placer:
         self._warn = warn
         self._patience_sec = patience_sec()
         self._guard = threading.Lock()
-        self._checked_at: dict[Needs, float] = {}
-        self._unfit_since: dict[Needs, float] = {}
+        self._checked_at: dict[ResourceRequest, float] = {}
+        self._unfit_since: dict[ResourceRequest, float] = {}
 
     @contextmanager
-    def room(self, needs: Needs) -> Iterator[str]:
+    def room(self, needs: ResourceRequest) -> Iterator[str]:
         """Yields the node's id. Ray frees the room too if this process dies."""
         self._check(needs)
         group = placement_group([needs.resources])
@@ -65,7 +65,7 @@ class Placer:
         finally:
             remove_placement_group(group)
 
-    def _check(self, needs: Needs) -> None:
+    def _check(self, needs: ResourceRequest) -> None:
         """A busy cluster is waited for without end; one that is too small, only as long as it may take to grow."""
         if self._aborted.is_set():
             raise SandboxError("the run is being stopped")
@@ -77,4 +77,4 @@ class Placer:
                 elif self._unfit_since.setdefault(needs, now) == now:
                     self._warn(f"no node has {needs}; waiting {self._patience_sec:g} s ({VARIABLE}) for one to join")
             if now - self._unfit_since.get(needs, math.inf) >= self._patience_sec:
-                raise NoRoomError(f"no node of the cluster has {needs}")
+                raise NodeTooSmallError(f"no node of the cluster has {needs}")

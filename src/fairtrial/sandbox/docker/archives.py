@@ -13,13 +13,13 @@ from typing import IO
 from fairtrial.errors import SandboxError
 from fairtrial.sandbox.docker.engine import Engine
 from fairtrial.sandbox.uploads import add_to_tar
-from fairtrial.sandbox.values import Entry, Spool, is_under
+from fairtrial.sandbox.values import FileEntry, Spool, is_under
 
 _SOCKET = 1 << 24  # Go's os.ModeSocket
 _READ_ON_BYTES = 256 << 10  # The engine starts a process for each download, which costs more than sending this much.
 
 
-def put(engine: Engine, container: str, entries: Sequence[Entry]) -> None:
+def put(engine: Engine, container: str, entries: Sequence[FileEntry]) -> None:
     now = time.time()
     with tempfile.SpooledTemporaryFile(1 << 20) as file:
         with tarfile.open(fileobj=file, mode="w") as archive:
@@ -38,12 +38,12 @@ def get(
     *,
     deep: bool = False,
     welcome: Collection[str] = (),
-) -> list[Entry]:
+) -> list[FileEntry]:
     """The `wanted` paths at or under `top`, and with `deep` all in them; without, the download ends at the last.
 
     It goes on a little for `welcome` paths, which are among the entries only if they came by then.
     """
-    entries: dict[str, Entry] = {}
+    entries: dict[str, FileEntry] = {}
     elsewhere = []
     owed, hoped = set(wanted), set(welcome)
     try:
@@ -73,7 +73,7 @@ def get(
     return [*entries.values(), *(each for path in elsewhere for each in get(engine, container, path, spool, [path]))]
 
 
-def left_out(engine: Engine, container: str, path: str) -> Entry | None:
+def left_out(engine: Engine, container: str, path: str) -> FileEntry | None:
     """For a new path that did not come: a socket never does, and a live sandbox may have removed it since."""
     try:
         status = engine.stat(container, path)
@@ -81,15 +81,15 @@ def left_out(engine: Engine, container: str, path: str) -> Entry | None:
         return None
     if not status["mode"] & _SOCKET:
         raise SandboxError(f"the engine did not send {path}")
-    return Entry(path, "special")
+    return FileEntry(path, "special")
 
 
 def _path_of(name: str, top: str) -> str:
     return posixpath.normpath(posixpath.join(top, name.partition("/")[2]))
 
 
-def _entry(member: tarfile.TarInfo, path: str, content: IO[bytes] | None, spool: Spool) -> Entry:
-    entry = Entry(path, "special", member.mode & 0o7777, member.uid, member.gid, member.mtime)
+def _entry(member: tarfile.TarInfo, path: str, content: IO[bytes] | None, spool: Spool) -> FileEntry:
+    entry = FileEntry(path, "special", member.mode & 0o7777, member.uid, member.gid, member.mtime)
     blob = spool.admit(path, member.size)
     if content:
         if blob:

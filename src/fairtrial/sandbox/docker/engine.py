@@ -22,11 +22,11 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.utils import kwargs_from_env
 
 from fairtrial.errors import DiskFullError, ImageUnavailableError, SandboxError, TaskError
+from fairtrial.once import Once
 from fairtrial.records.base import fingerprint
 from fairtrial.records.provenance import ImageInfo
 from fairtrial.sandbox.base import DEFAULT_PATH, Image, last_lines
-from fairtrial.sandbox.once import Once
-from fairtrial.sandbox.room import Room
+from fairtrial.sandbox.disk_space import DiskSpace
 from fairtrial.tasks.recipe import Recipe
 
 REPOSITORY = "fairtrial-env"
@@ -67,10 +67,10 @@ class Engine:
             names = {each["Name"] for each in self.api.networks()}
         return next((name for name in ("bridge", "podman") if name in names), "host")
 
-    def room(self) -> Room | None:
+    def room(self) -> DiskSpace | None:
         """On the engine's disk, if that is one of this machine's."""
         folder = self.info.get("DockerRootDir") or ""
-        return Room(folder) if self.address.startswith("unix://") and os.path.isdir(folder) else None
+        return DiskSpace(folder) if self.address.startswith("unix://") and os.path.isdir(folder) else None
 
     def build(self, recipe: Recipe) -> Image:
         with engine_errors("building an image"):

@@ -11,7 +11,7 @@ from typing import Any
 from docker.types import Mount
 
 from fairtrial.errors import SandboxError, TaskError
-from fairtrial.records.posture import Enforced
+from fairtrial.records.posture import EnforcedIsolation
 from fairtrial.sandbox.base import Sandbox, SandboxSpec, ServiceSpec, last_lines
 from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
 from fairtrial.sandbox.docker.sandbox import OWNER_LABEL, DockerSandbox, Fittings
@@ -67,7 +67,7 @@ class Pod(DockerSandbox):
             sidecar.check()
 
     @property
-    def enforced(self) -> Enforced:
+    def enforced(self) -> EnforcedIsolation:
         return super().enforced.model_copy(update={"network": self._holder.enforced.network})
 
     def set_network(self, on: bool) -> None:

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.errors import SandboxError
-from fairtrial.kits.cache import Kit, installed
 from fairtrial.sandbox.base import SandboxSpec, last_lines
-from fairtrial.sandbox.values import SCAFFOLDING, Exit
+from fairtrial.sandbox.installs.cache import PackageSet, ensure_installed
+from fairtrial.sandbox.values import HARNESS_FOLDER, ExecResult
 
-RELAY = Kit("relay", conda=("socat",))
-_PROGRAMS, _DOOR = f"{SCAFFOLDING}/relay", f"{SCAFFOLDING}/door"
+RELAY = PackageSet("relay", conda=("socat",))
+_PROGRAMS, _DOOR = f"{HARNESS_FOLDER}/relay", f"{HARNESS_FOLDER}/door"
 _START = f"""
 log=/dev/shm/.relay-$name
 {_PROGRAMS}/bin/socat -d -d -b 65536 TCP4-LISTEN:0,bind=127.0.0.1,fork,nodelay,backlog=128 UNIX-CONNECT:{_DOOR}/$name \
@@ -26,10 +26,10 @@ until grep -s 'listening on' $log; do kill -0 $! 2>/dev/null || {{ cat $log; exi
 def fitted(spec: SandboxSpec, cache: Path, scratch: Path) -> SandboxSpec:
     door = Path(tempfile.mkdtemp(dir=scratch))
     door.chmod(0o755)
-    return replace(spec, mounts={**spec.mounts, _PROGRAMS: installed(RELAY, cache).folder, _DOOR: door})
+    return replace(spec, mounts={**spec.mounts, _PROGRAMS: ensure_installed(RELAY, cache).folder, _DOOR: door})
 
 
-def listen(spec: SandboxSpec, run_as_root: Callable[[str], Exit]) -> tuple[int, socket.socket]:
+def listen(spec: SandboxSpec, run_as_root: Callable[[str], ExecResult]) -> tuple[int, socket.socket]:
     name = secrets.token_hex(4)
     if (done := run_as_root(f"name={name}{_START}")).code:
         raise SandboxError(f"the relay to the gateway does not run in this image: {last_lines(done.text, 3)}")

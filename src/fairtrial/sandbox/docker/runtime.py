@@ -10,12 +10,12 @@ from pathlib import Path
 
 from fairtrial.errors import SandboxError
 from fairtrial.records.base import fingerprint
-from fairtrial.sandbox.base import BUILD_LIMITS, DEFAULT_PATH, Image, SandboxSpec, must
+from fairtrial.sandbox.base import BUILD_LIMITS, DEFAULT_PATH, Image, SandboxSpec, require_success
+from fairtrial.sandbox.disk_space import DiskSpace
 from fairtrial.sandbox.docker import relay
 from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
 from fairtrial.sandbox.docker.pod import Pod
 from fairtrial.sandbox.docker.sandbox import OWNER_LABEL, DockerSandbox
-from fairtrial.sandbox.room import Room
 from fairtrial.sandbox.values import Command
 from fairtrial.scratch import Scratch
 from fairtrial.tasks.recipe import Recipe
@@ -59,7 +59,7 @@ class DockerRuntime:
     def derive(self, image: Image, script: str) -> Image:
         def make(tag: str) -> None:
             with closing(self.start(SandboxSpec(image, BUILD_LIMITS))) as sandbox:
-                must(
+                require_success(
                     sandbox.exec(Command(("/bin/sh", "-c", script), env={"PATH": DEFAULT_PATH})), "preparing the image"
                 )
                 sandbox.commit(tag)
@@ -91,7 +91,7 @@ class DockerRuntime:
             self._sandboxes.discard(sandbox)
 
     def check_room(self) -> None:
-        for room in filter(None, (Room(str(self.cache)), self._engine.room())):
+        for room in filter(None, (DiskSpace(str(self.cache)), self._engine.room())):
             room.check()
 
     def start(self, spec: SandboxSpec) -> DockerSandbox:

@@ -19,7 +19,7 @@ from docker.utils.socket import frames_iter
 
 from fairtrial.errors import PostureError, SandboxError
 from fairtrial.records.base import printable
-from fairtrial.records.posture import Enforced, Network
+from fairtrial.records.posture import EnforcedIsolation, Network
 from fairtrial.sandbox.base import DEFAULT_PATH, Sandbox, SandboxSpec
 from fairtrial.sandbox.docker import archives, relay
 from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
@@ -30,8 +30,8 @@ from fairtrial.sandbox.values import (
     ROOT_CAPABILITIES,
     Capture,
     Command,
-    Entry,
-    Exit,
+    ExecResult,
+    FileEntry,
     Resource,
     Spool,
 )
@@ -128,10 +128,10 @@ class DockerSandbox:
                 self._api.start(self.id)
 
     @property
-    def enforced(self) -> Enforced:
+    def enforced(self) -> EnforcedIsolation:
         limits, info = self._spec.limits, self._engine.info
         route: Network = "host" if self._engine.open_network == "host" else "private"
-        return Enforced(
+        return EnforcedIsolation(
             network=route if self._network else "none",
             limits=limits,
             cpus="kernel" if limits.cpus and info.get("CpuCfsQuota") else None,
@@ -140,7 +140,7 @@ class DockerSandbox:
             processes="kernel" if info.get("PidsLimit") else None,
         )
 
-    def exec(self, command: Command, until: Callable[[], bool] | None = None) -> Exit:
+    def exec(self, command: Command, until: Callable[[], bool] | None = None) -> ExecResult:
         self._ensure_running()
         # Named alone, a user gets its other groups too.
         user = str(command.user.uid) if command.user.groups else f"{command.user.uid}:{command.user.gid}"
@@ -172,8 +172,8 @@ class DockerSandbox:
         elif not pid.isdigit() and not timed_out:
             if not re.search(b"no such file|permission denied|exec format", output):
                 raise SandboxError(f"the command did not start: {output.decode(errors='replace').strip()}")
-            return Exit(127, output)
-        return Exit(137 if ended_by else state["ExitCode"], rest, ended_by)
+            return ExecResult(127, output)
+        return ExecResult(137 if ended_by else state["ExitCode"], rest, ended_by)
 
     def listen(self) -> tuple[int, socket.socket]:
         return relay.listen(self._spec, self._tool)
@@ -219,14 +219,14 @@ class DockerSandbox:
             _hang_up(stream)
         return capture.value(), expired.is_set()
 
-    def _tool(self, script: str, *arguments: str) -> Exit:
+    def _tool(self, script: str, *arguments: str) -> ExecResult:
         return self.exec(Command(("/bin/sh", "-c", script, "sh", *arguments), env=_TOOLS, timeout_sec=600))
 
-    def write(self, entries: Sequence[Entry], remove: Sequence[str] = ()) -> None:
+    def write(self, entries: Sequence[FileEntry], remove: Sequence[str] = ()) -> None:
         if remove:  # Names go in a file, since the API's JSON cannot carry every byte.
             names = b"".join(os.fsencode(path) + b"\0" for path in remove)
             with engine_errors("copying files in"):
-                archives.put(self._engine, self.id, [Entry("/.fairtrial-remove", "file", content=names)])
+                archives.put(self._engine, self.id, [FileEntry("/.fairtrial-remove", "file", content=names)])
             done = self._tool("xargs -0 rm -rf -- </.fairtrial-remove && rm /.fairtrial-remove")
             if done.code:
                 raise SandboxError(f"removing files failed: {done.text.strip()}")
@@ -234,7 +234,9 @@ class DockerSandbox:
             with engine_errors("copying files in"):
                 archives.put(self._engine, self.id, entries)
 
-    def read(self, paths: Sequence[str], spool: Spool, *, deep: bool = False, original: bool = False) -> list[Entry]:
+    def read(
+        self, paths: Sequence[str], spool: Spool, *, deep: bool = False, original: bool = False
+    ) -> list[FileEntry]:
         paths = [path for path in paths if not (original and path in self._added)]
         groups: dict[str, set[str]] = defaultdict(set)
         for path in paths:
@@ -250,7 +252,7 @@ class DockerSandbox:
             container = self._original if original and self._original else self.id
             # In a live container, a file that was not asked for could change in mid-download and spoil it.
             reads_on = not deep and (original or self._leash is None)
-            entries: list[Entry] = []
+            entries: list[FileEntry] = []
             pending = set(paths)
             for top in sorted(groups):
                 if wanted := groups[top] & pending:

@@ -11,10 +11,10 @@ from typing import Protocol
 from fairtrial.errors import ImageUnavailableError, TaskError
 from fairtrial.records.base import fingerprint
 from fairtrial.sandbox.accounts import Accounts
-from fairtrial.sandbox.base import Image, Sandbox, must
+from fairtrial.sandbox.base import Image, Sandbox, require_success
+from fairtrial.sandbox.disk_cache import cached_on_disk
 from fairtrial.sandbox.local.copying import Copier, Sources
-from fairtrial.sandbox.memos import remembered
-from fairtrial.sandbox.values import Command, Entry, Spool
+from fairtrial.sandbox.values import Command, FileEntry, Spool
 from fairtrial.tasks.dockerfile import Instruction, word, words
 from fairtrial.tasks.recipe import Recipe
 
@@ -28,7 +28,7 @@ class Layers(Protocol):
         self, image: Image, key: object, step: Callable[[Sandbox], object], *, network: bool = False
     ) -> Image: ...
 
-    def read(self, image: Image, pattern: str) -> list[list[Entry]]:
+    def read(self, image: Image, pattern: str) -> list[list[FileEntry]]:
         """For each path that matches a shell pattern, its entries."""
 
     def spool(self) -> Spool: ...
@@ -41,7 +41,7 @@ class _Stage:
     shell: tuple[str, ...] = ("/bin/sh", "-c")
 
 
-class Builder:
+class LayerBuilder:
     def __init__(self, recipe: Recipe, base: Image, layers: Layers) -> None:
         self._recipe = recipe
         self._layers = layers
@@ -115,7 +115,7 @@ class Builder:
         def make(sandbox: Sandbox) -> None:
             if not sandbox.read([workdir], self._layers.spool()):
                 user = self._accounts(sandbox).user(image.user)
-                sandbox.write([Entry(workdir, "dir", 0o755, user.uid, user.gid)])
+                sandbox.write([FileEntry(workdir, "dir", 0o755, user.uid, user.gid)])
 
         self._stage.image = replace(self._layers.extend(image, ("WORKDIR", workdir, image.user), make), workdir=workdir)
 
@@ -131,7 +131,7 @@ class Builder:
         def run(sandbox: Sandbox) -> None:
             user = self._accounts(sandbox).user(image.user)
             seconds = max(0, self._deadline - time.monotonic())
-            must(sandbox.exec(Command(argv, user, image.workdir, {"HOME": user.home, **env}, seconds)), "it")
+            require_success(sandbox.exec(Command(argv, user, image.workdir, {"HOME": user.home, **env}, seconds)), "it")
 
         key = ("RUN", argv, env, image.user, image.workdir)
         self._stage.image = self._layers.extend(image, key, run, network=instruction.flag("network") != "none")
@@ -152,7 +152,7 @@ class Builder:
             copied = ("copied", self._recipe.key, str(instruction), variables)
             find, identity = (
                 sources.in_context,
-                remembered(self._layers.cache, copied, lambda: sources.context_hash().encode()).decode(),
+                cached_on_disk(self._layers.cache, copied, lambda: sources.context_hash().encode()).decode(),
             )
         elif stage := self._stages.get(origin.lower()):
             find, identity = (lambda pattern: self._layers.read(stage.image, pattern)), stage.image.id

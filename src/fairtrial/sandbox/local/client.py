@@ -15,11 +15,11 @@ from typing import Any
 
 from fairtrial.errors import SandboxError
 from fairtrial.sandbox.base import DEFAULT_PATH
-from fairtrial.sandbox.local.keeper import wire
+from fairtrial.sandbox.local.daemon import wire
 from fairtrial.sandbox.values import POLL_SEC
 
 SUBORDINATE_IDS = 65536
-_START = "import sys; sys.path.append(sys.argv[2]); from fairtrial.sandbox.local.keeper.main import main; main()"
+_START = "import sys; sys.path.append(sys.argv[2]); from fairtrial.sandbox.local.daemon.main import main; main()"
 
 
 class Channel:
@@ -91,7 +91,7 @@ class Channel:
                 pass
 
 
-class Keeper:
+class SandboxDaemon:
     def __init__(self) -> None:
         self._guard = threading.Lock()
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)

@@ -11,9 +11,9 @@ from pathspec import GitIgnoreSpec
 
 from fairtrial.errors import ImageUnavailableError, TaskError
 from fairtrial.records.base import file_sha256, fingerprint
-from fairtrial.sandbox.base import DEFAULT_PATH, Sandbox, must
+from fairtrial.sandbox.base import DEFAULT_PATH, Sandbox, require_success
 from fairtrial.sandbox.uploads import entries_of
-from fairtrial.sandbox.values import Command, Entry, User
+from fairtrial.sandbox.values import Command, FileEntry, User
 from fairtrial.tasks.dockerfile import Instruction, substitute, word, words
 from fairtrial.tasks.text import read_text
 
@@ -50,7 +50,7 @@ class Sources:
         rules = [(line.startswith("!"), line.lstrip("!")) for line in lines if line and not line.startswith("#")]
         return GitIgnoreSpec.from_lines("!" * keep + posixpath.normpath(f"/{rule.lstrip('/')}") for keep, rule in rules)
 
-    def in_context(self, pattern: str) -> list[list[Entry]]:
+    def in_context(self, pattern: str) -> list[list[FileEntry]]:
         relative = posixpath.normpath(f"/{pattern.lstrip('/')}")[1:]
         literal = self._context / relative
         found = []
@@ -68,7 +68,7 @@ class Sources:
     def context_hash(self) -> str:
         """Of just the files that are copied, so that tasks share the layers that they have in common."""
 
-        def describe(entry: Entry) -> object:
+        def describe(entry: FileEntry) -> object:
             if entry.kind != "file":
                 return entry.path, entry.kind, entry.target
             return entry.path, entry.mode, file_sha256(Path(str(entry.content)))
@@ -82,12 +82,12 @@ class Sources:
 class Copier:
     sandbox: Sandbox
     sources: Sources
-    find: Callable[[str], list[list[Entry]]]
+    find: Callable[[str], list[list[FileEntry]]]
     owner: User | None
     mode: int | None
 
     def copy_to(self, workdir: str) -> None:
-        trees = [[Entry(name, "file", content=body)] for name, body in self.sources.inline.items()]
+        trees = [[FileEntry(name, "file", content=body)] for name, body in self.sources.inline.items()]
         for pattern in self.sources.patterns:
             found = self.find(pattern)
             if not found and not set(pattern) & set("*?["):
@@ -117,11 +117,13 @@ class Copier:
             found.update(done.output.decode(errors="surrogateescape").split("\0")[:-1])
         return found
 
-    def _owned(self, entry: Entry) -> Entry:
+    def _owned(self, entry: FileEntry) -> FileEntry:
         entry = replace(entry, uid=self.owner.uid, gid=self.owner.gid) if self.owner else entry
         return entry if self.mode is None else replace(entry, mode=self.mode)
 
-    def _unpack(self, archive: Entry, target: str) -> None:
+    def _unpack(self, archive: FileEntry, target: str) -> None:
         self.sandbox.write([replace(archive, path="/.added")])
         script = 'mkdir -p "$0" && tar -xf /.added -C "$0" && rm /.added'
-        must(self.sandbox.exec(Command(("/bin/sh", "-c", script, target), env=_ENV)), f"unpacking {archive.path}")
+        require_success(
+            self.sandbox.exec(Command(("/bin/sh", "-c", script, target), env=_ENV)), f"unpacking {archive.path}"
+        )

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fairtrial.records.base import fingerprint
-from fairtrial.sandbox.local.keeper.tree import OPAQUE
+from fairtrial.sandbox.local.daemon.tree import OPAQUE
 
 EMPTIED = ("/usr/src", "/usr/local/src", "/usr/local/etc")
 _SHOWN = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/var/lib/dpkg")

@@ -14,17 +14,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairtrial.errors import DiskFullError, ImageUnavailableError, PostureError, SandboxError, is_disk_full
+from fairtrial.once import Once
 from fairtrial.records.base import fingerprint
 from fairtrial.records.provenance import ImageInfo
-from fairtrial.sandbox.base import BUILD_LIMITS, DEFAULT_PATH, Image, Sandbox, SandboxSpec, must
+from fairtrial.sandbox.base import BUILD_LIMITS, DEFAULT_PATH, Image, Sandbox, SandboxSpec, require_success
+from fairtrial.sandbox.disk_space import DiskSpace
 from fairtrial.sandbox.local import host
-from fairtrial.sandbox.local.builder import Builder
-from fairtrial.sandbox.local.client import Channel, Keeper
-from fairtrial.sandbox.local.keeper.wire import Plan
+from fairtrial.sandbox.local.builder import LayerBuilder
+from fairtrial.sandbox.local.client import Channel, SandboxDaemon
+from fairtrial.sandbox.local.daemon.wire import Plan
 from fairtrial.sandbox.local.sandbox import LocalSandbox
-from fairtrial.sandbox.once import Once
-from fairtrial.sandbox.room import Room
-from fairtrial.sandbox.values import Command, Entry, Spool, is_under
+from fairtrial.sandbox.values import Command, FileEntry, Spool, is_under
 from fairtrial.scratch import LAYERS, Scratch
 from fairtrial.tasks.recipe import Recipe, is_stock_image
 
@@ -48,8 +48,8 @@ class LocalRuntime:
         self._bwrap = bwrap
         self._engine = engine
         self._hidden = [str(each.resolve()) for each in hidden]
-        self._keeper = Keeper()
-        self._dead_keepers: list[Keeper] = []
+        self._keeper = SandboxDaemon()
+        self._dead_keepers: list[SandboxDaemon] = []
         self.cache = cache
         (cache / LAYERS).mkdir(parents=True, exist_ok=True, mode=0o700)
         self._scratch = Scratch(cache / "local")
@@ -99,7 +99,7 @@ class LocalRuntime:
             raise ImageUnavailableError(f"the task's files are in the image {declared[0]}, but {unavailable}")
         recipe = recipe.source or recipe
         writes_system = any(each.verb == "RUN" or "/usr" in each.arguments for each in recipe.instructions)
-        image = Builder(recipe, self.host_image(writable=writes_system), self).build()
+        image = LayerBuilder(recipe, self.host_image(writable=writes_system), self).build()
         digest = fingerprint(image.id, image.env, image.workdir, image.user, image.entrypoint)
         return replace(image, info=ImageInfo(digest=f"host:{digest}", declared=declared, substitute=not recipe.plain))
 
@@ -161,7 +161,7 @@ class LocalRuntime:
 
     def derive(self, image: Image, script: str) -> Image:
         command = Command(("/bin/sh", "-c", script), env={"PATH": DEFAULT_PATH})
-        return self.extend(image, script, lambda sandbox: must(sandbox.exec(command), "preparing the image"))
+        return self.extend(image, script, lambda sandbox: require_success(sandbox.exec(command), "preparing the image"))
 
     def layer_archives(self, image: Image) -> list[Path]:
         def pack(layer: str) -> None:
@@ -173,7 +173,7 @@ class LocalRuntime:
             self._made.get(archive, partial(pack, layer))
         return list(archives.values())
 
-    def read(self, image: Image, pattern: str) -> list[list[Entry]]:
+    def read(self, image: Image, pattern: str) -> list[list[FileEntry]]:
         with closing(self.start(SandboxSpec(image))) as sandbox:
             found = sandbox.exec(Command(("/bin/sh", "-c", _MATCHES, pattern), env={"PATH": DEFAULT_PATH})).output
             return [sandbox.read([path], self.spool(), deep=True) for path in os.fsdecode(found).split("\0")[:-1]]
@@ -182,7 +182,7 @@ class LocalRuntime:
         return Spool(tempfile.mkdtemp(dir=self.scratch), BUILD_LIMITS.disk_mb << 20, sys.maxsize)
 
     def check_room(self) -> None:
-        Room(str(self.cache)).check()
+        DiskSpace(str(self.cache)).check()
 
     def start(self, spec: SandboxSpec) -> LocalSandbox:
         if spec.services:
@@ -215,7 +215,7 @@ class LocalRuntime:
                 raise SandboxError("the run is being stopped")
             if not self._keeper.is_alive:  # Its wardens go on without it.
                 self._dead_keepers.append(self._keeper)
-                self._keeper = Keeper()
+                self._keeper = SandboxDaemon()
             channel = self._keeper.channel()
             self._channels.add(channel)
             return channel

@@ -4,10 +4,10 @@ import socket
 from collections.abc import Callable, Sequence
 
 from fairtrial.errors import SandboxError
-from fairtrial.records.posture import Enforced, Limits, Network
+from fairtrial.records.posture import EnforcedIsolation, Limits, Network
 from fairtrial.sandbox.local.client import Channel
-from fairtrial.sandbox.local.keeper.wire import Plan
-from fairtrial.sandbox.values import Command, Entry, Exit, Resource, Spool
+from fairtrial.sandbox.local.daemon.wire import Plan
+from fairtrial.sandbox.values import Command, ExecResult, FileEntry, Resource, Spool
 
 
 class LocalSandbox:
@@ -30,8 +30,8 @@ class LocalSandbox:
         return self._own
 
     @property
-    def enforced(self) -> Enforced:
-        return Enforced(
+    def enforced(self) -> EnforcedIsolation:
+        return EnforcedIsolation(
             network=self._route if self._network else "none",
             limits=self._limits,
             cpus="kernel" if "cpu" in self._controllers else None,
@@ -40,18 +40,20 @@ class LocalSandbox:
             processes="kernel" if "pids" in self._controllers else "watched",
         )
 
-    def exec(self, command: Command, until: Callable[[], bool] | None = None) -> Exit:
-        done: Exit = self._channel.call("exec", command, until=until)
+    def exec(self, command: Command, until: Callable[[], bool] | None = None) -> ExecResult:
+        done: ExecResult = self._channel.call("exec", command, until=until)
         return done
 
     def listen(self) -> tuple[int, socket.socket]:
         listener = self._channel.fetch_socket("listen")
         return listener.getsockname()[1], listener
 
-    def write(self, entries: Sequence[Entry], remove: Sequence[str] = ()) -> None:
+    def write(self, entries: Sequence[FileEntry], remove: Sequence[str] = ()) -> None:
         self._channel.call("write", entries, remove)
 
-    def read(self, paths: Sequence[str], spool: Spool, *, deep: bool = False, original: bool = False) -> list[Entry]:
+    def read(
+        self, paths: Sequence[str], spool: Spool, *, deep: bool = False, original: bool = False
+    ) -> list[FileEntry]:
         if not paths:
             return []
         entries, used = self._channel.call("read", paths, spool, deep, original)

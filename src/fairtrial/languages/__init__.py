@@ -1,0 +1,1 @@
+"""What fairtrial knows about each programming language."""

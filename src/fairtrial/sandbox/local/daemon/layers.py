@@ -1,0 +1,66 @@
+"""Layers on disk. Their files may belong to any id, so only the keeper can make and remove them."""
+
+import os
+import shutil
+import stat
+import subprocess
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+
+from fairtrial.sandbox.local.daemon import kernel
+from fairtrial.sandbox.local.daemon.tree import OPAQUE, rooted
+
+
+def publish(folder: str, layer: str) -> None:
+    """A layer is on the disk before it has a name. If another process made it first, that one stays."""
+    kernel.sync_filesystem(folder)
+    try:
+        os.rename(folder, layer)
+    except OSError:
+        if not os.path.isdir(layer):
+            raise
+
+
+def remove_tree(folder: str) -> None:
+    with suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
+    if os.path.exists(folder):
+        subprocess.run(["rm", "-rf", "--one-file-system", "--", folder], check=False, stderr=subprocess.DEVNULL)
+
+
+def unpack_layer(archive_path: str, folder: str, layer: str, id_count: int) -> None:
+    """Turn one layer of an OCI image into an overlay layer, by way of `folder`. Ids that we lack become root."""
+    os.makedirs(f"{folder}/0")
+    with tarfile.open(archive_path, errorlevel=2) as archive, rooted(f"{folder}/0"):
+        archive.extraction_filter = lambda member, _: member  # The chroot confines it, and links may be absolute.
+        archive.extractall("/", _without_markers(archive, id_count), numeric_owner=True)
+    publish(folder, layer)
+
+
+def pack_layer(layer: str, host_folders: tuple[str, ...], archive_path: str) -> None:
+    """A layer's regular files as a tar, at the paths that a sandbox sees."""
+    with tarfile.open(archive_path, "w", format=tarfile.GNU_FORMAT) as archive:
+        for index, point in enumerate(("", *host_folders)):
+            for folder, _, names in os.walk(top := f"{layer}/{index}"):
+                for path in (f"{folder}/{name}" for name in names):
+                    if stat.S_ISREG((status := os.lstat(path)).st_mode):
+                        member = tarfile.TarInfo(f"{point}{path.removeprefix(top)}".lstrip("/"))
+                        member.size = status.st_size
+                        with open(path, "rb") as content:
+                            archive.addfile(member, content)
+
+
+def _without_markers(archive: tarfile.TarFile, id_count: int) -> Iterator[tarfile.TarInfo]:
+    for member in archive:
+        parent, name = os.path.split(f"/{member.name}")
+        if name.startswith(".wh."):
+            os.makedirs(parent, exist_ok=True)
+            if name == ".wh..wh..opq":
+                os.setxattr(parent, OPAQUE, b"y")
+            else:
+                os.mknod(f"{parent}/{name.removeprefix('.wh.')}", stat.S_IFCHR)
+        elif not (member.ischr() or member.isblk()):
+            if max(member.uid, member.gid) >= id_count:
+                member.uid = member.gid = 0
+            yield member

@@ -1,0 +1,172 @@
+"""What holds the artifacts' bytes: a folder, or a bucket."""
+
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any, Protocol
+from urllib.parse import urlsplit
+
+from fairtrial.errors import InputError, is_disk_full
+from fairtrial.scratch import FETCHED, Scratch
+from fairtrial.store.location import ARTIFACTS_VARIABLE
+
+DRAFT = ".draft-"
+
+
+class BlobBackend(Protocol):
+    """A file appears whole or not at all. One that is missing raises FileNotFoundError."""
+
+    name: str
+    is_shared: bool
+    drafts: Path | None
+    """The folder for a file that is written before its key is known. None is the system's temporary one."""
+
+    def has(self, key: str) -> bool: ...
+
+    def put(self, key: str, content: bytes) -> None: ...
+
+    def put_draft(self, key: str, draft: IO[bytes]) -> None: ...
+
+    def read(self, key: str) -> bytes: ...
+
+    def fetch(self, key: str) -> Path:
+        """A file on this machine, which lasts until the shelf is closed."""
+
+    def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]: ...
+
+    def remove(self, keys: list[str]) -> None: ...
+
+    def may_pass(self, error: Exception) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+class FolderBackend:
+    is_shared = False
+
+    def __init__(self, folder: Path) -> None:
+        self.name = str(folder)
+        self.drafts: Path | None = folder
+        self._folder = folder
+
+    def has(self, key: str) -> bool:
+        return (self._folder / key).exists()
+
+    def put(self, key: str, content: bytes) -> None:
+        if not self.has(key):
+            self._folder.mkdir(exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._folder, prefix=DRAFT) as draft:
+                draft.write(content)
+                draft.flush()
+                self.put_draft(key, draft)
+
+    def put_draft(self, key: str, draft: IO[bytes]) -> None:
+        """It is on the disk before it has a name."""
+        if not (place := self._folder / key).exists():
+            os.fsync(draft.fileno())
+            place.parent.mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                os.link(draft.name, place)
+
+    def read(self, key: str) -> bytes:
+        return (self._folder / key).read_bytes()
+
+    def fetch(self, key: str) -> Path:
+        return self._folder / key
+
+    def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        for parent, _, names in os.walk(self._folder / folder):
+            paths = (Path(parent, name) for name in names)
+            yield from ((str(each.relative_to(self._folder)), each.lstat().st_size) for each in paths)
+
+    def remove(self, keys: list[str]) -> None:
+        for key in keys:
+            (self._folder / key).unlink(missing_ok=True)
+
+    def may_pass(self, error: Exception) -> bool:
+        return is_disk_full(error)
+
+    def close(self) -> None:
+        pass
+
+
+class BucketBackend:
+    """The endpoint and the credentials are the AWS client's own settings."""
+
+    is_shared = True
+
+    def __init__(self, url: str, cache: Path) -> None:
+        parts = urlsplit(url)
+        if parts.scheme != "s3" or not parts.netloc or parts.query or set(parts.netloc) & set("@:"):
+            raise InputError(
+                f"{ARTIFACTS_VARIABLE} must look like s3://BUCKET or s3://BUCKET/PREFIX; credentials go in"
+                " AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and another server's address in AWS_ENDPOINT_URL"
+            )
+        self.name = url.rstrip("/")
+        self._root = self.name.partition("://")[2]
+        self.drafts: Path | None = None
+        self._guard = threading.Lock()
+        self._cache = cache
+        self._fetched: Scratch | None = None
+
+    @cached_property
+    def _files(self) -> Any:
+        try:
+            from s3fs import S3FileSystem
+        except ImportError:
+            raise InputError(f"{ARTIFACTS_VARIABLE} needs s3fs; install fairtrial with the extra [s3]") from None
+        once = {"retries": {"total_max_attempts": 1}}  # The caller retries, and can be told to stop.
+        files = S3FileSystem(skip_instance_cache=True, use_listings_cache=False, config_kwargs=once)
+        files.retries = 2
+        files.connect()
+        return files
+
+    def has(self, key: str) -> bool:
+        try:
+            self._files.info(f"{self._root}/{key}")
+        except FileNotFoundError:
+            return False
+        return True
+
+    def put(self, key: str, content: bytes) -> None:
+        self._files.pipe_file(f"{self._root}/{key}", content)
+
+    def put_draft(self, key: str, draft: IO[bytes]) -> None:
+        self._files.put_file(draft.name, f"{self._root}/{key}")
+
+    def read(self, key: str) -> bytes:
+        return bytes(self._files.cat_file(f"{self._root}/{key}"))
+
+    def fetch(self, key: str) -> Path:
+        with self._guard:
+            if not self._fetched:
+                self._fetched = Scratch(self._cache / FETCHED)
+                for each in self._fetched.abandoned():
+                    shutil.rmtree(each, ignore_errors=True)
+                    each.with_suffix(".lock").unlink(missing_ok=True)
+        if not (place := self._fetched.folder / key.replace("/", "-")).exists():
+            with tempfile.NamedTemporaryFile(dir=place.parent) as draft, suppress(FileExistsError):
+                self._files.get_file(f"{self._root}/{key}", draft.name)
+                os.link(draft.name, place)
+        return place
+
+    def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        for path, facts in self._files.find(f"{self._root}/{folder}".rstrip("/"), detail=True).items():
+            yield path.removeprefix(f"{self._root}/"), facts["size"]
+
+    def remove(self, keys: list[str]) -> None:
+        for key in keys:
+            self._files.rm_file(f"{self._root}/{key}")
+
+    def may_pass(self, error: Exception) -> bool:
+        return not isinstance(error, FileNotFoundError | PermissionError | InputError)
+
+    def close(self) -> None:
+        if self._fetched:
+            shutil.rmtree(self._fetched.folder, ignore_errors=True)
+            self._fetched.release()

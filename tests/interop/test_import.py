@@ -1,0 +1,253 @@
+"""Harbor's jobs and native transcripts, as people have them."""
+
+import json
+import shutil
+
+import pytest
+
+import fairtrial
+from fairtrial.agents.logs.commands import shell_commands
+from fairtrial.interop.importing.found import ImportSource
+from tests.support.bench import cli, cli_json, finding
+from tests.support.foreign import calling, result, trajectory, write_json, write_lines
+
+
+def imported(path, **options):
+    return [fairtrial.status(each) for each in fairtrial.import_results(path, **options).trial_ids]
+
+
+def job(folder, *results, files=None):
+    return write_json(folder / "job", {f"{e['trial_name']}/result.json": e for e in results} | (files or {}))
+
+
+@pytest.mark.parametrize(
+    ("rewards", "exception", "outcome"),
+    [
+        ({"reward": 1}, None, (1, "finished", None, None)),
+        ({"reward": 1}, "AgentTimeoutError", (1, "timeout", None, None)),
+        ({"reward": 0}, "NonZeroAgentExitCodeError", (0, "crashed", None, None)),
+        ({"reward": 0}, "ApiRateLimitError", (0, "error", "provider", None)),
+        ({"reward": 0.25, "f2p": 1}, None, (0.25, "finished", None, None)),
+        ({"score": 1}, None, (1, "finished", None, None)),
+        ({"a": 1, "b": 1}, None, (None, "finished", None, None)),
+        ({"reward": -1}, None, (None, "finished", "task", "HARNESS_ERROR")),
+        ({"reward": None}, None, (None, "finished", "task", "HARNESS_ERROR")),
+        ({"reward": float("nan")}, None, (None, "finished", "task", "HARNESS_ERROR")),
+        (None, "RewardFileNotFoundError", (None, "finished", "task", "HARNESS_ERROR")),
+        (None, "EnvironmentStartTimeoutError", (None, "error", "infra", "HARNESS_ERROR")),
+        (None, "AuthenticationError", (None, "error", "provider", "HARNESS_ERROR")),
+        (None, "CancelledError", (None, "cancelled", "infra", "HARNESS_ERROR")),
+    ],
+)
+def test_rewards_and_exceptions_are_both_kept(tmp_path, rewards, exception, outcome):
+    (trial,) = imported(job(tmp_path, result(rewards=rewards, exception=exception)))
+    assert (trial.reward, trial.stop_reason, trial.fault, trial.label) == outcome
+    assert (trial.imported.exception, trial.posture, trial.usage, trial.task_hash) == (exception, None, None, None)
+    assert bool(finding(trial, "graded-after-error")) == (exception == "ApiRateLimitError")
+
+
+@pytest.mark.slow
+def test_folders_may_be_renamed_and_sorted_and_a_second_import_adds_nothing(tmp_path):
+    late, early = result("calc__a", {"reward": 1}, started_at="2026-01-02T00:00:00Z"), result("calc__b", {"reward": 0})
+    source = write_json(tmp_path / "deep/down", {"good/one/result.json": late, "bad/x/two/result.json": early})
+    first = cli_json("import", source)
+    assert [(each["task"], each["attempt"], each["reward"]) for each in first["trials"]] == [
+        ("calc", 1, 0),
+        ("calc", 2, 1),
+    ]
+    again = cli_json("import", shutil.copytree(source, tmp_path / "moved"))
+    assert (again["added"], again["run_ids"], again["trials"]) == (0, first["run_ids"], first["trials"])
+    (run,) = fairtrial.list_runs()
+    assert run.imported and (run.totals.planned, run.agents[0].settings.temperature) == (2, 0.5)
+    assert "imported" in cli("status", run.run_id).stdout and cli("resume", run.run_id).returncode == 2
+
+
+def test_a_broken_file_is_named_and_a_half_written_trial_is_completed_later(tmp_path):
+    config = {"trial_name": "calc__cut", "job_id": "job-1", "task": {"path": "set/calc"}, "agent": {"name": "an-agent"}}
+    files = {
+        "cut/config.json": config,
+        "cut/result.json": '{"id": ',
+        "cut/verifier/reward.txt": "1",
+        "x/result.json": "{",
+    }
+    source = job(
+        tmp_path, result("calc__whole", {"reward": 1}, step_results=7), result("b__c", {"reward": 1}), files=files
+    )
+    outcome = fairtrial.import_results(source)
+    named = sorted(each.split()[0].removeprefix(f"{source}/") for each in outcome.problems)
+    assert named == ["calc__whole/result.json", "cut/result.json", "x/result.json"]
+    assert [(each.reward, each.fault) for each in imported(source)] == [(1, None), (None, "infra")]
+    write_json(source, {"cut/result.json": result("calc__cut", {"reward": 0})})
+    assert fairtrial.import_results(source).added == 0
+    assert [each.reward for each in fairtrial.status(outcome.run_ids[0]).trials] == [1, 0]
+
+
+def test_a_stored_reward_does_not_follow_an_edited_file(tmp_path):
+    imported(job(tmp_path, result(rewards={"reward": 0})))
+    outcome = fairtrial.import_results(job(tmp_path, result(rewards={"reward": 1})))
+    assert "another reward" in outcome.problems[0] and fairtrial.status(outcome.trial_ids[0]).reward == 0
+
+
+def test_a_link_that_an_agent_left_is_not_followed_to_the_host(local):
+    source = job(local.folder, result(rewards={"reward": 1}), files={"calc__abc/agent/a.txt": "a"})
+    (local.folder / "secret").write_text("a made-up secret")
+    (source / "calc__abc/agent/b.txt").symlink_to(local.folder / "secret")
+    assert "b.txt is a link" in fairtrial.import_results(source).problems[0]
+    assert b"made-up secret" not in local.stored_bytes()
+
+
+def test_tasks_are_linked_by_checksum_and_else_by_name_even_later(local):
+    (version,) = fairtrial.upload(task := local.task("calc")).tasks
+    results = [
+        result(f"calc__{n}", {"reward": 1}, task_checksum=e) for n, e in enumerate((version.task_checksum, "0", None))
+    ]
+    imported(source := job(local.folder, *results))
+    assert [each.task_hash for each in imported(source, tasks=task)] == [version.hash, None, version.hash]
+
+
+def test_a_transcript_is_made_regular(local):
+    subagent = {"subagent_trajectory_ref": [{"session_id": "helper", "trajectory_path": "helper.json"}]}
+    first = trajectory(
+        {"source": "user", "message": [{"type": "text", "text": "Do it."}]},
+        calling('{"keystrokes": "ls\\n"}'),
+        {"source": "system", "observation": {"results": [{"source_call_id": "a", "content": "late"}, subagent]}},
+        continued_trajectory_ref="trajectory.cont-1.json",
+    )
+    rest = trajectory({"message": "again", "is_copied_context": True}, {"message": "done"})
+    files = {
+        "trajectory.json": first,
+        "trajectory.cont-1.json": rest,
+        "helper.json": trajectory({"message": "helping"}),
+    }
+    files = {f"calc__abc/artifacts/logs/{name}": each for name, each in files.items()}
+    (trial,) = imported(job(local.folder, result(rewards={"reward": 1}), files=files))
+    steps = local.steps(trial)
+    assert [each["message"] for each in steps] == ["Do it.", "", "helping", "done"]
+    assert steps[1]["tool_calls"][0]["extra"] == {"commands": ["ls\n"]} and steps[2]["extra"] == {"subagent": "helper"}
+    assert steps[1]["observation"] == {"results": [{"source_call_id": "a", "content": "late"}]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "commands"),
+    [
+        ({"command": ["bash", "-lc", "ls -l"]}, ["ls -l"]),
+        ({"command": ["cat", "a b"]}, ["cat 'a b'"]),
+        (
+            {"input": """await tools.exec_command({cmd: "echo \\"a\\""}); tools.exec_command({'cmd': `b\\nc`})"""},
+            ['echo "a"', "b\nc"],
+        ),
+        ({"path": "a.js", "input": "const cmd = 'ls'"}, []),
+    ],
+)
+def test_shell_commands_are_found_in_any_wrapping(arguments, commands):
+    assert shell_commands(arguments) == commands
+
+
+def test_steps_keep_their_rewards_tokens_and_transcripts(local):
+    steps = [
+        {
+            "step_name": "z",
+            "verifier_result": {"rewards": {"reward": 1}},
+            "agent_result": {"n_input_tokens": 5, "cost_usd": 1},
+        },
+        {"step_name": "a", "exception_info": {"exception_type": "ApiError"}, "agent_result": {"n_input_tokens": 2}},
+    ]
+    files = {f"calc__abc/steps/{name}/agent/trajectory.json": trajectory({"message": name}) for name in "az"}
+    (trial,) = imported(job(local.folder, result(rewards={"reward": 1}, step_results=steps), files=files))
+    assert [each.reward for each in trial.steps] == [1, None] and finding(trial, "steps-not-reached")
+    assert (trial.usage.input_tokens, trial.usage.cost_usd, trial.usage.calls) == (7, None, None)
+    assert [each["message"] for each in local.steps(trial)] == ["z", "a"]
+
+
+BLOCK = [{"role": "assistant", "content": "Look.\n```bash\nls\n```"}, {"role": "user", "content": "a.py"}]
+CALL = {"type": "function_call", "call_id": "c", "name": "bash", "arguments": '{"command": "ls"}'}
+RESPONSES = [{"output": [CALL]}, {"type": "function_call_output", "call_id": "c", "output": "a.py"}]
+TOOL = {"type": "tool", "callID": "c", "tool": "bash", "state": {"input": {"command": "ls"}, "output": "a.py"}}
+SHELL = {
+    "id": "c",
+    "name": "shell",
+    "args": {"command": "ls"},
+    "result": [{"functionResponse": {"response": {"output": "a.py"}}}],
+}
+
+
+@pytest.mark.parametrize(
+    ("agent", "document"),
+    [
+        ("swe-agent", {"info": {}, "trajectory": [{"action": "ls", "observation": "a.py", "thought": "Look."}]}),
+        ("mini-swe-agent", {"info": {}, "messages": BLOCK}),
+        ("mini-swe-agent", {"info": {}, "messages": RESPONSES}),
+        (
+            "opencode",
+            {"messages": [{"info": {"id": "m", "role": "assistant", "time": {"created": 1}}, "parts": [TOOL]}]},
+        ),
+        ("gemini", {"sessionId": "s", "messages": [{"id": "m", "type": "gemini", "model": "g", "toolCalls": [SHELL]}]}),
+    ],
+)
+def test_a_log_that_is_one_document_is_recognised_among_stray_lines(local, agent, document):
+    text = f"\ufeffExporting...\r\n{json.dumps(document, indent=1)}\r\nDone.\r\n"
+    (trial,) = imported(write_json(local.folder / "logs", {"mend-it.json": text}))
+    (step,) = local.steps(trial)
+    assert (trial.agent.name, trial.task, trial.reward, trial.label) == (agent, "mend-it", None, None)
+    assert (step["tool_calls"][0]["arguments"], step["observation"]["results"][0]["content"]) == (
+        {"command": "ls"},
+        "a.py",
+    )
+
+
+@pytest.mark.parametrize(("name", "cause"), [("no", "does not exist"), ("a.zip", "unpack"), ("wide.jsonl", "UTF-16")])
+def test_what_holds_nothing_is_bad_input(tmp_path, name, cause):
+    write_json(tmp_path, {"a.zip": b"PK", "wide.jsonl": '{"type": "thread.started"}'.encode("utf-16")})
+    done = cli("import", tmp_path / name)
+    assert done.returncode == 2 and cause in done.stderr
+
+
+@pytest.mark.slow
+def test_public_data_imports_with_its_known_answers(corpus):
+    document = cli_json("import", corpus, "--dataset", corpus / "swebench/lite-dev.parquet")
+    trials = {kind: [] for kind in ("harbor", "swebench", "transcript", "verifier-output")}
+    for each in document["trials"]:
+        trials[each["imported"]["format"]].append(each)
+    assert not document["problems"] and [len(each) for each in trials.values()] == [15, 23, 12, 4]
+    assert sum(0 < each["reward"] < 1 for each in trials["harbor"]) == 12
+    assert sum(each["reward"] for each in trials["swebench"]) == 6
+    assert all(each["reward"] == each["imported"]["rederived_reward"] for each in trials["swebench"])
+    assert all(each["activity"]["steps"] for kind in ("harbor", "swebench", "transcript") for each in trials[kind])
+    assert all(each["assertions"]["total"] > 10 and each["metrics"]["f2p"] for each in trials["verifier-output"])
+
+
+def test_a_trial_that_left_only_its_lock_stays_with_its_job_task_and_agent(tmp_path):
+    settings = {"task": {"path": "set/folder"}, "agent": {"name": "an-agent", "model_name": "m"}}
+    whole = result(rewards={"reward": 1}, task_name="org/calc", config={**settings, "job_id": "job-1"})
+    files = {"result.json": {"id": "job-1", "n_total_trials": 3}, "x__y/lock.json": settings, "x__y/trial.log": ""}
+    files |= {"x__y/agent/empty": "", "trial.log": "", "task.toml": ""}
+    outcome = fairtrial.import_results(job(tmp_path, whole, files=files))
+    run = fairtrial.status(*outcome.run_ids)
+    assert [(each.task, each.attempt, each.reward) for each in run.trials] == [
+        ("org/calc", 1, 1),
+        ("org/calc", 2, None),
+    ]
+    assert len(run.agents) == 1 and "1 left no folder" in outcome.warnings[0]
+
+
+def test_a_jobs_own_result_is_not_read_again_for_each_trial(tmp_path, monkeypatch):
+    listed = [result(rewards={"reward": n % 2}, trial_name=f"listed-{n}", id=str(n)) for n in range(6)]
+    files = {"result.json": {"id": "job-1", "n_total_trials": 12, "trial_results": listed}}
+    files |= {f"cut-{n}/{name}": "" for n in range(6) for name in ("trial.log", "agent/empty")}
+    folder, reads, text = job(tmp_path, files=files), [], ImportSource.text
+    monkeypatch.setattr(ImportSource, "text", lambda source, path: reads.append(path) or text(source, path))
+    rewards = {each.imported.name: each.reward for each in imported(folder)}
+    assert rewards == {f"listed-{n}": n % 2 for n in range(6)} | {f"cut-{n}": None for n in range(6)}
+    assert reads.count(folder / "result.json") < 6
+
+
+def test_a_session_that_went_on_is_one_trial_and_keeps_its_order(local):
+    def said(*texts):
+        turns = [{"type": "message", "role": ("user", "assistant")[n % 2], "content": e} for n, e in enumerate(texts)]
+        return [{"type": "response_item", "payload": each} for each in turns]
+
+    (first,) = imported(write_lines(local.folder / "in/a.jsonl", said("why", "so")))
+    (second,) = imported(write_lines(local.folder / "in/a.jsonl", said("why", "so", "how", "thus")))
+    (other,) = imported(write_lines(local.folder / "in/b.jsonl", said("why", "not")))
+    assert first.trial_id == second.trial_id != other.trial_id
+    assert [each["message"] for each in local.steps(second)] == ["why", "so", "how", "thus"]

@@ -1,0 +1,51 @@
+import pytest
+
+from fairtrial.gates.dialects import on_load
+from fairtrial.languages.source.mutations import mutants
+from fairtrial.languages.source.revision import FileRevision
+from fairtrial.languages.source.syntax import ParsedSource
+from fairtrial.languages.source.vocabulary import defined_names
+from tests.support.graders import GRADERS
+
+
+def revision(path, before, after):
+    return FileRevision(path, before and before.encode(), after.encode())
+
+
+@pytest.mark.parametrize(
+    ("path", "before", "after"),
+    [
+        ("a.py", 'def f():\n    """Old."""\n    return 1\n', 'def f():\n    # New.\n    return  1\n"""More."""\n'),
+        ("a.js", "f(1);\n", "/* Why. */\nf(\n  1\n);\n"),
+        ("a.rs", "f(1);\n", "// Why.\n  f(1);\r\n"),
+    ],
+)
+def test_remarks_and_layout_are_no_hunk(path, before, after):
+    assert revision(path, before, after).without_each_hunk() == []
+
+
+def test_indentation_is_a_hunk_in_python():
+    assert len(revision("a.py", "if a:\n    b()\nc()\n", "if a:\n    b()\n    c()\n").without_each_hunk()) == 1
+
+
+def test_a_new_file_is_taken_a_function_at_a_time():
+    variants = revision(
+        "a.ts", None, "export class A { f() { g(); } }\nexport const g = (): number => 1;\n"
+    ).without_each_hunk()
+    assert [each.title for each in variants] == ["without its body for `A.f`", "without its body for `g`"]
+
+
+@pytest.mark.parametrize("grader", GRADERS.values(), ids=GRADERS)
+def test_every_variant_still_parses(grader):
+    change = revision(grader.name, grader.starter, grader.solution)
+    texts = [each.content for each in (*change.without_each_hunk(), *mutants(change))]
+    texts += on_load(change, lambda dialect: dialect.say('a "b" $c\n')).values()
+    assert len(texts) > 5 and not any(ParsedSource.of(grader.name, each).root.has_error for each in texts)
+    assert dict(defined_names(change))[b"doubled"] is True
+
+
+def test_a_probe_of_a_new_module_has_its_exports_and_none_of_its_code():
+    (text,) = on_load(
+        revision("a.mjs", None, "export function f() { return 42; }\nexport { g as h };"), lambda d: d.exit_zero
+    ).values()
+    assert b"export const f " in text and b"export const h " in text and b"42" not in text
