@@ -103,7 +103,7 @@ def run(
     include: Include = None,
     exclude: Exclude = None,
     limit: Limit = None,
-    runtime: Annotated[Literal["auto", "local", "docker"] | None, RUNTIME] = None,
+    runtime: Annotated[str | None, RUNTIME] = None,
     allow: Allow = None,
     image_map: ImageMap = None,
     force_build: ForceBuild = None,

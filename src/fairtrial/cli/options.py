@@ -22,8 +22,8 @@ Include = Annotated[list[str] | None, Option("-i", "--include-task-name", metava
 Exclude = Annotated[list[str] | None, Option("-x", "--exclude-task-name", metavar="GLOB", help="Not these tasks.")]
 Limit = Annotated[int | None, Option("-l", "--n-tasks", metavar="N", help="Only the first N tasks.")]
 Concurrency = Annotated[int | None, Option("-n", "--n-concurrent", metavar="N", help="Trials at a time (4).")]
-RUNTIME = Option("--runtime", help="Where sandboxes run.")
-Runtime = Annotated[Literal["auto", "local", "docker"], RUNTIME]
+RUNTIME = Option("--runtime", metavar="NAME", help="Where sandboxes run: auto, or a runtime such as local or docker.")
+Runtime = Annotated[str, RUNTIME]
 Executor = Annotated[Literal["in-process", "ray"] | None, Option(help="What does the work (in-process).")]
 RayAddress = Annotated[
     str | None, Option(metavar="ADDRESS", help="HOST:PORT or ray://HOST:PORT. Default: RAY_ADDRESS, or this machine.")

@@ -43,7 +43,7 @@ def run_demo(
     output: Path | None = None,
 ) -> Tour:
     """Unless told to use images, it runs on this machine's own toolchains, so that nothing is downloaded."""
-    on_host = runtime != "docker" and sys.platform == "linux" and not image_map
+    on_host = runtime in ("auto", "local") and sys.platform == "linux" and not image_map
     skipped = [name for name, tool in _TOOLCHAINS.items() if on_host and not shutil.which(tool, path=DEFAULT_PATH)]
     for name in skipped:
         warn(f"skipping {name}: {_TOOLCHAINS[name]} is not installed in this machine's system folders")
