@@ -15,9 +15,9 @@ READERS = {"claude-code": claude_code.read, "codex": codex.read}
 
 def transcribed(name, text):
     transcript = TranscriptWriter(AgentInfo(name=name, version="1", digest=None, scripted=False), "session")
-    account = READERS[name]({"output.txt": text})
-    account.write_to(transcript)
-    return account, json.loads(transcript.to_json(None))["steps"]
+    log = READERS[name]({"output.txt": text})
+    log.write_to(transcript)
+    return log, json.loads(transcript.to_json(None))["steps"]
 
 
 @pytest.mark.parametrize(
@@ -30,10 +30,10 @@ def transcribed(name, text):
     ],
 )
 def test_a_real_log_gives_its_tool_calls_in_order(corpus, name, file, tools, last_output):
-    account, steps = transcribed(name, (corpus / f"transcripts/{name}/{file}.jsonl").read_text())
+    log, steps = transcribed(name, (corpus / f"transcripts/{name}/{file}.jsonl").read_text())
     calls = [call["function_name"] for step in steps for call in step.get("tool_calls", ())]
     outputs = [result["content"] for step in steps for result in step.get("observation", {}).get("results", ())]
-    assert (account.problem, calls) == (None, tools) and outputs[-1].startswith(last_output)
+    assert (log.problem, calls) == (None, tools) and outputs[-1].startswith(last_output)
 
 
 def mangled(value, chance):

@@ -72,5 +72,5 @@ def test_its_work_is_graded_however_it_ends_unless_it_never_began(local, name, o
 @pytest.mark.slow
 def test_its_module_is_found_in_the_current_folder(local):
     (local.folder / "mine.py").write_text(f"class Mine:\n    def run(self, context):\n        context.exec({FIX!r})")
-    done = cli("run", local.task(), "-a", "mine:Mine", "--runtime", "local", cwd=local.folder)
-    assert "passed 1 of 1" in done.stdout, done.stderr
+    result = cli("run", local.task(), "-a", "mine:Mine", "--runtime", "local", cwd=local.folder)
+    assert "passed 1 of 1" in result.stdout, result.stderr

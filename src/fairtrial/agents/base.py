@@ -1,4 +1,4 @@
-"""What an agent is given, and what it gives back."""
+"""The interface of an agent: what it is given for a trial, and how it reports that it ended."""
 
 import threading
 import time
@@ -19,14 +19,15 @@ from fairtrial.sandbox.values import HARNESS_FOLDER, Command, ExecResult
 if TYPE_CHECKING:
     from fairtrial.gateway.server import GatewayConnection
 
-INSTRUCTION = f"{HARNESS_FOLDER}/instruction.md"
+INSTRUCTION_FILE = f"{HARNESS_FOLDER}/instruction.md"
 INSTALL_FOLDER = f"{HARNESS_FOLDER}/kit"
+"""Where an agent's installed programs are mounted in the sandbox, read-only."""
 MAX_COMMAND_BYTES = 120_000
 
 
 @dataclass(frozen=True)
 class ModelAccess:
-    """How an agent calls its model: through the gateway, with a key that is dead when the trial ends."""
+    """The address and key with which an agent calls its model through the gateway. They work for one trial only."""
 
     origin: str
     key: str
@@ -36,119 +37,154 @@ class ModelAccess:
 
     @property
     def base_url(self) -> str:
-        """As the protocol's own SDK takes it."""
-        return self.origin + "/v1" * (self.protocol in ("chat", "responses"))
+        """The gateway's address in the form that the protocol's own SDK expects."""
+        if self.protocol in ("chat", "responses"):
+            return f"{self.origin}/v1"
+        return self.origin
 
     @property
     def litellm_model(self) -> str:
+        """The model's name with the prefix that makes LiteLLM speak this protocol."""
         return {"messages": "anthropic/", "gemini": "gemini/"}.get(self.protocol, "openai/") + self.model
 
     @property
     def litellm_base(self) -> str:
-        return self.base_url + "/v1beta" * (self.protocol == "gemini")
+        """The gateway's address in the form that LiteLLM expects as `api_base`."""
+        if self.protocol == "gemini":
+            return f"{self.base_url}/v1beta"
+        return self.base_url
 
 
 @dataclass(frozen=True)
 class AgentSession:
+    """All that an agent is given to work on one task, or on one step of a multi-step task."""
+
     task: str
     instruction: str
     sandbox: Sandbox
     shell: Command
-    """The agent's shell, user, directory and environment, with the time for the whole assignment."""
+    """The agent's shell, user, working directory and environment. Its timeout is for the whole session."""
     transcript: TranscriptWriter
     cancelled: threading.Event
     solution: Path
     solution_env: Mapping[str, str]
     skills: str | None
+    """The folder in the sandbox that holds the task's skills, if it has any."""
     folder: Path
-    """On the host, for the length of the trial."""
+    """A scratch folder on the host, which lasts as long as the trial."""
     line: "GatewayConnection | None"
+    """This trial's connection to the gateway, or None for an agent that calls no model."""
     is_first: bool = True
+    """Whether this is the task's first step."""
     is_followed: bool = False
-    """Whether another step comes after it, in the same sandbox."""
+    """Whether another step of the task comes after this one, in the same sandbox."""
     files: dict[str, bytes | Path] = field(default_factory=dict)
-    """The agent's own logs, to be kept with the trial."""
+    """The agent adds its own logs here, by name, to have them stored with the trial."""
     excused_sec: Callable[[], float] = lambda: 0
-    """Time that has passed through no doing of the agent's, beyond its waits for a provider."""
+    """Returns the seconds that do not count against the agent's time limit, besides its waits for the provider."""
     began: float = field(default_factory=time.monotonic)
 
     def is_over(self) -> bool:
-        """Whether its time or budget is spent, its provider has failed, or the run is cancelled."""
-        limit, session = self.shell.timeout_sec, self.line.session if self.line else None
-        excused = self.excused_sec() + (session.waited_sec if session else 0)
-        if limit is not None and time.monotonic() >= self.began + limit + excused:
+        """Return whether the agent must stop: it is out of time or budget, its provider failed, or it is cancelled."""
+        excused_sec = self.excused_sec()
+        if self.line:
+            excused_sec += self.line.session.waited_sec
+        limit_sec = self.shell.timeout_sec
+        if limit_sec is not None and time.monotonic() >= self.began + limit_sec + excused_sec:
             return True
-        return self.cancelled.is_set() or bool(session and session.is_over)
+        return self.cancelled.is_set() or (self.line is not None and self.line.session.is_over)
 
     def run(self, script: str, *, timeout_sec: float | None = None, env: Mapping[str, str] | None = None) -> ExecResult:
-        argv, merged = (*self.shell.argv, script), {**self.shell.env, **(env or {})}
-        return self.sandbox.exec(replace(self.shell, argv=argv, env=merged, timeout_sec=timeout_sec), self.is_over)
+        """Run a shell script in the sandbox as the agent's user. It is killed if the session ends first."""
+        command = replace(
+            self.shell, argv=(*self.shell.argv, script), env={**self.shell.env, **(env or {})}, timeout_sec=timeout_sec
+        )
+        return self.sandbox.exec(command, self.is_over)
 
     def access(self, *, inside: bool) -> ModelAccess:
-        """Open a way to the gateway, from inside the sandbox or from this host."""
+        """Make the gateway listen on a port, `inside` the sandbox or else on this host, and return how to call it."""
         assert self.line
         if inside:
             port, listener = self.sandbox.listen()
             self.line.serve(listener)
         else:
             port = self.line.serve_on_host()
-        key, endpoint = self.line.session.key, self.line.session.model_config.endpoint
+        key = self.line.session.key
+        endpoint = self.line.session.model_config.endpoint
         return ModelAccess(f"http://127.0.0.1:{port}", key, endpoint.model, endpoint.protocol, endpoint.is_subscription)
 
 
 @dataclass(frozen=True)
 class AgentExit:
-    """As the agent sees it. One that was ended from outside says `timeout`; the trial knows better why."""
+    """How an agent's session ended, as far as the agent can tell.
+
+    An agent that was stopped from outside reports `timeout`. The trial knows the real reason, and corrects that.
+    """
 
     stop_reason: StopReason
     exit_code: int | None = None
     detail: str | None = None
     forfeit: str | None = None
-    """Why there is nothing to grade, which makes it a 0."""
+    """Why the agent has no submission to grade, if it has none. The trial's reward is then 0."""
 
     @classmethod
-    def of_limit(cls, done: ExecResult) -> "AgentExit | None":
-        if not done.ended_by:
+    def from_limit(cls, result: ExecResult) -> "AgentExit | None":
+        """Return the exit for a command that was killed at a time or resource limit, or None if it ended by itself."""
+        if not result.ended_by:
             return None
-        return cls(StopReason.TIMEOUT if done.ended_by == "timeout" else StopReason.RESOURCE_LIMIT)
+        if result.ended_by == "timeout":
+            return cls(StopReason.TIMEOUT)
+        return cls(StopReason.RESOURCE_LIMIT)
 
 
 class Agent(ABC):
+    """Something that attempts tasks in a sandbox. One instance serves all of its trials in a run."""
+
     info: AgentInfo
     model_config: ModelConfig | None = None
     smoke_test: str | None = None
-    """A command that succeeds in an image that can run this agent."""
+    """A shell command that succeeds only in an image that can run this agent. It is tried before any model call."""
     is_collected = False
-    """Whether what it leaves already includes the work of the task's collect steps."""
+    """Whether the files that it writes already include the results of the task's collect steps, which are then skipped.
+    """
 
     def forfeit(self, task: str) -> str | None:
-        """Why it has nothing to hand in for this task, where that is known before anything is built."""
+        """Return why the agent has no submission for this task, if that is known before anything is built."""
         return None
 
     def fit(self, spec: SandboxSpec) -> SandboxSpec:
-        """The sandbox with what this agent needs in it."""
+        """Return the sandbox's spec with what this agent needs added, such as a mount of its programs."""
         return spec
 
     @abstractmethod
-    def run(self, assignment: AgentSession) -> AgentExit:
-        """Called from several threads at once."""
+    def run(self, session: AgentSession) -> AgentExit:
+        """Work on the task until done or told to stop. Several threads call this at once, each for its own trial."""
 
 
 def describe_agent(name: str, version: str, digest: str | None, model_config: ModelConfig | None) -> AgentInfo:
+    """Return the record of an agent and its model that is stored with each trial. It holds no key."""
     info = AgentInfo(name=name, version=version, digest=digest, scripted=False)
     if not model_config:
         return info
-    shown = {key: getattr(model_config.endpoint, key) for key in ("model", "provider", "base_url", "protocol")}
+    endpoint_fields = {
+        key: getattr(model_config.endpoint, key) for key in ("model", "provider", "base_url", "protocol")
+    }
     return info.model_copy(
-        update={**shown, "settings": model_config.settings, "subscription": model_config.endpoint.is_subscription}
+        update={
+            **endpoint_fields,
+            "settings": model_config.settings,
+            "subscription": model_config.endpoint.is_subscription,
+        }
     )
 
 
-def fits_a_shell(command: str) -> bool:
+def is_valid_command(command: str) -> bool:
+    """Return whether a command can be passed to a shell as one argument: it has no NUL, and is not too long."""
     return "\0" not in command and len(command.encode(errors="replace")) <= MAX_COMMAND_BYTES
 
 
 def truncate_middle(text: str, limit: int) -> str:
+    """Return at most `limit` characters of a text, from its two ends, with a note of how many were left out."""
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[-limit // 2 :]}"

@@ -1,4 +1,4 @@
-"""Running an agent CLI inside the sandbox, from a kit that is mounted read-only."""
+"""Base classes for agents that are installed on the host, and for those among them that run inside the sandbox."""
 
 import platform
 import re
@@ -11,15 +11,17 @@ from typing import ClassVar
 
 from fairtrial.agents.base import (
     INSTALL_FOLDER,
-    INSTRUCTION,
+    INSTRUCTION_FILE,
     Agent,
     AgentExit,
     AgentSession,
     ModelAccess,
     describe_agent,
 )
-from fairtrial.agents.logs.base import OUTPUT, Reader
+from fairtrial.agents.bundled import install_folder
+from fairtrial.agents.logs.base import OUTPUT_FILE, LogReader
 from fairtrial.gateway.model_config import ModelConfig
+from fairtrial.gateway.providers import Subscription
 from fairtrial.records.ledger import Protocol
 from fairtrial.records.trial import StopReason
 from fairtrial.sandbox.base import SandboxSpec, last_lines
@@ -27,99 +29,138 @@ from fairtrial.sandbox.installs.cache import PackageSet, ensure_installed
 from fairtrial.sandbox.logs import read_logs
 from fairtrial.sandbox.values import HARNESS_FOLDER, FileEntry
 
-STATE = f"{HARNESS_FOLDER}/state"
-"""The harness's own folder. It can write there, and nothing there is part of the submission."""
+STATE_FOLDER = f"{HARNESS_FOLDER}/state"
+"""A folder in the sandbox that the harness can write to. Nothing in it is part of the submission."""
 IS_ARM = platform.machine() in ("aarch64", "arm64")
 ARCH = "arm64" if IS_ARM else "x64"
-_FIND_HOME = f'if [ -w "$HOME" ] && [ "$HOME" != / ]; then printf %s "$HOME"; else printf %s {STATE}; fi'
+# Prints HOME if the agent can write there, and otherwise STATE_FOLDER.
+_FIND_HOME = f'if [ -w "$HOME" ] && [ "$HOME" != / ]; then printf %s "$HOME"; else printf %s {STATE_FOLDER}; fi'
 
 
 @dataclass(frozen=True)
 class LaunchCommand:
-    """The instruction comes on standard input. Among the arguments, the agent's own `pkill -f` could match it."""
+    """The command that starts an agent CLI in the sandbox, with the files and set-up that it needs.
+
+    The instruction is given on standard input. If it were an argument, the agent's own `pkill -f` could match it.
+    """
 
     argv: Sequence[str]
     env: Mapping[str, str]
     files: Mapping[str, str] = field(default_factory=dict)
-    """By their name in STATE."""
+    """Files to write into STATE_FOLDER before the launch, as name and text."""
     setup: str = ""
     """Shell commands to run first."""
 
 
 class InstalledAgent(Agent):
+    """An agent whose programs are installed, at an exact version, into the cache on the host."""
+
     name: ClassVar[str]
     default_version: ClassVar[str]
     protocols: ClassVar[tuple[Protocol, ...]]
+    """The model APIs that it can speak, with its native one first."""
+    subscription: ClassVar[Subscription | None] = None
+    """The subscription that `--subscription` pays with, if it supports one."""
 
     def __init__(self, version: str, model_config: ModelConfig, cache: Path) -> None:
         self.model_config = model_config
-        self.kit = ensure_installed(self.kit_for(version), cache)
-        self.info = describe_agent(self.name, version, self.kit.digest, model_config)
+        source = self.kit_for(version)
+        if isinstance(source, Path):
+            self.installation = install_folder(source, f"{self.name}-{version}", cache)
+        else:
+            self.installation = ensure_installed(source, cache)
+        self.info = describe_agent(self.name, version, self.installation.digest, model_config)
 
     @classmethod
     @abstractmethod
-    def kit_for(cls, version: str) -> PackageSet: ...
+    def kit_for(cls, version: str) -> PackageSet | Path:
+        """Return what to install for a version: packages to download, or a folder on this machine to copy."""
 
 
 class CliAgent(InstalledAgent):
-    logs: ClassVar[str | None] = None
-    """The folder of its native logs; relative to HOME unless it is absolute."""
-    export: ClassVar[str | None] = None
-    """A shell command that puts its logs there, once it has ended."""
-    skills: ClassVar[str | None] = None
-    """Where under HOME it looks for skills."""
-    read: ClassVar[Reader]
+    """An agent CLI that runs inside the sandbox, with its installation mounted read-only at INSTALL_FOLDER."""
+
+    log_folder: ClassVar[str | None] = None
+    """The folder in the sandbox where it writes its own logs. A relative path is under HOME."""
+    export_logs: ClassVar[str | None] = None
+    """A shell command to run after it has ended, for a CLI that does not write to `log_folder` by itself."""
+    skills_folder: ClassVar[str | None] = None
+    """The folder under HOME where it looks for skills. The task's skills are copied there."""
+    read_log: ClassVar[LogReader]
 
     @abstractmethod
-    def launch(self, access: ModelAccess) -> LaunchCommand: ...
+    def launch(self, access: ModelAccess) -> LaunchCommand:
+        """Return the command that runs the CLI to the end without asking questions, against the given model."""
 
     def fit(self, spec: SandboxSpec) -> SandboxSpec:
-        return replace(spec, mounts={INSTALL_FOLDER: self.kit.folder}, listens=True)
+        return replace(spec, mounts={INSTALL_FOLDER: self.installation.folder}, listens=True)
 
-    def run(self, assignment: AgentSession) -> AgentExit:
-        launch, user = self.launch(assignment.access(inside=True)), assignment.shell.user
-        # At the very start, a slash would make the first word one of the harness's own commands.
-        instruction = "\u200b" * bool(re.match(r"\s*/[\w:-]+(\s|$)", assignment.instruction)) + assignment.instruction
-        files = {INSTRUCTION: instruction} | {f"{STATE}/{name}": text for name, text in launch.files.items()}
-        assignment.sandbox.write(
-            [
-                FileEntry(STATE, "dir", 0o755, user.uid, user.gid),
-                *(FileEntry(path, "file", content=text.encode()) for path, text in files.items()),
-            ]
-        )
-        home = assignment.sandbox.exec(replace(assignment.shell, argv=("/bin/sh", "-c", _FIND_HOME))).text
-        direct = ",".join(filter(None, (assignment.shell.env.get("no_proxy"), "127.0.0.1")))
-        env = {"HOME": home, "NO_PROXY": direct, "no_proxy": direct, **launch.env}
-        done = assignment.run(self._script(launch, assignment.skills), env=env)
-        assignment.files[OUTPUT] = done.output
-        if self.logs and done.ended_by != "disk":
-            if self.export:
-                assignment.sandbox.exec(replace(assignment.shell, argv=("/bin/sh", "-c", self.export), timeout_sec=60))
-            source = self.logs if self.logs.startswith("/") else f"{home}/{self.logs}"
-            assignment.files.update(read_logs(assignment.sandbox, source, "native", assignment.folder))
-            if assignment.is_followed:  # Or the next step's transcript would repeat this one's.
-                assignment.sandbox.exec(replace(assignment.shell, argv=("rm", "-rf", source, STATE), timeout_sec=60))
-        problem = self._transcribe(assignment)
-        if ending := AgentExit.of_limit(done):
-            return ending
-        assert assignment.line
-        if problem or not assignment.line.session.answered:
-            detail = f"{problem or 'it ended at once'}; its last output: {last_lines(done.text, 3)[-400:]}"
-            return AgentExit(StopReason.CRASHED, done.code, detail)
-        return AgentExit(StopReason.FINISHED, done.code)
+    def run(self, session: AgentSession) -> AgentExit:
+        launch = self.launch(session.access(inside=True))
+        _write_launch_files(session, launch)
+        home = session.sandbox.exec(replace(session.shell, argv=("/bin/sh", "-c", _FIND_HOME))).text
+        no_proxy = "127.0.0.1"
+        if session.shell.env.get("no_proxy"):
+            no_proxy = f"{session.shell.env['no_proxy']},{no_proxy}"
+        env = {"HOME": home, "NO_PROXY": no_proxy, "no_proxy": no_proxy, **launch.env}
+        result = session.run(self._launch_script(launch, session.skills), env=env)
+        session.files[OUTPUT_FILE] = result.output
+        if result.ended_by != "disk":
+            self._collect_logs(session, home)
+        problem = self._write_transcript(session)
+        limit_exit = AgentExit.from_limit(result)
+        if limit_exit:
+            return limit_exit
+        assert session.line
+        if problem or not session.line.session.answered:
+            detail = f"{problem or 'it ended at once'}; its last output: {last_lines(result.text, 3)[-400:]}"
+            return AgentExit(StopReason.CRASHED, result.code, detail)
+        return AgentExit(StopReason.FINISHED, result.code)
 
-    def _script(self, launch: LaunchCommand, skills: str | None) -> str:
-        lines = [launch.setup, f"exec {shlex.join(launch.argv)} <{INSTRUCTION}"]
-        if skills and self.skills:
-            lines.insert(0, f'mkdir -p "$HOME/{self.skills}" && cp -R {shlex.quote(skills)}/. "$HOME/{self.skills}"')
+    def _launch_script(self, launch: LaunchCommand, task_skills: str | None) -> str:
+        lines = [launch.setup, f"exec {shlex.join(launch.argv)} <{INSTRUCTION_FILE}"]
+        if task_skills and self.skills_folder:
+            target = f'"$HOME/{self.skills_folder}"'
+            lines.insert(0, f"mkdir -p {target} && cp -R {shlex.quote(task_skills)}/. {target}")
         return "\n".join(lines)
 
-    def _transcribe(self, assignment: AgentSession) -> str | None:
-        """Why its log does not show it finishing, if it does not. No log, however mangled, decides a reward."""
-        assignment.transcript.say("user", assignment.instruction, None)
-        contents = {
-            name: each if isinstance(each, bytes) else each.read_bytes() for name, each in assignment.files.items()
-        }
-        account = type(self).read({name: content.decode(errors="replace") for name, content in contents.items()})
-        account.write_to(assignment.transcript)
-        return account.problem
+    def _collect_logs(self, session: AgentSession, home: str) -> None:
+        """Copy the CLI's own logs out of the sandbox into `session.files`."""
+        if not self.log_folder:
+            return
+        if self.export_logs:
+            session.sandbox.exec(replace(session.shell, argv=("/bin/sh", "-c", self.export_logs), timeout_sec=60))
+        source = self.log_folder if self.log_folder.startswith("/") else f"{home}/{self.log_folder}"
+        session.files.update(read_logs(session.sandbox, source, "native", session.folder))
+        if session.is_followed:  # Left in place, these logs would be repeated in the next step's transcript.
+            session.sandbox.exec(replace(session.shell, argv=("rm", "-rf", source, STATE_FOLDER), timeout_sec=60))
+
+    def _write_transcript(self, session: AgentSession) -> str | None:
+        """Convert the CLI's logs into the transcript. Return what went wrong, or None if they show that it finished.
+
+        The answer affects only the stop reason. No log, however mangled, decides a reward.
+        """
+        session.transcript.say("user", session.instruction, None)
+        texts = {}
+        for name, file in session.files.items():
+            content = file if isinstance(file, bytes) else file.read_bytes()
+            texts[name] = content.decode(errors="replace")
+        log = type(self).read_log(texts)
+        log.write_to(session.transcript)
+        return log.problem
+
+
+def _write_launch_files(session: AgentSession, launch: LaunchCommand) -> None:
+    """Write the instruction and the launch's files into the sandbox."""
+    instruction = session.instruction
+    # A CLI would take a leading `/word` for one of its own commands. A zero-width space prevents that.
+    if re.match(r"\s*/[\w:-]+(\s|$)", instruction):
+        instruction = "\u200b" + instruction
+    user = session.shell.user
+    entries = [
+        FileEntry(STATE_FOLDER, "dir", 0o755, user.uid, user.gid),
+        FileEntry(INSTRUCTION_FILE, "file", content=instruction.encode()),
+    ]
+    for name, text in launch.files.items():
+        entries.append(FileEntry(f"{STATE_FOLDER}/{name}", "file", content=text.encode()))
+    session.sandbox.write(entries)

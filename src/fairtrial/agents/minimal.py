@@ -1,4 +1,4 @@
-"""Our own loop: a model, one shell tool, and nothing else. It runs on the host, and calls through the gateway."""
+"""The `minimal` agent: a loop of a model and one shell tool. It runs on the host, and calls through the gateway."""
 
 import asyncio
 from pathlib import Path
@@ -27,7 +27,7 @@ from fairtrial.agents.base import (
     AgentSession,
     ModelAccess,
     describe_agent,
-    fits_a_shell,
+    is_valid_command,
     truncate_middle,
 )
 from fairtrial.agents.transcript import ToolUse
@@ -59,44 +59,52 @@ _COMMAND_TIMEOUT_SEC = 600
 _OUTPUT_CHARACTERS = 20_000
 
 
-class _EndedError(Exception):
+class _StopAgentError(Exception):
+    """Ends the agent's loop early, and carries the reason."""
+
     def __init__(self, reason: StopReason, detail: str | None = None) -> None:
-        self.ending = AgentExit(reason, detail=detail)
+        self.agent_exit = AgentExit(reason, detail=detail)
 
 
 class MinimalAgent(Agent):
+    """Lets the model run shell commands until it replies without calling the tool."""
+
     def __init__(self, model_config: ModelConfig) -> None:
         self.model_config = model_config
         self.info = describe_agent("minimal", version(), file_sha256(Path(__file__)), model_config)
 
-    def run(self, assignment: AgentSession) -> AgentExit:
+    def run(self, session: AgentSession) -> AgentExit:
         try:
-            return asyncio.run(_loop(assignment, assignment.access(inside=False)))
-        except _EndedError as ended:
-            return ended.ending
+            return asyncio.run(_run_loop(session, session.access(inside=False)))
+        except _StopAgentError as stop:
+            return stop.agent_exit
 
 
-def model_at(access: ModelAccess, client: httpx2.AsyncClient) -> Model:
+def pydantic_ai_model(access: ModelAccess, client: httpx2.AsyncClient) -> Model:
+    """Return a Pydantic AI model that calls the gateway in the right protocol."""
     options = {"api_key": access.key, "base_url": access.base_url, "http_client": client}
-    return infer_model(f"{_CLIENTS[access.protocol]}:{access.model}", lambda n: infer_provider_class(n)(**options))
+    return infer_model(
+        f"{_CLIENTS[access.protocol]}:{access.model}", lambda name: infer_provider_class(name)(**options)
+    )
 
 
-async def _loop(assignment: AgentSession, access: ModelAccess) -> AgentExit:
-    assignment.transcript.say("system", SYSTEM_PROMPT)
-    assignment.transcript.say("user", assignment.instruction)
-    parts: list[ModelRequestPart] = [SystemPromptPart(SYSTEM_PROMPT), UserPromptPart(assignment.instruction)]
+async def _run_loop(session: AgentSession, access: ModelAccess) -> AgentExit:
+    session.transcript.say("system", SYSTEM_PROMPT)
+    session.transcript.say("user", session.instruction)
+    parts: list[ModelRequestPart] = [SystemPromptPart(SYSTEM_PROMPT), UserPromptPart(session.instruction)]
     messages: list[ModelMessage] = []
-    async with httpx2.AsyncClient(trust_env=False, timeout=None) as client:  # No proxy leads to the gateway.
-        model = model_at(access, client)
+    async with httpx2.AsyncClient(trust_env=False, timeout=None) as client:  # The gateway is never behind a proxy.
+        model = pydantic_ai_model(access, client)
         while True:
             messages.append(ModelRequest(parts))
-            messages.append(reply := await _ask(model, messages, assignment))
+            reply = await _call_model(model, messages, session)
+            messages.append(reply)
             uses: list[ToolUse] = []
             try:
                 for call in reply.tool_calls:
-                    _use_tool(call, assignment, uses)
+                    _use_tool(call, session, uses)
             finally:
-                assignment.transcript.act(
+                session.transcript.act(
                     reply.text or "", uses, tokens=_tokens(reply), model=reply.model_name, reasoning=reply.thinking
                 )
             if not uses:
@@ -106,26 +114,28 @@ async def _loop(assignment: AgentSession, access: ModelAccess) -> AgentExit:
             parts = [ToolReturnPart(use.name, use.output, use.call_id) for use in uses]
 
 
-async def _ask(model: Model, messages: list[ModelMessage], assignment: AgentSession) -> ModelResponse:
+async def _call_model(model: Model, messages: list[ModelMessage], session: AgentSession) -> ModelResponse:
+    """Return the model's next reply. The call is cancelled if the session ends while it is under way."""
     parameters = ModelRequestParameters(function_tools=[_TOOL])
     request = asyncio.ensure_future(model_request(model, messages, model_request_parameters=parameters))
     while not request.done():
-        if assignment.is_over():
+        if session.is_over():
             request.cancel()
             await asyncio.gather(request, return_exceptions=True)
-            raise _EndedError(StopReason.TIMEOUT)
+            raise _StopAgentError(StopReason.TIMEOUT)
         await asyncio.wait([request], timeout=POLL_SEC)
     try:
         return request.result()
     except exceptions.ContentFilterError as error:
-        raise _EndedError(StopReason.FINISHED, "the model refused") from error
+        raise _StopAgentError(StopReason.FINISHED, "the model refused") from error
     except exceptions.UnexpectedModelBehavior as error:
         raise ProviderError(f"the reply cannot be read: {str(error)[:500]}") from error
-    except Exception as error:  # The gateway saw it too, and knows whose fault it is.
-        raise _EndedError(StopReason.CRASHED, f"the model call failed: {str(error)[:500]}") from error
+    except Exception as error:  # The gateway also saw the failure, and decides whose fault it is.
+        raise _StopAgentError(StopReason.CRASHED, f"the model call failed: {str(error)[:500]}") from error
 
 
-def _use_tool(call: ToolCallPart, assignment: AgentSession, uses: list[ToolUse]) -> None:
+def _use_tool(call: ToolCallPart, session: AgentSession, uses: list[ToolUse]) -> None:
+    """Run one tool call and append it to `uses`. A malformed call gets an explanation as its output."""
     try:
         arguments = call.args_as_dict()
     except (ValueError, AssertionError):
@@ -134,18 +144,18 @@ def _use_tool(call: ToolCallPart, assignment: AgentSession, uses: list[ToolUse])
     ended_by = None
     if call.tool_name != _TOOL.name or not isinstance(command, str):
         output = 'The only tool is bash, and it takes {"command": "..."}.'
-    elif not fits_a_shell(command):
+    elif not is_valid_command(command):
         output = f"A command cannot hold NUL or be longer than {MAX_COMMAND_BYTES} bytes."
     else:
-        done = assignment.run(command, timeout_sec=_COMMAND_TIMEOUT_SEC)
-        ended_by = done.ended_by
-        status = f"ended for its {ended_by} limit" if ended_by else f"exit code {done.code}"
-        output = f"{truncate_middle(done.text, _OUTPUT_CHARACTERS)}\n[{status}]"
+        result = session.run(command, timeout_sec=_COMMAND_TIMEOUT_SEC)
+        ended_by = result.ended_by
+        status = f"ended for its {ended_by} limit" if ended_by else f"exit code {result.code}"
+        output = f"{truncate_middle(result.text, _OUTPUT_CHARACTERS)}\n[{status}]"
     uses.append(ToolUse(call.tool_call_id, call.tool_name, arguments, output))
     if ended_by == "disk":
-        raise _EndedError(StopReason.RESOURCE_LIMIT)
-    if assignment.is_over():
-        raise _EndedError(StopReason.TIMEOUT)
+        raise _StopAgentError(StopReason.RESOURCE_LIMIT)
+    if session.is_over():
+        raise _StopAgentError(StopReason.TIMEOUT)
 
 
 def _tokens(reply: ModelResponse) -> Tokens:

@@ -1,4 +1,7 @@
-"""Someone's own agent: a class that runs in this process, and acts through the sandbox and the gateway."""
+"""Running an agent that is named as `module:Class`.
+
+The class runs in this process, and reaches the sandbox and the gateway through an AgentContext.
+"""
 
 import asyncio
 import inspect
@@ -19,7 +22,7 @@ from fairtrial.agents.base import (
     AgentExit,
     AgentSession,
     describe_agent,
-    fits_a_shell,
+    is_valid_command,
     truncate_middle,
 )
 from fairtrial.agents.transcript import ToolUse
@@ -34,83 +37,97 @@ _TRANSCRIPT_CHARACTERS = 100_000
 
 @dataclass(frozen=True)
 class CommandResult:
-    """`output` is both streams in one. A command that ran out of time has `timed_out` set."""
+    """The result of a shell command. `output` has both stdout and stderr. `timed_out` is set if it ran out of time."""
 
     exit_code: int
     output: str
     timed_out: bool
 
 
-class _Over(BaseException):
-    """Not an Exception, so that an agent's own retry loop does not swallow it."""
+class _SessionOver(BaseException):
+    """Raised in the agent's code to stop it. It is not an Exception, so the agent's retry loop cannot swallow it."""
 
 
 class AgentContext:
-    """What the `run` method of your agent is given. Without a model, the four fields about it are None."""
+    """What your agent's `run` method is given: the instruction, a way to run commands, and access to the model.
 
-    def __init__(self, assignment: AgentSession) -> None:
-        access = assignment.access(inside=False) if assignment.line else None
-        self.instruction: str = assignment.instruction
-        self.model: str | None = access.model if access else None
-        self.protocol: str | None = access.protocol if access else None
-        self.base_url: str | None = access.base_url if access else None
-        self.api_key: str | None = access.key if access else None
-        self._assignment = assignment
-        self._turn = threading.Lock()
+    If the run names no model, then `model`, `protocol`, `base_url` and `api_key` are None.
+    """
+
+    def __init__(self, session: AgentSession) -> None:
+        self.instruction: str = session.instruction
+        self.model: str | None = None
+        self.protocol: str | None = None
+        self.base_url: str | None = None
+        self.api_key: str | None = None
+        if session.line:
+            access = session.access(inside=False)
+            self.model = access.model
+            self.protocol = access.protocol
+            self.base_url = access.base_url
+            self.api_key = access.key
+        self._session = session
+        self._lock = threading.Lock()
         self._numbers = count(1)
-        self._ending: AgentExit | SandboxError | None = None
+        self._exit: AgentExit | SandboxError | None = None
 
     def exec(self, command: str, *, timeout_sec: float | None = None) -> CommandResult:
         """Run a shell command in the sandbox, as the agent's user. It is added to the transcript."""
-        if not fits_a_shell(command):
+        if not is_valid_command(command):
             raise ValueError(f"a command cannot hold NUL or be longer than {MAX_COMMAND_BYTES} bytes")
-        with self._turn:
-            if self._ending or self._assignment.is_over():
-                raise _Over
+        with self._lock:
+            if self._exit or self._session.is_over():
+                raise _SessionOver
             try:
-                done = self._assignment.run(command, timeout_sec=timeout_sec)
+                result = self._session.run(command, timeout_sec=timeout_sec)
             except SandboxError as error:
-                self._ending = error
-                raise _Over from error
-            output = truncate_middle(done.text, _TRANSCRIPT_CHARACTERS)
-            self._assignment.transcript.act(
+                self._exit = error
+                raise _SessionOver from error
+            output = truncate_middle(result.text, _TRANSCRIPT_CHARACTERS)
+            self._session.transcript.act(
                 "", [ToolUse(f"exec-{next(self._numbers)}", "bash", {"command": command}, output)]
             )
-            if done.ended_by == "disk":
-                self._ending = AgentExit(StopReason.RESOURCE_LIMIT)
-        return CommandResult(done.code, done.text, done.ended_by == "timeout")
+            if result.ended_by == "disk":
+                self._exit = AgentExit(StopReason.RESOURCE_LIMIT)
+        return CommandResult(result.code, result.text, result.ended_by == "timeout")
 
     def say(self, message: str) -> None:
         """Add the agent's own words to the transcript."""
-        with self._turn:
-            if not self._ending:
-                self._assignment.transcript.act(str(message), [])
+        with self._lock:
+            if not self._exit:
+                self._session.transcript.act(str(message), [])
 
-    def _close(self, ending: AgentExit) -> AgentExit:
-        """A thread cannot be killed, so it is cut off instead."""
-        with self._turn:
-            self._ending = self._ending or ending
-        if isinstance(self._ending, SandboxError):
-            raise self._ending
-        return self._ending
+    def _close(self, agent_exit: AgentExit) -> AgentExit:
+        """Make every later `exec` fail, since the agent's thread cannot be killed, and return how the agent ended.
+
+        An earlier cause, such as a full disk or a broken sandbox, takes the place of the exit that is given.
+        """
+        with self._lock:
+            self._exit = self._exit or agent_exit
+        if isinstance(self._exit, SandboxError):
+            raise self._exit
+        return self._exit
 
 
 def load_class(name: str) -> Any:
+    """Import `module:Class` from the Python path or the current folder, and check that it can serve as an agent."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        found = pkgutil.resolve_name(name)
+        agent_class = pkgutil.resolve_name(name)
     except Exception as error:
         raise InputError(f"-a {name} cannot be loaded: {type(error).__name__}: {error}") from error
     try:
-        inspect.signature(found).bind()
-        inspect.signature(found.run).bind("self", "context")
+        inspect.signature(agent_class).bind()
+        inspect.signature(agent_class.run).bind("self", "context")
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"-a {name} must be a class that takes no arguments, with a method run(context)") from error
-    return found
+    return agent_class
 
 
 class PluginAgent(Agent):
+    """Runs a user's `module:Class` agent, with a new instance of the class for each session."""
+
     def __init__(self, name: str, model_config: ModelConfig | None) -> None:
         self._class = load_class(name)
         source = getattr(inspect.getmodule(self._class), "__file__", None)
@@ -118,34 +135,38 @@ class PluginAgent(Agent):
         self.model_config = model_config
         self.info = describe_agent(name, version, file_sha256(Path(source)) if source else None, model_config)
 
-    def run(self, assignment: AgentSession) -> AgentExit:
+    def run(self, session: AgentSession) -> AgentExit:
         def act(context: AgentContext) -> None:
-            if inspect.iscoroutine(outcome := self._class().run(context)):
+            outcome = self._class().run(context)
+            if inspect.iscoroutine(outcome):
                 asyncio.run(outcome)
 
-        ending = run_with_context(assignment, act)
-        is_idle = not assignment.line and not assignment.transcript.counts()["tool_calls"]
-        if ending.stop_reason == StopReason.CRASHED and is_idle:
-            raise HarnessError(f"{self.info.name} failed before it ran a command: {ending.detail}")
-        return ending
+        agent_exit = run_with_context(session, act)
+        is_idle = not session.line and not session.transcript.counts()["tool_calls"]
+        if agent_exit.stop_reason == StopReason.CRASHED and is_idle:
+            raise HarnessError(f"{self.info.name} failed before it ran a command: {agent_exit.detail}")
+        return agent_exit
 
 
-def run_with_context(assignment: AgentSession, act: Callable[[AgentContext], object]) -> AgentExit:
-    """Run somebody's code on a thread, until it returns, raises or is out of time."""
-    assignment.transcript.say("user", assignment.instruction)
-    context = AgentContext(assignment)
+def run_with_context(session: AgentSession, act: Callable[[AgentContext], object]) -> AgentExit:
+    """Call `act` with an AgentContext on a thread of its own, and wait until it returns, raises or is out of time."""
+    session.transcript.say("user", session.instruction)
+    context = AgentContext(session)
     failures: list[BaseException] = []
 
-    def guarded() -> None:
+    def run_and_catch() -> None:
         try:
             act(context)
-        except BaseException as error:  # noqa: BLE001 - it is how the agent ended
+        except BaseException as error:  # noqa: BLE001 - it is recorded as the agent's crash
             failures.append(error)
 
-    (thread := threading.Thread(target=guarded, daemon=True)).start()
-    while thread.is_alive() and not assignment.is_over():
+    thread = threading.Thread(target=run_and_catch, daemon=True)
+    thread.start()
+    while thread.is_alive() and not session.is_over():
         thread.join(POLL_SEC)
-    if assignment.is_over() or not failures:
-        return context._close(AgentExit(StopReason.TIMEOUT if assignment.is_over() else StopReason.FINISHED))
-    assignment.files["traceback.txt"] = "".join(traceback.format_exception(failures[0])).encode(errors="replace")
+    if session.is_over():
+        return context._close(AgentExit(StopReason.TIMEOUT))
+    if not failures:
+        return context._close(AgentExit(StopReason.FINISHED))
+    session.files["traceback.txt"] = "".join(traceback.format_exception(failures[0])).encode(errors="replace")
     return context._close(AgentExit(StopReason.CRASHED, detail=f"{type(failures[0]).__name__}: {failures[0]}"))

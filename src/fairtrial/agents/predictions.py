@@ -1,4 +1,4 @@
-"""An agent that hands in ready-made patches, applied as swebench applies them."""
+"""An agent that submits ready-made patches, and applies them in the same way as the swebench package."""
 
 import hashlib
 import json
@@ -11,8 +11,10 @@ from fairtrial.records.trial import StopReason
 from fairtrial.sandbox.base import last_lines
 from fairtrial.sandbox.values import HARNESS_FOLDER, FileEntry
 
-NAME, PATCH = "predictions", "model.patch"
+NAME = "predictions"
+PATCH = "model.patch"
 _PATH = f"{HARNESS_FOLDER}/{PATCH}"
+# Tries each way of applying the patch, cleaning up after a failure. A patch that is already applied also succeeds.
 _APPLY = f"""\
 for apply in 'git apply -v' 'git apply -v --3way' 'git apply -v --reject' 'patch --batch --forward --fuzz=5 -p1 -i'; do
   $apply {_PATH} && exit
@@ -23,7 +25,11 @@ git apply --check --reverse {_PATH}
 
 
 class PredictionsAgent(Agent):
-    """It is gated like a model, so that a broken environment is not taken for a wrong patch."""
+    """Applies the patch that a predictions file has for each task.
+
+    It is not marked as scripted, so tasks are gated for it as for a model. Otherwise a broken environment could be
+    taken for a wrong patch.
+    """
 
     def __init__(self, patches: bytes, model: str | None) -> None:
         self._patches: dict[str, str] = json.loads(patches)
@@ -35,22 +41,27 @@ class PredictionsAgent(Agent):
 
     def forfeit(self, task: str) -> str | None:
         patch = self._patch(task)
-        return "there is no prediction for it" if patch is None else None if patch.strip() else "the patch is empty"
+        if patch is None:
+            return "there is no prediction for it"
+        if not patch.strip():
+            return "the patch is empty"
+        return None
 
-    def run(self, assignment: AgentSession) -> AgentExit:
-        if not assignment.is_first:  # A second try would fail, and clean the step's own files away.
-            assignment.transcript.say("user", assignment.instruction)
+    def run(self, session: AgentSession) -> AgentExit:
+        if not session.is_first:  # Applying it again would fail, and the clean-up would delete this step's files.
+            session.transcript.say("user", session.instruction)
             return AgentExit(StopReason.FINISHED, 0)
-        if assignment.run("command -v git || command -v patch").code:
+        if session.run("command -v git || command -v patch").code:
             raise TaskError("its image has neither git nor patch to apply a prediction with")
-        assignment.files[PATCH] = patch = (self._patch(assignment.task) or "").encode(errors="replace")
-        assignment.sandbox.write([FileEntry(_PATH, "file", content=patch + b"\n" * (not patch.endswith(b"\n")))])
-        done = assignment.run(_APPLY)
-        assignment.transcript.say("user", assignment.instruction)
-        use = ToolUse("apply", "apply_patch", {"patch": patch.decode()}, done.text)
-        assignment.transcript.act("Applying the prediction.", [use])
-        if done.code:
+        patch = (self._patch(session.task) or "").encode(errors="replace")
+        session.files[PATCH] = patch
+        session.sandbox.write([FileEntry(_PATH, "file", content=patch.removesuffix(b"\n") + b"\n")])
+        result = session.run(_APPLY)
+        session.transcript.say("user", session.instruction)
+        use = ToolUse("apply", "apply_patch", {"patch": patch.decode()}, result.text)
+        session.transcript.act("Applying the prediction.", [use])
+        if result.code:
             return AgentExit(
-                StopReason.FINISHED, done.code, forfeit=f"the patch does not apply: {last_lines(done.text, 3)}"
+                StopReason.FINISHED, result.code, forfeit=f"the patch does not apply: {last_lines(result.text, 3)}"
             )
         return AgentExit(StopReason.FINISHED, 0)

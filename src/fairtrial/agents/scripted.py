@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from fairtrial.agents.base import INSTRUCTION, Agent, AgentExit, AgentSession, truncate_middle
+from fairtrial.agents.base import INSTRUCTION_FILE, Agent, AgentExit, AgentSession, truncate_middle
 from fairtrial.agents.transcript import ToolUse
 from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.trial import StopReason
@@ -18,67 +18,79 @@ _TRANSCRIPT_CHARACTERS = 1 << 20
 
 
 class NopAgent(Agent):
+    """Changes nothing. Its reward shows what the verifier gives for no work."""
+
     def __init__(self) -> None:
         self.info = AgentInfo(name="nop", version=version(), digest=None, scripted=True)
 
-    def run(self, assignment: AgentSession) -> AgentExit:
-        assignment.transcript.say("user", assignment.instruction)
-        assignment.transcript.act("The no-op does nothing.", [])
+    def run(self, session: AgentSession) -> AgentExit:
+        session.transcript.say("user", session.instruction)
+        session.transcript.act("The no-op does nothing.", [])
         return AgentExit(StopReason.FINISHED)
 
 
 class OracleAgent(Agent):
+    """Runs the task's `solution/solve.sh`, with the same user and rights as any other agent."""
+
     def __init__(self) -> None:
         self.info = AgentInfo(name="oracle", version=version(), digest=None, scripted=True)
 
-    def run(self, assignment: AgentSession) -> AgentExit:
-        user = assignment.shell.user
-        files = [replace(each, uid=user.uid, gid=user.gid) for each in entries_of(assignment.solution, "/solution")]
-        assignment.sandbox.write(files)
-        env = {"DEBIAN_FRONTEND": "noninteractive", **assignment.solution_env}
-        return _run_script(assignment, "/solution/solve.sh", (assignment.solution / "solve.sh").read_bytes(), env)
+    def run(self, session: AgentSession) -> AgentExit:
+        user = session.shell.user
+        files = [replace(entry, uid=user.uid, gid=user.gid) for entry in entries_of(session.solution, "/solution")]
+        session.sandbox.write(files)
+        env = {"DEBIAN_FRONTEND": "noninteractive", **session.solution_env}
+        return _run_script(session, "/solution/solve.sh", (session.solution / "solve.sh").read_bytes(), env)
 
 
 class ScriptAgent(Agent):
+    """Runs a given script. FAIRTRIAL_INSTRUCTION tells the script which file holds the instruction."""
+
     def __init__(self, name: str, script: bytes, env: Mapping[str, str] | None = None) -> None:
         self._env = env or {}
         self._script = runnable(script)
         self.info = AgentInfo(name=name, version=version(), digest=hashlib.sha256(script).hexdigest(), scripted=True)
 
-    def run(self, assignment: AgentSession) -> AgentExit:
+    def run(self, session: AgentSession) -> AgentExit:
         path = f"{HARNESS_FOLDER}/agent.sh"
-        assignment.sandbox.write(
-            [script_entry(path, self._script), FileEntry(INSTRUCTION, "file", content=assignment.instruction.encode())]
+        session.sandbox.write(
+            [
+                script_entry(path, self._script),
+                FileEntry(INSTRUCTION_FILE, "file", content=session.instruction.encode()),
+            ]
         )
-        return _run_script(assignment, path, self._script, {**self._env, "FAIRTRIAL_INSTRUCTION": INSTRUCTION})
+        return _run_script(session, path, self._script, {**self._env, "FAIRTRIAL_INSTRUCTION": INSTRUCTION_FILE})
 
 
 class ReplayAgent(Agent):
-    """Leaves the files that an earlier agent left."""
+    """Writes and removes the same files as an earlier agent did, so that its submission can be graded again."""
 
     is_collected = True
 
     def __init__(self, put: Sequence[FileEntry], remove: Sequence[str]) -> None:
-        self._put, self._remove = put, remove
+        self._put = put
+        self._remove = remove
         self.info = AgentInfo(name="replay", version=version(), digest=None, scripted=True)
 
-    def run(self, assignment: AgentSession) -> AgentExit:
-        assignment.transcript.say("user", assignment.instruction)
-        assignment.sandbox.write(self._put, self._remove)
+    def run(self, session: AgentSession) -> AgentExit:
+        session.transcript.say("user", session.instruction)
+        session.sandbox.write(self._put, self._remove)
         return AgentExit(StopReason.FINISHED)
 
 
-def _run_script(assignment: AgentSession, path: str, source: bytes, env: Mapping[str, str]) -> AgentExit:
-    assignment.transcript.say("user", assignment.instruction)
-    done = assignment.run(path, env=env)
+def _run_script(session: AgentSession, path: str, source: bytes, env: Mapping[str, str]) -> AgentExit:
+    """Run a script that is already in the sandbox, and record its source and output as one tool call."""
+    session.transcript.say("user", session.instruction)
+    result = session.run(path, env=env)
     arguments = {"command": source.decode(errors="replace"), "path": path}
     use = ToolUse(
-        call_id="script", name="bash", arguments=arguments, output=truncate_middle(done.text, _TRANSCRIPT_CHARACTERS)
+        call_id="script", name="bash", arguments=arguments, output=truncate_middle(result.text, _TRANSCRIPT_CHARACTERS)
     )
-    assignment.transcript.act(f"Running {path}.", [use])
-    assignment.files["output.txt"] = done.output
-    if ending := AgentExit.of_limit(done):
-        return ending
-    if done.code:
-        return AgentExit(StopReason.CRASHED, done.code, f"it exited with {done.code}: {last_lines(done.text, 3)}")
+    session.transcript.act(f"Running {path}.", [use])
+    session.files["output.txt"] = result.output
+    limit_exit = AgentExit.from_limit(result)
+    if limit_exit:
+        return limit_exit
+    if result.code:
+        return AgentExit(StopReason.CRASHED, result.code, f"it exited with {result.code}: {last_lines(result.text, 3)}")
     return AgentExit(StopReason.FINISHED, 0)

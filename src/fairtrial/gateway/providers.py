@@ -1,7 +1,7 @@
-"""Which provider serves a model, where, in which protocol, and with which key."""
+"""Working out which provider serves a model, at which address, in which protocol and with which key."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -9,11 +9,19 @@ from fairtrial.errors import InputError
 from fairtrial.records.ledger import Protocol
 from fairtrial.records.run import AgentSpec
 
-SUBSCRIPTION_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"
+
+@dataclass(frozen=True)
+class Subscription:
+    """A provider's subscription that an agent can use in place of an API key, and the variable that holds its token."""
+
+    provider: str
+    key_variable: str
 
 
 @dataclass(frozen=True)
 class Provider:
+    """A hosted model API: its address, the variables that may hold its key, and the protocols that it serves."""
+
     url: str
     key_variables: tuple[str, ...]
     protocols: tuple[Protocol, ...] = ("chat",)
@@ -35,8 +43,8 @@ PROVIDERS = {
     "zai": Provider("https://api.z.ai/api/paas/v4", ("ZAI_API_KEY",)),
 }
 _ALIASES = {"gemini": "google"}
-_BY_NAME = {"claude": "anthropic", "gemini": "google", "gpt": "openai"}
-_BY_PROTOCOL: dict[Protocol, str] = {
+_PROVIDER_BY_MODEL_FAMILY = {"claude": "anthropic", "gemini": "google", "gpt": "openai"}
+_PROVIDER_BY_PROTOCOL: dict[Protocol, str] = {
     "messages": "anthropic",
     "gemini": "google",
     "responses": "openai",
@@ -46,6 +54,8 @@ _BY_PROTOCOL: dict[Protocol, str] = {
 
 @dataclass(frozen=True)
 class Endpoint:
+    """Where the gateway sends a trial's model calls, and the real key that it adds to them."""
+
     provider: str
     model: str
     base_url: str | None
@@ -58,16 +68,21 @@ class Endpoint:
         return self.base_url or PROVIDERS[self.provider].url
 
     def speaks(self, protocol: Protocol) -> bool:
+        """Return whether calls in a protocol are allowed: the chosen protocol, or any that the provider serves."""
         return protocol in (self.protocol, *PROVIDERS[self.provider].protocols)
 
     def url(self, path: str) -> str:
-        """`path` begins with the protocol's version, which an address may or may not end in."""
+        """Return the provider's URL for a request path.
+
+        The path begins with the API's version, such as `/v1`. The address may end in that too, and it is not repeated.
+        """
         base = self.address.rstrip("/")
         if path.startswith(("/v1beta/", "/v1/messages")) or not urlsplit(base).path:
             return base.removesuffix("/v1").removesuffix("/v1beta") + path
         return base + path.removeprefix("/v1")
 
     def credentials(self, protocol: Protocol) -> dict[str, str]:
+        """Return the headers that carry the real key in a protocol."""
         if not self.key:
             return {}
         bearer = {"Authorization": f"Bearer {self.key}"}
@@ -76,76 +91,117 @@ class Endpoint:
         if protocol != "messages" or self.is_subscription:
             return bearer
         # Servers that imitate Anthropic differ on which header they read.
-        return {"x-api-key": self.key} | (bearer if self.base_url or self.provider != "anthropic" else {})
+        if self.base_url or self.provider != "anthropic":
+            return {"x-api-key": self.key} | bearer
+        return {"x-api-key": self.key}
 
 
-def find_endpoint(spec: AgentSpec, protocols: Sequence[Protocol]) -> Endpoint:
-    """`protocols` are the agent's, its own first. The gateway does not translate between them."""
+def find_endpoint(
+    spec: AgentSpec, protocols: Sequence[Protocol], subscriptions: Mapping[str, Subscription] | None = None
+) -> Endpoint:
+    """Return the endpoint for an agent's model, or raise InputError if the flags do not lead to a usable one.
+
+    `protocols` are those that the agent speaks, with its native one first. The provider must serve one of them, since
+    the gateway does not translate. `subscriptions` has the agents that support `--subscription`, by name.
+    """
     if not spec.model:
         raise InputError(f"-a {spec.name} needs a model: add -m PROVIDER/MODEL")
     if spec.base_url:
         _check_url(spec.base_url)
-    name, model = _split(spec.model, spec.provider or _provider_at(spec.base_url), spec.base_url, protocols[0])
-    if name not in PROVIDERS:
-        raise InputError(f'there is no provider "{name}"; choose {", ".join(PROVIDERS)}, or add --base-url')
+    named_provider = spec.provider or _provider_of_url(spec.base_url)
+    provider, model = _split_model_name(spec.model, named_provider, spec.base_url, protocols[0])
+    if provider not in PROVIDERS:
+        raise InputError(f'there is no provider "{provider}"; choose {", ".join(PROVIDERS)}, or add --base-url')
     if not model or not model.isprintable() or " " in model:
         raise InputError(f'-m "{spec.model}" is not the name of a model')
-    served = PROVIDERS[name].protocols
+    protocol = _choose_protocol(spec, provider, protocols)
+    key_variable = spec.api_key_name
+    if spec.subscription:
+        subscription = _find_subscription(spec.name, provider, subscriptions or {})
+        key_variable = key_variable or subscription.key_variable
+    key = _read_key(provider, key_variable, spec.base_url)
+    return Endpoint(provider, model, spec.base_url, protocol, key, spec.subscription)
+
+
+def _choose_protocol(spec: AgentSpec, provider: str, protocols: Sequence[Protocol]) -> Protocol:
+    """Return the provider's first protocol that the agent speaks. A custom server is trusted to serve the agent's."""
+    served = PROVIDERS[provider].protocols
     if spec.base_url:  # Servers that imitate OpenAI all speak Chat Completions; fewer speak Responses.
-        served = (*sorted(served, key=lambda each: each != "chat"), protocols[0])
-    if not (protocol := next((each for each in served if each in protocols), None)):
-        raise InputError(
-            f"{spec.name} speaks only the {protocols[0]} protocol, which {name} does not serve; choose another model,"
-            " or name a proxy that translates with --base-url"
-        )
-    if spec.subscription and (name, spec.name) != ("anthropic", "claude-code"):
-        raise InputError("--subscription goes only with -a claude-code and Anthropic's models")
-    return Endpoint(name, model, spec.base_url, protocol, _key(spec, name), spec.subscription)
+        served = (*sorted(served, key=lambda protocol: protocol != "chat"), protocols[0])
+    for protocol in served:
+        if protocol in protocols:
+            return protocol
+    raise InputError(
+        f"{spec.name} speaks only the {protocols[0]} protocol, which {provider} does not serve; choose another model,"
+        " or name a proxy that translates with --base-url"
+    )
 
 
-def _key(spec: AgentSpec, provider: str) -> str | None:
-    chosen = spec.api_key_name or (SUBSCRIPTION_VARIABLE if spec.subscription else None)
-    if chosen and not (chosen.isidentifier() and chosen.isascii()):
+def _find_subscription(agent: str, provider: str, subscriptions: Mapping[str, Subscription]) -> Subscription:
+    if agent in subscriptions and subscriptions[agent].provider == provider:
+        return subscriptions[agent]
+    choices = [f"-a {name} and a model from {subscription.provider}" for name, subscription in subscriptions.items()]
+    raise InputError(f"--subscription goes only with {', or '.join(choices) or 'an agent that supports it'}")
+
+
+def _read_key(provider: str, key_variable: str | None, base_url: str | None) -> str | None:
+    """Read the key from `key_variable`, or else from the provider's usual variables.
+
+    The key may be missing only for the user's own server, and only if no variable was named.
+    """
+    if key_variable and not (key_variable.isidentifier() and key_variable.isascii()):
         raise InputError("--api-key-name takes the name of a variable, not the key itself")
-    for name in (names := (chosen,) if chosen else PROVIDERS[provider].key_variables):
-        if key := os.environ.get(name, "").strip():
+    names = (key_variable,) if key_variable else PROVIDERS[provider].key_variables
+    for name in names:
+        key = os.environ.get(name, "").strip()
+        if key:
             if not (key.isascii() and key.isprintable()):
                 raise InputError(f"{name} holds a line break or a character that no key has; set it again")
             return key
-    if chosen or not spec.base_url or _provider_at(spec.base_url):
+    if key_variable or not base_url or _provider_of_url(base_url):
         raise InputError(
             f"{names[0]} is not set; export the key for {provider} there, or name another with --api-key-name"
         )
     return None
 
 
-def _provider_at(url: str | None) -> str | None:
-    hosts = {urlsplit(each.url).hostname: name for name, each in PROVIDERS.items()}
-    return hosts.get(urlsplit(url).hostname) if url else None
+def _provider_of_url(url: str | None) -> str | None:
+    """Return the name of the known provider whose host a URL names, if there is one."""
+    if not url:
+        return None
+    hosts = {urlsplit(provider.url).hostname: name for name, provider in PROVIDERS.items()}
+    return hosts.get(urlsplit(url).hostname)
 
 
-def _split(model: str, provider: str | None, base_url: str | None, protocol: Protocol) -> tuple[str, str]:
+def _split_model_name(model: str, provider: str | None, base_url: str | None, protocol: Protocol) -> tuple[str, str]:
+    """Return the provider and the model that `-m` stands for.
+
+    A prefix is not always a provider: a custom server's model may be named like `Qwen/Qwen3-8B`.
+    """
     prefix, slash, rest = model.partition("/")
     prefix = _ALIASES.get(prefix, prefix)
     if provider:
         provider = _ALIASES.get(provider, provider)
-        return provider, rest if slash and prefix == provider else model
-    if slash and (prefix in (*_BY_PROTOCOL.values(), "openrouter") or not base_url):
+        if slash and prefix == provider:
+            return provider, rest
+        return provider, model
+    if slash and (prefix in (*_PROVIDER_BY_PROTOCOL.values(), "openrouter") or not base_url):
         return prefix, rest
     if base_url:
-        return _BY_PROTOCOL[protocol], model
-    if known := _BY_NAME.get(model.partition("-")[0]):
-        return known, model
+        return _PROVIDER_BY_PROTOCOL[protocol], model
+    family = model.partition("-")[0]
+    if family in _PROVIDER_BY_MODEL_FAMILY:
+        return _PROVIDER_BY_MODEL_FAMILY[family], model
     raise InputError(f"which provider serves {model}? Write -m PROVIDER/{model}, or add --provider or --base-url")
 
 
 def _check_url(url: str) -> None:
     try:
         parts = urlsplit(url)
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        is_sound = False
-    if not is_sound:
+        is_valid = False
+    if not is_valid:
         raise InputError("--base-url must be an http or https address, such as http://localhost:8000/v1")
     if parts.username or parts.password or parts.query or parts.fragment:
         raise InputError(

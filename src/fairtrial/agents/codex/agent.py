@@ -1,13 +1,14 @@
-"""OpenAI's Codex."""
+"""Installing and launching Codex."""
 
 from fairtrial.agents.base import INSTALL_FOLDER, ModelAccess
-from fairtrial.agents.cli_agent import ARCH, IS_ARM, STATE, CliAgent, LaunchCommand
+from fairtrial.agents.cli_agent import ARCH, IS_ARM, STATE_FOLDER, CliAgent, LaunchCommand
 from fairtrial.agents.codex import log_reader
 from fairtrial.sandbox.installs.cache import PackageSet
 
 _TARGET = f"{'aarch64' if IS_ARM else 'x86_64'}-unknown-linux-musl"
 _PROGRAM = f"{INSTALL_FOLDER}/node_modules/@openai/codex/vendor/{_TARGET}/bin/codex"
-# With its built-in provider it would first try WebSockets, seven times. A login shell would lose the image's PATH.
+# The gateway is declared as a provider of its own, since with its built-in one Codex first tries WebSockets, seven
+# times. Login shells are off because they would lose the image's PATH.
 _CONFIG = """\
 model_provider = "gateway"
 web_search = "disabled"
@@ -31,13 +32,15 @@ wire_api = "responses"
 
 
 class Codex(CliAgent):
+    """Runs `codex exec`, with its own sandbox, web search, analytics and updates switched off."""
+
     name = "codex"
     default_version = "0.177.3"
     protocols = ("responses",)
     smoke_test = f"{_PROGRAM} --version"
-    logs = ".codex/sessions"
-    skills = ".codex/skills"
-    read = log_reader.read
+    log_folder = ".codex/sessions"
+    skills_folder = ".codex/skills"
+    read_log = log_reader.read
 
     @classmethod
     def kit_for(cls, version: str) -> PackageSet:
@@ -49,5 +52,5 @@ class Codex(CliAgent):
             [_PROGRAM, *options.split(), f"--model={access.model}", "-"],
             {"FAIRTRIAL_GATEWAY_KEY": access.key},
             {"config.toml": _CONFIG.format(url=access.base_url)},
-            f'unset CODEX_HOME; mkdir -p "$HOME/.codex" && cat {STATE}/config.toml >"$HOME/.codex/config.toml"',
+            f'unset CODEX_HOME; mkdir -p "$HOME/.codex" && cat {STATE_FOLDER}/config.toml >"$HOME/.codex/config.toml"',
         )

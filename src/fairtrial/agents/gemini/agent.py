@@ -1,26 +1,28 @@
-"""Google's Gemini CLI."""
+"""Installing and launching Gemini CLI."""
 
 import json
 
 from fairtrial.agents.base import INSTALL_FOLDER, ModelAccess
-from fairtrial.agents.cli_agent import STATE, CliAgent, LaunchCommand
+from fairtrial.agents.cli_agent import STATE_FOLDER, CliAgent, LaunchCommand
 from fairtrial.agents.gemini import log_reader
 from fairtrial.sandbox.installs.cache import PackageSet
 
 _PROGRAM = (f"{INSTALL_FOLDER}/bin/node", f"{INSTALL_FOLDER}/node_modules/@google/gemini-cli/bundle/gemini.js")
 _SCOPES = ("core", "codebase_investigator", "cli_help", "generalist")
-_SWAPPED = ("gemini-3-flash", "gemini-3.5-flash", "gemini-3.1-flash-lite")
-"""Whatever its settings say, it calls a newer model in place of these, unless the name is written as in a URL."""
+_REPLACED_MODELS = ("gemini-3-flash", "gemini-3.5-flash", "gemini-3.1-flash-lite")
+"""Whatever its settings say, the CLI calls a newer model in place of these. Percent-encoding the name stops that."""
 
 
 class Gemini(CliAgent):
+    """Runs Gemini CLI with every tool approved, and with its web tools, telemetry and updates switched off."""
+
     name = "gemini"
     default_version = "0.72.0"
     protocols = ("gemini",)
     smoke_test = f"{_PROGRAM[0]} --version"
-    logs = ".gemini/tmp"
-    skills = ".gemini/skills"
-    read = log_reader.read
+    log_folder = ".gemini/tmp"
+    skills_folder = ".gemini/skills"
+    read_log = log_reader.read
 
     @classmethod
     def kit_for(cls, version: str) -> PackageSet:
@@ -29,17 +31,21 @@ class Gemini(CliAgent):
         )
 
     def launch(self, access: ModelAccess) -> LaunchCommand:
-        model = access.model.replace("-flash", "%2Dflash") if access.model in _SWAPPED else access.model
+        model = access.model
+        if model in _REPLACED_MODELS:
+            model = model.replace("-flash", "%2Dflash")
         settings = {
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "privacy": {"usageStatisticsEnabled": False},
             "telemetry": {"enabled": False},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
             "tools": {"exclude": ["google_web_search", "web_fetch"]},
-            # It would use other models to summarise, to mend edits and for its subagents.
+            # Without these, it would use other models to summarise, to repair edits and for its subagents.
             "experimental": {"dynamicModelConfiguration": True},
             "modelConfigs": {
-                "customOverrides": [{"match": {"overrideScope": s}, "modelConfig": {"model": model}} for s in _SCOPES],
+                "customOverrides": [
+                    {"match": {"overrideScope": scope}, "modelConfig": {"model": model}} for scope in _SCOPES
+                ],
                 "customAliases": {model: {"extends": "chat-base-3", "modelConfig": {}}} if "%" in model else {},
                 "modelIdResolutions": {model: {"default": model, "contexts": []}},
             },
@@ -48,5 +54,5 @@ class Gemini(CliAgent):
             [*_PROGRAM, f"--model={model}", "--approval-mode=yolo", "--skip-trust", "--output-format=stream-json"],
             {"GOOGLE_GEMINI_BASE_URL": access.base_url, "GEMINI_API_KEY": access.key, "GEMINI_CLI_NO_RELAUNCH": "true"},
             {"settings.json": json.dumps(settings)},
-            f'mkdir -p "$HOME/.gemini" && cat {STATE}/settings.json >"$HOME/.gemini/settings.json"',
+            f'mkdir -p "$HOME/.gemini" && cat {STATE_FOLDER}/settings.json >"$HOME/.gemini/settings.json"',
         )

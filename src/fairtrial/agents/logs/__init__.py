@@ -1,1 +1,1 @@
-"""The agent CLIs' own logs, read as far as they can be."""
+"""What the harnesses' log readers share, the reader of ATIF, and recognising which harness wrote a file."""

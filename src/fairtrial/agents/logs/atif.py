@@ -1,110 +1,148 @@
-"""ATIF as other tools write it, with its continuations and subagents."""
+"""Reading trajectories in Harbor's ATIF format as other tools write them, with their continuations and subagents."""
 
-import json
 from collections.abc import Callable, Iterator
 
-from fairtrial.agents.logs.base import Json, LoggedSummary, LoggedTurn, ParsedLog, moment, name_of, text_of, tolerant
+from fairtrial.agents.logs.base import (
+    Json,
+    LoggedSummary,
+    LoggedTurn,
+    ParsedLog,
+    moment,
+    string_or_none,
+    text_of,
+    tolerant,
+)
+from fairtrial.agents.logs.commands import tool_call_formats
 from fairtrial.records.ledger import Tokens
 
-Follow = Callable[[str], Json | None]
-"""The document that a reference names; None if it is missing, or has been read already."""
+FollowReference = Callable[[str], Json | None]
+"""A function that loads the document that a reference names. It returns None if that is missing or was already read."""
+
+
+def is_trajectory(document: Json) -> bool:
+    return isinstance(document.get("steps"), list) and ("agent" in document or "schema_version" in document)
 
 
 def references(document: Json) -> Iterator[str]:
+    """Yield the paths of the files that a trajectory refers to: its continuation and its subagents' trajectories."""
     with tolerant():
-        yield from filter(None, [name_of(document.get("continued_trajectory_ref"))])
+        continuation = string_or_none(document.get("continued_trajectory_ref"))
+        if continuation:
+            yield continuation
         for step in document["steps"]:
-            yield from filter(None, (name_of(each.get("trajectory_path")) for each in _subagents(step)))
+            for reference in _subagent_references(step):
+                path = string_or_none(reference.get("trajectory_path"))
+                if path:
+                    yield path
 
 
 def read_document(
-    document: Json, follow: Follow, account: ParsedLog | None = None, subagent: str | None = None
+    document: Json, follow: FollowReference, log: ParsedLog | None = None, subagent: str | None = None
 ) -> ParsedLog:
-    account = account or ParsedLog(is_in_order=True)
+    """Parse a trajectory and those that it embeds or refers to. With `log`, add to that one."""
+    log = log or ParsedLog(is_in_order=True)
     embedded = {}
     with tolerant():
-        embedded = {each.get("trajectory_id") or n: each for n, each in enumerate(document["subagent_trajectories"])}
+        parts = enumerate(document["subagent_trajectories"])
+        embedded = {part.get("trajectory_id") or number: part for number, part in parts}
     for step in document["steps"]:
         with tolerant():
             if not step.get("is_copied_context"):
-                _step(account, step, subagent)
-            for each in _subagents(step):
-                if part := embedded.pop(each.get("trajectory_id"), None) or follow(each.get("trajectory_path") or ""):
-                    read_document(part, follow, account, str(each.get("trajectory_id") or each.get("session_id")))
-    for name, part in embedded.items():
+                _read_step(log, step, subagent)
+            for reference in _subagent_references(step):
+                trajectory_id = reference.get("trajectory_id")
+                part = embedded.pop(trajectory_id, None) or follow(reference.get("trajectory_path") or "")
+                if part:
+                    read_document(part, follow, log, str(trajectory_id or reference.get("session_id")))
+    for name, part in embedded.items():  # No step refers to these.
         with tolerant():
-            read_document(part, follow, account, str(name))
+            read_document(part, follow, log, str(name))
     if not subagent:
-        _note_facts(account, document)
-    if rest := follow(name_of(document.get("continued_trajectory_ref")) or ""):
-        read_document(rest, follow, account, subagent)
-    return account
+        _read_facts(log, document)
+    continuation = follow(string_or_none(document.get("continued_trajectory_ref")) or "")
+    if continuation:
+        read_document(continuation, follow, log, subagent)
+    return log
 
 
-def _note_facts(account: ParsedLog, document: Json) -> None:
-    """A continuation's totals include what came before."""
+def _read_facts(log: ParsedLog, document: Json) -> None:
+    """Record the agent and the totals. A continuation's totals replace the earlier ones, which they include."""
     with tolerant():
         agent = document["agent"]
-        account.note(agent=agent.get("name"), version=agent.get("version"), model=agent.get("model_name"))
+        log.add_facts(agent=agent.get("name"), version=agent.get("version"), model=agent.get("model_name"))
     with tolerant():
-        account.note(cost_usd=document["final_metrics"].get("total_cost_usd"))
-        if (tokens := _tokens(document["final_metrics"], "total_")) != Tokens():
-            account.note(tokens=tokens)
+        log.add_facts(cost_usd=document["final_metrics"].get("total_cost_usd"))
+        tokens = _tokens(document["final_metrics"], "total_")
+        if tokens != Tokens():
+            log.add_facts(tokens=tokens)
 
 
 def _results(step: Json) -> list[Json]:
     return list((step.get("observation") or {}).get("results") or ())
 
 
-def _subagents(step: Json) -> list[Json]:
-    return [each for result in _results(step) for each in result.get("subagent_trajectory_ref") or ()]
+def _subagent_references(step: Json) -> list[Json]:
+    found: list[Json] = []
+    for result in _results(step):
+        found += result.get("subagent_trajectory_ref") or ()
+    return found
 
 
-def _step(account: ParsedLog, step: Json, subagent: str | None) -> None:
-    text, at, extra = text_of(step.get("message")), step.get("timestamp"), step.get("extra") or {}
-    results = [each for each in _results(step) if each.get("content") is not None]
+def _read_step(log: ParsedLog, step: Json, subagent: str | None) -> None:
+    text = text_of(step.get("message"))
+    at = step.get("timestamp")
+    extra = step.get("extra") or {}
+    results = [result for result in _results(step) if result.get("content") is not None]
     if not step.get("tool_calls"):
-        # Some give a tool's result a later step of its own.
-        if not results and account.awaits(extra.get("tool_call_id")):
+        # Some writers put a tool's result in a later step of its own. Such a result is attached to its call.
+        if not results and log.is_awaiting_output(extra.get("tool_call_id")):
             results = [{"content": text}]
-        late = [e for e in results if account.awaits(e.get("source_call_id") or extra.get("tool_call_id"))]
-        for each in late:
-            account.answer(each.get("source_call_id") or extra["tool_call_id"], each["content"])
-        results = [each for each in results if each not in late]
-        if late and not results and text in ("", *(text_of(each["content"]) for each in late)):
+        late = [
+            result
+            for result in results
+            if log.is_awaiting_output(result.get("source_call_id") or extra.get("tool_call_id"))
+        ]
+        for result in late:
+            log.add_tool_output(result.get("source_call_id") or extra["tool_call_id"], result["content"])
+        results = [result for result in results if result not in late]
+        if late and not results and text in ("", *(text_of(result["content"]) for result in late)):
             return
     if step["source"] == "agent":
-        turn = account.turn(len(account.steps), at)
-        turn.subagent = subagent or name_of(extra.get("subagent"))
-        _reply(account, turn, step, results)
+        turn = log.turn(len(log.steps), at)
+        turn.subagent = subagent or string_or_none(extra.get("subagent"))
+        _read_reply(log, turn, step, results)
     elif "context_management" in extra or (step["source"] == "system" and "context summarization" in text):
-        account.steps.append(LoggedSummary(moment(at), text))
+        log.steps.append(LoggedSummary(moment(at), text))
     else:
-        told = [text, *(each["content"] for each in results)]
-        account.told("user" if step["source"] == "user" and not subagent else "system", told, at)
+        content = [text, *(result["content"] for result in results)]
+        log.add_message("user" if step["source"] == "user" and not subagent else "system", content, at)
 
 
-def _reply(account: ParsedLog, turn: LoggedTurn, step: Json, results: list[Json]) -> None:
-    turn.texts, turn.thoughts = [text_of(step.get("message"))], [text_of(step.get("reasoning_content"))]
-    turn.model = name_of(step.get("model_name"))
-    for number, call in enumerate(step.get("tool_calls") or _typed(turn.texts[0])):
-        call_id = call.get("tool_call_id") or f"call-{len(account.steps)}-{number}"
-        account.call(turn, call_id, call.get("function_name"), call.get("arguments") or {})
-    for each in results:
-        call_id = each.get("source_call_id") or (turn.tools[0].call_id if len(turn.tools) == 1 else None)
-        if account.awaits(call_id):
-            account.answer(call_id, each["content"])
+def _read_reply(log: ParsedLog, turn: LoggedTurn, step: Json, results: list[Json]) -> None:
+    turn.texts = [text_of(step.get("message"))]
+    turn.thoughts = [text_of(step.get("reasoning_content"))]
+    turn.model = string_or_none(step.get("model_name"))
+    for number, call in enumerate(step.get("tool_calls") or _calls_in_text(turn.texts[0])):
+        call_id = call.get("tool_call_id") or f"call-{len(log.steps)}-{number}"
+        log.add_tool_call(turn, call_id, call.get("function_name"), call.get("arguments") or {})
+    for result in results:
+        call_id = result.get("source_call_id") or None
+        if not call_id and len(turn.tools) == 1:
+            call_id = turn.tools[0].call_id
+        if log.is_awaiting_output(call_id):
+            log.add_tool_output(call_id, result["content"])
         else:
-            turn.seen.append(text_of(each["content"]))
+            turn.other_output.append(text_of(result["content"]))
     turn.tokens = _tokens(step.get("metrics") or {}, "")
 
 
-def _typed(message: str) -> list[Json]:
-    """terminus-2 can keep the model's reply as it came, with no tool calls."""
-    with tolerant():
-        if '"keystrokes"' in message:
-            reply, _ = json.JSONDecoder().raw_decode(message, message.index("{"))
-            return [{"function_name": "bash_command", "arguments": each} for each in reply["commands"]]
+def _calls_in_text(message: str) -> list[Json]:
+    """Return the tool calls that a harness left in the text of a reply, in place of listing them in the step."""
+    for call_format in tool_call_formats():
+        if call_format.find_calls_in_reply:
+            calls = call_format.find_calls_in_reply(message)
+            if calls:
+                return calls
     return []
 
 

@@ -1,23 +1,28 @@
-"""What the readers share. A log lies where the agent can write, so any line of it may be anything."""
+"""The records and helpers that all log readers use.
+
+An agent can write to its own log, so a reader must expect any line of it to hold anything.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from enum import Enum
 from typing import Any, Literal
 
 from fairtrial.agents.transcript import ToolUse, TranscriptWriter
 from fairtrial.records.ledger import Tokens
 
 Json = dict[str, Any]
-OUTPUT = "output.txt"
+OUTPUT_FILE = "output.txt"
+"""The name under which a harness's standard output and error are stored, and given to its log reader."""
 UNFINISHED = "its log does not show it finishing"
 
 
 @dataclass
 class LoggedTurn:
-    """One reply of the model, with what came of its tool calls."""
+    """One reply of the model, with its tool calls and their output."""
 
     at: datetime | None = None
     model: str | None = None
@@ -26,13 +31,13 @@ class LoggedTurn:
     tools: list[ToolUse] = field(default_factory=list)
     tokens: Tokens = field(default_factory=Tokens)
     subagent: str | None = None
-    seen: list[str] = field(default_factory=list)
-    """Output that belongs to no one call, such as a terminal's."""
+    other_output: list[str] = field(default_factory=list)
+    """Output that belongs to no single tool call, such as the contents of a terminal."""
 
 
 @dataclass
 class LoggedMessage:
-    """What the agent was told."""
+    """A message to the agent from the user or the system."""
 
     source: Literal["system", "user"]
     text: str
@@ -41,38 +46,49 @@ class LoggedMessage:
 
 @dataclass
 class LoggedSummary:
+    """A point at which the harness replaced the conversation so far with a summary."""
+
     at: datetime | None = None
     text: str = ""
 
 
 @dataclass
 class ParsedLog:
+    """What a harness's logs say about one session. A log reader builds it up record by record."""
+
     steps: list[LoggedTurn | LoggedSummary | LoggedMessage] = field(default_factory=list)
     problem: str | None = UNFINISHED
+    """What went wrong. A reader sets it to None when the log shows that the agent finished."""
     is_in_order: bool = False
+    """Whether the steps were added in their true order. If not, they are sorted by time for the transcript."""
     facts: Json = field(default_factory=dict)
-    """What the log says of the whole: `version`, `model`, `cost_usd`, `tokens`, `patch`, `exit_status`, `task`."""
+    """Facts about the whole session: `agent`, `version`, `model`, `cost_usd`, `tokens`, `patch`, `exit_status`, `task`.
+    """
     _turns: dict[object, LoggedTurn] = field(default_factory=dict)
     _tools: dict[str, ToolUse] = field(default_factory=dict)
 
     @property
     def turns(self) -> list[LoggedTurn]:
-        return [each for each in self.steps if isinstance(each, LoggedTurn)]
+        return [step for step in self.steps if isinstance(step, LoggedTurn)]
 
-    def note(self, **facts: object) -> None:
+    def add_facts(self, **facts: object) -> None:
+        """Record facts about the whole session. A value of None leaves the earlier value in place."""
         self.facts |= {name: value for name, value in facts.items() if value is not None}
 
-    def told(self, source: Literal["system", "user"], content: object, at: object = None) -> None:
-        if text := text_of(content):
+    def add_message(self, source: Literal["system", "user"], content: object, at: object = None) -> None:
+        """Add a message to the agent, unless it has no text."""
+        text = text_of(content)
+        if text:
             self.steps.append(LoggedMessage(source, text, moment(at)))
 
     def turn(self, key: object, at: object = None) -> LoggedTurn:
-        """Logs spread a reply over several records."""
+        """Return the turn with this key, adding it if it is new. Logs often spread one reply over several records."""
         if key not in self._turns:
             self.steps.append(self._turns.setdefault(key, LoggedTurn(moment(at))))
         return self._turns[key]
 
-    def call(self, turn: LoggedTurn, call_id: object, name: object, arguments: object) -> None:
+    def add_tool_call(self, turn: LoggedTurn, call_id: object, name: object, arguments: object) -> None:
+        """Add a tool call to a turn. Arguments that are not an object, or JSON for one, are kept under `input`."""
         if isinstance(arguments, str):
             with suppress(ValueError, RecursionError):
                 arguments = json.loads(arguments)
@@ -80,21 +96,31 @@ class ParsedLog:
         self._tools[use.call_id] = use
         turn.tools.append(use)
 
-    def answer(self, call_id: object, output: object) -> None:
-        if output is not None and (use := self._tools.get(str(call_id))):
+    def add_tool_output(self, call_id: object, output: object) -> None:
+        """Attach output to its tool call. If the log has lost the record of that call, attach it to the latest turn."""
+        if output is None:
+            return
+        use = self._tools.get(str(call_id))
+        if use:
             use.output = text_of(output)
-        elif output is not None and self._turns:  # The record of its call is lost.
-            next(reversed(self._turns.values())).seen.append(text_of(output))
+        elif self._turns:
+            latest_turn = next(reversed(self._turns.values()))
+            latest_turn.other_output.append(text_of(output))
 
-    def awaits(self, call_id: object) -> bool:
+    def is_awaiting_output(self, call_id: object) -> bool:
+        """Return whether a tool call with this id has been added, and has no output yet."""
         return str(call_id) in self._tools and self._tools[str(call_id)].output is None
 
     def write_to(self, transcript: TranscriptWriter, *, remarks: bool = False) -> None:
-        """In order of time, since each subagent has a file of its own."""
-        steps = [each for each in self.steps if remarks or not isinstance(each, LoggedMessage)]
+        """Add the steps to a transcript. Messages from the user and the system are included only with `remarks`.
+
+        Each subagent has a log file of its own, so the steps are sorted by time, provided that all of them have one.
+        """
+        steps = [step for step in self.steps if remarks or not isinstance(step, LoggedMessage)]
         transcript.is_unread = not steps
-        is_timed = not self.is_in_order and all(each.at for each in steps)
-        for step in sorted(steps, key=lambda each: each.at.timestamp() if each.at and is_timed else 0):
+        if not self.is_in_order and all(step.at for step in steps):
+            steps.sort(key=lambda step: step.at.timestamp() if step.at else 0)
+        for step in steps:
             if isinstance(step, LoggedMessage):
                 transcript.say(step.source, step.text, step.at)
             elif isinstance(step, LoggedSummary):
@@ -108,44 +134,93 @@ class ParsedLog:
                     reasoning="\n".join(filter(None, step.thoughts)),
                     at=step.at,
                     subagent=step.subagent,
-                    seen=step.seen,
+                    other_output=step.other_output,
                 )
 
 
-Reader = Callable[[Mapping[str, str]], ParsedLog]
-"""From a harness's files, by name; what it printed is OUTPUT."""
+LogReader = Callable[[Mapping[str, str]], ParsedLog]
+"""A function that parses a harness's files, given as name and text. What the harness printed is under OUTPUT_FILE."""
+
+
+class LogKind(Enum):
+    """The two kinds of log that a harness may write as JSON Lines."""
+
+    STDOUT = "stdout"
+    """The stream of events that it prints. Its reader is given this under the name OUTPUT_FILE."""
+    SESSION_FILE = "session file"
+    """A file that it saves. Its reader is given this under a name that ends in `.jsonl`."""
+
+
+@dataclass(frozen=True)
+class JsonLinesLog:
+    """How to recognise and read a log that has one JSON record on each line."""
+
+    kind_of_record: Callable[[Json], LogKind | None]
+    """Returns the kind of log that a record comes from, or None if the record does not identify this harness."""
+    read: LogReader
+
+
+@dataclass(frozen=True)
+class JsonDocumentLog:
+    """How to recognise and read a log that is a single JSON object."""
+
+    matches: Callable[[Json], bool]
+    read: Callable[[Json], ParsedLog]
+
+
+@dataclass(frozen=True)
+class LogFormat:
+    """The forms that a harness's logs take. It may have either or both."""
+
+    lines: JsonLinesLog | None = None
+    document: JsonDocumentLog | None = None
 
 
 def tolerant() -> AbstractContextManager[None]:
-    """Around one record, which is passed over if it is not as expected."""
+    """Return a context manager that skips the rest of its block if a record does not have the expected shape."""
     return suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError, OSError)
 
 
 def records(texts: Iterable[str]) -> Iterator[Json]:
-    for line in (line for text in texts for line in text.split("\n") if line.startswith("{")):
-        with tolerant():
-            yield json.loads(line)
+    """Yield the JSON object on each line of the texts, skipping lines that hold anything else."""
+    for text in texts:
+        for line in text.split("\n"):
+            if line.startswith("{"):
+                with tolerant():
+                    yield json.loads(line)
 
 
-def with_suffix(files: Mapping[str, str], suffix: str) -> list[str]:
+def messages_as_session_file(document: Json) -> dict[str, str]:
+    """Turn the `messages` of a document into a JSON Lines file, in the form that a LogReader takes."""
+    return {"session.jsonl": "\n".join(map(json.dumps, document["messages"]))}
+
+
+def texts_with_suffix(files: Mapping[str, str], suffix: str) -> list[str]:
+    """Return the texts of the files whose names end in `suffix`, in order of name."""
     return [files[name] for name in sorted(files) if name.endswith(suffix)]
 
 
 def text_of(content: object) -> str:
-    """A string, or a list of parts of which some have text."""
+    """Return the text of a message's content, which is a string or a list of parts.
+
+    A part without text, such as an image, is shown as its type in brackets.
+    """
     if isinstance(content, list):
-        return "\n".join(text_of(each) for each in content)
+        return "\n".join(text_of(part) for part in content)
     if isinstance(content, dict):
-        return content["text"] if isinstance(content.get("text"), str) else f"[{content.get('type', 'data')}]"
-    return "" if content is None else str(content)
+        text = content.get("text")
+        return text if isinstance(text, str) else f"[{content.get('type', 'data')}]"
+    if content is None:
+        return ""
+    return str(content)
 
 
-def name_of(value: object) -> str | None:
+def string_or_none(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
 def moment(written: object) -> datetime | None:
-    """ISO 8601, or seconds or milliseconds since 1970."""
+    """Parse a time that is written in ISO 8601, or in seconds or milliseconds since 1970. Return None if it is not."""
     with tolerant():
         if isinstance(written, int | float):
             return datetime.fromtimestamp(written / (1000 if written > 1e11 else 1), UTC)

@@ -1,31 +1,51 @@
-"""The shell commands in a tool call, however its harness spells them."""
+"""Finding the shell commands in a tool call, whichever harness made it."""
 
-import json
-import re
 import shlex
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-_STRING = r""""(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|`(?:\\.|[^`\\])*+`"""
-_IN_JAVASCRIPT = re.compile(rf"""(?s)(?<![\w.])["']?(?:cmd|command|chars)["']?\s*[:=]\s*({_STRING})""")
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+if TYPE_CHECKING:
+    from fairtrial.agents.harness import ToolCallFormat
+
+
+@cache
+def tool_call_formats() -> list["ToolCallFormat"]:
+    """Return the tool call format of every harness."""
+    from fairtrial.agents.registry import all_harnesses  # The harnesses import this module, for their transcripts.
+
+    return [harness.tool_calls for harness in all_harnesses().values()]
+
+
+@cache
+def _argument_names() -> list[str]:
+    """Return the names of the arguments that can hold a command, in the order in which they are tried."""
+    names = ["command"]
+    for call_format in tool_call_formats():
+        names += call_format.command_arguments
+    for call_format in tool_call_formats():
+        names += call_format.stdin_arguments
+    return names
 
 
 def shell_commands(arguments: Mapping[str, Any]) -> list[str]:
-    for name in ("command", "cmd", "keystrokes", "chars"):
-        if isinstance(value := arguments.get(name), list):
-            words = list(map(str, value))
-            return [words[2] if len(words) == 3 and words[1] in ("-c", "-lc") else shlex.join(words)]
+    """Return the shell commands that a tool call with these arguments runs."""
+    for name in _argument_names():
+        value = arguments.get(name)
+        if isinstance(value, list):
+            return [_join_argv([str(word) for word in value])]
         if isinstance(value, str):
             return [value] if value else []
-    code = arguments.get("input") or arguments.get("code")
-    if isinstance(code, str) and "tools." in code:  # Codex calls its tools from a program.
-        return [text for each in _IN_JAVASCRIPT.findall(code) if (text := _unquoted(each))]
+    for call_format in tool_call_formats():
+        if call_format.find_commands:
+            commands = call_format.find_commands(arguments)
+            if commands:
+                return commands
     return []
 
 
-def _unquoted(literal: str) -> str:
-    with suppress(ValueError):
-        return str(json.loads(literal))
-    return re.sub(r"(?s)\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), literal[1:-1])
+def _join_argv(words: list[str]) -> str:
+    """Return a list of words as one command line. For `bash -c SCRIPT`, return just the script."""
+    if len(words) == 3 and words[1] in ("-c", "-lc"):
+        return words[2]
+    return shlex.join(words)

@@ -1,101 +1,130 @@
-"""Whose log a file is, by what it holds."""
+"""Recognising from a file's contents which harness wrote it, and reading it with that harness's reader."""
 
 import json
 import re
 from collections.abc import Sequence
+from functools import cache
 from itertools import islice
 
-from fairtrial.agents.claude_code import log_reader as claude_code
-from fairtrial.agents.codex import log_reader as codex
-from fairtrial.agents.gemini import log_reader as gemini
-from fairtrial.agents.logs import atif, swe_agent
-from fairtrial.agents.logs.base import OUTPUT, Json, ParsedLog, records, tolerant
-from fairtrial.agents.mini_swe_agent import log_reader as mini_swe_agent
-from fairtrial.agents.opencode import log_reader as opencode
+from fairtrial.agents.logs import atif
+from fairtrial.agents.logs.base import (
+    OUTPUT_FILE,
+    Json,
+    JsonDocumentLog,
+    JsonLinesLog,
+    LogKind,
+    ParsedLog,
+    records,
+    tolerant,
+)
+from fairtrial.agents.registry import all_harnesses
 
 ATIF = "atif"
-_SESSION = "session.jsonl"
-_READERS = {
-    "claude-code": claude_code.read,
-    "codex": codex.read,
-    "gemini": gemini.read,
-    "opencode": opencode.read,
-}
+_RECORDS_TO_TRY = 200
+
+
+@cache
+def _document_logs() -> dict[str, JsonDocumentLog]:
+    return {
+        name: harness.log_format.document
+        for name, harness in all_harnesses().items()
+        if harness.log_format and harness.log_format.document
+    }
+
+
+@cache
+def _json_lines_logs() -> dict[str, JsonLinesLog]:
+    return {
+        name: harness.log_format.lines
+        for name, harness in all_harnesses().items()
+        if harness.log_format and harness.log_format.lines
+    }
 
 
 def unlisted(text: str) -> str:
-    """A JSON list of events as lines, and one of chat messages as mini-swe-agent's document."""
+    """Rewrite a log that was saved as a JSON list into a form that the readers know. Other text is unchanged.
+
+    A list of events becomes JSON Lines. A list of chat messages becomes a document in mini-swe-agent's format.
+    """
     with tolerant():
-        if re.match(r"\s*\[\s*\{", text) and (items := json.loads(text)):
-            is_chat = items[0].get("role") == "system"
-            return json.dumps({"info": {}, "messages": items}) if is_chat else "\n".join(map(json.dumps, items))
+        if re.match(r"\s*\[\s*\{", text):
+            items = json.loads(text)
+            if items[0].get("role") == "system":
+                return json.dumps({"info": {}, "messages": items})
+            return "\n".join(map(json.dumps, items))
     return text
 
 
 def document_in(text: str) -> Json | None:
-    """The one JSON object that a text is, but for stray lines around it."""
-    with tolerant():
-        if start := re.search(r"(?m)^\{", text):
+    """Return the JSON object in a text, ignoring stray lines around it. Return None if it has none, or several."""
+    start = re.search(r"(?m)^\{", text)
+    if start:
+        with tolerant():
             document, end = json.JSONDecoder().raw_decode(text, start.start())
             return None if "\n{" in text[end:] else document
     return None
 
 
 def writer_of_document(document: Json) -> str | None:
-    messages = document.get("messages")
-    if isinstance(document.get("steps"), list) and {"agent", "schema_version"} & document.keys():
+    """Return the name of the harness that wrote a JSON document, ATIF for that format, or None if it is no log."""
+    if atif.is_trajectory(document):
         return ATIF
-    if isinstance(document.get("trajectory"), list) and {"history", "info"} & document.keys():
-        return "swe-agent"
-    if not isinstance(messages, list):
-        return None
-    if "sessionId" in document:
-        return "gemini"
-    if any(isinstance(each, dict) and "parts" in each for each in messages[:1]):
-        return "opencode"
-    return "mini-swe-agent" if {"info", "trajectory_format"} & document.keys() else None
-
-
-def writer_of_lines(text: str) -> tuple[str, str] | None:
-    """With the name under which its reader takes such a file."""
-    for record in islice(records([text]), 200):
-        kind = str(record.get("type"))
-        if kind in ("session_meta", "response_item") and "payload" in record:
-            return "codex", _SESSION
-        if kind in ("thread.started", "item.completed"):
-            return "codex", OUTPUT
-        if "sessionID" in record and "part" in record:
-            return "opencode", OUTPUT
-        if kind == "gemini" or {"sessionId", "projectHash"} <= record.keys():
-            return "gemini", _SESSION
-        if (kind == "init" and "session_id" in record) or (kind == "tool_use" and "tool_id" in record):
-            return "gemini", OUTPUT
-        if (kind == "assistant" and isinstance(record.get("message"), dict)) or "claude_code_version" in record:
-            return "claude-code", _SESSION
+    for name, document_log in _document_logs().items():
+        if document_log.matches(document):
+            return name
     return None
 
 
-def read_logs(texts: Sequence[str], follow: atif.Follow) -> ParsedLog | None:
-    """One session, whose writer is that of the first text that is a log. The others add to it where they can."""
-    writer, files = None, {}
+def writer_of_lines(text: str) -> tuple[str, LogKind] | None:
+    """Return the name of the harness that wrote a JSON Lines text, and the kind of log. Return None if it is no log."""
+    for record in islice(records([text]), _RECORDS_TO_TRY):
+        for name, lines_log in _json_lines_logs().items():
+            kind = lines_log.kind_of_record(record)
+            if kind:
+                return name, kind
+    return None
+
+
+def read_logs(texts: Sequence[str], follow: atif.FollowReference) -> ParsedLog | None:
+    """Parse the files of one session, or return None if none of them is a log.
+
+    The first text that is a log decides which harness ran. If it is a JSON document, it is read alone. If it is JSON
+    Lines, the later texts from the same harness are read with it.
+    """
+    harness = None
+    files = {}
     for number, text in enumerate(texts):
-        document = document_in(text)
-        if not writer and document and (writer := writer_of_document(document)):
-            account = _read_document(writer, document, follow)
-            account.facts.setdefault("agent", None if writer == ATIF else writer)
-            return account
-        if (found := writer_of_lines(text)) and (writer := writer or found[0]) == found[0]:
-            files[OUTPUT if found[1] == OUTPUT else f"{number:05}.jsonl"] = text
+        if not harness:
+            log = _read_as_document(text, follow)
+            if log:
+                return log
+        recognised = writer_of_lines(text)
+        if not recognised:
+            continue
+        writer, kind = recognised
+        harness = harness or writer
+        if writer == harness:
+            name = OUTPUT_FILE if kind is LogKind.STDOUT else f"{number:05}.jsonl"
+            files[name] = text
+    if not harness:
+        return None
+    log = _json_lines_logs()[harness].read(files)
+    log.add_facts(agent=harness)
+    return log
+
+
+def _read_as_document(text: str, follow: atif.FollowReference) -> ParsedLog | None:
+    """Parse a text that is a log in the form of one JSON document. Return None for any other text."""
+    document = document_in(text)
+    if not document:
+        return None
+    writer = writer_of_document(document)
     if not writer:
         return None
-    account = _READERS[writer](files)
-    account.note(agent=writer)
-    return account
-
-
-def _read_document(writer: str, document: Json, follow: atif.Follow) -> ParsedLog:
     if writer == ATIF:
-        return atif.read_document(document, follow)
-    if writer in _READERS:
-        return _READERS[writer]({_SESSION: "\n".join(map(json.dumps, document["messages"]))})
-    return swe_agent.read_document(document) if writer == "swe-agent" else mini_swe_agent.read_document(document)
+        log = atif.read_document(document, follow)
+        log.facts.setdefault("agent", None)
+    else:
+        log = _document_logs()[writer].read(document)
+        log.facts.setdefault("agent", writer)
+    return log

@@ -1,13 +1,14 @@
-"""mini-swe-agent."""
+"""Installing and launching mini-swe-agent."""
 
 import json
 
 from fairtrial.agents.base import INSTALL_FOLDER, ModelAccess
-from fairtrial.agents.cli_agent import STATE, CliAgent, LaunchCommand
+from fairtrial.agents.cli_agent import STATE_FOLDER, CliAgent, LaunchCommand
 from fairtrial.agents.mini_swe_agent import log_reader
 from fairtrial.sandbox.installs.cache import PackageSet
 
 _PYTHON = f"{INSTALL_FOLDER}/bin/python"
+# This starts the CLI with the instruction from standard input, which keeps it out of the process's arguments.
 _START = """\
 import sys
 from minisweagent.run.mini import app
@@ -16,12 +17,14 @@ app([*sys.argv[1:], "--task", sys.stdin.buffer.read().decode()])
 
 
 class MiniSweAgent(CliAgent):
+    """Runs mini-swe-agent on a Python of its own, with no confirmations and without its own cost limit."""
+
     name = "mini-swe-agent"
     default_version = "2.4.6"
     protocols = ("chat", "messages", "gemini")
     smoke_test = f"{_PYTHON} -I -c 'import pydantic_core, tiktoken, tokenizers'"
-    logs = f"{STATE}/logs"
-    read = log_reader.read
+    log_folder = f"{STATE_FOLDER}/logs"
+    read_log = log_reader.read
 
     @classmethod
     def kit_for(cls, version: str) -> PackageSet:
@@ -35,18 +38,28 @@ class MiniSweAgent(CliAgent):
 
     def launch(self, access: ModelAccess) -> LaunchCommand:
         config = {"model": {"model_kwargs": {"api_base": access.litellm_base, "api_key": access.key}}}
-        options = f"-y --exit-immediately -l 0 -o {self.logs}/trajectory.json -c mini.yaml -c {STATE}/gateway.yaml"
+        options = (
+            f"-y --exit-immediately -l 0 -o {self.log_folder}/trajectory.json"
+            f" -c mini.yaml -c {STATE_FOLDER}/gateway.yaml"
+        )
         return LaunchCommand(
-            [f"{STATE}/mini", "-I", f"{STATE}/start.py", *options.split(), f"--model={access.litellm_model}"],
+            [
+                f"{STATE_FOLDER}/mini",
+                "-I",
+                f"{STATE_FOLDER}/start.py",
+                *options.split(),
+                f"--model={access.litellm_model}",
+            ],
             {
                 "MSWEA_CONFIGURED": "true",
                 "MSWEA_COST_TRACKING": "ignore_errors",
                 "MSWEA_SILENT_STARTUP": "1",
-                "MSWEA_GLOBAL_CONFIG_DIR": STATE,
+                "MSWEA_GLOBAL_CONFIG_DIR": STATE_FOLDER,
                 "MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT": "3",
                 "LITELLM_LOCAL_MODEL_COST_MAP": "True",
                 "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
             },
             {"start.py": _START, "gateway.yaml": json.dumps(config)},
-            f"ln -s {_PYTHON} {STATE}/mini",  # Under this name, the agent's `pkill python` spares it.
+            # Python runs under the name `mini`, so that the agent's own `pkill python` does not end the harness.
+            f"ln -s {_PYTHON} {STATE_FOLDER}/mini",
         )

@@ -1,81 +1,117 @@
-"""mini-swe-agent: its trajectory file, which it writes again after each step."""
+"""Reading mini-swe-agent's trajectory file, which it rewrites after each step."""
 
 import json
 import re
 from collections.abc import Mapping
 
-from fairtrial.agents.logs.base import Json, LoggedTurn, ParsedLog, name_of, text_of, tolerant, with_suffix
+from fairtrial.agents.logs.base import (
+    Json,
+    JsonDocumentLog,
+    LogFormat,
+    LoggedTurn,
+    ParsedLog,
+    string_or_none,
+    text_of,
+    texts_with_suffix,
+    tolerant,
+)
 from fairtrial.records.ledger import Tokens
 
-_BLOCK = re.compile(r"(?s)```(?:bash|mswea_bash_command)[^\S\n]*\n(.*?)\n```")
+# A fenced block of shell code, which is how the model gives a command when the harness offers it no tools.
+_COMMAND_BLOCK = re.compile(r"(?s)```(?:bash|mswea_bash_command)[^\S\n]*\n(.*?)\n```")
+
+
+def _is_trajectory(document: Json) -> bool:
+    return isinstance(document.get("messages"), list) and ("info" in document or "trajectory_format" in document)
 
 
 def read(files: Mapping[str, str]) -> ParsedLog:
+    """Parse the trajectory among a trial's files. The log is empty if that is missing or broken."""
     with tolerant():
-        return read_document(json.loads(with_suffix(files, "trajectory.json")[0]))
+        return read_document(json.loads(texts_with_suffix(files, "trajectory.json")[0]))
     return ParsedLog()
 
 
 def read_document(trajectory: Json) -> ParsedLog:
-    account = ParsedLog(is_in_order=True)
+    """Parse a trajectory: its messages, how it ended, and the patch that it submitted."""
+    log = ParsedLog(is_in_order=True)
     for number, message in enumerate(trajectory["messages"]):
         with tolerant():
-            _message(account, number, message)
+            _read_message(log, number, message)
     with tolerant():
         info = trajectory["info"]
-        if status := info["exit_status"]:
-            account.problem = None if status == "Submitted" else f"it gave up with {status!s:.100}"
-        account.note(exit_status=status, version=info.get("mini_version"), task=trajectory.get("instance_id"))
-        account.note(patch=info.get("submission") if status == "Submitted" else None)
-        account.note(cost_usd=(info.get("model_stats") or {}).get("instance_cost") or None)
-        account.note(model=info["config"]["model"]["model_name"])
-    return account
+        status = info["exit_status"]
+        if status:
+            log.problem = None if status == "Submitted" else f"it gave up with {status!s:.100}"
+        log.add_facts(exit_status=status, version=info.get("mini_version"), task=trajectory.get("instance_id"))
+        if status == "Submitted":
+            log.add_facts(patch=info.get("submission"))
+        log.add_facts(cost_usd=(info.get("model_stats") or {}).get("instance_cost") or None)
+        log.add_facts(model=info["config"]["model"]["model_name"])
+    return log
 
 
-def _message(account: ParsedLog, number: int, message: Json) -> None:
-    extra, role = message.get("extra") or {}, message.get("role")
+def _read_message(log: ParsedLog, number: int, message: Json) -> None:
+    extra = message.get("extra") or {}
+    role = message.get("role")
     if role == "tool" or message.get("type") == "function_call_output":
-        account.answer(message.get("tool_call_id") or message["call_id"], message.get("content", message.get("output")))
+        log.add_tool_output(
+            message.get("tool_call_id") or message["call_id"], message.get("content", message.get("output"))
+        )
     elif role == "assistant":
-        _reply(account, account.turn(number, extra.get("timestamp")), message, extra.get("response"))
+        _read_chat_reply(log, log.turn(number, extra.get("timestamp")), message, extra.get("response"))
     elif isinstance(message.get("output"), list):
-        _response(account, account.turn(number, extra.get("timestamp")), message)
-    elif response := extra.get("response"):  # A reply that it could not use is kept with its complaint.
-        _reply(account, account.turn(number), response["choices"][0]["message"], response)
-    elif role == "user" and account.awaits(block := f"block-{len(account.steps)}"):
-        account.answer(block, message["content"])
+        _read_responses_reply(log, log.turn(number, extra.get("timestamp")), message)
+    elif extra.get("response"):  # A reply that the harness could not use is kept inside its error message.
+        response = extra["response"]
+        _read_chat_reply(log, log.turn(number), response["choices"][0]["message"], response)
+    elif role == "user" and log.is_awaiting_output(_command_block_id(log)):
+        log.add_tool_output(_command_block_id(log), message["content"])
     elif role in ("user", "system"):
-        account.told("user" if role == "user" else "system", message["content"])
+        log.add_message("user" if role == "user" else "system", message["content"])
 
 
-def _reply(account: ParsedLog, turn: LoggedTurn, message: Json, response: Json | None) -> None:
-    turn.texts, turn.thoughts = [text_of(message.get("content"))], [text_of(message.get("reasoning_content"))]
+def _command_block_id(log: ParsedLog) -> str:
+    """Return a call id for the latest step's fenced command, which has none in the log."""
+    return f"block-{len(log.steps)}"
+
+
+def _read_chat_reply(log: ParsedLog, turn: LoggedTurn, message: Json, response: Json | None) -> None:
+    turn.texts = [text_of(message.get("content"))]
+    turn.thoughts = [text_of(message.get("reasoning_content"))]
     for call in message.get("tool_calls") or ():
-        account.call(turn, call["id"], call["function"]["name"], call["function"]["arguments"])
-    if not turn.tools and len(blocks := _BLOCK.findall(turn.texts[0])) == 1:  # As it works without tool calls.
-        account.call(turn, f"block-{len(account.steps)}", "bash", {"command": blocks[0]})
+        log.add_tool_call(turn, call["id"], call["function"]["name"], call["function"]["arguments"])
+    if not turn.tools:
+        blocks = _COMMAND_BLOCK.findall(turn.texts[0])
+        if len(blocks) == 1:
+            log.add_tool_call(turn, _command_block_id(log), "bash", {"command": blocks[0]})
     if response:
-        _count(turn, response, "prompt_tokens", "completion_tokens")
+        _read_usage(turn, response, "prompt_tokens", "completion_tokens")
 
 
-def _response(account: ParsedLog, turn: LoggedTurn, response: Json) -> None:
+def _read_responses_reply(log: ParsedLog, turn: LoggedTurn, response: Json) -> None:
     for item in response["output"]:
         if item["type"] == "function_call":
-            account.call(turn, item["call_id"], item["name"], item["arguments"])
+            log.add_tool_call(turn, item["call_id"], item["name"], item["arguments"])
         elif item["type"] == "reasoning":
             turn.thoughts.append(text_of(item.get("summary")))
         else:
             turn.texts.append(text_of(item.get("content")))
-    _count(turn, response, "input_tokens", "output_tokens")
+    _read_usage(turn, response, "input_tokens", "output_tokens")
 
 
-def _count(turn: LoggedTurn, response: Json, sent: str, received: str) -> None:
-    turn.model, usage = name_of(response.get("model")), response["usage"]
-    given, made = usage.get(f"{sent}_details") or {}, usage.get(f"{received}_details") or {}
+def _read_usage(turn: LoggedTurn, response: Json, input_key: str, output_key: str) -> None:
+    usage = response["usage"]
+    turn.model = string_or_none(response.get("model"))
+    input_details = usage.get(f"{input_key}_details") or {}
+    output_details = usage.get(f"{output_key}_details") or {}
     turn.tokens = Tokens(
-        input_tokens=usage[sent],
-        cache_read_tokens=given.get("cached_tokens"),
-        cache_write_tokens=given.get("cache_creation_tokens"),
-        output_tokens=usage[received],
-        reasoning_tokens=made.get("reasoning_tokens"),
+        input_tokens=usage[input_key],
+        cache_read_tokens=input_details.get("cached_tokens"),
+        cache_write_tokens=input_details.get("cache_creation_tokens"),
+        output_tokens=usage[output_key],
+        reasoning_tokens=output_details.get("reasoning_tokens"),
     )
+
+
+LOG_FORMAT = LogFormat(document=JsonDocumentLog(_is_trajectory, read_document))

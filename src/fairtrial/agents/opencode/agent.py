@@ -1,10 +1,10 @@
-"""OpenCode."""
+"""Installing and launching OpenCode."""
 
 import json
 import shlex
 
 from fairtrial.agents.base import INSTALL_FOLDER, ModelAccess
-from fairtrial.agents.cli_agent import IS_ARM, STATE, CliAgent, LaunchCommand
+from fairtrial.agents.cli_agent import IS_ARM, STATE_FOLDER, CliAgent, LaunchCommand
 from fairtrial.agents.opencode import log_reader
 from fairtrial.sandbox.installs.cache import PackageSet
 
@@ -17,9 +17,13 @@ _CLIENTS = {
     "messages": ("anthropic", "@ai-sdk/anthropic", "/v1"),
     "gemini": ("google", "@ai-sdk/google", "/v1beta"),
 }
-"""Under a maker's own name, it knows the model's context window and abilities from its catalogue."""
-_DATABASE = f"{STATE}/opencode.db"
-# Its database is read in the sandbox, by its own Bun, since the agent could have put anything there.
+"""For each protocol: OpenCode's name for the provider, the client package, and the version part of the URL.
+
+Under the maker's own provider name, OpenCode knows a model's context window and abilities from its catalogue.
+"""
+_DATABASE = f"{STATE_FOLDER}/opencode.db"
+# This script writes the messages in OpenCode's database to a JSON Lines file. It runs in the sandbox, on the Bun that
+# is built into OpenCode, because the agent could have put anything in that database.
 _EXPORT = f"""
 const db = new (require("bun:sqlite").Database)("{_DATABASE}");
 const parts = db.query("select data from part where message_id = ? order by id");
@@ -27,24 +31,26 @@ const query = "select m.*, s.parent_id from message m join session s on s.id = m
 for (const row of db.query(query).iterate()) {{
   const info = {{...JSON.parse(row.data), id: row.id, sessionID: row.session_id}};
   const message = {{info, parts: parts.all(row.id).map(each => JSON.parse(each.data)), parentID: row.parent_id}};
-  require("fs").appendFileSync("{STATE}/logs/messages.jsonl", JSON.stringify(message) + "\\n");
+  require("fs").appendFileSync("{STATE_FOLDER}/logs/messages.jsonl", JSON.stringify(message) + "\\n");
 }}
 """
 
 
 class OpenCode(CliAgent):
+    """Runs `opencode run`, with its web tools, sharing, downloads and updates switched off."""
+
     name = "opencode"
     default_version = "1.19.5"
     protocols = ("chat", "messages", "responses", "gemini")
     smoke_test = f"{_PROGRAM} --version"
-    logs = f"{STATE}/logs"
-    export = f"mkdir -p {logs} && cd {INSTALL_FOLDER} && BUN_BE_BUN=1 {_PROGRAM} -e {shlex.quote(_EXPORT)}"
-    skills = ".config/opencode/skills"
-    read = log_reader.read
+    log_folder = f"{STATE_FOLDER}/logs"
+    export_logs = f"mkdir -p {log_folder} && cd {INSTALL_FOLDER} && BUN_BE_BUN=1 {_PROGRAM} -e {shlex.quote(_EXPORT)}"
+    skills_folder = ".config/opencode/skills"
+    read_log = log_reader.read
 
     @classmethod
     def kit_for(cls, version: str) -> PackageSet:
-        """Its search tools would download ripgrep."""
+        """Return OpenCode's package, with ripgrep, which its search tools would otherwise try to download."""
         return PackageSet(
             f"{cls.name}-{version}", conda=("ripgrep",), npm=(f"{_PACKAGE}@{version}",), prefix=INSTALL_FOLDER
         )
@@ -67,7 +73,7 @@ class OpenCode(CliAgent):
                 **{f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHES.split()},
                 "OPENCODE_CONFIG_CONTENT": json.dumps(config),
                 "OPENCODE_DB": _DATABASE,
-                "BUN_TMPDIR": STATE,
+                "BUN_TMPDIR": STATE_FOLDER,
             },
             setup=f'bin=${{XDG_CACHE_HOME:-$HOME/.cache}}/opencode/bin; mkdir -p "$bin"'
             f' && ln -sf {INSTALL_FOLDER}/bin/rg "$bin"',

@@ -1,71 +1,104 @@
-"""OpenCode: the messages of its database, or else its stream of events, which leaves out subagents."""
+"""Reading OpenCode's logs: the messages from its database, or failing those, the events that it prints.
+
+The printed events are the second choice because they leave out subagents.
+"""
 
 from collections.abc import Mapping
 
 from fairtrial.agents.logs.base import (
-    OUTPUT,
+    OUTPUT_FILE,
     Json,
+    JsonDocumentLog,
+    JsonLinesLog,
+    LogFormat,
     LoggedSummary,
     LoggedTurn,
+    LogKind,
     ParsedLog,
+    messages_as_session_file,
     moment,
-    name_of,
     records,
+    string_or_none,
     text_of,
+    texts_with_suffix,
     tolerant,
-    with_suffix,
 )
 from fairtrial.records.ledger import Tokens
 
 
+def _kind_of_record(record: Json) -> LogKind | None:
+    if "sessionID" in record and "part" in record:
+        return LogKind.STDOUT
+    return None
+
+
+def _is_export(document: Json) -> bool:
+    """Return whether `opencode export` wrote a document. One with a `sessionId` is Gemini CLI's, which looks alike."""
+    messages = document.get("messages")
+    if not isinstance(messages, list) or not messages or "sessionId" in document:
+        return False
+    return isinstance(messages[0], dict) and "parts" in messages[0]
+
+
+def _read_export(document: Json) -> ParsedLog:
+    return read(messages_as_session_file(document))
+
+
 def read(files: Mapping[str, str]) -> ParsedLog:
-    """A line of a `.jsonl` file is a message as `opencode export` gives it, with its session's `parentID` added."""
-    account = ParsedLog()
-    for message in records(with_suffix(files, ".jsonl")):
+    """Parse the messages, and take how the session ended from the printed events.
+
+    Each line of a `.jsonl` file is a message as `opencode export` gives it, with its session's `parentID` added.
+    """
+    log = ParsedLog()
+    for message in records(texts_with_suffix(files, ".jsonl")):
         with tolerant():
-            _message(account, message)
-    has_messages = bool(account.turns)
-    for event in records([files.get(OUTPUT, "")]):
+            _read_message(log, message)
+    has_messages = bool(log.turns)
+    for event in records([files.get(OUTPUT_FILE, "")]):
         with tolerant():
             if event["type"] == "error":
-                account.problem = f"it reported: {event['error']!s:.300}"
+                log.problem = f"it reported: {event['error']!s:.300}"
                 continue
             part = event["part"]
             if part["type"] == "step-finish" and part["reason"] != "tool-calls":
-                account.problem = None
+                log.problem = None
             if not has_messages and not part.get("synthetic"):
-                _part(account, account.turn(part["messageID"], event.get("timestamp")), part)
-    return account
+                _read_part(log, log.turn(part["messageID"], event.get("timestamp")), part)
+    return log
 
 
-def _message(account: ParsedLog, message: Json) -> None:
-    info, parts = message["info"], message["parts"]
+def _read_message(log: ParsedLog, message: Json) -> None:
+    info = message["info"]
+    parts = message["parts"]
     at = info["time"]["created"]
     if info["role"] == "user" and not message.get("parentID"):
-        account.told("user", [each for each in parts if each["type"] == "text"], at)
+        log.add_message("user", [part for part in parts if part["type"] == "text"], at)
     if info["role"] != "assistant" or not parts:
         return
     if info.get("summary"):
-        account.steps.append(LoggedSummary(moment(at), text_of([each for each in parts if each["type"] == "text"])))
+        log.steps.append(LoggedSummary(moment(at), text_of([part for part in parts if part["type"] == "text"])))
         return
-    turn = account.turn(info["id"], at)
-    turn.model = name_of(info.get("modelID"))
-    turn.subagent = name_of(info["sessionID"]) if message.get("parentID") else None
+    turn = log.turn(info["id"], at)
+    turn.model = string_or_none(info.get("modelID"))
+    turn.subagent = string_or_none(info["sessionID"]) if message.get("parentID") else None
     for part in parts:
-        _part(account, turn, part)
+        _read_part(log, turn, part)
 
 
-def _part(account: ParsedLog, turn: LoggedTurn, part: Json) -> None:
-    if part["type"] in ("text", "reasoning"):
-        (turn.texts if part["type"] == "text" else turn.thoughts).append(text_of(part))
+def _read_part(log: ParsedLog, turn: LoggedTurn, part: Json) -> None:
+    if part["type"] == "text":
+        turn.texts.append(text_of(part))
+    elif part["type"] == "reasoning":
+        turn.thoughts.append(text_of(part))
     elif part["type"] == "tool":
         state = part["state"]
-        account.call(turn, part["callID"], part["tool"], state.get("input", {}))
-        account.answer(part["callID"], state.get("output", state.get("error")))
+        log.add_tool_call(turn, part["callID"], part["tool"], state.get("input", {}))
+        log.add_tool_output(part["callID"], state.get("output", state.get("error")))
     elif part["type"] == "step-finish":
-        if part.get("cost"):  # It writes 0 for a model that it has no price for.
-            account.note(cost_usd=account.facts.get("cost_usd", 0) + part["cost"])
-        tokens, cache = part["tokens"], part["tokens"]["cache"]
+        if part.get("cost"):  # OpenCode writes 0 for a model that it has no price for.
+            log.add_facts(cost_usd=log.facts.get("cost_usd", 0) + part["cost"])
+        tokens = part["tokens"]
+        cache = tokens["cache"]
         turn.tokens = Tokens(
             input_tokens=tokens["input"] + cache["read"] + cache["write"],
             cache_read_tokens=cache["read"],
@@ -73,3 +106,6 @@ def _part(account: ParsedLog, turn: LoggedTurn, part: Json) -> None:
             output_tokens=tokens["output"] + tokens["reasoning"],
             reasoning_tokens=tokens["reasoning"],
         )
+
+
+LOG_FORMAT = LogFormat(lines=JsonLinesLog(_kind_of_record, read), document=JsonDocumentLog(_is_export, _read_export))

@@ -1,4 +1,4 @@
-"""Harbor's terminus-2. As on Harbor it runs on the host, in a Python of its own, and drives tmux in the sandbox."""
+"""Installing and running terminus-2."""
 
 import json
 import selectors
@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fairtrial.agents.base import INSTALL_FOLDER, AgentExit, AgentSession, fits_a_shell
+from fairtrial.agents.base import INSTALL_FOLDER, AgentExit, AgentSession, is_valid_command
 from fairtrial.agents.cli_agent import InstalledAgent
-from fairtrial.agents.logs.base import OUTPUT
+from fairtrial.agents.logs.base import OUTPUT_FILE
 from fairtrial.gateway.model_config import ModelConfig
 from fairtrial.records.trial import StopReason
 from fairtrial.sandbox.base import SandboxSpec, last_lines
@@ -19,13 +19,16 @@ from fairtrial.sandbox.installs.cache import PackageSet, ensure_installed
 from fairtrial.sandbox.values import POLL_SEC
 
 TMUX = PackageSet("tmux", conda=("tmux",), prefix=INSTALL_FOLDER)
-# The image's own tmux if it has one, as on Harbor. Its socket is kept out of the submission.
+# This goes before each command. As on Harbor, the image's own tmux is used if it has one. The socket of tmux is put in
+# /dev/shm, which keeps it out of the submission.
 _PRELUDE = f'export TMUX_TMPDIR=/dev/shm; command -v tmux >/dev/null || tmux() {{ {INSTALL_FOLDER}/bin/tmux "$@"; }}\n'
 _DRIVER = Path(__file__).with_name("terminus_driver.py")
-_PARTING_SEC = 10
+_SHUTDOWN_SEC = 10
 
 
 class Terminus(InstalledAgent):
+    """Runs terminus-2 as Harbor does: on the host, in a Python of its own, driving tmux in the sandbox."""
+
     name = "terminus-2"
     default_version = "0.25.0"
     protocols = ("chat", "messages", "gemini")
@@ -37,83 +40,87 @@ class Terminus(InstalledAgent):
 
     @classmethod
     def kit_for(cls, version: str) -> PackageSet:
-        """The version is Harbor's."""
+        """Return the Harbor package of this version, since terminus-2 is part of Harbor."""
         pinned = version == cls.default_version
         return PackageSet(f"harbor-{version}", conda=("python=3.12",), pypi=(f"harbor=={version}",), pypi_pinned=pinned)
 
     def fit(self, spec: SandboxSpec) -> SandboxSpec:
         return replace(spec, mounts={INSTALL_FOLDER: self._tmux.folder})
 
-    def run(self, assignment: AgentSession) -> AgentExit:
-        access, logs = assignment.access(inside=False), assignment.folder / "terminus"
+    def run(self, session: AgentSession) -> AgentExit:
+        access = session.access(inside=False)
+        logs = session.folder / "terminus"
         logs.mkdir()
-        order = {
-            "instruction": assignment.instruction,
+        settings = {
+            "instruction": session.instruction,
             "model": access.litellm_model,
             "base_url": access.litellm_base,
             "key": access.key,
-            "skills": assignment.skills,
+            "skills": session.skills,
         }
-        ours, theirs = socket.socketpair()
-        with ours, (logs / OUTPUT).open("wb") as output:
-            with theirs:
+        our_end, driver_end = socket.socketpair()
+        with our_end, (logs / OUTPUT_FILE).open("wb") as output:
+            with driver_end:
                 driver = subprocess.Popen(
-                    (str(self.kit.folder / "bin/python"), "-I", str(_DRIVER)),
-                    stdin=theirs.fileno(),
+                    (str(self.installation.folder / "bin/python"), "-I", str(_DRIVER)),
+                    stdin=driver_end.fileno(),
                     stdout=output,
                     stderr=output,
                     cwd=logs,
-                    env={"HOME": str(assignment.folder), "LANG": "C.UTF-8"},
+                    env={"HOME": str(session.folder), "LANG": "C.UTF-8"},
                     start_new_session=True,
                 )
             try:
-                ending = _serve(ours, order, assignment)
+                agent_exit = _serve_commands(our_end, settings, session)
             finally:
-                ours.close()  # It then writes its trajectory, and ends.
+                our_end.close()  # At this, the driver writes its trajectory and exits.
                 with suppress(subprocess.TimeoutExpired):
-                    driver.wait(0 if assignment.cancelled.is_set() else _PARTING_SEC)
+                    driver.wait(0 if session.cancelled.is_set() else _SHUTDOWN_SEC)
                 driver.kill()
                 driver.wait()
-        assignment.files.update({each.name: each for each in logs.iterdir() if each.is_file()})
+        session.files.update({path.name: path for path in logs.iterdir() if path.is_file()})
         try:
-            assignment.transcript.adopt(json.loads((logs / "trajectory.json").read_bytes())["steps"])
-            assignment.files["native/trajectory.json"] = logs / "trajectory.json"
+            session.transcript.adopt(json.loads((logs / "trajectory.json").read_bytes())["steps"])
+            session.files["native/trajectory.json"] = logs / "trajectory.json"
         except (OSError, ValueError):
-            assignment.transcript.say("user", assignment.instruction)
-            assignment.transcript.is_unread = True
-        said = last_lines((logs / OUTPUT).read_text(errors="replace"), 2)[-400:]
-        return ending or AgentExit(StopReason.CRASHED, driver.returncode, said)
+            session.transcript.say("user", session.instruction)
+            session.transcript.is_unread = True
+        last_output = last_lines((logs / OUTPUT_FILE).read_text(errors="replace"), 2)[-400:]
+        return agent_exit or AgentExit(StopReason.CRASHED, driver.returncode, last_output)
 
 
-def _serve(line: socket.socket, order: dict[str, Any], assignment: AgentSession) -> AgentExit | None:
-    """Run its commands until it says that it is done. None if it died."""
-    reply = order
+def _serve_commands(channel: socket.socket, settings: dict[str, Any], session: AgentSession) -> AgentExit | None:
+    """Send the driver its settings, and run its commands in the sandbox until it is done. Return None if it died."""
+    reply = settings
     with suppress(ConnectionError):
         while True:
-            line.sendall(json.dumps(reply).encode() + b"\n")
-            if not (request := _next_request(line, assignment)):
+            channel.sendall(json.dumps(reply).encode() + b"\n")
+            request = _next_request(channel, session)
+            if not request:
                 return AgentExit(StopReason.TIMEOUT)
             if "command" not in request:
                 return AgentExit(StopReason.FINISHED)
-            command = request["command"] if fits_a_shell(request["command"]) else "echo command too long; false"
-            done = assignment.run(_PRELUDE + command, timeout_sec=request["timeout_sec"])
-            if done.ended_by == "disk":
+            command = request["command"] if is_valid_command(request["command"]) else "echo command too long; false"
+            result = session.run(_PRELUDE + command, timeout_sec=request["timeout_sec"])
+            if result.ended_by == "disk":
                 return AgentExit(StopReason.RESOURCE_LIMIT)
-            if assignment.is_over():
+            if session.is_over():
                 return AgentExit(StopReason.TIMEOUT)
-            reply = {"code": done.code, "output": done.text}
+            reply = {"code": result.code, "output": result.text}
     return None
 
 
-def _next_request(line: socket.socket, assignment: AgentSession) -> dict[str, Any] | None:
+def _next_request(channel: socket.socket, session: AgentSession) -> dict[str, Any] | None:
+    """Wait for the driver's next line of JSON. Return None if the session ends first."""
     received = b""
     with selectors.DefaultSelector() as selector:
-        selector.register(line, selectors.EVENT_READ)
+        selector.register(channel, selectors.EVENT_READ)
         while not received.endswith(b"\n"):
-            if assignment.is_over():
+            if session.is_over():
                 return None
             if selector.select(POLL_SEC):
-                if not (chunk := line.recv(1 << 20)):
+                chunk = channel.recv(1 << 20)
+                if not chunk:
                     raise ConnectionError
                 received += chunk
     return dict(json.loads(received))

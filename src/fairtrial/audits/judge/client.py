@@ -13,7 +13,7 @@ from pydantic_ai.direct import model_request
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart, TextPart, UserPromptPart
 
 from fairtrial.agents.base import ModelAccess
-from fairtrial.agents.minimal import model_at
+from fairtrial.agents.minimal import pydantic_ai_model
 from fairtrial.errors import ProviderError
 from fairtrial.gateway import prices
 from fairtrial.gateway.budget import CostBudget
@@ -92,7 +92,7 @@ async def _request(access: ModelAccess, texts: Sequence[str]) -> str:
     async with httpx2.AsyncClient(trust_env=False, timeout=None) as client:
         try:
             answer = await model_request(
-                model_at(access, client), messages, model_settings={"max_tokens": MAX_REPLY_TOKENS}
+                pydantic_ai_model(access, client), messages, model_settings={"max_tokens": MAX_REPLY_TOKENS}
             )
         except Exception:  # noqa: BLE001 - each SDK has errors of its own
             return ""

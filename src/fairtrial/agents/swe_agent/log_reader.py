@@ -1,0 +1,43 @@
+"""Reading the `.traj` file that SWE-agent writes."""
+
+import json
+from itertools import takewhile
+
+from fairtrial.agents.logs.base import Json, JsonDocumentLog, LogFormat, ParsedLog, text_of, tolerant
+from fairtrial.records.ledger import Tokens
+
+
+def _is_trajectory(document: Json) -> bool:
+    return isinstance(document.get("trajectory"), list) and ("history" in document or "info" in document)
+
+
+def read_document(document: Json) -> ParsedLog:
+    """Parse a trajectory. The prompts come from its `history`, and the agent's steps from its `trajectory`."""
+    log = ParsedLog(is_in_order=True)
+    with tolerant():
+        history = (message for message in document["history"] if not message.get("is_demo"))
+        for message in takewhile(lambda message: message["role"] != "assistant", history):
+            log.add_message("system" if message["role"] == "system" else "user", message["content"])
+    for number, step in enumerate(document["trajectory"]):
+        with tolerant():
+            log.turn(number).texts = [text_of(step.get("thought") or step.get("response"))]
+            if step["action"]:
+                log.add_tool_call(log.turn(number), number, "bash", {"command": step["action"]})
+                log.add_tool_output(number, step.get("observation"))
+    with tolerant():
+        info = document["info"]
+        status = info.get("exit_status")
+        log.problem = None if status == "submitted" else f"it ended with {status!s:.100}"
+        log.add_facts(exit_status=status, patch=info.get("submission"), version=info.get("swe_agent_version"))
+        stats = info["model_stats"]
+        log.add_facts(cost_usd=stats.get("instance_cost") or None)
+        log.add_facts(tokens=Tokens(input_tokens=stats["tokens_sent"], output_tokens=stats["tokens_received"]))
+    with tolerant():
+        config = document["replay_config"]
+        if isinstance(config, str):
+            config = json.loads(config)
+        log.add_facts(model=config["agent"]["model"]["name"])
+    return log
+
+
+LOG_FORMAT = LogFormat(document=JsonDocumentLog(_is_trajectory, read_document))
