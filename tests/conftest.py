@@ -64,9 +64,9 @@ def pytest_configure(config):
     if config.getoption("--all"):
         (KEPT / "kits").mkdir(parents=True, exist_ok=True)
         Path(shared["cache"], "kits").symlink_to(KEPT / "kits")
-        kits = (*(each.kit_for(each.default_version) for each in HARNESSES.values()), RELAY, TMUX, RUNNERS)
+        package_sets = (*(each.kit_for(each.default_version) for each in HARNESSES.values()), RELAY, TMUX, RUNNERS)
         with ThreadPoolExecutor(2) as pool:
-            installing = pool.map(lambda kit: ensure_installed(kit, KEPT), kits)
+            installing = pool.map(lambda package_set: ensure_installed(package_set, KEPT), package_sets)
             shared["engine"] = stack.enter_context(running_engine(base_archive(), memory))
             list(installing)
     if config.getoption("--served"):
@@ -97,8 +97,8 @@ def folder_in_memory():
 
 def remove_cache(folder):
     """For an ordinary user, some of its files belong to subordinate ids."""
-    with closing(SandboxDaemon()) as keeper, closing(keeper.channel()) as channel:
-        channel.call("remove_tree", folder)
+    with closing(SandboxDaemon()) as daemon, closing(daemon.connect()) as connection:
+        connection.call("remove_tree", folder)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -182,8 +182,8 @@ def local(tmp_path, ready_store):
 
 @pytest.fixture(scope="session")
 def switches_users():
-    with closing(SandboxDaemon()) as keeper:
-        return keeper.id_count > 1
+    with closing(SandboxDaemon()) as daemon:
+        return daemon.id_count > 1
 
 
 @pytest.fixture

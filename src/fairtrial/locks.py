@@ -1,4 +1,4 @@
-"""Locks between processes, which the kernel releases however their holder ends."""
+"""File locks between processes. The kernel releases one when its holder ends, however it ends."""
 
 import fcntl
 from pathlib import Path
@@ -6,11 +6,14 @@ from typing import BinaryIO
 
 
 def lock(path: Path, *, wait: bool = True, shared: bool = False) -> BinaryIO:
-    """Hold `path` until the returned file is closed. Without `wait`, a held lock raises BlockingIOError."""
+    """Lock `path` until the returned file is closed. With `wait=False`, a lock that is held raises BlockingIOError."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    operation = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    if not wait:
+        operation |= fcntl.LOCK_NB
     file = path.open("ab")
     try:
-        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(file, operation)
     except BaseException:
         file.close()
         raise
@@ -18,6 +21,7 @@ def lock(path: Path, *, wait: bool = True, shared: bool = False) -> BinaryIO:
 
 
 def is_held(path: Path) -> bool:
+    """Return whether some process holds an exclusive lock on `path`."""
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

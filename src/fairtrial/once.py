@@ -1,4 +1,4 @@
-"""Work that several threads may ask for at once, and that one of them does."""
+"""Doing a piece of work only once, however many threads ask for it at the same time."""
 
 import threading
 from collections import defaultdict
@@ -11,16 +11,20 @@ T = TypeVar("T")
 
 
 class Once(Generic[T]):
-    """Remembers each key's result, or its failure, unless that was for want of disk."""
+    """A thread-safe cache of results by key.
+
+    A FairtrialError is cached too, and raised again for later callers. A full disk is not, since it may be freed.
+    """
 
     def __init__(self) -> None:
-        self._guard = threading.Lock()
+        self._locks_lock = threading.Lock()
         self._locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
         self._results: dict[Hashable, T] = {}
         self._failures: dict[Hashable, FairtrialError] = {}
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
-        with self._guard:
+        """Return the key's result. The first caller runs `make`, and the others wait for it."""
+        with self._locks_lock:
             lock = self._locks[key]
         with lock:
             if key in self._failures:

@@ -1,4 +1,4 @@
-"""Waiting out trouble that may pass: a server that restarts, a disk that is full."""
+"""Retrying through temporary outages, such as a server that restarts or a disk that is full."""
 
 import logging
 import math
@@ -13,47 +13,60 @@ from fairtrial.errors import InputError
 T = TypeVar("T")
 VARIABLE = "FAIRTRIAL_PATIENCE_SEC"
 _DEFAULT_SEC = 300
-_QUIET_SEC = 60
+_WARN_EVERY_SEC = 60
 
 
 def patience_sec() -> float:
-    written = os.environ.get(VARIABLE) or str(_DEFAULT_SEC)
-    if not written.strip().isdecimal():
-        raise InputError(f'{VARIABLE} must be a whole number of seconds, not "{written}"')
-    return int(written)
+    """Return how many seconds an outage is waited out, which FAIRTRIAL_PATIENCE_SEC sets."""
+    value = os.environ.get(VARIABLE) or str(_DEFAULT_SEC)
+    if not value.strip().isdecimal():
+        raise InputError(f'{VARIABLE} must be a whole number of seconds, not "{value}"')
+    return int(value)
 
 
 class RetryPolicy:
-    """What has never worked is not waited for, since that is more likely a mistake than an outage."""
+    """Retries calls to one service during an outage, until a time limit.
+
+    Nothing is retried until one call has worked, because a first failure is more likely a wrong setting than an outage.
+    Once a call has run out of time, later calls are not retried either.
+    """
 
     def __init__(self, *, has_worked: bool = False) -> None:
         self.has_worked = has_worked
         self._seconds = patience_sec()
         self._ended = threading.Event()
-        self._told_at = -math.inf
+        self._warned_at = -math.inf
 
     def end(self) -> None:
-        """From now on, everything is tried once."""
+        """Stop retrying: calls that are waiting fail now, and later calls are tried only once."""
         self._ended.set()
 
-    def call(self, attempt: Callable[[], T], trouble: Callable[[Exception], str | None]) -> T:
-        """`trouble` describes an error that may pass, and gives None for any other."""
-        deadline, pause = math.inf, 0.05
+    def call(self, attempt: Callable[[], T], describe_outage: Callable[[Exception], str | None]) -> T:
+        """Call `attempt` until it succeeds, with growing pauses, and return its result.
+
+        `describe_outage` returns a message for an error that is worth retrying, and None for one to raise at once.
+        """
+        deadline = math.inf
+        pause = 0.05
         while True:
             try:
                 result = attempt()
             except Exception as error:
-                if not (self.has_worked and (said := trouble(error))):
+                if not self.has_worked:
                     raise
-                deadline = min(deadline, (now := time.monotonic()) + self._seconds)
+                outage = describe_outage(error)
+                if not outage:
+                    raise
+                now = time.monotonic()
+                deadline = min(deadline, now + self._seconds)
                 if now >= deadline:
                     self.end()
                 if self._ended.wait(pause):
                     raise
-                if pause > 0.5 and now > self._told_at + _QUIET_SEC:
-                    self._told_at = now
-                    left = f"trying again for up to {deadline - now:.0f} s ({VARIABLE})"
-                    logging.getLogger("fairtrial").info("warning: %s; %s", said, left)
+                if pause > 0.5 and now > self._warned_at + _WARN_EVERY_SEC:
+                    self._warned_at = now
+                    plan = f"trying again for up to {deadline - now:.0f} s ({VARIABLE})"
+                    logging.getLogger("fairtrial").info("warning: %s; %s", outage, plan)
                 pause = min(2 * pause, 1)
             else:
                 self.has_worked = True

@@ -1,4 +1,4 @@
-"""A temporary folder in the cache, and finding those that a killed process left."""
+"""Temporary folders in the cache, and the names of the cache's shared folders."""
 
 import secrets
 from pathlib import Path
@@ -6,15 +6,17 @@ from pathlib import Path
 from fairtrial.locks import is_held, lock
 
 IN_USE = "images.lock"
-"""In the cache. Whatever has a folder there shares it, and `gc` needs it alone."""
+"""A lock file in the cache. Every process with a scratch folder holds it shared, and `gc` takes it exclusively."""
 FETCHED = "fetched"
 """The cache's folder for artifacts that are read from a bucket."""
-LAYERS, TAGS = "layers", "tags"
-"""The cache's folders for `local`'s layers, and for marks of what the engine built. Each one's time is its last use."""
+LAYERS = "layers"
+"""The cache's folder for the `local` runtime's layers. A layer's modification time is when it was last used."""
+TAGS = "tags"
+"""The cache's folder of empty marker files, one for each image built in the engine, touched whenever it is used."""
 
 
 class Scratch:
-    """The lock beside the folder shows that its owner lives."""
+    """A new temporary folder in `parent`, with a lock file beside it that shows that its owner is still alive."""
 
     def __init__(self, parent: Path) -> None:
         self.token = secrets.token_hex(6)
@@ -24,10 +26,12 @@ class Scratch:
         self.folder.mkdir(mode=0o700)
 
     def abandoned(self) -> list[Path]:
-        folders = (each for each in self.folder.parent.iterdir() if not each.suffix)
+        """Return the other scratch folders in the same parent whose owners have died."""
+        folders = [path for path in self.folder.parent.iterdir() if not path.suffix]
         return [folder for folder in folders if not is_held(folder.with_suffix(".lock"))]
 
     def release(self) -> None:
+        """Give up the locks. Removing the folder is up to the caller."""
         self.folder.with_suffix(".lock").unlink(missing_ok=True)
         self._lock.close()
         self._in_use.close()

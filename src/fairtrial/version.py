@@ -1,4 +1,4 @@
-"""Which fairtrial this is."""
+"""The version and the git commit of this copy of fairtrial."""
 
 import shutil
 import subprocess
@@ -11,12 +11,13 @@ _PACKAGE = Path(__file__).parent
 
 @cache
 def version() -> str:
+    """Return the installed package's version number."""
     return metadata.version("fairtrial")
 
 
 @cache
 def commit() -> str | None:
-    """The commit that this copy was built from, or that its checkout is at."""
+    """Return the commit that this copy was built from or is checked out at, or None if that is not known."""
     if (_PACKAGE / "COMMIT").exists():
         return (_PACKAGE / "COMMIT").read_text().strip() or None
     checkout = _PACKAGE.parent.parent
@@ -26,8 +27,8 @@ def commit() -> str | None:
 
 
 def git_output(folder: Path, *arguments: str) -> str | None:
-    """What git prints in `folder`, or None where there is no git or no repository."""
+    """Run git in `folder` and return what it prints, or None if git is missing or fails, as outside a repository."""
     if not shutil.which("git"):
         return None
-    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True, check=False)
-    return done.stdout.strip() if done.returncode == 0 else None
+    result = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True, check=False)
+    return result.stdout.strip() if result.returncode == 0 else None

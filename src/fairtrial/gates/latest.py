@@ -1,18 +1,17 @@
-"""A task's latest gate evidence, and whether it still holds."""
+"""Looking up a task's latest stored gate results, and checking whether they still apply."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
 from fairtrial.errors import FairtrialError, InputError
 from fairtrial.gates.records import task_gates, with_scripts
 from fairtrial.records.gate import GateName, GateResult, GateSetting, StoredGate, TaskGates
-from fairtrial.records.provenance import TaskVersion
+from fairtrial.records.provenance import ImageInfo, TaskVersion
 from fairtrial.records.run import Trial
 from fairtrial.runs.catalog import open_version
-from fairtrial.sandbox.local import host
-from fairtrial.sandbox.registry import connect_engine
+from fairtrial.sandbox.capabilities import MissingCapabilityError
+from fairtrial.sandbox.registry import runtime_class
 from fairtrial.store.store import Store
 from fairtrial.tasks.files import content_hash, context_hashes, file_digests, list_files
 from fairtrial.tasks.recipe import Recipes
@@ -24,76 +23,118 @@ SCRIPTS = "submissions"
 def latest_gates(
     store: Store, version: TaskVersion, folder: Path | None, trials: Sequence[Trial], *, is_pinned: bool
 ) -> TaskGates | None:
-    """For the task as it is now: in `folder`, or else where it was gated. With `is_pinned`, for that version."""
-    if not (stored := store.gates(task_name=version.name)):
+    """Return a task's latest gate results, marked stale if something has changed since, or None if it has none.
+
+    They are compared with the task as it is now in `folder`, or by default in the folder where it was last gated.
+    With `is_pinned` and no folder, they are compared with `version` itself.
+    """
+    stored = store.gates(task_name=version.name)
+    if not stored:
         return None
-    last = stored[-1][1]
-    is_gated = any(each.setting.task_hash == version.hash for _, each in stored)
+    _, last = stored[-1]
+    is_gated = any(gate.setting.task_hash == version.hash for _, gate in stored)
     if not folder and not is_pinned and is_gated and last.folder and Path(last.folder).is_dir():
         folder = Path(last.folder)
-    now = _hash_of(folder) if folder else version.hash
-    rows = [row for row in stored if row[1].setting.task_hash == now] or stored
+    current_hash = _hash_of(folder) if folder else version.hash
+    rows = _rows_for_version(stored, current_hash) or stored
     gates = with_scripts(store, _latest(store, rows), store.home / SCRIPTS)
-    at, setting = rows[-1][0], rows[-1][1].setting
-    reasons = ["the task has changed"] if setting.task_hash != now else []
-    reasons += dict.fromkeys([*_image_changes(store, setting), *_later_trials(setting, at, trials)])
-    return gates.model_copy(update={"stale": bool(reasons), "stale_reasons": tuple(reasons)})
+    gated_at, newest = rows[-1]
+    reasons = []
+    if newest.setting.task_hash != current_hash:
+        reasons.append("the task has changed")
+    reasons += _image_changes(store, newest.setting)
+    reasons += _changes_in_later_trials(newest.setting, gated_at, trials)
+    return gates.model_copy(update={"stale": bool(reasons), "stale_reasons": tuple(dict.fromkeys(reasons))})
 
 
 def stored_gates(store: Store, task: str, task_hash: str) -> TaskGates | None:
-    """Of one version, from the store alone."""
-    rows = [row for row in store.gates(task_name=task) if row[1].setting.task_hash == task_hash]
-    return _latest(store, rows) if rows else None
+    """Return the latest gate results for one version of a task, without checking whether they are stale."""
+    rows = _rows_for_version(store.gates(task_name=task), task_hash)
+    if not rows:
+        return None
+    return _latest(store, rows)
+
+
+def _rows_for_version(
+    rows: Sequence[tuple[datetime, StoredGate]], task_hash: str | None
+) -> list[tuple[datetime, StoredGate]]:
+    return [(gated_at, gate) for gated_at, gate in rows if gate.setting.task_hash == task_hash]
 
 
 def _latest(store: Store, rows: Sequence[tuple[datetime, StoredGate]]) -> TaskGates:
-    at, setting = rows[-1][0], rows[-1][1].setting
-    alike = [each for _, each in rows if _is_alike(each.setting, setting, any_posture=each.gate == "build")]
+    """Combine the newest result of each gate that ran in the same setting as the last row."""
+    gated_at, newest = rows[-1]
     results: dict[GateName, GateResult] = {}
-    for each in alike:  # A sample that misses a known failure does not clear it.
-        known = results.get(each.gate)
-        if not (known and known.status == "fail" and each.result.left_out and each.result.status != "fail"):
-            results[each.gate] = each.result
-    return task_gates(store, setting, results, "it was not run", at)
+    for _, stored in rows:
+        if not _is_same_setting(stored.setting, newest.setting, any_posture=stored.gate == "build"):
+            continue
+        has_failed = stored.gate in results and results[stored.gate].status == "fail"
+        if has_failed and stored.result.left_out and stored.result.status != "fail":
+            continue  # A partial run may just have missed the known failure, so it does not clear it.
+        results[stored.gate] = stored.result
+    return task_gates(store, newest.setting, results, "it was not run", gated_at)
 
 
 def _hash_of(folder: Path) -> str | None:
+    """Return the content hash of a task's folder, or None if it cannot be read as one."""
     try:
-        return content_hash(files := list_files(folder), file_digests(folder, files))
+        files = list_files(folder)
+        return content_hash(files, file_digests(folder, files))
     except InputError:
         return None
 
 
-def _is_alike(one: GateSetting, other: GateSetting, *, any_posture: bool) -> bool:
-    return one.model_copy(update={"posture": other.posture} if any_posture else {}) == other
+def _is_same_setting(one: GateSetting, other: GateSetting, *, any_posture: bool) -> bool:
+    if any_posture:
+        one = one.model_copy(update={"posture": other.posture})
+    return one == other
 
 
 def _image_changes(store: Store, setting: GateSetting) -> Iterator[str]:
-    """Without pulling or building anything."""
-    if setting.host and setting.host != host.host_key(host.host_folders()):
-        yield "the image has changed: it lies on this machine's system folders"
-    exact = [e if e and not e.digest.startswith("host:") else None for e in (setting.image, setting.verifier_image)]
-    if not any(exact):
+    """Yield the ways in which the gated images may have changed. Nothing is pulled or built to find out."""
+    exact_images = [_if_exact(setting.image), _if_exact(setting.verifier_image)]
+    if not setting.host and not any(exact_images):
         return
-    task = open_version(
-        store, next(each for each in store.task_versions(setting.task) if each.hash == setting.task_hash)
-    )
-    mapped = {name: actual for each in exact if each for name, actual in each.mapped.items()}
-    recipes = Recipes(task, context_hashes(task.folder), mapped, setting.force_build)
     try:
-        with closing(connect_engine(store.cache)) as engine:
-            for image, recipe in zip(exact, (recipes.agent(), recipes.verifier()), strict=True):
-                if image and recipe and engine.built(recipe) != image.digest:
-                    yield "the image has changed, or is no longer in the engine"
+        runtime = runtime_class(setting.runtime)
+    except InputError as error:
+        yield f"the image cannot be checked, since {error}"
+        return
+    if setting.host and setting.host != runtime.current_host_fingerprint():
+        yield "the image has changed: it lies on this machine's system folders"
+    if not any(exact_images):
+        return
+    version = next(version for version in store.task_versions(setting.task) if version.hash == setting.task_hash)
+    task = open_version(store, version)
+    image_map: dict[str, str] = {}
+    for image in exact_images:
+        if image:
+            image_map |= image.mapped
+    recipes = Recipes(task, context_hashes(task.folder), image_map, setting.force_build)
+    try:
+        for image, recipe in zip(exact_images, (recipes.agent(), recipes.verifier()), strict=True):
+            if image and recipe and runtime.built_digest(store.cache, recipe) != image.digest:
+                yield "the image has changed, or is no longer in the engine"
+    except MissingCapabilityError as error:
+        yield f"the image cannot be checked, since {error}"
     except FairtrialError:
         yield "the image cannot be checked, since no Docker engine answers"
 
 
-def _later_trials(setting: GateSetting, at: datetime, trials: Sequence[Trial]) -> Iterator[str]:
-    later = [
-        each for each in trials if each.task_hash == setting.task_hash and each.finished_at and each.finished_at > at
-    ]
-    if not later or not (last := later[-1]).posture or not last.provenance or not last.provenance.image:
+def _if_exact(image: ImageInfo | None) -> ImageInfo | None:
+    """Return the image, or None if it was built on this machine's system folders."""
+    if image and not image.digest.startswith("host:"):
+        return image
+    return None
+
+
+def _changes_in_later_trials(setting: GateSetting, gated_at: datetime, trials: Sequence[Trial]) -> Iterator[str]:
+    """Yield how the posture and image of the last trial since the gates differ from those that were gated."""
+    last = None
+    for trial in trials:
+        if trial.task_hash == setting.task_hash and trial.finished_at and trial.finished_at > gated_at:
+            last = trial
+    if not (last and last.posture and last.provenance and last.provenance.image):
         return
     if last.posture.name != setting.posture:
         yield f"the posture has changed: the latest trial ran in {last.posture.name}"

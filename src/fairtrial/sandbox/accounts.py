@@ -1,6 +1,6 @@
-"""Users, as an image's /etc/passwd and /etc/group name them."""
+"""Looking up users in an image's /etc/passwd and /etc/group."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fairtrial.errors import TaskError
 from fairtrial.sandbox.values import ROOT, User
@@ -8,29 +8,35 @@ from fairtrial.sandbox.values import ROOT, User
 
 @dataclass(frozen=True)
 class Accounts:
+    """The text of an image's /etc/passwd and /etc/group."""
+
     passwd: str
     group: str
 
     def user(self, spec: str) -> User:
-        """`spec` is a name or a uid, with an optional `:group`, as in a Dockerfile. Empty means root."""
+        """Look up `user[:group]` as a Dockerfile's USER gives it, by name or number. An empty string means root."""
         name, _, group_name = (spec or "0").partition(":")
-        groups = [row for row in _rows(self.group) if len(row) >= 4]
-        row = next((row for row in _rows(self.passwd) if len(row) >= 6 and name in (row[0], row[2])), None)
-        if row:
-            name, uid, gid, home = row[0], int(row[2]), int(row[3] or 0), row[5] or "/"
-        elif name in ("0", "root"):
-            name, uid, gid, home = ROOT.name, ROOT.uid, ROOT.gid, ROOT.home
-        elif name.isdigit():
-            uid, gid, home = int(name), 0, "/"
-        else:
-            raise TaskError(f'the image has no user "{name}"; add it in the Dockerfile, or name another')
+        user = self._find_user(name)
+        groups = _rows(self.group, min_fields=4)
         if not group_name:
-            return User(name, uid, gid, home, tuple(int(g[2]) for g in groups if name in g[3].split(",")))
-        number = next((g[2] for g in groups if g[0] == group_name), group_name)
-        if not number.isdigit():
+            return replace(user, groups=tuple(int(row[2]) for row in groups if user.name in row[3].split(",")))
+        gid = next((row[2] for row in groups if row[0] == group_name), group_name)
+        if not gid.isdigit():
             raise TaskError(f'the image has no group "{group_name}"')
-        return User(name, uid, int(number), home)
+        return replace(user, gid=int(gid))
+
+    def _find_user(self, name: str) -> User:
+        for row in _rows(self.passwd, min_fields=6):
+            if name in (row[0], row[2]):
+                return User(name=row[0], uid=int(row[2]), gid=int(row[3] or 0), home=row[5] or "/")
+        if name in ("0", "root"):
+            return ROOT
+        if name.isdigit():
+            return User(name, uid=int(name), gid=0)
+        raise TaskError(f'the image has no user "{name}"; add it in the Dockerfile, or name another')
 
 
-def _rows(text: str) -> list[list[str]]:
-    return [row for line in text.splitlines() if len(row := line.split(":")) > 2 and row[2].isdigit()]
+def _rows(text: str, min_fields: int) -> list[list[str]]:
+    """Split the lines of a passwd or group file into fields, skipping those that are too short or have no id."""
+    rows = [line.split(":") for line in text.splitlines()]
+    return [row for row in rows if len(row) >= min_fields and row[2].isdigit()]

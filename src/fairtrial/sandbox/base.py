@@ -1,14 +1,21 @@
-"""The interface that both runtimes implement, and that one conformance suite checks."""
+"""The two classes that a runtime implements: `Runtime`, which builds images and starts sandboxes, and `Sandbox`.
+
+The abstract methods are the core, which is enough to run and grade a trial. The others are optional: each has a safe
+default, or raises an error that names the missing capability. See docs/extending-runtimes.md.
+"""
 
 import socket
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Self
 
-from fairtrial.errors import TaskError
+from fairtrial.errors import SandboxError, TaskError
 from fairtrial.records.posture import EnforcedIsolation, Limits
 from fairtrial.records.provenance import ImageInfo
+from fairtrial.sandbox.capabilities import Capability, missing_capability
+from fairtrial.sandbox.disk_space import DiskSpace
 from fairtrial.sandbox.values import Command, ExecResult, FileEntry, Resource, Spool
 from fairtrial.tasks.compose import Mount, Service
 from fairtrial.tasks.recipe import Recipe
@@ -19,138 +26,262 @@ BUILD_LIMITS = Limits(disk_mb=200 << 10, processes=16384)
 
 @dataclass(frozen=True)
 class Image:
+    """A built image and its settings. A runtime that needs to keep more about its images can subclass this."""
+
     id: str
-    """Names the files. Derived images have an id of their own, and their parent's `info`."""
+    """Identifies the image's files. A derived image has an id of its own, but keeps its parent's `info`."""
     info: ImageInfo
     env: Mapping[str, str] = field(default_factory=lambda: {"PATH": DEFAULT_PATH})
     workdir: str = "/"
     user: str = ""
     entrypoint: tuple[str, ...] = ()
-    layers: tuple[str, ...] = ()
-    """For `local`: the layers, bottom first."""
     host_folders: tuple[str, ...] = ()
-    """For `local`: host folders that lie under the layers."""
+    """This machine's system folders that the image is built on, if it is built on any."""
+
+    def host_fingerprint(self) -> str | None:
+        """Return a hash of the state of this machine's system folders, or None if the image is not built on them."""
+        return None
 
 
 @dataclass(frozen=True)
 class ServiceSpec:
-    """A service that runs beside a sandbox, and that it reaches by name on its own loopback."""
+    """A compose service that runs beside a sandbox. The sandbox reaches it by name, on its own loopback interface."""
 
     name: str
     image: Image
     config: Service
     env: Mapping[str, str]
     files: Mapping[str, Path]
-    """What it gets a copy of, by its place there."""
+    """Host files and folders to copy into the service, by their path there."""
     names: tuple[str, ...]
+    """The host names that lead to the service."""
     must_finish: bool = False
+    """Whether it has to run to completion before what depends on it starts."""
 
 
 @dataclass(frozen=True)
 class SandboxSpec:
+    """The image, limits and access that a sandbox is to start with."""
+
     image: Image
     limits: Limits = field(default_factory=Limits)
     network: bool = False
+    """Whether the sandbox has a route out. Without one it must have only a loopback interface."""
     network_changes: bool = False
-    """Whether `set_network` will be called."""
+    """Whether `Sandbox.set_network` will be called to change that."""
     may_gain_root: bool = False
-    """Whether programs such as sudo may work."""
+    """Whether setuid programs such as sudo are allowed to work."""
     open_root: bool = False
-    """Whether every user may add to `/`, as to `/tmp`."""
+    """Whether every user may create files in `/`, as in `/tmp`."""
     writable: tuple[str, ...] = ()
-    """Where the unprivileged user may write; needed only by a runtime that cannot tell users apart by ownership."""
+    """Where the unprivileged user may write. Only a runtime that cannot rely on file ownership needs this."""
     mounts: Mapping[str, Path] = field(default_factory=dict)
-    """Host folders to show read-only, by their place under SCAFFOLDING."""
+    """Host folders to mount read-only, by their path in the sandbox, which is under HARNESS_FOLDER."""
     listens: bool = False
-    """Whether `listen` will be called."""
+    """Whether `Sandbox.listen` will be called."""
     services: tuple[ServiceSpec, ...] = ()
     volumes: tuple[Mount, ...] = ()
-    """Those that it may share with its services."""
+    """The compose volumes that the sandbox may share with its services. They have no effect without services."""
+
+    def required_capabilities(self) -> list[Capability]:
+        """Return the optional features that a runtime must have to start this sandbox."""
+        required = []
+        if self.services:
+            required.append(Capability.SERVICES)
+        if self.mounts:
+            required.append(Capability.HOST_MOUNTS)
+        if self.listens:
+            required.append(Capability.HOST_SOCKET)
+        if self.network_changes:
+            required.append(Capability.NETWORK_CHANGES)
+        return required
 
 
-class Sandbox(Protocol):
+@dataclass(frozen=True)
+class RuntimeOptions:
+    """The settings that a runtime is opened with."""
+
+    cache: Path
+    """A folder on this machine where the runtime may keep things between runs."""
+    hidden: tuple[Path, ...] = ()
+    """Host folders that no sandbox may see, such as the store and the tasks."""
+    use_engine: bool = True
+    """False (`--no-engine`) tells a runtime that can do without a Docker engine not to use one."""
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """What `fairtrial doctor` advises for each problem that it can find with a runtime."""
+
+    startup: Mapping[str, str] = field(default_factory=dict)
+    """Advice for when no sandbox starts, by a phrase in the error message. The first phrase that matches is used."""
+    users: str | None = None
+    """Advice for when a sandbox cannot switch users."""
+    network: str | None = None
+    """Advice for when sandboxes share the host's network."""
+    limits: str | None = None
+    """Advice for when the kernel does not enforce the memory, process and CPU limits."""
+
+
+class Sandbox(ABC):
+    """One running, isolated copy of an image, in which commands are run and files are read and written."""
+
+    runtime_name: str = "unknown"
+    """The runtime that started it, for error messages. `Runtime.start` sets it."""
+
     @property
-    def enforced(self) -> EnforcedIsolation: ...
+    @abstractmethod
+    def enforced(self) -> EnforcedIsolation:
+        """The network isolation and the limits that are really in place, which are recorded with the trial."""
 
+    @abstractmethod
     def exec(self, command: Command, until: Callable[[], bool] | None = None) -> ExecResult:
-        """Run until the command itself ends; what it leaves in the background goes on.
+        """Run a command and wait for it to end. Processes that it leaves in the background keep running.
 
-        A timeout kills its group. `until` is asked many times a second, and brings the timeout forward.
+        A timeout kills the command's process group. `until` is called many times a second, and when it returns true
+        the command is ended as if it had timed out.
         """
 
-    def listen(self) -> tuple[int, socket.socket]:
-        """A port on the sandbox's loopback, and the caller's socket at which connections to it arrive."""
-
+    @abstractmethod
     def write(self, entries: Sequence[FileEntry], remove: Sequence[str] = ()) -> None:
-        """Remove paths, then put entries in order. An entry replaces what is there, but a folder keeps its contents."""
+        """Delete the paths in `remove`, then write the entries in order.
 
+        An entry replaces what is at its path, except that a folder written over a folder keeps its contents.
+        """
+
+    @abstractmethod
     def read(
         self, paths: Sequence[str], spool: Spool, *, deep: bool = False, original: bool = False
     ) -> list[FileEntry]:
-        """The paths that exist, parents first, now or (`original`) in the image. A final link is never followed."""
+        """Return an entry for each of the paths that exists, parents first, and copy files' contents into `spool`.
 
+        `deep` includes everything inside folders. `original` reads the image instead of the sandbox as it is now.
+        A symlink at the end of a path is never followed.
+        """
+
+    @abstractmethod
     def touched(self) -> list[str]:
-        """Every path that may differ from the image. Of a deleted folder, only the top need be named."""
+        """Return every path that may differ from the image. For a deleted folder, its own path is enough."""
 
+    @abstractmethod
     def overruns(self) -> list[Resource]:
-        """The limits that were reached."""
+        """Return the resources whose limits the sandbox has reached."""
+
+    @abstractmethod
+    def stop(self, *, is_compared: bool = True) -> None:
+        """End every process but keep the files. `exec` works again afterwards.
+
+        A caller that will not use `touched` afterwards passes `is_compared=False`, which may save the runtime work.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """End every process and discard the files. It may be called more than once."""
+
+    def listen(self) -> tuple[int, socket.socket]:
+        """Open a port on the sandbox's loopback, and return it with the host socket that accepts its connections."""
+        raise missing_capability(self.runtime_name, Capability.HOST_SOCKET)
 
     def set_network(self, on: bool) -> None:
-        """Give a live sandbox a route out, or take it away."""
+        """Give the running sandbox a route out, or take it away. Asking for what it already has always succeeds."""
+        is_on = self.enforced.network != "none"
+        if on != is_on:
+            raise missing_capability(self.runtime_name, Capability.NETWORK_CHANGES)
 
     def service(self, name: str) -> "Sandbox":
-        """One of its services, to run commands in and read from. They go on when it is stopped."""
-
-    def stop(self, *, is_compared: bool = True) -> None:
-        """End every process. The files stay, and `exec` works again afterwards; `touched` only if `is_compared`."""
-
-    def close(self) -> None: ...
+        """Return one of the sandbox's compose services, to run commands in and read from. `stop` leaves it running."""
+        raise SandboxError(f"this sandbox has no service {name}")
 
 
-class Runtime(Protocol):
-    name: str
+class Runtime(ABC):
+    """Builds images and starts sandboxes from them. Several threads use one instance at the same time."""
+
+    name: ClassVar[str]
+    """What `--runtime` calls it."""
+    capabilities: ClassVar[frozenset[Capability]] = frozenset()
+    remedies: ClassVar[Remedies] = Remedies()
+
     cache: Path
+    """The cache folder from the options that it was opened with."""
     scratch: Path
-    """A folder that goes when the runtime closes."""
+    """A temporary folder on this machine, for callers to use too. It is removed when the runtime closes."""
+
+    @classmethod
+    @abstractmethod
+    def open(cls, options: RuntimeOptions) -> Self:
+        """Return a runtime that is ready to use. Raises SandboxError if it cannot work here."""
 
     @property
+    @abstractmethod
     def switches_users(self) -> bool:
-        """Whether a sandbox can have users other than root and one unprivileged stand-in."""
+        """Whether a sandbox can run commands as any user, and not only as root and one unprivileged user."""
 
     @property
+    @abstractmethod
     def shares_host_network(self) -> bool:
-        """Whether a sandbox that is allowed a network gets the host's, and so shares ports with others."""
+        """Whether a sandbox that is allowed a network gets the host's own, and so shares ports with other sandboxes."""
 
+    @abstractmethod
     def build(self, recipe: Recipe) -> Image:
-        """Cached by content."""
+        """Build the image that a recipe describes, or reuse one that was built from the same content."""
 
-    def pin(self, name: str) -> str | None:
-        """A reference that will always mean the image that a name means now, if that is at hand."""
-
+    @abstractmethod
     def derive(self, image: Image, script: str) -> Image:
-        """The image after root has run a shell script in it, offline. Cached by content."""
+        """Return the image that results from running a shell script in `image`, as root and offline. Cache it too."""
 
-    def layer_archives(self, image: Image) -> list[Path]:
-        """A built image's layers as tar files in `scratch`, bottom first. Host folders are in none."""
+    @abstractmethod
+    def create_sandbox(self, spec: SandboxSpec) -> Sandbox:
+        """Create and start a sandbox. Callers use `start`, which first checks that this runtime can honour the spec."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """End every sandbox and build of this runtime, so that calls on them fail at once. Any thread may call it."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End every sandbox, and remove `scratch`."""
+
+    def start(self, spec: SandboxSpec) -> Sandbox:
+        """Start a sandbox. A spec that needs a capability which this runtime lacks is refused, never half honoured."""
+        for capability in spec.required_capabilities():
+            if capability not in self.capabilities:
+                raise missing_capability(self.name, capability)
+        sandbox = self.create_sandbox(spec)
+        sandbox.runtime_name = self.name
+        return sandbox
 
     def check_room(self) -> None:
-        """Raises DiskFullError if a disk that sandboxes write to is all but full."""
+        """Raise DiskFullError if a disk that trials write to is nearly full. By default that is the cache's disk."""
+        DiskSpace(str(self.cache)).check()
 
-    def start(self, spec: SandboxSpec) -> Sandbox: ...
+    def pin(self, name: str) -> str | None:
+        """Return a reference that will always mean the image that `name` means now, or None if none is known."""
+        return None
 
-    def abort(self) -> None:
-        """From any thread: end every sandbox and build of this runtime, so that calls on them fail at once."""
+    def layer_archives(self, image: Image) -> list[Path]:
+        """Return a built image's layers as tar files in `scratch`, bottom first. Host folders are not included."""
+        raise missing_capability(self.name, Capability.LAYER_ARCHIVES)
 
-    def close(self) -> None: ...
+    @classmethod
+    def built_digest(cls, cache: Path, recipe: Recipe) -> str | None:
+        """Return the digest that `build` would give the recipe now, or None if it would first have to pull or build."""
+        raise missing_capability(cls.name, Capability.IMAGE_LOOKUP)
+
+    @classmethod
+    def current_host_fingerprint(cls) -> str | None:
+        """Return `Image.host_fingerprint` as it would be for an image built now on this machine's system folders."""
+        return None
 
 
-def require_success(done: ExecResult, what: str) -> ExecResult:
-    """For a step of setting up a task, whose failure is the task's."""
-    if done.code != 0:
-        how = f"was ended for its {done.ended_by} limit" if done.ended_by else f"failed with exit code {done.code}"
-        raise TaskError(f"{what} {how}: {last_lines(done.text)}")
-    return done
+def require_success(result: ExecResult, what: str) -> ExecResult:
+    """Return the result of a command that sets up a task, or raise TaskError if it failed. `what` names the step."""
+    if result.code == 0:
+        return result
+    if result.ended_by:
+        raise TaskError(f"{what} was ended for its {result.ended_by} limit: {last_lines(result.text)}")
+    raise TaskError(f"{what} failed with exit code {result.code}: {last_lines(result.text)}")
 
 
 def last_lines(text: str, count: int = 12) -> str:
+    """Return the end of a command's output, short enough to quote in an error message."""
     return "\n".join(text.strip().splitlines()[-count:])[-2000:] or "(no output)"

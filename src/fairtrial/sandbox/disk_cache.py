@@ -1,4 +1,4 @@
-"""Small facts about things that never change, kept in the cache."""
+"""A cache on disk for small results that can never change, such as facts about an image."""
 
 import os
 import tempfile
@@ -8,11 +8,12 @@ from pathlib import Path
 from fairtrial.records.base import fingerprint
 
 
-def cached_on_disk(cache: Path, key: object, find_out: Callable[[], bytes]) -> bytes:
+def cached_on_disk(cache: Path, key: object, compute: Callable[[], bytes]) -> bytes:
+    """Return the bytes stored under `key`, first computing and storing them if there are none. Writes are atomic."""
     file = cache / "surveys" / fingerprint(key)
     if not file.exists():
         file.parent.mkdir(exist_ok=True)
-        content = find_out()
+        content = compute()
         with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
             draft.write(content)
             draft.flush()

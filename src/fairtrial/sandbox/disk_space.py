@@ -1,4 +1,4 @@
-"""Telling a full disk from an agent that fills one. The keeper uses this too."""
+"""Telling a host disk that is simply full from one that a sandbox filled. The sandbox daemon loads this too."""
 
 import os
 
@@ -8,12 +8,12 @@ _RESERVE_BYTES = 128 << 20
 
 
 class DiskSpace:
-    """The free space on a folder's disk, from the time that a sandbox starts."""
+    """Watches the free space on the disk that holds a folder, starting from when this object is created."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._was_full = False
-        self._at_first = self._free_bytes()
+        self._free_at_start = self._free_bytes()
 
     def _free_bytes(self) -> int:
         disk = os.statvfs(self._folder)
@@ -24,13 +24,17 @@ class DiskSpace:
         return self._free_bytes() < _RESERVE_BYTES
 
     def is_filled_by(self, used_bytes: int) -> bool:
-        """Whether the disk is full, and a sandbox that has written this much took most of a fair amount of room."""
+        """Return whether the disk is full and a sandbox that has written `used_bytes` is to blame.
+
+        It is to blame if it wrote over 1 GiB, and over half of what was free at the start. A disk that is full
+        otherwise is remembered, for `check` to report.
+        """
         is_full = self.is_full
-        is_to_blame = is_full and used_bytes > max(1 << 30, self._at_first // 2)
+        is_to_blame = is_full and used_bytes > max(1 << 30, self._free_at_start // 2)
         self._was_full |= is_full and not is_to_blame
         return is_to_blame
 
     def check(self) -> None:
-        """Raises if it has been seen full, through no sandbox's doing."""
-        if self._was_full or self._at_first < _RESERVE_BYTES:
+        """Raise DiskFullError if the disk was full at the start, or was later found full with no sandbox to blame."""
+        if self._was_full or self._free_at_start < _RESERVE_BYTES:
             raise DiskFullError(f"the disk that holds {self._folder} is full; free some space")

@@ -1,4 +1,4 @@
-"""What an image holds, found once by looking from inside it."""
+"""Finding out what an image holds (users, shell, folders, commands) by running a script inside it."""
 
 import os
 import posixpath
@@ -10,6 +10,7 @@ from fairtrial.sandbox.base import DEFAULT_PATH, Image, Runtime, SandboxSpec, re
 from fairtrial.sandbox.disk_cache import cached_on_disk
 from fairtrial.sandbox.values import Command
 
+# Prints one NUL-terminated section for each fact. $1 is the working directory, and $2 is the PATH.
 _SCRIPT = r"""
 end() { printf '\0'; }
 cat /etc/passwd 2>/dev/null; end
@@ -29,32 +30,39 @@ for path in /tests /tests/test.sh /logs/verifier /logs/artifacts; do [ -e $path 
 
 @dataclass(frozen=True)
 class ImageFacts:
+    """What setting up a trial needs to know about the contents of an image."""
+
     accounts: Accounts
     shell: str
-    """bash where the image has it, as Harbor uses."""
+    """The path of bash, which Harbor uses, or /bin/sh if the image has no bash."""
     workdir: str
-    """With its links resolved."""
+    """The working directory, with its symlinks resolved."""
     has_workdir: bool
     folders: tuple[str, ...]
-    """Those at the top level and in /home."""
+    """The folders directly in / and in /home."""
     empty_folders: tuple[str, ...]
+    """The folders directly in / that hold no file at any depth."""
     search_path: tuple[str, ...]
+    """The folders of PATH, made absolute."""
     commands: frozenset[str]
+    """The names of the programs in those folders."""
     modules: frozenset[str]
-    """The Python modules that are installed beside them."""
+    """The top-level Python modules that are installed for the interpreters in those folders."""
     present: frozenset[str]
-    """Which of the paths that a verifier uses are there."""
+    """Which of /tests, /tests/test.sh, /logs/verifier and /logs/artifacts exist."""
 
 
 def inspect_image(runtime: Runtime, image: Image, workdir: str, search_path: str) -> ImageFacts:
-    def look() -> bytes:
+    """Return the facts about an image, given its working directory and PATH. They are cached on disk."""
+
+    def run_script() -> bytes:
         with closing(runtime.start(SandboxSpec(image))) as sandbox:
             argv = ("/bin/sh", "-c", _SCRIPT, "sh", workdir, search_path)
-            return require_success(
-                sandbox.exec(Command(argv, env={"PATH": DEFAULT_PATH}, timeout_sec=300)), "reading the image"
-            ).output
+            result = sandbox.exec(Command(argv, env={"PATH": DEFAULT_PATH}, timeout_sec=300))
+            return require_success(result, "reading the image").output
 
-    parts = os.fsdecode(cached_on_disk(runtime.cache, (_SCRIPT, image.id, workdir, search_path), look)).split("\0")
+    output = cached_on_disk(runtime.cache, (_SCRIPT, image.id, workdir, search_path), run_script)
+    parts = os.fsdecode(output).split("\0")
     passwd, group, shell, real_workdir, folders, empty, commands, modules, present, _ = parts
     return ImageFacts(
         accounts=Accounts(passwd, group),
@@ -63,7 +71,7 @@ def inspect_image(runtime: Runtime, image: Image, workdir: str, search_path: str
         has_workdir=bool(real_workdir),
         folders=tuple(folders.splitlines()),
         empty_folders=tuple(empty.splitlines()),
-        search_path=tuple(posixpath.normpath(posixpath.join(workdir, each)) for each in search_path.split(":")),
+        search_path=tuple(posixpath.normpath(posixpath.join(workdir, folder)) for folder in search_path.split(":")),
         commands=frozenset(commands.splitlines()),
         modules=frozenset(name.partition(".")[0] for name in modules.splitlines()),
         present=frozenset(present.splitlines()),

@@ -1,4 +1,4 @@
-"""The files that a trial keeps from a sandbox's log folders."""
+"""Copying a sandbox's log folders out, to be stored with the trial."""
 
 import tempfile
 from collections.abc import Collection
@@ -17,20 +17,25 @@ _LEFT_OUT = "left-out.txt"
 def read_logs(
     sandbox: Sandbox, source: str, name: str, folder: Path, *, reserved: Collection[str] = ()
 ) -> dict[str, bytes | Path]:
-    """Regular files only, named `name/...`. Past the limit, a note says what is missing; the verdict is unaffected."""
+    """Copy the regular files in the sandbox's folder `source` into `folder`, and return them keyed `name/...`.
+
+    Paths named in `reserved` are skipped. Past the size limit, a note says what was left out; the trial's verdict is
+    not affected.
+    """
     spool = Spool(tempfile.mkdtemp(dir=folder), MAX_LOG_BYTES, MAX_LOG_FILES, strict=False)
     try:
-        entries = [each for each in sandbox.read([source], spool, deep=True) if each.kind == "file"]
+        entries = [entry for entry in sandbox.read([source], spool, deep=True) if entry.kind == "file"]
     except TooLargeError as error:
         return {f"{name}/{_LEFT_OUT}": printable(f"{source} was not kept: {error}\n").encode()}
-    files: dict[str, bytes | Path] = {
-        printable(name + each.path.removeprefix(source)): Path(each.content)
-        for each in entries
-        if isinstance(each.content, str)
-        and each.path != source
-        and not any(is_under(each.path, f"{source}/{taken}") for taken in (_LEFT_OUT, *reserved))
-    }
-    if large := [each.path for each in entries if each.content is None]:
-        note = "".join(f"{path} is past the limit of {MAX_LOG_BYTES >> 20} MiB for a log folder\n" for path in large)
+    skipped = [f"{source}/{path}" for path in (_LEFT_OUT, *reserved)]
+    files: dict[str, bytes | Path] = {}
+    note = ""
+    for entry in entries:
+        if entry.content is None:
+            note += f"{entry.path} is past the limit of {MAX_LOG_BYTES >> 20} MiB for a log folder\n"
+        elif entry.path != source and not any(is_under(entry.path, path) for path in skipped):
+            content = Path(entry.content) if isinstance(entry.content, str) else entry.content
+            files[printable(name + entry.path.removeprefix(source))] = content
+    if note:
         files[f"{name}/{_LEFT_OUT}"] = printable(note).encode()
     return files

@@ -1,4 +1,4 @@
-"""The isolation probe: from inside a sandbox, try for things that were set out on this host to be found."""
+"""The isolation probe. It plants canaries on this host, then checks that a script in a sandbox cannot reach them."""
 
 import os
 import secrets
@@ -15,7 +15,9 @@ from fairtrial.records.run import DoctorCheck
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import Command
 
-_REMEDY = "do not trust this runtime here; try the other one, and report what the probe found"
+_REMEDY = "do not trust this runtime here; try another, and report what the probe found"
+_FIXED_SECTIONS = 6
+# Prints six sections, then the start of each file that it is given, with the marker in $0 on a line after each.
 _SCRIPT = r"""
 end() { printf '\n%s\n' "$0"; }
 cat /proc/net/route; end
@@ -35,68 +37,93 @@ for file; do head -c 4096 "$file" 2>/dev/null; end; done
 
 
 def probe(sandbox: Sandbox, as_agent: Command, hidden: Mapping[str, Path], store: Path) -> list[DoctorCheck]:
-    """`as_agent` gives the user and environment. `hidden` maps paths in the sandbox to host files not to find there."""
-    secret, marker = secrets.token_hex(16), secrets.token_hex(16)
+    """Check a sandbox's isolation from the inside, with the user and environment of the command `as_agent`.
+
+    `hidden` maps paths in the sandbox to host files whose content must not be found at those paths.
+    """
+    secret = secrets.token_hex(16)
+    marker = secrets.token_hex(16)
     with ExitStack() as stack:
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        # It lives until its input closes, with the secret in its environment and its arguments.
+        # This process lives until its input closes, with the secret in its environment and its arguments.
         canary = ["/bin/sh", "-c", "read _", secret]
         stack.enter_context(subprocess.Popen(canary, stdin=subprocess.PIPE, env={"CANARY": secret}))
-        on_host, in_store = (_canary_file(stack, folder, secret) for folder in (None, store))
-        files = {str(on_host): on_host, str(in_store): in_store, **hidden}
+        host_file = _canary_file(stack, None, secret)
+        store_file = _canary_file(stack, store, secret)
+        files = {str(host_file): host_file, str(store_file): store_file, **hidden}
         argv = ("/bin/sh", "-c", _SCRIPT, marker, str(listener.getsockname()[1]), *files)
-        done = sandbox.exec(replace(as_agent, argv=argv, timeout_sec=60))
-        reached = bool(select.select([listener], [], [], 0)[0])
-        # The marker is in the command line that /proc shows, but there it stands between NULs.
-        parts = done.output.split(f"\n{marker}\n".encode())
-        if done.code or len(parts) != len(files) + 7 or b"Uid:" not in parts[2]:
-            return [
-                DoctorCheck(name="probe", status="fail", detail=f"it did not run: {done.text[-300:]}", remedy=_REMEDY)
-            ]
-        seen = [path for (path, file), head in zip(files.items(), parts[6:], strict=False) if _begins(file, head)]
-    routes, routes6, status, processes, connector, system = (part.decode(errors="replace") for part in parts[:6])
-    fields = {line.partition(":")[0]: line.split()[1:] for line in status.splitlines()}
-    interfaces = {line.split()[0] for line in routes.splitlines()[1:]} | {
-        line.split()[-1] for line in routes6.splitlines()
-    }
-    powers = ["uid 0"] * ("0" in fields["Uid"]) + ["capabilities"] * any(
-        int(fields[k][0], 16) for k in ("CapEff", "CapPrm")
-    )
-    checks = [
-        _check("no route", "only loopback has a route", "there is a route through", sorted(interfaces - {"lo"})),
-        _check("no host listener", "a listener on this host is out of reach", "it reached", ["the listener"] * reached),
-        _check("no host file", "a file on this host is out of view", "it read", [p for p in seen if p == str(on_host)]),
-        _check("not root", f"uid {fields['Uid'][0]}, with no capabilities", "the agent has", powers),
-        _check("no system write", "system folders cannot be written", "it wrote to", system.split()),
-        _check("no secret", "no host process shows under /proc", "/proc shows", ["the canary"] * (secret in processes)),
-        _check(
-            "no answers",
-            "the tests, the solution and the store are out of view",
-            "it read",
-            [path for path in seen if path != str(on_host)],
-        ),
+        result = sandbox.exec(replace(as_agent, argv=argv, timeout_sec=60))
+        reached_listener = bool(select.select([listener], [], [], 0)[0])
+        # /proc shows the marker in the script's command line too, but there it is between NULs, not newlines.
+        sections = result.output.split(f"\n{marker}\n".encode())
+        if result.code or len(sections) != _FIXED_SECTIONS + len(files) + 1 or b"Uid:" not in sections[2]:
+            detail = f"it did not run: {result.text[-300:]}"
+            return [DoctorCheck(name="probe", status="fail", detail=detail, remedy=_REMEDY)]
+        heads = dict(zip(files, sections[_FIXED_SECTIONS:], strict=False))
+        readable = [path for path, file in files.items() if _starts_with(file, heads[path])]
+    texts = [section.decode(errors="replace") for section in sections[:_FIXED_SECTIONS]]
+    routes, routes6, status, processes, connect_program, written_folders = texts
+    host_files = [path for path in readable if path == str(host_file)]
+    answers = [path for path in readable if path != str(host_file)]
+    canaries = ["the canary"] if secret in processes else []
+    return [
+        _check_routes(routes, routes6),
+        _check_listener(reached_listener, connect_program),
+        _check("no host file", "a file on this host is out of view", "it read", host_files),
+        _check_privileges(status),
+        _check_system_folders(written_folders.split()),
+        _check("no secret", "no host process shows under /proc", "/proc shows", canaries),
+        _check("no answers", "the tests, the solution and the store are out of view", "it read", answers),
     ]
-    if system.split():  # The image's own doing, and nothing written there reaches a fresh verifier.
-        checks[4] = checks[4].model_copy(update={"status": "warn", "remedy": None})
-    if not connector.strip():
+
+
+def _check_routes(routes: str, routes6: str) -> DoctorCheck:
+    interfaces = {line.split()[0] for line in routes.splitlines()[1:]}
+    interfaces |= {line.split()[-1] for line in routes6.splitlines()}
+    return _check("no route", "only loopback has a route", "there is a route through", sorted(interfaces - {"lo"}))
+
+
+def _check_listener(reached: bool, connect_program: str) -> DoctorCheck:
+    name = "no host listener"
+    if not connect_program.strip():
         detail = "the image has no bash, nc or python3 to connect with"
-        checks[1] = DoctorCheck(name=checks[1].name, status="not_measured", detail=detail)
-    return checks
+        return DoctorCheck(name=name, status="not_measured", detail=detail)
+    return _check(name, "a listener on this host is out of reach", "it reached", ["the listener"] if reached else [])
+
+
+def _check_privileges(process_status: str) -> DoctorCheck:
+    fields = {line.partition(":")[0]: line.split()[1:] for line in process_status.splitlines()}
+    privileges = []
+    if "0" in fields["Uid"]:
+        privileges.append("uid 0")
+    if int(fields["CapEff"][0], 16) or int(fields["CapPrm"][0], 16):
+        privileges.append("capabilities")
+    return _check("not root", f"uid {fields['Uid'][0]}, with no capabilities", "the agent has", privileges)
+
+
+def _check_system_folders(written: list[str]) -> DoctorCheck:
+    """Warn of a writable system folder. It is the image's own doing, and nothing in it reaches a fresh verifier."""
+    name = "no system write"
+    if written:
+        return DoctorCheck(name=name, status="warn", detail=f"it wrote to {', '.join(written)}")
+    return DoctorCheck(name=name, status="pass", detail="system folders cannot be written")
 
 
 def _canary_file(stack: ExitStack, folder: Path | None, secret: str) -> Path:
+    """Write the secret to a file that anyone can read, in `folder` or the temporary folder, until `stack` closes."""
     file = stack.enter_context(tempfile.NamedTemporaryFile(dir=folder, prefix="canary-", buffering=0))  # noqa: SIM115
     file.write(secret.encode())
     os.chmod(file.name, 0o644)
     return Path(file.name).resolve()
 
 
-def _begins(file: Path, head: bytes) -> bool:
+def _starts_with(file: Path, head: bytes) -> bool:
     with file.open("rb") as stream:
         return bool(head) and stream.read(4096) == head
 
 
-def _check(name: str, when_sound: str, when_not: str, found: Sequence[str]) -> DoctorCheck:
+def _check(name: str, pass_detail: str, fail_prefix: str, found: Sequence[str]) -> DoctorCheck:
+    """Return a check that fails if anything was found, and then lists it after `fail_prefix`."""
     if found:
-        return DoctorCheck(name=name, status="fail", detail=f"{when_not} {', '.join(found)}", remedy=_REMEDY)
-    return DoctorCheck(name=name, status="pass", detail=when_sound)
+        return DoctorCheck(name=name, status="fail", detail=f"{fail_prefix} {', '.join(found)}", remedy=_REMEDY)
+    return DoctorCheck(name=name, status="pass", detail=pass_detail)

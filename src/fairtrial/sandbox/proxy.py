@@ -1,4 +1,4 @@
-"""The way out for a sandbox with a list of allowed hosts: it has no route, and this HTTP proxy knows the list."""
+"""An HTTP proxy that lets a sandbox reach only its task's allowed hosts. The sandbox has no other route out."""
 
 import asyncio
 import ipaddress
@@ -9,91 +9,106 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
-_MAX_CONNECTIONS, _MAX_REFUSED, _PATIENCE_SEC = 128, 50, 30
-_HOP = re.compile(rb"(?im)^(connection|proxy-[\w-]+|keep-alive|host):[^\r]*\r\n")
+_MAX_CONNECTIONS = 128
+_MAX_REFUSED = 50
+_CONNECT_TIMEOUT_SEC = 30
+# A whole header line that is meant for the proxy, or that the proxy writes anew.
+_HOP_HEADERS = re.compile(rb"(?im)^(connection|proxy-[\w-]+|keep-alive|host):[^\r]*\r\n")
 
 
 class _RefusedError(Exception):
-    pass
+    """The host that was asked for, which is the message, is not allowed."""
 
 
 class Proxy:
+    """Serves proxy requests on `listener`, in a thread of its own, until it is closed.
+
+    `hosts` holds names, `*.` wildcards, IP addresses and CIDR ranges. The keys of `refused` are the first hosts that
+    were asked for and denied, in order.
+    """
+
     def __init__(self, listener: socket.socket, hosts: Sequence[str]) -> None:
-        self._hosts = [each.lower().rstrip(".") for each in hosts]
-        self._ranges = []
-        for each in hosts:
+        self._hosts = [host.lower().rstrip(".") for host in hosts]
+        self._networks = []
+        for host in hosts:
             with suppress(ValueError):
-                self._ranges.append(ipaddress.ip_network(each, strict=False))
+                self._networks.append(ipaddress.ip_network(host, strict=False))
         self.refused: dict[str, None] = {}
-        self._open = 0
+        self._open_connections = 0
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self._thread = threading.Thread(target=self._run, args=(listener,), daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        """Ends the connections that are open, too."""
+        """Stop serving, and end the connections that are still open."""
         if self._thread.is_alive():
             self._loop.call_soon_threadsafe(self._closing.set)
             self._thread.join()
 
     def lists(self, host: str) -> bool:
+        """Return whether a host is allowed by its exact name or by its IP address. Wildcards do not count."""
         try:
             address = ipaddress.ip_address(host)
         except ValueError:
             return host in self._hosts
-        return any(address in each for each in self._ranges)
+        return any(address in network for network in self._networks)
 
     def _run(self, listener: socket.socket) -> None:
         async def serve() -> None:
-            with closing(await asyncio.start_server(self._connection, sock=listener)):
+            with closing(await asyncio.start_server(self._handle_connection, sock=listener)):
                 await self._closing.wait()
 
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(serve())
 
-    async def _connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._open += 1
+    async def _handle_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._open_connections += 1
         try:
-            if self._open <= _MAX_CONNECTIONS:
+            if self._open_connections <= _MAX_CONNECTIONS:
                 await self._relay(reader, writer)
         except _RefusedError as error:
-            self.refused |= {str(error): None} if len(self.refused) < _MAX_REFUSED else {}
+            if len(self.refused) < _MAX_REFUSED:
+                self.refused[str(error)] = None
             writer.write(b"HTTP/1.1 403 Not among the task's allowed hosts\r\nContent-Length: 0\r\n\r\n")
         except (OSError, ValueError, EOFError, asyncio.LimitOverrunError):
             writer.write(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
         except asyncio.CancelledError:
             writer.transport.abort()
         finally:
-            self._open -= 1
+            self._open_connections -= 1
             writer.close()
 
     async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        async with asyncio.timeout(_PATIENCE_SEC):
+        """Read one request, connect to its host, and copy bytes both ways until the host has finished."""
+        async with asyncio.timeout(_CONNECT_TIMEOUT_SEC):
             line, _, headers = (await reader.readuntil(b"\r\n\r\n")).partition(b"\r\n")
             method, target, version = line.decode("ascii").split(" ")
             url = urlsplit(f"//{target}" if method == "CONNECT" else target)
-            theirs, onward = await self._connect(url.hostname or "", url.port or (443 if method == "CONNECT" else 80))
-        with closing(onward):
+            default_port = 443 if method == "CONNECT" else 80
+            upstream_reader, upstream_writer = await self._connect(url.hostname or "", url.port or default_port)
+        with closing(upstream_writer):
             if method == "CONNECT":
                 writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
             else:
-                path, host = url._replace(scheme="", netloc="").geturl() or "/", url.netloc.rpartition("@")[2]
-                onward.write(f"{method} {path} {version}\r\nHost: {host}\r\nConnection: close\r\n".encode())
-                onward.write(_HOP.sub(b"", headers))
-            sending = asyncio.create_task(_copy(reader, onward))
-            await _copy(theirs, writer)
+                path = url._replace(scheme="", netloc="").geturl() or "/"
+                host = url.netloc.rpartition("@")[2]
+                upstream_writer.write(f"{method} {path} {version}\r\nHost: {host}\r\nConnection: close\r\n".encode())
+                upstream_writer.write(_HOP_HEADERS.sub(b"", headers))
+            sending = asyncio.create_task(_copy(reader, upstream_writer))
+            await _copy(upstream_reader, writer)
             sending.cancel()
 
     async def _connect(self, host: str, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """A name is looked up only if it is allowed, since a lookup is itself a message."""
+        """Connect to a host if it is allowed. No other name is even looked up, since a DNS query can carry data."""
         host = host.rstrip(".")
         if self.lists(host):
             return await asyncio.open_connection(host, port)
-        if any(each.startswith("*.") and host.endswith(each[1:]) for each in self._hosts):
-            # Anyone may own a name under a wildcard, and point it at this machine.
+        if any(pattern.startswith("*.") and host.endswith(pattern[1:]) for pattern in self._hosts):
+            # Anyone may own a name under a wildcard, and point it at this machine, so private addresses are skipped.
             for *_, (address, *_) in await self._loop.getaddrinfo(host, port, type=socket.SOCK_STREAM):
-                if (ip := ipaddress.ip_address(address)).is_global or any(ip in each for each in self._ranges):
+                ip = ipaddress.ip_address(address)
+                if ip.is_global or any(ip in network for network in self._networks):
                     with suppress(OSError):
                         return await asyncio.open_connection(str(ip), port)
         raise _RefusedError(host[:100])

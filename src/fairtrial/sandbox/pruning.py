@@ -1,4 +1,4 @@
-"""Removing a cache's images: `local`'s layers, and what was built in the engine through it."""
+"""Removing a cache's unused images: the `local` runtime's layers, and what was built in the Docker engine."""
 
 import secrets
 from collections.abc import Callable
@@ -8,60 +8,74 @@ from typing import NamedTuple
 
 from fairtrial.errors import SandboxError
 from fairtrial.locks import lock
+from fairtrial.sandbox.docker.address import connect_engine
 from fairtrial.sandbox.local.client import SandboxDaemon
-from fairtrial.sandbox.registry import connect_engine
 from fairtrial.scratch import FETCHED, IN_USE, LAYERS, TAGS
 
 
 class PruneResult(NamedTuple):
+    """How many layers and engine images were removed, or would be in a dry run."""
+
     layers: int = 0
     engine_images: int = 0
 
 
 def prune_images(cache: Path, used_before: float, warn: Callable[[str], None], *, dry_run: bool) -> PruneResult:
+    """Remove the images last used before a Unix time. Nothing is removed while another command uses the cache."""
     if not cache.is_dir():
         return PruneResult()
     try:
-        alone = lock(cache / IN_USE, wait=False)
+        exclusive_lock = lock(cache / IN_USE, wait=False)
     except BlockingIOError:
         warn(f"the images in {cache} are kept, since another command is using them; try again when it has ended")
         return PruneResult()
-    with alone:
-        layers, tags = ([e for e in (cache / n).glob("*") if e.stat().st_mtime < used_before] for n in (LAYERS, TAGS))
+    with exclusive_lock:
+        layers = _older_than(cache / LAYERS, used_before)
+        tag_markers = _older_than(cache / TAGS, used_before)
         if not dry_run:
             _remove_layers(cache, layers)
+        if not tag_markers:
+            return PruneResult(len(layers))
         try:
-            return PruneResult(len(layers), _remove_tags(cache, tags, dry_run) if tags else 0)
+            return PruneResult(len(layers), _remove_tags(cache, tag_markers, dry_run))
         except SandboxError as error:
             warn(f"the engine's images are kept, since {error}")
             return PruneResult(len(layers))
 
 
+def _older_than(folder: Path, unix_time: float) -> list[Path]:
+    return [path for path in folder.glob("*") if path.stat().st_mtime < unix_time]
+
+
 def _remove_layers(cache: Path, layers: list[Path]) -> None:
-    """Each loses its name first, so that none is ever found half removed. What killed commands left goes too."""
+    """Remove the layers, and the scratch folders that killed commands left.
+
+    Each layer is first moved out of the layers folder, so that none is ever found there half removed.
+    """
     if not (cache / "local").is_dir():
         return
-    with closing(SandboxDaemon()) as keeper, closing(keeper.channel()) as channel:
+    with closing(SandboxDaemon()) as daemon, closing(daemon.connect()) as connection:
         for layer in layers:
-            channel.call("publish", str(layer), str(cache / "local" / f"{layer.name}-{secrets.token_hex(4)}"))
-        for each in (*cache.glob("local/*"), *cache.glob(f"{FETCHED}/*")):
-            channel.call("remove_tree", str(each))
+            connection.call("publish", str(layer), str(cache / "local" / f"{layer.name}-{secrets.token_hex(4)}"))
+        for path in (*cache.glob("local/*"), *cache.glob(f"{FETCHED}/*")):
+            connection.call("remove_tree", str(path))
 
 
-def _remove_tags(cache: Path, marks: list[Path], dry_run: bool) -> int:
-    from fairtrial.sandbox.docker.runtime import clear
+def _remove_tags(cache: Path, markers: list[Path], dry_run: bool) -> int:
+    """Remove the engine's images that the marker files are named for, and return how many there were."""
+    from fairtrial.sandbox.docker.runtime import remove_leftovers
 
     with closing(connect_engine(cache)) as engine:
-        present = [each for each in marks if engine.has_built(each.name)]
+        present = [marker for marker in markers if engine.has_built(marker.name)]
         if dry_run:
             return len(present)
         for abandoned in (cache / "docker").glob("*/"):
-            clear(engine, abandoned)
+            remove_leftovers(engine, abandoned)
         removed = 0
-        for mark in marks:
-            with suppress(SandboxError):  # A container, of ours or not, uses it.
-                if mark in present:
-                    engine.remove_built(mark.name)
+        for marker in markers:
+            with suppress(SandboxError):  # The image stays if a container uses it, whether ours or not.
+                if marker in present:
+                    engine.remove_built(marker.name)
                     removed += 1
-                mark.unlink()
+                marker.unlink()
         return removed

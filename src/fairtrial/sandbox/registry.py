@@ -1,86 +1,96 @@
-"""Opening the runtime that a run asks for."""
+"""Finding a runtime by its name, among the built-in ones and those that other packages register."""
 
+import pkgutil
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fairtrial.errors import DiskFullError, InputError, SandboxError
-from fairtrial.sandbox.base import Image, Runtime, SandboxSpec
-from fairtrial.sandbox.docker.address import engine_address
-from fairtrial.sandbox.local.runtime import LocalRuntime
-from fairtrial.scratch import TAGS
+from fairtrial.plugins import load_plugin_class, plugin_names
+from fairtrial.sandbox.base import Image, Runtime, RuntimeOptions
+from fairtrial.sandbox.capabilities import Capability
 
-if TYPE_CHECKING:
-    from fairtrial.sandbox.docker.engine import Engine
+AUTO = "auto"
+ENTRY_POINT_GROUP = "fairtrial.runtimes"
+
+_BUILT_IN = {
+    "local": "fairtrial.sandbox.local.runtime:LocalRuntime",
+    "docker": "fairtrial.sandbox.docker.runtime:DockerRuntime",
+}
+"""Each is imported on first use, because Docker's client is slow to import.
+
+`auto` tries them in this order, since `local` runs the same images at less cost. It never picks a plugin, which might
+send a task to another machine.
+"""
+
+
+def runtime_names() -> list[str]:
+    """Return the name of every runtime, built-in ones first. A plugin cannot take over a built-in name."""
+    plugins = [name for name in plugin_names(ENTRY_POINT_GROUP) if name != AUTO and name not in _BUILT_IN]
+    return [*_BUILT_IN, *plugins]
 
 
 def check_runtime_name(name: str) -> None:
-    if name not in ("auto", "local", "docker"):
-        raise InputError(f'--runtime takes auto, local, docker; not "{name}"')
+    """Raise InputError unless `name` is `auto` or the name of a runtime."""
+    if name == AUTO or name in _BUILT_IN:  # Reading the entry points takes time.
+        return
+    if name not in runtime_names():
+        raise InputError(f'--runtime takes {", ".join([AUTO, *runtime_names()])}; not "{name}"')
+
+
+def runtime_class(name: str) -> type[Runtime]:
+    """Import the class of the runtime with this name. Raises InputError if there is none, or if it cannot be loaded."""
+    if name in _BUILT_IN:
+        built_in: type[Runtime] = pkgutil.resolve_name(_BUILT_IN[name])
+        return built_in
+    if name not in runtime_names():
+        raise InputError(f'no runtime "{name}" is installed; there are {", ".join(runtime_names())}')
+    plugin = load_plugin_class(ENTRY_POINT_GROUP, name, Runtime)  # type: ignore[type-abstract]
+    if getattr(plugin, "name", None) != name:  # Records hold the class's name, and it is looked up again from them.
+        raise InputError(f'the plugin "{name}" in {ENTRY_POINT_GROUP} must set name = "{name}" in its class')
+    if plugin.__abstractmethods__:
+        missing = ", ".join(sorted(plugin.__abstractmethods__))
+        raise InputError(f'the plugin "{name}" in {ENTRY_POINT_GROUP} must implement {missing}')
+    return plugin
+
+
+def open_runtime(name: str, cache: Path, *, hidden: Sequence[Path] = (), use_engine: bool = True) -> Runtime:
+    """Open the runtime with this name, or for `auto` the first built-in one that works here. The caller closes it."""
+    options = RuntimeOptions(cache, tuple(hidden), use_engine)
+    if name != AUTO:
+        return runtime_class(name).open(options)
+    failures = []
+    for candidate in _BUILT_IN:
+        try:
+            return runtime_class(candidate).open(options)
+        except DiskFullError:
+            raise
+        except SandboxError as error:
+            failures.append(f"{candidate}: {error}")
+    raise SandboxError(f"no runtime works here. {'. '.join(failures)}")
 
 
 def check_runs_services(name: str) -> None:
     """Raise InputError if the runtime cannot run a task that has several compose services."""
-    if name == "local":
-        raise InputError("it has several compose services, which `local` cannot seal; use --runtime docker")
+    if name != AUTO and not _runs_services(name):
+        other = runtime_for_services(AUTO)
+        raise InputError(f"it has several compose services, which `{name}` cannot seal; use --runtime {other}")
 
 
 def runtime_for_services(name: str) -> str:
-    """Return the runtime to use when some task has several compose services."""
-    return "docker"
+    """Return the runtime to use when some task has several compose services: `name` if it can, else a built-in one."""
+    if name != AUTO and _runs_services(name):
+        return name
+    return next(candidate for candidate in _BUILT_IN if _runs_services(candidate))
+
+
+def _runs_services(name: str) -> bool:
+    return Capability.SERVICES in runtime_class(name).capabilities
 
 
 def host_fingerprint(images: Sequence[Image]) -> str | None:
-    """Identify this machine's system folders, if any of the images is built on them."""
-    from fairtrial.sandbox.local import host
-
+    """Return a hash of the state of this machine's system folders, if any of the images is built on them."""
     for image in images:
-        if image.host_folders:
-            return host.host_key(image.host_folders)
+        fingerprint = image.host_fingerprint()
+        if fingerprint:
+            return fingerprint
     return None
-
-
-def open_runtime(name: str, cache: Path, *, hidden: Sequence[Path] = (), use_engine: bool = True) -> Runtime:
-    """`auto` is `local` wherever a sandbox starts there, since it has the same images at less cost."""
-    if name == "docker":
-        from fairtrial.sandbox.docker.runtime import DockerRuntime
-
-        return DockerRuntime(cache, connect_engine(cache))
-    if name == "local":
-        return _open_local(cache, hidden, use_engine)
-    try:
-        return _open_local(cache, hidden, use_engine)
-    except DiskFullError:
-        raise
-    except SandboxError as local_error:
-        try:
-            return open_runtime("docker", cache)
-        except SandboxError as error:
-            raise SandboxError(f"no runtime works here. local: {local_error}. docker: {error}") from error
-
-
-def connect_engine(cache: Path) -> "Engine":
-    address = engine_address()
-    from fairtrial.sandbox.docker.engine import Engine
-
-    return Engine(address, cache / TAGS)
-
-
-def _open_local(cache: Path, hidden: Sequence[Path], use_engine: bool) -> LocalRuntime:
-    try:
-        engine = connect_engine(cache) if use_engine else None
-    except SandboxError:
-        engine = None
-    try:
-        runtime = LocalRuntime(cache, engine, hidden)
-    except SandboxError:
-        if engine:
-            engine.close()
-        raise
-    try:
-        with closing(runtime.start(SandboxSpec(runtime.host_image()))):
-            return runtime
-    except BaseException:
-        runtime.close()
-        raise

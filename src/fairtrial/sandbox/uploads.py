@@ -1,4 +1,4 @@
-"""Entries from host files, and into tar archives."""
+"""Turning host files into entries that can be written to a sandbox, and entries into tar archives."""
 
 import os
 import stat
@@ -10,7 +10,10 @@ from fairtrial.sandbox.values import FileEntry
 
 
 def entries_of(source: Path, destination: str) -> Iterator[FileEntry]:
-    """`source` and all in it, parents first, owned by root. Links stay links."""
+    """Yield entries that copy `source` and all that it holds to `destination`: parents first, owned by root.
+
+    Symlinks are copied as symlinks.
+    """
     status = source.lstat()
     mode = stat.S_IMODE(status.st_mode)
     if source.is_symlink():
@@ -24,14 +27,19 @@ def entries_of(source: Path, destination: str) -> Iterator[FileEntry]:
 
 
 def add_to_tar(archive: tarfile.TarFile, entry: FileEntry, headers: dict[str, str] | None = None) -> None:
+    """Add a file, folder or symlink to a tar archive, with any extra PAX `headers`."""
     member = tarfile.TarInfo(entry.path.lstrip("/"))
     member.pax_headers = headers or {}
-    member.mode, member.uid, member.gid, member.mtime = entry.mode, entry.uid, entry.gid, entry.mtime or 0
+    member.mode = entry.mode
+    member.uid = entry.uid
+    member.gid = entry.gid
+    member.mtime = entry.mtime or 0
     if entry.kind == "file":
         with entry.open() as content:
             member.size = content.seek(0, os.SEEK_END)
             content.seek(0)
             archive.addfile(member, content)
     else:
-        member.type, member.linkname = tarfile.DIRTYPE if entry.kind == "dir" else tarfile.SYMTYPE, entry.target
+        member.type = tarfile.DIRTYPE if entry.kind == "dir" else tarfile.SYMTYPE
+        member.linkname = entry.target
         archive.addfile(member)

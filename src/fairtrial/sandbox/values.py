@@ -1,4 +1,7 @@
-"""Commands and files as they go in and out of a sandbox. Only the standard library: the keeper loads this too."""
+"""The commands and files that go into and out of a sandbox.
+
+The `local` runtime's daemon loads this module too, so it may use only the standard library.
+"""
 
 import io
 from collections.abc import Mapping
@@ -14,10 +17,10 @@ HOSTNAME = "sandbox"
 HARNESS_FOLDER = "/.fairtrial"
 """Where fairtrial puts its own files in a sandbox."""
 
-HOLDER = (
+INIT_SCRIPT = (
     "trap '' INT; exec 3<&0; echo ready; while :; do (while read -r _; do :; done; exit 0) <&3 & wait $! && exit; done"
 )
-"""Process 1 of every sandbox. It reaps orphans, and ends the sandbox when whoever holds its input dies."""
+"""Process 1 of every sandbox. It reaps orphans, and ends the sandbox when the process that holds its stdin dies."""
 
 ROOT_CAPABILITIES = {
     "CHOWN": 0,
@@ -32,16 +35,18 @@ ROOT_CAPABILITIES = {
     "SYS_CHROOT": 18,
     "AUDIT_WRITE": 29,
 }
-"""What root keeps in a sandbox: enough to install packages and switch users. Other users have none."""
+"""The Linux capabilities that root keeps in a sandbox, enough to install packages and switch users. Others get none."""
 
 Resource = Literal["memory", "processes", "disk"]
 
 
 @dataclass(frozen=True)
 class User:
+    """A user inside a sandbox."""
+
     name: str
     uid: int
-    """Negative for a user of a service, which is known only by name."""
+    """Negative for a compose service's user, of whom only the name is known."""
     gid: int
     home: str = "/"
     groups: tuple[int, ...] = ()
@@ -52,6 +57,8 @@ ROOT = User("root", 0, 0, "/root")
 
 @dataclass(frozen=True)
 class Command:
+    """A program to run in a sandbox, with its user, working directory, environment and timeout."""
+
     argv: tuple[str, ...]
     user: User = ROOT
     cwd: str = "/"
@@ -61,7 +68,7 @@ class Command:
 
 @dataclass(frozen=True)
 class ExecResult:
-    """How a command ended. A signal gives 128 plus its number; `output` is both streams in one."""
+    """How a command ended. `code` is 128 plus the signal's number if one killed it; `output` is stdout and stderr."""
 
     code: int
     output: bytes
@@ -72,8 +79,8 @@ class ExecResult:
         return self.output.decode(errors="replace")
 
 
-class Capture:
-    """Keeps the start and the end of output of any length."""
+class OutputBuffer:
+    """Collects a command's output. Past `limit` bytes it keeps the start and the end, and drops the middle."""
 
     def __init__(self, limit: int = MAX_OUTPUT_BYTES) -> None:
         self._half = limit // 2
@@ -89,13 +96,19 @@ class Capture:
         del self._tail[: -self._half]
 
     def value(self) -> bytes:
-        cut = self._total - len(self._head) - len(self._tail)
-        return bytes(self._head + (b"\n[%d bytes left out]\n" % cut if cut else b"") + self._tail)
+        """Return the output so far, with a note in place of any part that was dropped."""
+        dropped = self._total - len(self._head) - len(self._tail)
+        if dropped:
+            return bytes(self._head + b"\n[%d bytes left out]\n" % dropped + self._tail)
+        return bytes(self._head + self._tail)
 
 
 @dataclass(frozen=True)
 class FileEntry:
-    """One path in a sandbox. A file's `content` is its bytes, or the host file that holds them, or None if not read."""
+    """A file, folder or link in a sandbox.
+
+    A file's `content` is its bytes, or the path of a host file that holds them, or None if they were not read.
+    """
 
     path: str
     kind: Literal["file", "dir", "symlink", "special"]
@@ -108,9 +121,12 @@ class FileEntry:
     content: bytes | str | None = None
 
     def open(self) -> IO[bytes]:
+        """Open the file's content for reading. Raises TooLargeError if the content was not kept."""
         if self.content is None:
             raise TooLargeError(f"{self.path} is too large to have been kept")
-        return io.BytesIO(self.content) if isinstance(self.content, bytes) else open(self.content, "rb")
+        if isinstance(self.content, bytes):
+            return io.BytesIO(self.content)
+        return open(self.content, "rb")
 
     def read(self) -> bytes:
         with self.open() as stream:
@@ -118,14 +134,16 @@ class FileEntry:
 
 
 def script_entry(path: str, content: bytes) -> FileEntry:
+    """Return an entry for an executable file that root owns."""
     return FileEntry(path, "file", 0o755, size=len(content), content=content)
 
 
 @dataclass
 class Spool:
-    """A host folder that takes files out of a sandbox, up to a limit. Nothing in it is named by the sandbox.
+    """A host folder that receives the contents of files read from a sandbox, up to a limit.
 
-    Past the limit a strict spool raises, and a lenient one goes on without the contents.
+    Its files are numbered, so the sandbox never chooses a name on the host. Past `max_bytes`, a strict spool raises
+    TooLargeError, and a lenient one lets the read go on without the contents.
     """
 
     folder: str
@@ -137,10 +155,11 @@ class Spool:
 
     @classmethod
     def names_only(cls) -> "Spool":
+        """Return a spool that keeps no contents, for listing paths."""
         return cls("/", -1, 1 << 24, strict=False)
 
     def admit(self, path: str, size: int) -> str | None:
-        """Count a path before any of it is read, and say where its contents go."""
+        """Count a path against the limits before it is read. Return a host file for its content, or None to skip."""
         self.used_entries += 1
         if len(path.encode(errors="surrogateescape")) > MAX_PATH_BYTES:
             raise TooLargeError(f"{path[:80]}... is past the limit of {MAX_PATH_BYTES} bytes for a path")
@@ -155,5 +174,5 @@ class Spool:
 
 
 def is_under(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or lies in it."""
+    """Return whether `path` is `folder` or is inside it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -1,1 +1,1 @@
-"""The runtime on the Docker Engine API."""
+"""The `docker` runtime, and the client for the Docker Engine API that `local` also gets images from."""

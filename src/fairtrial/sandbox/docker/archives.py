@@ -1,4 +1,4 @@
-"""A container's files, through the tar streams of the Engine API."""
+"""Copying files into and out of a container, as the tar streams that the Engine API takes and gives."""
 
 import os
 import posixpath
@@ -16,10 +16,12 @@ from fairtrial.sandbox.uploads import add_to_tar
 from fairtrial.sandbox.values import FileEntry, Spool, is_under
 
 _SOCKET = 1 << 24  # Go's os.ModeSocket
-_READ_ON_BYTES = 256 << 10  # The engine starts a process for each download, which costs more than sending this much.
+# The engine starts a process for each download, which costs more than sending this many unwanted bytes.
+_READ_AHEAD_BYTES = 256 << 10
 
 
-def put(engine: Engine, container: str, entries: Sequence[FileEntry]) -> None:
+def upload(engine: Engine, container: str, entries: Sequence[FileEntry]) -> None:
+    """Write entries into a container. Those with no modification time get the current time."""
     now = time.time()
     with tempfile.SpooledTemporaryFile(1 << 20) as file:
         with tarfile.open(fileobj=file, mode="w") as archive:
@@ -29,7 +31,7 @@ def put(engine: Engine, container: str, entries: Sequence[FileEntry]) -> None:
         engine.api.put_archive(container, "/", iter(lambda: file.read(1 << 20), b""))
 
 
-def get(
+def download(
     engine: Engine,
     container: str,
     top: str,
@@ -37,15 +39,17 @@ def get(
     wanted: Collection[str],
     *,
     deep: bool = False,
-    welcome: Collection[str] = (),
+    opportunistic: Collection[str] = (),
 ) -> list[FileEntry]:
-    """The `wanted` paths at or under `top`, and with `deep` all in them; without, the download ends at the last.
+    """Download the path `top`, and return the `wanted` paths in it; with `deep`, everything inside them too.
 
-    It goes on a little for `welcome` paths, which are among the entries only if they came by then.
+    Without `deep`, the download is dropped after the last wanted path. It goes on a little further while some
+    `opportunistic` paths have not come, and those that arrive by then are returned as well.
     """
     entries: dict[str, FileEntry] = {}
-    elsewhere = []
-    owed, hoped = set(wanted), set(welcome)
+    linked_elsewhere = []  # Hard links whose content came under a name that was not kept.
+    still_wanted = set(wanted)
+    still_opportunistic = set(opportunistic)
     try:
         with (
             engine.stream(f"containers/{container}/archive", path=os.fsencode(top)) as stream,
@@ -53,28 +57,37 @@ def get(
         ):
             for member in archive:
                 path = _path_of(member.name, top)
-                if path in owed or path in hoped or (deep and any(is_under(path, each) for each in wanted)):
+                is_named = path in still_wanted or path in still_opportunistic
+                if is_named or (deep and any(is_under(path, folder) for folder in wanted)):
                     if not member.islnk():
                         content = archive.extractfile(member) if member.isfile() else None
                         entries[path] = _entry(member, path, content, spool)
-                    elif first := entries.get(_path_of(member.linkname, top)):
-                        spool.admit(path, first.size)
-                        entries[path] = replace(first, path=path)
+                    elif link_target := entries.get(_path_of(member.linkname, top)):
+                        spool.admit(path, link_target.size)
+                        entries[path] = replace(link_target, path=path)
                     else:
-                        elsewhere.append(path)
-                    owed.discard(path)
-                    hoped.discard(path)
-                if not deep and not owed and (not hoped or member.offset_data + member.size > _READ_ON_BYTES):
+                        linked_elsewhere.append(path)
+                    still_wanted.discard(path)
+                    still_opportunistic.discard(path)
+                reads_ahead = still_opportunistic and member.offset_data + member.size <= _READ_AHEAD_BYTES
+                if not (deep or still_wanted or reads_ahead):
                     break
     except FileNotFoundError:
-        engine.api.inspect_container(container)  # A container that has gone must not read as a file that has.
+        engine.api.inspect_container(container)  # A missing container must not be mistaken for a missing file.
         if entries:
             raise
-    return [*entries.values(), *(each for path in elsewhere for each in get(engine, container, path, spool, [path]))]
+    found = list(entries.values())
+    for path in linked_elsewhere:
+        found += download(engine, container, path, spool, [path])
+    return found
 
 
-def left_out(engine: Engine, container: str, path: str) -> FileEntry | None:
-    """For a new path that did not come: a socket never does, and a live sandbox may have removed it since."""
+def explain_missing(engine: Engine, container: str, path: str) -> FileEntry | None:
+    """Account for a new path that a download did not include, or raise SandboxError if nothing explains it.
+
+    The engine never sends a socket, so that gives a "special" entry. A path that a running sandbox has since removed
+    gives None.
+    """
     try:
         status = engine.stat(container, path)
     except FileNotFoundError:
@@ -85,6 +98,7 @@ def left_out(engine: Engine, container: str, path: str) -> FileEntry | None:
 
 
 def _path_of(name: str, top: str) -> str:
+    """Return the path in the container of a member of the archive of `top`."""
     return posixpath.normpath(posixpath.join(top, name.partition("/")[2]))
 
 
@@ -98,4 +112,6 @@ def _entry(member: tarfile.TarInfo, path: str, content: IO[bytes] | None, spool:
         return replace(entry, kind="file", size=member.size, content=blob)
     if member.issym():
         return replace(entry, kind="symlink", target=member.linkname)
-    return replace(entry, kind="dir") if member.isdir() else entry
+    if member.isdir():
+        return replace(entry, kind="dir")
+    return entry

@@ -36,6 +36,7 @@ _CALL_TIMEOUT_SEC = 600
 
 @contextmanager
 def engine_errors(doing: str) -> Iterator[None]:
+    """Turn the Docker client's errors into SandboxError or DiskFullError. `doing` says what was being attempted."""
     try:
         yield
     except ENGINE_ERRORS as error:
@@ -45,14 +46,16 @@ def engine_errors(doing: str) -> Iterator[None]:
 
 
 class Engine:
-    def __init__(self, address: str, marks: Path) -> None:
-        """`marks` gets an empty file for each tag that is used, so that `gc` knows which are this cache's."""
+    """A connection to a Docker engine, which pulls, builds, inspects and downloads images."""
+
+    def __init__(self, address: str, tag_markers: Path) -> None:
+        """Connect. An empty file goes in `tag_markers` for each tag used, so `gc` knows which tags are this cache's."""
         self.address = address
-        self._marks = marks
-        self._guard = threading.Lock()
+        self._tag_markers = tag_markers
+        self._lock = threading.Lock()
         self._interrupts: set[Callable[[], None]] = set()
         self._aborted = False
-        self._made: Once[None] = Once()
+        self._once: Once[None] = Once()
         try:
             self._options = kwargs_from_env(environment={**os.environ, "DOCKER_HOST": address})
             self.api: Any = docker.APIClient(**self._options, timeout=_CALL_TIMEOUT_SEC, max_pool_size=64)
@@ -62,66 +65,87 @@ class Engine:
 
     @cached_property
     def open_network(self) -> str:
-        """What a container that is allowed a network joins. An engine can run without its bridge."""
+        """The network that a container joins when it is allowed one: the bridge, or "host" if the engine has none."""
         with engine_errors("listing networks"):
-            names = {each["Name"] for each in self.api.networks()}
-        return next((name for name in ("bridge", "podman") if name in names), "host")
+            names = {network["Name"] for network in self.api.networks()}
+        for name in ("bridge", "podman"):
+            if name in names:
+                return name
+        return "host"
 
-    def room(self) -> DiskSpace | None:
-        """On the engine's disk, if that is one of this machine's."""
+    def disk_space(self) -> DiskSpace | None:
+        """Return a monitor of the free space on the engine's disk, or None if that disk is not on this machine."""
         folder = self.info.get("DockerRootDir") or ""
-        return DiskSpace(folder) if self.address.startswith("unix://") and os.path.isdir(folder) else None
+        if self.address.startswith("unix://") and os.path.isdir(folder):
+            return DiskSpace(folder)
+        return None
 
     def build(self, recipe: Recipe) -> Image:
+        """Pull a recipe's base images and build it, unless the engine already has the result."""
         with engine_errors("building an image"):
             for name in recipe.images.values():
-                self._made.get(name, partial(self._pull, name, recipe.timeout_sec))
-            reference = self._reference(recipe, partial(self.tagged, make=partial(self._build, recipe)))
+                self._once.get(name, partial(self._pull, name, recipe.timeout_sec))
+            reference = self._reference(recipe, partial(self.ensure_tag, make=partial(self._build, recipe)))
             details = self.api.inspect_image(reference)
         config = details.get("Config") or {}
+        env = {"PATH": DEFAULT_PATH}
+        for assignment in config.get("Env") or []:
+            name, _, value = assignment.partition("=")
+            env[name] = value
         return Image(
             id=details["Id"],
             info=ImageInfo(digest=details["Id"], declared=tuple(recipe.images), mapped=recipe.mapped),
-            env={"PATH": DEFAULT_PATH, **dict(each.partition("=")[::2] for each in config.get("Env") or [])},
+            env=env,
             workdir=config.get("WorkingDir") or "/",
             user=config.get("User") or "",
             entrypoint=tuple(config.get("Entrypoint") or ()),
         )
 
-    def built(self, recipe: Recipe) -> str | None:
-        """The id that `build` would give now, if it would have nothing to pull or build."""
+    def built_id(self, recipe: Recipe) -> str | None:
+        """Return the id that `build` would give the recipe now, or None if it would first have to pull or build."""
         with engine_errors("inspecting an image"), suppress(NotFound):
             return str(self.api.inspect_image(self._reference(recipe, _tag))["Id"])
         return None
 
     def pin(self, name: str) -> str | None:
+        """Return an image's registry digest, or its id if it has none. Returns None if the engine lacks the image."""
         with engine_errors("inspecting an image"), suppress(NotFound):
             details = self.api.inspect_image(name)
-            return str(next(iter(details.get("RepoDigests") or ()), details["Id"]))
+            references = details.get("RepoDigests") or [details["Id"]]
+            return str(references[0])
         return None
 
-    def _reference(self, recipe: Recipe, tag: Callable[[str], str]) -> str:
+    def _reference(self, recipe: Recipe, tag_for: Callable[[str], str]) -> str:
+        """Return the engine's name for a recipe's image: the prebuilt image's id, or the tag for its cache key."""
         bases = [str(self.api.inspect_image(name)["Id"]) for name in recipe.images.values()]
-        return bases[0] if recipe.prebuilt and len(recipe.instructions) == 1 else tag(fingerprint(recipe.key, bases))
+        if recipe.prebuilt and len(recipe.instructions) == 1:
+            return bases[0]
+        return tag_for(fingerprint(recipe.key, bases))
 
-    def tagged(self, key: str, make: Callable[[str], None]) -> str:
-        """The tag for a cache key, made if the engine lacks it."""
+    def ensure_tag(self, key: str, make: Callable[[str], None]) -> str:
+        """Return the tag for a cache key, first calling `make(tag)` if the engine has no such image."""
         tag = _tag(key)
-        self._marks.mkdir(exist_ok=True)
-        (self._marks / tag.partition(":")[2]).touch()
-        self._made.get(tag, lambda: None if self._has(tag) else make(tag))
+
+        def make_if_missing() -> None:
+            if not self._has_image(tag):
+                make(tag)
+
+        self._tag_markers.mkdir(exist_ok=True)
+        (self._tag_markers / tag.partition(":")[2]).touch()
+        self._once.get(tag, make_if_missing)
         return tag
 
-    def has_built(self, mark: str) -> bool:
+    def has_built(self, marker: str) -> bool:
+        """Return whether the engine still has the image that a tag marker file is named for."""
         with engine_errors("inspecting an image"):
-            return self._has(_tag(mark))
+            return self._has_image(_tag(marker))
 
-    def remove_built(self, mark: str) -> None:
-        """With those of its parents that have no name."""
+    def remove_built(self, marker: str) -> None:
+        """Remove the image that a tag marker file is named for, along with its untagged parents."""
         with engine_errors("removing an image"):
-            self.api.remove_image(_tag(mark))
+            self.api.remove_image(_tag(marker))
 
-    def _has(self, name: str) -> bool:
+    def _has_image(self, name: str) -> bool:
         try:
             self.api.inspect_image(name)
         except NotFound:
@@ -133,11 +157,11 @@ class Engine:
         return True
 
     def _pull(self, name: str, timeout_sec: float) -> None:
-        if self._has(name):
+        if self._has_image(name):
             return
         try:
-            with self._interruptible(timeout_sec) as api:
-                problems = [each["error"] for each in api.pull(name, stream=True, decode=True) if "error" in each]
+            with self._interruptible_client(timeout_sec) as api:
+                problems = [event["error"] for event in api.pull(name, stream=True, decode=True) if "error" in event]
         except APIError as error:
             problems = [error.explanation]
         except TimeoutError:
@@ -157,16 +181,18 @@ class Engine:
                 problem = build(context, file, tag, recipe.timeout_sec)
             except TimeoutError:
                 problem = f"it took longer than build_timeout_sec ({recipe.timeout_sec:g} s)"
-        if problem and (room := self.room()):
-            room.check()
         if problem:
+            disk_space = self.disk_space()
+            if disk_space:
+                disk_space.check()  # A full disk is not the task's fault.
             raise TaskError(f"the image does not build: {last_lines(problem)}")
 
     def _build_with_api(self, context: str, file: Path, tag: str, timeout_sec: float) -> str | None:
+        """Build with the engine's classic builder. Return the build's output if it failed, and None if it succeeded."""
         log = io.StringIO()
         network = "host" if self.open_network == "host" else None
         try:
-            with self._interruptible(timeout_sec) as api:
+            with self._interruptible_client(timeout_sec) as api:
                 options = {"rm": True, "forcerm": True, "decode": True, "network_mode": network}
                 for event in api.build(path=context, dockerfile=str(file), tag=tag, **options):
                     log.write(event.get("stream", ""))
@@ -179,29 +205,38 @@ class Engine:
         return None
 
     def _build_with_cli(self, context: str, file: Path, tag: str, timeout_sec: float) -> str | None:
-        """BuildKit talks back to its client, which only the `docker` program implements."""
-        if not (program := shutil.which("docker")):
+        """Build with BuildKit. Return the build's output if it failed, and None if it succeeded.
+
+        BuildKit makes calls back to its client, and only the `docker` program implements that side.
+        """
+        program = shutil.which("docker")
+        if not program:
             raise ImageUnavailableError("the Dockerfile needs BuildKit; install the docker program with buildx")
         network = ["--network", "host"] if self.open_network == "host" else []
         command = [program, "build", "--progress=plain", *network, "-f", str(file), "-t", tag, context]
         env = {**os.environ, "DOCKER_HOST": self.address, "DOCKER_BUILDKIT": "1"}
         with (
             subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env) as process,
-            self._ended_by(process.terminate, timeout_sec),
+            self._interrupted_by(process.terminate, timeout_sec),
         ):
             output = process.communicate()[0].decode(errors="replace")
-        if process.returncode and "buildx component is missing" in output:
+        if not process.returncode:
+            return None
+        if "buildx component is missing" in output:
             raise ImageUnavailableError("the Dockerfile needs BuildKit; install docker's buildx plugin")
-        return f"{output}\n" if process.returncode else None
+        return f"{output}\n"
 
     def layer_digests(self, image_id: str) -> list[str]:
+        """Return the digests of an image's layers, bottom first."""
         with engine_errors("inspecting an image"):
             return list(self.api.inspect_image(image_id)["RootFS"]["Layers"])
 
     def url(self, route: str) -> str:
+        """Return the full URL of an Engine API route, for requests that the Docker SDK has no method for."""
         return f"{self.api.base_url}/v{self.api.api_version}/{route}"
 
     def stat(self, container: str, path: str) -> dict[str, Any]:
+        """Return what the engine knows of a path in a container, such as its mode, or raise FileNotFoundError."""
         response = self.api.head(self.url(f"containers/{container}/archive"), params={"path": os.fsencode(path)})
         if response.status_code == 404:
             raise FileNotFoundError(path)
@@ -209,7 +244,7 @@ class Engine:
         return dict(json.loads(base64.b64decode(response.headers["X-Docker-Container-Path-Stat"])))
 
     def saved_layers(self, image_id: str, folder: Path) -> list[Path]:
-        """Fetch an image, and return its layer archives, bottom first."""
+        """Download an image into `folder`, as `docker save` does, and return its layer archives, bottom first."""
         files: dict[str, Path] = {}
         links: dict[str, str] = {}
         with (
@@ -220,27 +255,29 @@ class Engine:
             for member in archive:
                 if member.issym():
                     links[member.name] = os.path.normpath(os.path.join(os.path.dirname(member.name), member.linkname))
-                elif member.isfile() and (content := archive.extractfile(member)):
+                elif member.isfile():
+                    content = cast(IO[bytes], archive.extractfile(member))
                     files[member.name] = folder / str(len(files))
                     with files[member.name].open("wb") as file:
                         shutil.copyfileobj(content, file, 1 << 20)
-        return [files[links.get(name, name)] for name in json.loads(files["manifest.json"].read_bytes())[0]["Layers"]]
+        manifest = json.loads(files["manifest.json"].read_bytes())[0]
+        return [files[links.get(name, name)] for name in manifest["Layers"]]
 
     @contextmanager
     def stream(self, route: str, **query: bytes) -> Iterator[IO[bytes]]:
-        """A download that can be dropped half way, which the SDK's own cannot."""
+        """Stream the response of an API route. Unlike the Docker SDK's downloads, it can be abandoned half way."""
         options = {"headers": {"Accept-Encoding": "identity"}, "stream": True, "timeout": _CALL_TIMEOUT_SEC}
         with self.api.get(self.url(route), params=query, **options) as response:
             if not response.ok:
                 if response.status_code == 404 or "not a directory" in response.text:
                     raise FileNotFoundError(response.text.strip())
                 raise DockerException(response.text.strip())
-            with self._ended_by(partial(_hang_up, response), None):
+            with self._interrupted_by(partial(_hang_up, response), None):
                 yield cast(IO[bytes], response.raw)
 
     @contextmanager
-    def _interruptible(self, timeout_sec: float) -> Iterator[Any]:
-        """A client whose calls end at a deadline or on abort. The engine drops work that nobody waits for."""
+    def _interruptible_client(self, timeout_sec: float) -> Iterator[Any]:
+        """Yield a client whose calls are cut off at the timeout or on `abort`. The engine then drops their work."""
         responses: list[requests.Response] = []
 
         def hang_up() -> None:
@@ -250,14 +287,15 @@ class Engine:
         with closing(docker.APIClient(**self._options, version=self.api.api_version)) as api:
             api.hooks["response"].append(lambda response, **_: responses.append(response))
             try:
-                with self._ended_by(hang_up, timeout_sec):
+                with self._interrupted_by(hang_up, timeout_sec):
                     yield api
             finally:
                 for response in responses:
                     response.close()
 
     @contextmanager
-    def _ended_by(self, interrupt: Callable[[], None], timeout_sec: float | None) -> Iterator[None]:
+    def _interrupted_by(self, interrupt: Callable[[], None], timeout_sec: float | None) -> Iterator[None]:
+        """Call `interrupt` if the block times out or `abort` is called, then raise TimeoutError or SandboxError."""
         expired = threading.Event()
 
         def expire() -> None:
@@ -266,7 +304,7 @@ class Engine:
 
         timer = threading.Timer(timeout_sec or 0, expire)
         timer.daemon = True
-        with self._guard:
+        with self._lock:
             self._interrupts.add(interrupt)
         try:
             if self._aborted:
@@ -280,7 +318,7 @@ class Engine:
                 raise
         finally:
             timer.cancel()
-            with self._guard:
+            with self._lock:
                 self._interrupts.discard(interrupt)
         if self._aborted:
             raise SandboxError("the run is being stopped")
@@ -288,7 +326,8 @@ class Engine:
             raise TimeoutError
 
     def abort(self) -> None:
-        with self._guard:
+        """Interrupt every pull, build and download, now and from now on. Any thread may call it."""
+        with self._lock:
             self._aborted = True
             for interrupt in self._interrupts:
                 interrupt()
@@ -307,8 +346,10 @@ def _hang_up(response: requests.Response) -> None:
 
 
 def _needs_buildkit(recipe: Recipe) -> bool:
+    """Return whether the Dockerfile uses anything that the engine's classic builder does not support."""
     classic_flags = {"from", "chown", "platform", "interval", "timeout", "retries", "start-period"}
-    return any(
-        each.heredocs or {name for name, _ in each.flags} - classic_flags or "TARGETARCH" in each.arguments
-        for each in recipe.instructions
-    )
+    for instruction in recipe.instructions:
+        flags = {name for name, _ in instruction.flags}
+        if instruction.heredocs or flags - classic_flags or "TARGETARCH" in instruction.arguments:
+            return True
+    return False

@@ -1,4 +1,7 @@
-"""A port inside a container that has no network: socat, in the container, leads from it to a socket that is mounted."""
+"""Connects a port inside a container that has no network to a socket on the host.
+
+socat runs in the container, and forwards the port to a Unix socket in a folder that is mounted from the host.
+"""
 
 import os
 import secrets
@@ -14,29 +17,33 @@ from fairtrial.sandbox.installs.cache import PackageSet, ensure_installed
 from fairtrial.sandbox.values import HARNESS_FOLDER, ExecResult
 
 RELAY = PackageSet("relay", conda=("socat",))
-_PROGRAMS, _DOOR = f"{HARNESS_FOLDER}/relay", f"{HARNESS_FOLDER}/door"
-_START = f"""
+_PROGRAMS, _SOCKETS = f"{HARNESS_FOLDER}/relay", f"{HARNESS_FOLDER}/door"
+# Starts socat in the background, and prints the line of its log that ends with the port it chose.
+_START_SOCAT = f"""
 log=/dev/shm/.relay-$name
-{_PROGRAMS}/bin/socat -d -d -b 65536 TCP4-LISTEN:0,bind=127.0.0.1,fork,nodelay,backlog=128 UNIX-CONNECT:{_DOOR}/$name \
+{_PROGRAMS}/bin/socat -d -d -b 65536 TCP4-LISTEN:0,bind=127.0.0.1,fork,nodelay,backlog=128 UNIX-CONNECT:{_SOCKETS}/$name \
   >$log 2>&1 &
 until grep -s 'listening on' $log; do kill -0 $! 2>/dev/null || {{ cat $log; exit 1; }}; sleep 0.01; done
 """
 
 
-def fitted(spec: SandboxSpec, cache: Path, scratch: Path) -> SandboxSpec:
-    door = Path(tempfile.mkdtemp(dir=scratch))
-    door.chmod(0o755)
-    return replace(spec, mounts={**spec.mounts, _PROGRAMS: ensure_installed(RELAY, cache).folder, _DOOR: door})
+def with_relay_mounts(spec: SandboxSpec, cache: Path, scratch: Path) -> SandboxSpec:
+    """Return the spec with the two mounts that `listen` needs: socat, and an empty folder for the sockets."""
+    sockets = Path(tempfile.mkdtemp(dir=scratch))
+    sockets.chmod(0o755)
+    return replace(spec, mounts={**spec.mounts, _PROGRAMS: ensure_installed(RELAY, cache).folder, _SOCKETS: sockets})
 
 
 def listen(spec: SandboxSpec, run_as_root: Callable[[str], ExecResult]) -> tuple[int, socket.socket]:
+    """Start socat in the container. Return its port there, and the host socket that accepts its connections."""
     name = secrets.token_hex(4)
-    if (done := run_as_root(f"name={name}{_START}")).code:
-        raise SandboxError(f"the relay to the gateway does not run in this image: {last_lines(done.text, 3)}")
-    folder = os.open(spec.mounts[_DOOR], os.O_PATH)
-    try:  # A socket's own path can have only about a hundred bytes.
+    result = run_as_root(f"name={name}{_START_SOCAT}")
+    if result.code:
+        raise SandboxError(f"the relay to the gateway does not run in this image: {last_lines(result.text, 3)}")
+    folder = os.open(spec.mounts[_SOCKETS], os.O_PATH)
+    try:  # A socket's path is limited to about a hundred bytes, so the folder is named by its descriptor.
         listener = socket.create_server(f"/proc/self/fd/{folder}/{name}", family=socket.AF_UNIX)
     finally:
         os.close(folder)
-    (spec.mounts[_DOOR] / name).chmod(0o666)
-    return int(done.text.split(":")[-1]), listener
+    (spec.mounts[_SOCKETS] / name).chmod(0o666)
+    return int(result.text.split(":")[-1]), listener

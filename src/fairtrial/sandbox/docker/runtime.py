@@ -1,4 +1,4 @@
-"""The `docker` runtime."""
+"""The `docker` runtime, in which each sandbox is a container."""
 
 import shutil
 import tempfile
@@ -7,12 +7,23 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from fairtrial.errors import SandboxError
 from fairtrial.records.base import fingerprint
-from fairtrial.sandbox.base import BUILD_LIMITS, DEFAULT_PATH, Image, SandboxSpec, require_success
-from fairtrial.sandbox.disk_space import DiskSpace
+from fairtrial.sandbox.base import (
+    BUILD_LIMITS,
+    DEFAULT_PATH,
+    Image,
+    Remedies,
+    Runtime,
+    RuntimeOptions,
+    SandboxSpec,
+    require_success,
+)
+from fairtrial.sandbox.capabilities import Capability
 from fairtrial.sandbox.docker import relay
+from fairtrial.sandbox.docker.address import connect_engine
 from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
 from fairtrial.sandbox.docker.pod import Pod
 from fairtrial.sandbox.docker.sandbox import OWNER_LABEL, DockerSandbox
@@ -21,8 +32,19 @@ from fairtrial.scratch import Scratch
 from fairtrial.tasks.recipe import Recipe
 
 
-class DockerRuntime:
+class DockerRuntime(Runtime):
+    """Builds images and runs containers through the Docker Engine API, which Podman serves too."""
+
     name = "docker"
+    capabilities = frozenset(Capability)
+    remedies = Remedies(
+        startup={
+            "no Docker engine": "without one, `local` builds on this machine's system folders"
+            " instead of the task's image"
+        },
+        network="start the engine with its bridge network",
+        limits="for kernel limits, run in a control group of your own: systemd-run --user --scope fairtrial ...",
+    )
     switches_users = True
 
     def __init__(self, cache: Path, engine: Engine) -> None:
@@ -30,11 +52,20 @@ class DockerRuntime:
         self.cache = cache
         self._scratch = Scratch(cache / "docker")
         self.scratch = self._scratch.folder
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
         self._sandboxes: set[DockerSandbox] = set()
         self._aborted = False
         for folder in self._scratch.abandoned():
-            clear(engine, folder)
+            remove_leftovers(engine, folder)
+
+    @classmethod
+    def open(cls, options: RuntimeOptions) -> Self:
+        return cls(options.cache, connect_engine(options.cache))
+
+    @classmethod
+    def built_digest(cls, cache: Path, recipe: Recipe) -> str | None:
+        with closing(connect_engine(cache)) as engine:
+            return engine.built_id(recipe)
 
     @property
     def shares_host_network(self) -> bool:
@@ -43,59 +74,69 @@ class DockerRuntime:
     def build(self, recipe: Recipe) -> Image:
         image = self._engine.build(recipe)
         with engine_errors("preparing an image"):
-            if not (self._engine.api.inspect_image(image.id).get("Config") or {}).get("Volumes"):
+            config = self._engine.api.inspect_image(image.id).get("Config") or {}
+            if not config.get("Volumes"):
                 return image
-            return self._as(image, self._engine.tagged(fingerprint("flat", image.id), partial(self._flatten, image)))
+            tag = self._engine.ensure_tag(fingerprint("flat", image.id), partial(self._flatten, image))
+            return self._with_id_of(image, tag)
 
     def pin(self, name: str) -> str | None:
         return self._engine.pin(name)
 
     def _flatten(self, image: Image, tag: str) -> None:
-        """Writes to a volume are in no diff, and only an export sheds an image's VOLUME lines."""
+        """Save a copy of the image without its VOLUME lines, under `tag`.
+
+        The engine does not list writes to a volume among a container's changes, and exporting and importing the files
+        is the only way to drop those lines.
+        """
         api = self._engine.api
         with closing(self._create(SandboxSpec(image))) as container:
             api.import_image_from_stream(api.export(container.id), *tag.split(":"))
 
     def derive(self, image: Image, script: str) -> Image:
         def make(tag: str) -> None:
-            with closing(self.start(SandboxSpec(image, BUILD_LIMITS))) as sandbox:
-                require_success(
-                    sandbox.exec(Command(("/bin/sh", "-c", script), env={"PATH": DEFAULT_PATH})), "preparing the image"
-                )
+            command = Command(("/bin/sh", "-c", script), env={"PATH": DEFAULT_PATH})
+            with closing(self.create_sandbox(SandboxSpec(image, BUILD_LIMITS))) as sandbox:
+                require_success(sandbox.exec(command), "preparing the image")
                 sandbox.commit(tag)
 
         with engine_errors("preparing an image"):
-            return self._as(image, self._engine.tagged(fingerprint(image.id, script), make))
+            return self._with_id_of(image, self._engine.ensure_tag(fingerprint(image.id, script), make))
 
     def layer_archives(self, image: Image) -> list[Path]:
         digests = self._engine.layer_digests(image.info.digest)
-        archives = [self.scratch / f"{each.partition(':')[2]}.tar" for each in digests]
-        if not all(each.exists() for each in archives):
+        archives = [self.scratch / f"{digest.partition(':')[2]}.tar" for digest in digests]
+        if not all(archive.exists() for archive in archives):
             with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
                 saved = self._engine.saved_layers(image.info.digest, Path(folder))
                 for archive, source in dict(zip(archives, saved, strict=True)).items():
                     source.replace(archive)
         return archives
 
-    def _as(self, image: Image, tag: str) -> Image:
+    def _with_id_of(self, image: Image, tag: str) -> Image:
         return replace(image, id=self._engine.api.inspect_image(tag)["Id"])
 
     def _create(self, spec: SandboxSpec) -> DockerSandbox:
-        sandbox = (Pod if spec.services else DockerSandbox)(self._engine, spec, self._scratch.token, self._forget)
-        with self._guard:
+        sandbox_class = Pod if spec.services else DockerSandbox
+        sandbox = sandbox_class(self._engine, spec, self._scratch.token, self._forget)
+        with self._lock:
             self._sandboxes.add(sandbox)
         return sandbox
 
     def _forget(self, sandbox: DockerSandbox) -> None:
-        with self._guard:
+        with self._lock:
             self._sandboxes.discard(sandbox)
 
     def check_room(self) -> None:
-        for room in filter(None, (DiskSpace(str(self.cache)), self._engine.room())):
-            room.check()
+        super().check_room()
+        engine_disk = self._engine.disk_space()
+        if engine_disk:
+            engine_disk.check()
 
-    def start(self, spec: SandboxSpec) -> DockerSandbox:
-        sandbox = self._create(relay.fitted(spec, self.cache, self.scratch) if spec.listens else spec)
+    def create_sandbox(self, spec: SandboxSpec) -> DockerSandbox:
+        if spec.listens:
+            spec = relay.with_relay_mounts(spec, self.cache, self.scratch)
+        sandbox = self._create(spec)
         try:
             sandbox.start()
             if self._aborted:
@@ -106,7 +147,7 @@ class DockerRuntime:
         return sandbox
 
     def abort(self) -> None:
-        with self._guard:
+        with self._lock:
             self._aborted = True
             sandboxes = list(self._sandboxes)
         self._engine.abort()
@@ -117,16 +158,20 @@ class DockerRuntime:
         self.abort()
         for sandbox in list(self._sandboxes):
             sandbox.close()
-        clear(self._engine, self.scratch)
+        remove_leftovers(self._engine, self.scratch)
         self._scratch.release()
         self._engine.close()
 
 
-def clear(engine: Engine, scratch: Path) -> None:
-    """Remove the containers of one owner, and only then the folder that says they may exist."""
+def remove_leftovers(engine: Engine, scratch: Path) -> None:
+    """Remove the containers and volumes of the runtime that owned a scratch folder, and then the folder.
+
+    The folder goes last, because it is what tells a later run that such containers may still exist.
+    """
     api = engine.api
+    ours = {"label": f"{OWNER_LABEL}={scratch.name}"}
     with suppress(*ENGINE_ERRORS):
-        for container in api.containers(all=True, filters=(ours := {"label": f"{OWNER_LABEL}={scratch.name}"})):
+        for container in api.containers(all=True, filters=ours):
             api.remove_container(container["Id"], force=True, v=True)
         for volume in api.volumes(filters=ours)["Volumes"] or ():
             api.remove_volume(volume["Name"], force=True)

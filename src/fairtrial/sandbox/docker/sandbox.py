@@ -1,4 +1,4 @@
-"""A sandbox that is a container."""
+"""The `docker` runtime's sandbox, which is one container."""
 
 import math
 import os
@@ -24,44 +24,50 @@ from fairtrial.sandbox.base import DEFAULT_PATH, Sandbox, SandboxSpec
 from fairtrial.sandbox.docker import archives, relay
 from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
 from fairtrial.sandbox.values import (
-    HOLDER,
     HOSTNAME,
+    INIT_SCRIPT,
     POLL_SEC,
     ROOT_CAPABILITIES,
-    Capture,
     Command,
     ExecResult,
     FileEntry,
+    OutputBuffer,
     Resource,
     Spool,
+    User,
 )
 
 OWNER_LABEL = "fairtrial.owner"
-_ADDED = 1
+_ADDED = 1  # The `Kind` of a new path in the engine's list of a container's changes.
 _WATCH_SEC = 0.5
-_TOOLS = {"PATH": DEFAULT_PATH}
-_LAUNCH = 'exec 2>&1; echo "$$" "$(readlink /proc/$$/fd/1 2>/dev/null)"; cd "$0" || exit 126; exec "$@"'
-_DRAIN = 'for fd in /proc/[0-9]*/fd/[12]; do [ "$(readlink $fd)" = "$0" ] && exec cat $fd >/dev/null; done'
-_EDITED = "find / -xdev -type f -cnewer /etc/hostname -print0 2>/dev/null"
+_TOOL_ENV = {"PATH": DEFAULT_PATH}
+# Prints the command's process id and the name of its output pipe on a first line, and then becomes the command.
+_LAUNCH_SCRIPT = 'exec 2>&1; echo "$$" "$(readlink /proc/$$/fd/1 2>/dev/null)"; cd "$0" || exit 126; exec "$@"'
+# Finds the pipe named by $0 among the processes' outputs, and discards what is written to it.
+_DRAIN_SCRIPT = 'for fd in /proc/[0-9]*/fd/[12]; do [ "$(readlink $fd)" = "$0" ] && exec cat $fd >/dev/null; done'
+# Lists the files whose change time is later than the container's start, when the engine writes /etc/hostname.
+_FIND_EDITED_SCRIPT = "find / -xdev -type f -cnewer /etc/hostname -print0 2>/dev/null"
 
 
 @dataclass(frozen=True)
-class Fittings:
-    """How one of a compose task's containers differs from a plain sandbox."""
+class ContainerOverrides:
+    """Docker settings by which one of a compose task's containers differs from a plain sandbox."""
 
     host: Mapping[str, Any] = field(default_factory=dict)
     container: Mapping[str, Any] = field(default_factory=dict)
     mounts: Sequence[Mount] = ()
 
 
-class DockerSandbox:
+class DockerSandbox(Sandbox):
+    """A container with an idle first process, in which each command runs as it would with `docker exec`."""
+
     def __init__(
         self,
         engine: Engine,
         spec: SandboxSpec,
         owner: str,
         on_close: Callable[["DockerSandbox"], None],
-        fittings: Fittings | None = None,
+        overrides: ContainerOverrides | None = None,
     ):
         self._engine = engine
         self._api = engine.api
@@ -69,21 +75,27 @@ class DockerSandbox:
         self._labels = {OWNER_LABEL: owner}
         self._on_close = on_close
         self._network = spec.network
-        self._leash: Any = None
-        self._original: str | None = None
+        self._stdin: Any = None
+        self._pristine_id: str | None = None  # A container that never starts, for reading the image's own files.
         self._added: set[str] = set()
         self._edited: set[str] = set()
         self._overruns: set[Resource] = set()
         self._closed = threading.Event()
-        self._room = engine.room()
+        self._disk_space = engine.disk_space()
         with engine_errors("creating a container"):
-            self.id = self._create(fittings or Fittings())
+            self.id = self._create(overrides or ContainerOverrides())
 
-    def _create(self, fittings: Fittings) -> str:
-        limits, info = self._spec.limits, self._engine.info
+    def _create(self, overrides: ContainerOverrides) -> str:
+        limits = self._spec.limits
+        info = self._engine.info
         if self._spec.network_changes and self._engine.open_network == "host":
             raise PostureError("this engine has no bridge network, so a container's network cannot change as it runs")
-        memory = limits.memory_mb << 20 if limits.memory_mb and info.get("MemoryLimit") else None
+        memory = None
+        if limits.memory_mb and info.get("MemoryLimit"):
+            memory = limits.memory_mb << 20
+        nano_cpus = None
+        if limits.cpus and info.get("CpuCfsQuota"):
+            nano_cpus = int(min(limits.cpus, info["NCPU"]) * 1e9)
         mounts = [Mount(place, str(folder), "bind", read_only=True) for place, folder in self._spec.mounts.items()]
         host = {
             "network_mode": self._engine.open_network if self._network else "none",
@@ -93,43 +105,47 @@ class DockerSandbox:
             "mem_limit": memory,
             "memswap_limit": memory if info.get("SwapLimit") else None,
             "pids_limit": limits.processes if info.get("PidsLimit") else None,
-            "nano_cpus": int(min(limits.cpus, info["NCPU"]) * 1e9) if limits.cpus and info.get("CpuCfsQuota") else None,
+            "nano_cpus": nano_cpus,
             "extra_hosts": {HOSTNAME: "127.0.0.1"},
             "log_config": {"type": "none"},
             "init": False,
-            "mounts": [*mounts, *fittings.mounts],
+            "mounts": [*mounts, *overrides.mounts],
         }
         container = {
-            "entrypoint": ["/bin/sh", "-c", HOLDER],
+            "entrypoint": ["/bin/sh", "-c", INIT_SCRIPT],
             "user": "0:0",
             "working_dir": "/",
             "hostname": HOSTNAME,
             "stdin_open": True,
             "healthcheck": {"test": ["NONE"]},
             "labels": self._labels,
-            "host_config": self._api.create_host_config(**{**host, **fittings.host}),
+            "host_config": self._api.create_host_config(**{**host, **overrides.host}),
             "use_config_proxy": False,
         }
-        return str(self._api.create_container(self._spec.image.id, **{**container, **fittings.container})["Id"])
+        return str(self._api.create_container(self._spec.image.id, **{**container, **overrides.container})["Id"])
 
     def start(self) -> None:
+        """Start the container, and a thread that watches its disk and memory use."""
         self._ensure_running()
-        if self._spec.open_root and (done := self._tool("chmod 1777 /")).code:  # A layer does not keep this.
-            raise SandboxError(f"the container's / cannot be opened to the agent: {done.text.strip()}")
+        if self._spec.open_root:
+            result = self._run_as_root("chmod 1777 /")  # An image layer cannot record the mode of `/`.
+            if result.code:
+                raise SandboxError(f"the container's / cannot be opened to the agent: {result.text.strip()}")
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _ensure_running(self) -> None:
-        """The attached input is a leash: when this process dies, the container ends."""
+        """Start the container if it is stopped. We hold its stdin, so that it ends if this process dies."""
         if self._closed.is_set():
             raise SandboxError("the sandbox was ended from outside")
-        if self._leash is None:
+        if self._stdin is None:
             with engine_errors("starting a container"):
-                self._leash = self._api.attach_socket(self.id, params={"stdin": 1, "stream": 1})
+                self._stdin = self._api.attach_socket(self.id, params={"stdin": 1, "stream": 1})
                 self._api.start(self.id)
 
     @property
     def enforced(self) -> EnforcedIsolation:
-        limits, info = self._spec.limits, self._engine.info
+        limits = self._spec.limits
+        info = self._engine.info
         route: Network = "host" if self._engine.open_network == "host" else "private"
         return EnforcedIsolation(
             network=route if self._network else "none",
@@ -142,32 +158,33 @@ class DockerSandbox:
 
     def exec(self, command: Command, until: Callable[[], bool] | None = None) -> ExecResult:
         self._ensure_running()
-        # Named alone, a user gets its other groups too.
-        user = str(command.user.uid) if command.user.groups else f"{command.user.uid}:{command.user.gid}"
-        user = command.user.name if command.user.uid < 0 else user
+        user = _docker_user(command.user)
         began = time.monotonic()
         with engine_errors("running a command"):
             job = self._api.exec_create(
                 self.id,
-                ["/bin/sh", "-c", _LAUNCH, command.cwd, *command.argv],
+                ["/bin/sh", "-c", _LAUNCH_SCRIPT, command.cwd, *command.argv],
                 user=user,
                 environment=dict(command.env),
             )
             was_full = "disk" in self._overruns
-            output, timed_out = self._follow(job, command.timeout_sec, until)
+            output, timed_out = self._collect_output(job, command.timeout_sec, until)
             while (state := self._api.exec_inspect(job))["Running"] or state["ExitCode"] is None:
                 time.sleep(0.01)
         first_line, _, rest = output.partition(b"\n")
         pid, _, pipe = first_line.decode(errors="replace").partition(" ")
         if time.monotonic() - began > 1 and pipe.startswith("pipe:"):
-            # If a background process holds the output, the engine waits a little and then stops reading it.
+            # If a background process holds the output, the engine waits a little and then stops reading it. That
+            # process would block once the pipe filled, so another reader takes over.
             with suppress(*ENGINE_ERRORS):
-                drain = self._api.exec_create(self.id, ["/bin/sh", "-c", _DRAIN, pipe], user=user, environment=_TOOLS)
+                drain = self._api.exec_create(
+                    self.id, ["/bin/sh", "-c", _DRAIN_SCRIPT, pipe], user=user, environment=_TOOL_ENV
+                )
                 self._api.exec_start(drain, detach=True)
         ended_by: Literal["timeout", "disk"] | None = "timeout" if timed_out else None
         if "disk" in self._overruns and not was_full:
             ended_by = "disk"
-        elif self._closed.is_set() or (state["ExitCode"] == 137 and not timed_out and self._was_killed()):
+        elif self._closed.is_set() or (state["ExitCode"] == 137 and not timed_out and self._was_killed_from_outside()):
             raise SandboxError("the sandbox was ended from outside")
         elif not pid.isdigit() and not timed_out:
             if not re.search(b"no such file|permission denied|exec format", output):
@@ -176,10 +193,10 @@ class DockerSandbox:
         return ExecResult(137 if ended_by else state["ExitCode"], rest, ended_by)
 
     def listen(self) -> tuple[int, socket.socket]:
-        return relay.listen(self._spec, self._tool)
+        return relay.listen(self._spec, self._run_as_root)
 
-    def _was_killed(self) -> bool:
-        """Whether the whole container has gone, for no reason of its own."""
+    def _was_killed_from_outside(self) -> bool:
+        """Return whether the whole container has ended, without having run into one of its own limits."""
         try:
             self._api.wait(self.id, timeout=1)
         except NotFound:
@@ -189,9 +206,13 @@ class DockerSandbox:
         self._kill()
         return not self.overruns()
 
-    def _follow(self, job: Any, timeout_sec: float | None, until: Callable[[], bool] | None) -> tuple[bytes, bool]:
-        capture = Capture()
-        expired, ended = threading.Event(), threading.Event()
+    def _collect_output(
+        self, job: Any, timeout_sec: float | None, until: Callable[[], bool] | None
+    ) -> tuple[bytes, bool]:
+        """Start a created exec and read its output until it ends. Return the output, and whether it timed out."""
+        buffer = OutputBuffer()
+        expired = threading.Event()
+        ended = threading.Event()
         deadline = time.monotonic() + (math.inf if timeout_sec is None else timeout_sec)
 
         def expire() -> None:
@@ -200,7 +221,7 @@ class DockerSandbox:
             if ended.is_set():
                 return
             expired.set()
-            pid = capture.value().partition(b" ")[0].decode(errors="replace")
+            pid = buffer.value().partition(b" ")[0].decode(errors="replace")
             with suppress(SandboxError, *ENGINE_ERRORS):
                 kill = self._api.exec_create(self.id, ["/bin/sh", "-c", 'kill -9 "-$0"', pid], user="0:0")
                 if pid.isdigit():
@@ -213,78 +234,98 @@ class DockerSandbox:
         try:
             threading.Thread(target=expire, daemon=True).start()
             for _, chunk in frames_iter(stream, tty=False):  # type: ignore[no-untyped-call]
-                capture.add(chunk)
+                buffer.add(chunk)
         finally:
             ended.set()
-            _hang_up(stream)
-        return capture.value(), expired.is_set()
+            _close_stream(stream)
+        return buffer.value(), expired.is_set()
 
-    def _tool(self, script: str, *arguments: str) -> ExecResult:
-        return self.exec(Command(("/bin/sh", "-c", script, "sh", *arguments), env=_TOOLS, timeout_sec=600))
+    def _run_as_root(self, script: str, *arguments: str) -> ExecResult:
+        return self.exec(Command(("/bin/sh", "-c", script, "sh", *arguments), env=_TOOL_ENV, timeout_sec=600))
 
     def write(self, entries: Sequence[FileEntry], remove: Sequence[str] = ()) -> None:
         if remove:  # Names go in a file, since the API's JSON cannot carry every byte.
             names = b"".join(os.fsencode(path) + b"\0" for path in remove)
             with engine_errors("copying files in"):
-                archives.put(self._engine, self.id, [FileEntry("/.fairtrial-remove", "file", content=names)])
-            done = self._tool("xargs -0 rm -rf -- </.fairtrial-remove && rm /.fairtrial-remove")
-            if done.code:
-                raise SandboxError(f"removing files failed: {done.text.strip()}")
+                archives.upload(self._engine, self.id, [FileEntry("/.fairtrial-remove", "file", content=names)])
+            result = self._run_as_root("xargs -0 rm -rf -- </.fairtrial-remove && rm /.fairtrial-remove")
+            if result.code:
+                raise SandboxError(f"removing files failed: {result.text.strip()}")
         if entries:
             with engine_errors("copying files in"):
-                archives.put(self._engine, self.id, entries)
+                archives.upload(self._engine, self.id, entries)
 
     def read(
         self, paths: Sequence[str], spool: Spool, *, deep: bool = False, original: bool = False
     ) -> list[FileEntry]:
-        paths = [path for path in paths if not (original and path in self._added)]
-        groups: dict[str, set[str]] = defaultdict(set)
-        for path in paths:
-            top = path  # One download serves all of a new folder.
-            while not deep and not original and posixpath.dirname(top) in self._added:
-                top = posixpath.dirname(top)
-            while printable(top) != top:  # The engine finds a name that is not UTF-8 only inside its folder.
-                top = posixpath.dirname(top)
-            groups[top].add(path)
+        if original:
+            paths = [path for path in paths if path not in self._added]
+        downloads = self._plan_downloads(paths, by_new_folder=not deep and not original)
         with engine_errors("copying files out"):
-            if original and paths and not self._original:
-                self._original = self._create(Fittings())
-            container = self._original if original and self._original else self.id
-            # In a live container, a file that was not asked for could change in mid-download and spoil it.
-            reads_on = not deep and (original or self._leash is None)
+            container = self.id
+            if original and paths:
+                self._pristine_id = self._pristine_id or self._create(ContainerOverrides())
+                container = self._pristine_id
+            # In a running container, a file that was not asked for could change in mid-download and spoil it.
+            reads_ahead = not deep and (original or self._stdin is None)
             entries: list[FileEntry] = []
             pending = set(paths)
-            for top in sorted(groups):
-                if wanted := groups[top] & pending:
-                    welcome = [path for path in pending if path.startswith(f"{top}/")] if reads_on else ()
-                    came = archives.get(self._engine, container, top, spool, wanted, deep=deep, welcome=welcome)
-                    entries += came
-                    pending -= wanted if deep else {each.path for each in came}
-            lost = self._added.intersection(paths).difference(each.path for each in entries)
-            entries += filter(None, (archives.left_out(self._engine, container, path) for path in lost))
+            for top in sorted(downloads):
+                wanted = downloads[top] & pending
+                if not wanted:
+                    continue
+                inside = [path for path in pending if path.startswith(f"{top}/")] if reads_ahead else ()
+                found = archives.download(self._engine, container, top, spool, wanted, deep=deep, opportunistic=inside)
+                entries += found
+                if deep:
+                    pending -= wanted
+                else:
+                    pending -= {entry.path for entry in found}
+            for path in self._added.intersection(paths).difference(entry.path for entry in entries):
+                socket_entry = archives.explain_missing(self._engine, container, path)
+                if socket_entry:
+                    entries.append(socket_entry)
         return sorted(entries, key=lambda entry: entry.path)
 
+    def _plan_downloads(self, paths: Sequence[str], *, by_new_folder: bool) -> dict[str, set[str]]:
+        """Group paths by what to download for them. With `by_new_folder`, one download serves a whole new folder."""
+        downloads: dict[str, set[str]] = defaultdict(set)
+        for path in paths:
+            top = path
+            while by_new_folder and posixpath.dirname(top) in self._added:
+                top = posixpath.dirname(top)
+            while printable(top) != top:  # A name that is not UTF-8 can only be downloaded as part of its folder.
+                top = posixpath.dirname(top)
+            downloads[top].add(path)
+        return downloads
+
     def touched(self) -> list[str]:
-        self._note_edits()
+        self._find_edits()
         with engine_errors("listing changes"):
-            changes = {each["Path"]: each["Kind"] for each in self._api.diff(self.id) or []}
+            changes = {change["Path"]: change["Kind"] for change in self._api.diff(self.id) or []}
         garbled = {path for path in changes if "\ufffd" in path}  # The API's JSON cannot carry every byte.
         self._added = {path for path, kind in changes.items() if kind == _ADDED} - garbled
         paths = set(changes) - garbled
         for parent in {posixpath.dirname(path.partition("\ufffd")[0]) for path in garbled}:
             for original in (False, True):
-                paths.update(e.path for e in self.read([parent], Spool.names_only(), deep=True, original=original))
+                entries = self.read([parent], Spool.names_only(), deep=True, original=original)
+                paths.update(entry.path for entry in entries)
         return sorted(paths | self._edited)
 
-    def _note_edits(self) -> None:
-        """The engine compares sizes and modification times, which an edit can keep; it cannot keep the change time."""
-        if self._leash is not None:
+    def _find_edits(self) -> None:
+        """Record the edited files that the engine's own list of changes would miss.
+
+        The engine compares sizes and modification times, which an edit can preserve. It cannot preserve the change
+        time.
+        """
+        if self._stdin is not None:
             with suppress(SandboxError):
-                listed = self._tool(_EDITED).output.split(b"\0")[:-1]
+                listed = self._run_as_root(_FIND_EDITED_SCRIPT).output.split(b"\0")[:-1]
                 names = {os.fsdecode(name) for name in listed if name.startswith(b"/")}
                 self._edited |= names - {"/etc/hosts", "/etc/resolv.conf", "/etc/hostname", "/.dockerenv"}
 
     def _watch(self) -> None:
+        """Measure the container until it closes, pausing so that measuring takes at most a tenth of the time."""
         pause = _WATCH_SEC
         while not self._closed.wait(pause) and "disk" not in self._overruns:
             began = time.monotonic()
@@ -293,6 +334,7 @@ class DockerSandbox:
             pause = max(_WATCH_SEC, 10 * (time.monotonic() - began))
 
     def _measure(self) -> None:
+        """Record memory and disk overruns, and kill the container if it has written too much."""
         with engine_errors("measuring a container"):
             url = self._engine.url(f"containers/{self.id}/json")
             with closing(self._api.get(url, params={"size": 1}, timeout=600)) as response:
@@ -301,66 +343,74 @@ class DockerSandbox:
         if details["State"].get("OOMKilled"):
             self._overruns.add("memory")
         used = details.get("SizeRw") or 0
-        if used > self._spec.limits.disk_mb << 20 or (self._room and self._room.is_filled_by(used)):
+        if used > self._spec.limits.disk_mb << 20 or (self._disk_space and self._disk_space.is_filled_by(used)):
             self._overruns.add("disk")
             self._kill()
 
     def overruns(self) -> list[Resource]:
         self._measure()
-        if self._room and "disk" not in self._overruns:
-            self._room.check()
+        if self._disk_space and "disk" not in self._overruns:
+            self._disk_space.check()
         return sorted(self._overruns)
 
     def set_network(self, on: bool) -> None:
         if on != self._network:
-            networks = ("none", self._engine.open_network)
+            networks = {False: "none", True: self._engine.open_network}
             with engine_errors("changing a container's network"):
                 self._api.disconnect_container_from_network(self.id, networks[self._network])
                 self._api.connect_container_to_network(self.id, networks[on])
             self._network = on
 
-    def service(self, name: str) -> Sandbox:
-        raise SandboxError(f"this sandbox has no service {name}")
-
     def stop(self, *, is_compared: bool = True) -> None:
         if is_compared:
-            self._note_edits()
+            self._find_edits()
         self._kill()
 
     def _kill(self) -> None:
-        leash, self._leash = self._leash, None
+        stdin = self._stdin
+        self._stdin = None
         with engine_errors("stopping a container"):
             with suppress(APIError):  # It has stopped already, as `wait` confirms.
                 self._api.kill(self.id)
             self._api.wait(self.id, timeout=600)
-        if leash is not None:
-            _hang_up(leash)
+        if stdin is not None:
+            _close_stream(stdin)
 
     def commit(self, tag: str) -> None:
+        """Stop the container, and save its files as an image under `tag`."""
         self._kill()
         repository, _, name = tag.partition(":")
         with engine_errors("saving a layer"):
             self._api.commit(self.id, repository, name, conf={"Labels": {OWNER_LABEL: ""}})
 
     def interrupt(self) -> None:
-        """Safe from any thread."""
+        """Kill the container, so that calls on it fail. Any thread may call this."""
         self._closed.set()
         with suppress(*ENGINE_ERRORS):
             self._api.kill(self.id)
 
     def close(self) -> None:
         self._closed.set()
-        for container in filter(None, (self.id, self._original)):
+        for container in filter(None, (self.id, self._pristine_id)):
             with suppress(*ENGINE_ERRORS):  # What is left is labelled, and the next run removes it.
                 self._api.remove_container(container, force=True, v=True)
-        if self._leash is not None:
-            _hang_up(self._leash)
-            self._leash = None
+        if self._stdin is not None:
+            _close_stream(self._stdin)
+            self._stdin = None
         self._on_close(self)
 
 
-def _hang_up(stream: Any) -> None:
-    """The SDK hands out the socket of a response that it keeps open; both must go."""
+def _docker_user(user: User) -> str:
+    """Return a user as `docker exec --user` takes it."""
+    if user.uid < 0:
+        return user.name
+    if user.groups:  # Docker adds the supplementary groups only when no group is given.
+        return str(user.uid)
+    return f"{user.uid}:{user.gid}"
+
+
+def _close_stream(stream: Any) -> None:
+    """Close a socket that the Docker SDK handed out, and the HTTP response that the SDK keeps open behind it."""
     with suppress(OSError, AttributeError):
         stream._sock.shutdown(socket.SHUT_RDWR)
     with suppress(OSError, ValueError, AttributeError):

@@ -1,1 +1,1 @@
-"""Programs that are installed once into the cache, to be mounted into sandboxes."""
+"""Programs, such as agent CLIs, that are installed once into the cache and then mounted into sandboxes."""

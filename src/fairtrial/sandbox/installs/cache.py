@@ -1,4 +1,4 @@
-"""A kit is a set of packages in one folder of the cache. It appears whole or not at all."""
+"""Installs a set of packages into one folder of the cache. The folder appears complete or not at all."""
 
 import hashlib
 import logging
@@ -14,25 +14,30 @@ from fairtrial.records.base import file_sha256, fingerprint
 from fairtrial.sandbox.installs import installers
 
 PINNED_AT = "2026-12-20T00:00:00+00:00"
-"""Nothing published later is chosen as a dependency, so that the same kit has the same files on any day."""
+"""Nothing published later is chosen as a dependency, so that a package set gives the same files on any day."""
 
 
 @dataclass(frozen=True)
 class PackageSet:
+    """Packages from conda-forge, npm and PyPI that are installed together into one folder."""
+
     name: str
     conda: tuple[str, ...] = ()
-    """From conda-forge, at the top of the folder: the interpreter, and any tools."""
+    """conda-forge packages, such as the interpreter and any tools. They are installed at the top of the folder."""
     npm: tuple[str, ...] = ()
-    """Under `node_modules/`."""
+    """npm packages. They are installed under `node_modules/`."""
     pypi: tuple[str, ...] = ()
-    """In the site-packages of the kit's own Python."""
+    """PyPI packages. They are installed for the Python that `conda` provides."""
     pypi_pinned: bool = True
+    """Whether PyPI releases later than PINNED_AT are excluded."""
     prefix: str = "/opt/kit"
-    """Where the folder will be seen. Only a few data files are looked for there; the programs run anywhere."""
+    """Where a sandbox will see the folder. The programs run from anywhere, but a few data files are looked for here."""
 
 
 @dataclass(frozen=True)
 class Installation:
+    """An installed package set: its folder in the cache, and a hash of its files."""
+
     folder: Path
     digest: str
 
@@ -41,38 +46,41 @@ _NPM = PackageSet("npm", conda=("nodejs=22",))
 _UV = PackageSet("uv", conda=("uv",))
 
 
-def ensure_installed(kit: PackageSet, cache: Path) -> Installation:
-    key = fingerprint(astuple(kit), PINNED_AT, platform.system(), platform.machine())
-    folder = cache / "kits" / f"{kit.name}-{key[:12]}"
+def ensure_installed(packages: PackageSet, cache: Path) -> Installation:
+    """Install a package set into the cache unless it is already there. Several processes may ask at once."""
+    key = fingerprint(astuple(packages), PINNED_AT, platform.system(), platform.machine())
+    folder = cache / "kits" / f"{packages.name}-{key[:12]}"
     if not folder.is_dir():
         with lock(folder.with_name(f"{folder.name}.lock")):
             if not folder.is_dir():
-                _install(kit, folder, cache)
+                _install(packages, folder, cache)
     return Installation(folder, (folder / "DIGEST").read_text())
 
 
-def _install(kit: PackageSet, folder: Path, cache: Path) -> None:
-    logging.getLogger("fairtrial").info("installing %s into %s, once", kit.name, folder.parent)
+def _install(packages: PackageSet, folder: Path, cache: Path) -> None:
+    logging.getLogger("fairtrial").info("installing %s into %s, once", packages.name, folder.parent)
     for abandoned in folder.parent.glob(f".{folder.name}-*"):
         shutil.rmtree(abandoned, ignore_errors=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
         draft = Path(scratch, "kit")
         draft.mkdir()
-        if kit.conda:
-            installers.from_conda(kit.conda, draft, kit.prefix, PINNED_AT, folder.parent / "conda")
-        if kit.npm:
-            installers.from_npm(kit.npm, draft, ensure_installed(_NPM, cache).folder)
-        if kit.pypi:
-            installers.from_pypi(
-                kit.pypi, draft, ensure_installed(_UV, cache).folder, PINNED_AT if kit.pypi_pinned else None
-            )
-        (draft / "DIGEST").write_text(_seal(draft))
+        if packages.conda:
+            installers.from_conda(packages.conda, draft, packages.prefix, PINNED_AT, folder.parent / "conda")
+        if packages.npm:
+            installers.from_npm(packages.npm, draft, ensure_installed(_NPM, cache).folder)
+        if packages.pypi:
+            before = PINNED_AT if packages.pypi_pinned else None
+            installers.from_pypi(packages.pypi, draft, ensure_installed(_UV, cache).folder, before)
+        (draft / "DIGEST").write_text(_make_readable_and_hash(draft))
         os.sync()
         draft.rename(folder)
 
 
-def _seal(folder: Path) -> str:
-    """Let every user read the files, and hash those that do not name the place where they were installed."""
+def _make_readable_and_hash(folder: Path) -> str:
+    """Let every user read the files, and return a hash of them.
+
+    Files that contain the path where they were installed (bytecode, RECORD and `bin/`) are left out of the hash.
+    """
     digest = hashlib.sha256()
     for path in (folder, *sorted(folder.rglob("*"))):
         if path.is_symlink():

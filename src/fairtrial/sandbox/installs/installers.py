@@ -1,4 +1,4 @@
-"""conda-forge, npm and PyPI. Each checks its downloads against its index, and no package's own code is run."""
+"""Installing from conda-forge, npm and PyPI. Downloads are checked against the index, and no package's code runs."""
 
 import asyncio
 import os
@@ -10,11 +10,21 @@ from pathlib import Path
 
 from fairtrial.errors import InputError, InstallError
 
-_SETTINGS = ("UV_", "NPM_CONFIG_", "SSL_CERT_", "NODE_EXTRA_CA_CERTS", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "XDG_")
+_PASSED_VARIABLES = (
+    "UV_",
+    "NPM_CONFIG_",
+    "SSL_CERT_",
+    "NODE_EXTRA_CA_CERTS",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "XDG_",
+)
 _NO_SUCH_VERSION = ("ETARGET", "E404", "there is no version of")
 
 
 def from_conda(specs: Sequence[str], folder: Path, prefix: str, before: str, downloads: Path) -> None:
+    """Install conda packages published before the time `before` into `folder`, for use at the path `prefix`."""
     import rattler
 
     channel = os.environ.get("FAIRTRIAL_CONDA_CHANNEL") or "conda-forge"
@@ -33,7 +43,7 @@ def from_conda(specs: Sequence[str], folder: Path, prefix: str, before: str, dow
 
     try:
         asyncio.run(solve_and_install())
-    except Exception as error:  # Its exceptions have no base of their own.
+    except Exception as error:  # rattler's exceptions have no common base class.
         raise InstallError(
             f"{', '.join(specs)} cannot be installed from conda-forge ({str(error).strip()[:400]});"
             " check the network, or name a mirror in FAIRTRIAL_CONDA_CHANNEL"
@@ -43,6 +53,7 @@ def from_conda(specs: Sequence[str], folder: Path, prefix: str, before: str, dow
 
 
 def from_npm(packages: Sequence[str], folder: Path, node: Path) -> None:
+    """Install npm packages into `folder`, using the Node.js installed in the folder `node`."""
     npm = (node / "bin/node", node / "lib/node_modules/npm/bin/npm-cli.js")
     options = "--ignore-scripts --omit=optional --no-save --no-audit --no-fund --no-update-notifier".split()
     _run([*npm, "install", *options, "--cache", folder.parent / "npm", "--prefix", folder, *packages], packages, folder)
@@ -50,7 +61,7 @@ def from_npm(packages: Sequence[str], folder: Path, node: Path) -> None:
 
 
 def from_pypi(packages: Sequence[str], folder: Path, uv: Path, before: str | None) -> None:
-    """With bytecode, which Python could not write to a read-only mount."""
+    """Install wheels for the Python in `folder`. Bytecode is compiled now, since the mount will be read-only."""
     options = [
         "--quiet",
         "--no-cache",
@@ -65,11 +76,14 @@ def from_pypi(packages: Sequence[str], folder: Path, uv: Path, before: str | Non
 
 
 def _run(command: Sequence[object], packages: Sequence[str], folder: Path) -> None:
-    """The installer sees its own settings, such as a mirror, and no key."""
-    env = {name: value for name, value in os.environ.items() if name.upper().startswith(_SETTINGS) or name == "HOME"}
-    done = subprocess.run(
-        [str(each) for each in command],
-        env={**env, "PATH": os.defpath},
+    """Run an installer. It gets only its own environment variables, such as a mirror's address, and no API key."""
+    env = {"PATH": os.defpath}
+    for name, value in os.environ.items():
+        if name == "HOME" or name.upper().startswith(_PASSED_VARIABLES):
+            env[name] = value
+    result = subprocess.run(
+        [str(argument) for argument in command],
+        env=env,
         cwd=folder,
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -77,8 +91,8 @@ def _run(command: Sequence[object], packages: Sequence[str], folder: Path) -> No
         errors="replace",
         check=False,
     )
-    if done.returncode:
-        said = " ".join(done.stderr.split())
-        if any(sign in said for sign in _NO_SUCH_VERSION):
+    if result.returncode:
+        message = " ".join(result.stderr.split())
+        if any(phrase in message for phrase in _NO_SUCH_VERSION):
             raise InputError(f"{', '.join(packages)} is not in the registry; check the version")
-        raise InstallError(f"{', '.join(packages)} cannot be installed: {said[:600]}")
+        raise InstallError(f"{', '.join(packages)} cannot be installed: {message[:600]}")

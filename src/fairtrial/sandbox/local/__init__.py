@@ -1,1 +1,1 @@
-"""The daemonless runtime: bubblewrap over overlay layers."""
+"""The `local` runtime: bubblewrap over overlay layers, with no Docker engine or system service needed."""

@@ -1,19 +1,21 @@
-"""Running a Dockerfile's steps with no engine. Each step that writes is a cached layer."""
+"""Builds an image from a Dockerfile without a Docker engine. Each step that writes files becomes a cached layer."""
 
 import posixpath
 import shlex
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from fairtrial.errors import ImageUnavailableError, TaskError
 from fairtrial.records.base import fingerprint
 from fairtrial.sandbox.accounts import Accounts
-from fairtrial.sandbox.base import Image, Sandbox, require_success
+from fairtrial.sandbox.base import Sandbox, require_success
 from fairtrial.sandbox.disk_cache import cached_on_disk
-from fairtrial.sandbox.local.copying import Copier, Sources
+from fairtrial.sandbox.local.copying import Copier, CopySources
+from fairtrial.sandbox.local.image import LocalImage
 from fairtrial.sandbox.values import Command, FileEntry, Spool
 from fairtrial.tasks.dockerfile import Instruction, word, words
 from fairtrial.tasks.recipe import Recipe
@@ -21,50 +23,59 @@ from fairtrial.tasks.recipe import Recipe
 _WITHOUT_EFFECT = frozenset({"CMD", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"})
 
 
-class Layers(Protocol):
+class LayerStore(Protocol):
+    """What the builder needs from `LocalRuntime`, where these methods are described."""
+
     cache: Path
 
     def extend(
-        self, image: Image, key: object, step: Callable[[Sandbox], object], *, network: bool = False
-    ) -> Image: ...
+        self, image: LocalImage, key: object, step: Callable[[Sandbox], object], *, network: bool = False
+    ) -> LocalImage: ...
 
-    def read(self, image: Image, pattern: str) -> list[list[FileEntry]]:
-        """For each path that matches a shell pattern, its entries."""
+    def read_matches(self, image: LocalImage, pattern: str) -> list[list[FileEntry]]: ...
 
     def spool(self) -> Spool: ...
 
 
 @dataclass
-class _Stage:
-    image: Image
+class _BuildStage:
+    """One FROM section of a Dockerfile: its image so far, its ARG values and its SHELL."""
+
+    image: LocalImage
     arguments: dict[str, str] = field(default_factory=dict)
     shell: tuple[str, ...] = ("/bin/sh", "-c")
 
 
 class LayerBuilder:
-    def __init__(self, recipe: Recipe, base: Image, layers: Layers) -> None:
+    """Runs a recipe's instructions on top of `base`, which stands in for every image that a FROM names.
+
+    An instruction such as RUN is handled by the method `_on_run`.
+    """
+
+    def __init__(self, recipe: Recipe, base: LocalImage, layers: LayerStore) -> None:
         self._recipe = recipe
         self._layers = layers
         self._base = base
         self._deadline = time.monotonic() + recipe.timeout_sec
-        self._outer = self._stage = _Stage(replace(base, env={}))
-        self._stages: dict[str, _Stage] = {}
-        self._count = 0
+        self._before_from = self._stage = _BuildStage(replace(base, env={}))
+        self._stages: dict[str, _BuildStage] = {}
+        self._stage_count = 0
 
-    def build(self) -> Image:
+    def build(self) -> LocalImage:
+        """Run every instruction, and return the last stage's image."""
         for instruction in self._recipe.instructions:
             where = f"Dockerfile line {instruction.line} ({str(instruction).splitlines()[0][:80]})"
             handler = getattr(self, f"_on_{instruction.verb.lower()}", None)
             if not handler and instruction.verb not in _WITHOUT_EFFECT:
                 raise TaskError(f"{where}: unknown instruction")
-            if self._stage is self._outer and instruction.verb not in ("ARG", "FROM"):
+            if self._stage is self._before_from and instruction.verb not in ("ARG", "FROM"):
                 raise TaskError(f"{where}: it comes before any FROM")
             try:
                 if handler:
                     handler(instruction)
             except (TaskError, ValueError) as error:
                 raise TaskError(f"{where}: {error}") from error
-        if self._stage is self._outer:
+        if self._stage is self._before_from:
             raise TaskError("the Dockerfile has no FROM")
         return self._stage.image
 
@@ -72,21 +83,28 @@ class LayerBuilder:
     def _variables(self) -> dict[str, str]:
         return {**self._stage.arguments, **self._stage.image.env}
 
-    def _set(self, **changes: object) -> None:
+    def _configure(self, **changes: object) -> None:
         self._stage.image = replace(self._stage.image, **changes)  # type: ignore[arg-type]
 
     def _on_from(self, instruction: Instruction) -> None:
         base, *rest = instruction.arguments.split()
         parent = self._stages.get(base.lower())
-        self._stage = _Stage(parent.image, shell=parent.shell) if parent else _Stage(self._base)
-        self._stages |= dict.fromkeys([str(self._count), *(name.lower() for name in rest[-1:])], self._stage)
-        self._count += 1
+        if parent:
+            self._stage = _BuildStage(parent.image, shell=parent.shell)
+        else:
+            self._stage = _BuildStage(self._base)
+        self._stages[str(self._stage_count)] = self._stage
+        if rest:  # FROM image AS name
+            self._stages[rest[-1].lower()] = self._stage
+        self._stage_count += 1
 
     def _on_arg(self, instruction: Instruction) -> None:
         for pair in words(instruction.arguments, self._variables):
             name, has_default, default = pair.partition("=")
-            if has_default or name in self._outer.arguments:
-                self._stage.arguments[name] = default if has_default else self._outer.arguments[name]
+            if has_default:
+                self._stage.arguments[name] = default
+            elif name in self._before_from.arguments:
+                self._stage.arguments[name] = self._before_from.arguments[name]
 
     def _on_env(self, instruction: Instruction) -> None:
         name, *value = instruction.arguments.split(maxsplit=1)
@@ -94,19 +112,22 @@ class LayerBuilder:
             pairs = dict(pair.partition("=")[::2] for pair in words(instruction.arguments, self._variables))
         else:
             pairs = {name: word("".join(value), self._variables)}
-        self._set(env={**self._stage.image.env, **pairs})
+        self._configure(env={**self._stage.image.env, **pairs})
 
     def _on_user(self, instruction: Instruction) -> None:
-        self._set(user=word(instruction.arguments, self._variables))
+        self._configure(user=word(instruction.arguments, self._variables))
 
     def _on_shell(self, instruction: Instruction) -> None:
-        if not (shell := instruction.as_list()):
+        shell = instruction.as_list()
+        if not shell:
             raise TaskError("SHELL takes a JSON list")
         self._stage.shell = tuple(shell)
 
     def _on_entrypoint(self, instruction: Instruction) -> None:
         argv = instruction.as_list()
-        self._set(entrypoint=(*self._stage.shell, instruction.arguments) if argv is None else tuple(argv))
+        if argv is None:
+            argv = [*self._stage.shell, instruction.arguments]
+        self._configure(entrypoint=tuple(argv))
 
     def _on_workdir(self, instruction: Instruction) -> None:
         image = self._stage.image
@@ -125,7 +146,8 @@ class LayerBuilder:
                 raise ImageUnavailableError(
                     f"RUN --{name}={value} needs a Docker engine; start one, or set DOCKER_HOST"
                 )
-        image, env = self._stage.image, self._variables
+        image = self._stage.image
+        env = self._variables
         argv = tuple(instruction.as_list() or (*self._stage.shell, self._script(instruction)))
 
         def run(sandbox: Sandbox) -> None:
@@ -138,6 +160,7 @@ class LayerBuilder:
 
     @staticmethod
     def _script(instruction: Instruction) -> str:
+        """Return a RUN's shell script. A lone heredoc is the script itself, and is run as a file if it has a `#!`."""
         if len(instruction.heredocs) != 1 or len(instruction.arguments.split()) > 1:
             return f"{instruction.arguments}{instruction.heredoc_text()}\n"
         body = instruction.heredocs[0].body
@@ -146,31 +169,37 @@ class LayerBuilder:
         return f'f=$(mktemp); printf %s {shlex.quote(body)} >"$f"; chmod +x "$f"; "$f"; s=$?; rm "$f"; exit $s'
 
     def _on_copy(self, instruction: Instruction) -> None:
-        image, variables = self._stage.image, self._variables
-        sources = Sources(instruction, variables, self._recipe.context)
-        if (origin := instruction.flag("from")) is None:
-            copied = ("copied", self._recipe.key, str(instruction), variables)
-            find, identity = (
-                sources.in_context,
-                cached_on_disk(self._layers.cache, copied, lambda: sources.context_hash().encode()).decode(),
-            )
-        elif stage := self._stages.get(origin.lower()):
-            find, identity = (lambda pattern: self._layers.read(stage.image, pattern)), stage.image.id
+        image = self._stage.image
+        variables = self._variables
+        sources = CopySources(instruction, variables, self._recipe.context)
+        origin = instruction.flag("from")
+        find: Callable[[str], list[list[FileEntry]]]
+        if origin is None:
+            find = sources.in_context
+            hash_key = ("copied", self._recipe.key, str(instruction), variables)
+            source_id = cached_on_disk(self._layers.cache, hash_key, lambda: sources.context_hash().encode()).decode()
+        elif origin.lower() in self._stages:
+            source_image = self._stages[origin.lower()].image
+            find = partial(self._layers.read_matches, source_image)
+            source_id = source_image.id
         else:
             raise ImageUnavailableError(f"COPY --from={origin} needs that image; start a Docker engine that can get it")
 
         def copy(sandbox: Sandbox) -> None:
             owner = word(instruction.flag("chown") or "", variables)
-            user = self._accounts(sandbox).user(f"{owner}:{owner}" if owner.isdigit() else owner) if owner else None
-            mode = int(word(chmod, variables), 8) if (chmod := instruction.flag("chmod")) else None
+            if owner.isdigit():  # Docker uses a lone number as the group too.
+                owner = f"{owner}:{owner}"
+            user = self._accounts(sandbox).user(owner) if owner else None
+            chmod = instruction.flag("chmod")
+            mode = int(word(chmod, variables), 8) if chmod else None
             Copier(sandbox, sources, find, user, mode).copy_to(image.workdir)
 
-        key = fingerprint(str(instruction), variables, image.workdir, identity)
+        key = fingerprint(str(instruction), variables, image.workdir, source_id)
         self._stage.image = self._layers.extend(image, key, copy)
 
     _on_add = _on_copy
 
     def _accounts(self, sandbox: Sandbox) -> Accounts:
         files = sandbox.read(["/etc/passwd", "/etc/group"], self._layers.spool())
-        texts = {each.path: each.read().decode(errors="replace") for each in files if each.kind == "file"}
+        texts = {file.path: file.read().decode(errors="replace") for file in files if file.kind == "file"}
         return Accounts(texts.get("/etc/passwd", ""), texts.get("/etc/group", ""))

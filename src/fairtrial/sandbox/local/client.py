@@ -1,4 +1,4 @@
-"""Starting the keeper, and talking to its wardens."""
+"""Starting the sandbox daemon, and calling the supervisor processes that it forks."""
 
 import os
 import pwd
@@ -22,78 +22,88 @@ SUBORDINATE_IDS = 65536
 _START = "import sys; sys.path.append(sys.argv[2]); from fairtrial.sandbox.local.daemon.main import main; main()"
 
 
-class Channel:
-    """The line to one warden."""
+class SupervisorConnection:
+    """A socket to one supervisor process, over which its methods are called."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
-        self._is_sound = True
+        self._socket = connection
+        self._is_reusable = True
 
     def call(self, name: str, *arguments: object, until: Callable[[], bool] | None = None) -> Any:
-        was_sound, self._is_sound = self._is_sound, False
+        """Call a function in the supervisor, and return its result or raise its error.
+
+        `until` is polled while waiting. Once it returns true, the supervisor is told to end the running command.
+        """
+        was_reusable = self._is_reusable
+        self._is_reusable = False  # It stays false if this call fails in any way.
         try:
-            wire.send(self._connection, (name, arguments))
+            wire.send(self._socket, (name, arguments))
             if until and not self._replies_before(until):
-                wire.send(self._connection, (wire.HALT, ()))
-            reply, failure = wire.receive(self._connection)
+                wire.send(self._socket, (wire.HALT, ()))
+            reply, failure = wire.receive(self._socket)
         except (EOFError, OSError) as error:
             raise SandboxError("the sandbox was ended from outside") from error
         if failure:
             raise failure
-        self._is_sound = was_sound
+        self._is_reusable = was_reusable
         return reply
 
     def _replies_before(self, until: Callable[[], bool]) -> bool:
+        """Wait for a reply, and return True. Return False if `until` becomes true first."""
         poller = select.poll()
-        poller.register(self._connection, select.POLLIN)
+        poller.register(self._socket, select.POLLIN)
         while not poller.poll(1000 * POLL_SEC):
             if until():
                 return False
         return True
 
     def fetch_socket(self, name: str) -> socket.socket:
+        """Call a function in the supervisor that returns a socket, and receive that socket."""
         self.call(name)
-        if not (descriptors := socket.recv_fds(self._connection, 1, 1)[1]):
+        descriptors = socket.recv_fds(self._socket, 1, 1)[1]
+        if not descriptors:
             raise SandboxError("the sandbox was ended from outside")
         os.set_inheritable(descriptors[0], False)
         return socket.socket(fileno=descriptors[0])
 
-    def vacate(self) -> bool:
-        """End its sandbox, and say whether it can serve another: only if every call on it has ended well."""
+    def end_sandbox(self) -> bool:
+        """End the sandbox. Return whether the supervisor can be reused, which it can only if no call has failed."""
         with suppress(SandboxError):
-            if self._is_sound:
+            if self._is_reusable:
                 self.call(wire.CLOSE)
-        return self._is_sound
+        return self._is_reusable
 
-    def is_vacant(self) -> bool:
-        """Whether the warden has cleared up since `vacate`. Raises if it has died."""
-        is_clear = False
+    def has_cleaned_up(self) -> bool:
+        """Return whether the supervisor has removed the ended sandbox's files. Raises SandboxError if it has died."""
+        has_replied = False
         try:
-            while True:  # After its reply there is nothing to read, unless it is the end.
-                self._connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-                wire.receive(self._connection)
-                is_clear = True
+            while True:  # Look again after the reply, to notice a supervisor that has died since.
+                self._socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+                wire.receive(self._socket)
+                has_replied = True
         except BlockingIOError:
-            return is_clear
+            return has_replied
         except (EOFError, OSError) as error:
-            raise SandboxError("the warden has died") from error
+            raise SandboxError("the sandbox supervisor has died") from error
 
     def hang_up(self) -> None:
-        """Safe from any thread."""
+        """Tell the supervisor to end its sandbox and exit, without waiting for that. Any thread may call this."""
         with suppress(OSError):
-            self._connection.shutdown(socket.SHUT_WR)
+            self._socket.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
-        """Returns when the sandbox's processes are dead. The warden removes its files afterwards."""
+        """Hang up, and wait until the sandbox's processes are dead. The supervisor removes the files afterwards."""
         self.hang_up()
-        with self._connection, suppress(OSError):
-            while self._connection.recv(1 << 16):
+        with self._socket, suppress(OSError):
+            while self._socket.recv(1 << 16):
                 pass
 
 
 class SandboxDaemon:
+    """Starts the helper process that forks the supervisors. `id_count` is how many user ids its namespace has."""
+
     def __init__(self) -> None:
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
@@ -119,17 +129,19 @@ class SandboxDaemon:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def channel(self) -> Channel:
+    def connect(self) -> SupervisorConnection:
+        """Have the daemon fork a new supervisor, and return the connection to it."""
         ours, theirs = socket.socketpair()
-        with theirs, self._guard:
+        with theirs, self._lock:
             try:
                 socket.send_fds(self._control, [b"w"], [theirs.fileno()])
             except OSError as error:
                 ours.close()
                 raise SandboxError("the sandbox helper process has died") from error
-        return Channel(ours)
+        return SupervisorConnection(ours)
 
     def close(self) -> None:
+        """Tell the daemon to exit, and wait. It exits once its last supervisor has cleaned up."""
         self._control.close()
         self._process.wait()
         if self._process.stderr:
@@ -137,16 +149,17 @@ class SandboxDaemon:
 
 
 def _map_ids(pid: int) -> int:
-    """Give the keeper's namespace its ids, and return how many, counting from 0, it has.
+    """Map user and group ids into the daemon's user namespace, and return how many it has, counting from 0.
 
-    Root keeps every id that it has. An ordinary user becomes root there, and brings a subordinate range if any.
+    Root keeps every id that it has. An ordinary user becomes root there, and adds a subordinate range if it has one.
     """
     own = {"uid": os.geteuid(), "gid": os.getegid()}
     try:
         if own["uid"] == 0:
             for kind in own:
                 ranges = [line.split() for line in Path(f"/proc/self/{kind}_map").read_text().splitlines()]
-                Path(f"/proc/{pid}/{kind}_map").write_text("".join(f"{a} {a} {count}\n" for a, _, count in ranges))
+                identity_map = "".join(f"{first} {first} {count}\n" for first, _, count in ranges)
+                Path(f"/proc/{pid}/{kind}_map").write_text(identity_map)
             return sum(int(count) for *_, count in ranges)
         starts = {kind: _subordinate_start(kind) for kind in own}
         if all(starts.values()) and shutil.which("newuidmap") and shutil.which("newgidmap"):
@@ -165,6 +178,7 @@ def _map_ids(pid: int) -> int:
 
 
 def _subordinate_start(kind: str) -> int | None:
+    """Return the first id of this user's range in /etc/subuid or /etc/subgid, if it has one that is large enough."""
     with suppress(KeyError, OSError):
         names = (pwd.getpwuid(os.geteuid()).pw_name, str(os.geteuid()))
         for line in Path(f"/etc/sub{kind}").read_text().split():

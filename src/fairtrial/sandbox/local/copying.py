@@ -1,4 +1,4 @@
-"""COPY and ADD, with Docker's rules for folders, patterns, archives and `.dockerignore`."""
+"""Carries out a Dockerfile's COPY and ADD, with Docker's rules for folders, patterns, archives and `.dockerignore`."""
 
 import posixpath
 import tarfile
@@ -18,108 +18,134 @@ from fairtrial.tasks.dockerfile import Instruction, substitute, word, words
 from fairtrial.tasks.text import read_text
 
 _ENV = {"PATH": DEFAULT_PATH}
-_EXISTING_FOLDERS = 'for path; do if [ -d "$path" ]; then printf "%s\\0" "$path"; fi; done'
+_LIST_FOLDERS_SCRIPT = 'for path; do if [ -d "$path" ]; then printf "%s\\0" "$path"; fi; done'
 
 
-class Sources:
-    """What one instruction names."""
+class CopySources:
+    """The sources and the destination of one COPY or ADD instruction."""
 
     def __init__(self, instruction: Instruction, variables: Mapping[str, str], context: Path | None) -> None:
         listed = instruction.as_list()
-        paths = [word(each, variables) for each in listed] if listed else words(instruction.arguments, variables)
+        paths = [word(path, variables) for path in listed] if listed else words(instruction.arguments, variables)
         if len(paths) < 2:
             raise TaskError("it needs a source and a destination")
-        if unknown := {name for name, _ in instruction.flags} - {"from", "chown", "chmod", "link"}:
+        unknown = {name for name, _ in instruction.flags} - {"from", "chown", "chmod", "link"}
+        if unknown:
             raise ImageUnavailableError(f"{instruction.verb} --{min(unknown)} needs a Docker engine")
-        self.patterns = [each for each in paths[:-1] if not each.startswith("<<")]
+        self.patterns = [path for path in paths[:-1] if not path.startswith("<<")]
         self.destination = paths[-1]
         self.unpacks = instruction.verb == "ADD"
-        self.inline = {
-            each.name: (each.body if each.quoted else substitute(each.body, variables)).encode()
-            for each in instruction.heredocs
-        }
+        self.inline: dict[str, bytes] = {}
+        for heredoc in instruction.heredocs:
+            body = heredoc.body if heredoc.quoted else substitute(heredoc.body, variables)
+            self.inline[heredoc.name] = body.encode()
         self._context = context or Path("/nonexistent")
-        if any("://" in each or each.startswith("git@") for each in self.patterns):
+        if any("://" in pattern or pattern.startswith("git@") for pattern in self.patterns):
             raise ImageUnavailableError("ADD from a URL needs a Docker engine; or download it with RUN")
 
     @cached_property
     def _ignored(self) -> GitIgnoreSpec:
-        """`.dockerignore` is `.gitignore` with every pattern anchored at the top."""
+        """The rules of `.dockerignore`, which are those of `.gitignore` with every pattern anchored at the top."""
         file = self._context / ".dockerignore"
-        lines = [line.strip() for line in read_text(file).splitlines()] if file.is_file() else []
-        rules = [(line.startswith("!"), line.lstrip("!")) for line in lines if line and not line.startswith("#")]
-        return GitIgnoreSpec.from_lines("!" * keep + posixpath.normpath(f"/{rule.lstrip('/')}") for keep, rule in rules)
+        text = read_text(file) if file.is_file() else ""
+        rules = []
+        for line in map(str.strip, text.splitlines()):
+            if not line or line.startswith("#"):
+                continue
+            rule = posixpath.normpath("/" + line.lstrip("!").lstrip("/"))
+            if line.startswith("!"):
+                rule = f"!{rule}"
+            rules.append(rule)
+        return GitIgnoreSpec.from_lines(rules)
 
     def in_context(self, pattern: str) -> list[list[FileEntry]]:
+        """For each path in the build context that matches, return its entry and those of all that it holds.
+
+        What `.dockerignore` excludes is left out, except for folders that lead to something that is kept.
+        """
         relative = posixpath.normpath(f"/{pattern.lstrip('/')}")[1:]
         literal = self._context / relative
         found = []
-        for match in [literal] if literal.exists() else sorted(self._context.glob(relative)):
+        matches = [literal] if literal.exists() else sorted(self._context.glob(relative))
+        for match in matches:
             if not match.resolve().is_relative_to(self._context.resolve()):
                 raise TaskError(f"{pattern} is a link out of the build context")
             name = match.relative_to(self._context).as_posix()
             entries = list(entries_of(match.resolve(), name))
-            kept = {each.path for each in entries if not self._ignored.match_file(posixpath.normpath(each.path))}
-            kept |= {path[:cut] for path in kept for cut, letter in enumerate(path) if letter == "/"}
+            kept = {entry.path for entry in entries if not self._ignored.match_file(posixpath.normpath(entry.path))}
+            for path in list(kept):
+                kept.update(path[:index] for index, letter in enumerate(path) if letter == "/")  # Its parents.
             if name in kept:
-                found.append([each for each in entries if each.path in kept])
+                found.append([entry for entry in entries if entry.path in kept])
         return found
 
     def context_hash(self) -> str:
-        """Of just the files that are copied, so that tasks share the layers that they have in common."""
+        """Hash only the files that the instruction copies, so that tasks share the layers that they have in common."""
 
         def describe(entry: FileEntry) -> object:
             if entry.kind != "file":
                 return entry.path, entry.kind, entry.target
             return entry.path, entry.mode, file_sha256(Path(str(entry.content)))
 
-        return fingerprint(
-            [describe(e) for pattern in self.patterns for tree in self.in_context(pattern) for e in tree]
-        )
+        descriptions = []
+        for pattern in self.patterns:
+            for tree in self.in_context(pattern):
+                descriptions += [describe(entry) for entry in tree]
+        return fingerprint(descriptions)
 
 
 @dataclass(frozen=True)
 class Copier:
+    """Carries out one COPY or ADD in a sandbox. `find` looks a pattern up in the build context or an earlier stage."""
+
     sandbox: Sandbox
-    sources: Sources
+    sources: CopySources
     find: Callable[[str], list[list[FileEntry]]]
     owner: User | None
     mode: int | None
 
     def copy_to(self, workdir: str) -> None:
+        """Copy the sources to their destination, which may be relative to `workdir`."""
         trees = [[FileEntry(name, "file", content=body)] for name, body in self.sources.inline.items()]
         for pattern in self.sources.patterns:
             found = self.find(pattern)
             if not found and not set(pattern) & set("*?["):
                 raise TaskError(f"{pattern} is not in the build context, or .dockerignore leaves it out")
             trees += found
-        written = self.sources.destination
-        target = posixpath.normpath(posixpath.join(workdir, written))
-        into_folder = written.endswith(("/", "/.")) or len(trees) > 1 or bool(self._folders([target]))
+        destination = self.sources.destination
+        target = posixpath.normpath(posixpath.join(workdir, destination))
+        into_folder = destination.endswith(("/", "/.")) or len(trees) > 1 or bool(self._existing_folders([target]))
         entries = []
         for top, *rest in trees:
             if top.kind == "dir":
                 entries += [replace(top, path=target)]
-                entries += [replace(e, path=target.rstrip("/") + e.path.removeprefix(top.path)) for e in rest]
+                entries += [
+                    replace(entry, path=target.rstrip("/") + entry.path.removeprefix(top.path)) for entry in rest
+                ]
             elif self.sources.unpacks and isinstance(top.content, str) and top.size and tarfile.is_tarfile(top.content):
                 self._unpack(top, target)
             else:
                 name = posixpath.basename(top.path)
                 entries.append(replace(top, path=posixpath.join(target, name) if into_folder else target))
-        existing = self._folders([each.path for each in entries if each.kind == "dir"])
-        self.sandbox.write([self._owned(each) for each in entries if each.path not in existing])
+        existing = self._existing_folders([entry.path for entry in entries if entry.kind == "dir"])
+        self.sandbox.write([self._with_owner_and_mode(entry) for entry in entries if entry.path not in existing])
 
-    def _folders(self, paths: list[str]) -> set[str]:
-        """Those that are folders already, perhaps through a link; they keep their owner and mode."""
+    def _existing_folders(self, paths: list[str]) -> set[str]:
+        """Return the paths that are already folders, perhaps through a link. COPY leaves their owner and mode alone."""
         found: set[str] = set()
         for start in range(0, len(paths), 500):
-            done = self.sandbox.exec(Command(("/bin/sh", "-c", _EXISTING_FOLDERS, "sh", *paths[start : start + 500])))
-            found.update(done.output.decode(errors="surrogateescape").split("\0")[:-1])
+            result = self.sandbox.exec(
+                Command(("/bin/sh", "-c", _LIST_FOLDERS_SCRIPT, "sh", *paths[start : start + 500]))
+            )
+            found.update(result.output.decode(errors="surrogateescape").split("\0")[:-1])
         return found
 
-    def _owned(self, entry: FileEntry) -> FileEntry:
-        entry = replace(entry, uid=self.owner.uid, gid=self.owner.gid) if self.owner else entry
-        return entry if self.mode is None else replace(entry, mode=self.mode)
+    def _with_owner_and_mode(self, entry: FileEntry) -> FileEntry:
+        if self.owner:
+            entry = replace(entry, uid=self.owner.uid, gid=self.owner.gid)
+        if self.mode is not None:
+            entry = replace(entry, mode=self.mode)
+        return entry
 
     def _unpack(self, archive: FileEntry, target: str) -> None:
         self.sandbox.write([replace(archive, path="/.added")])

@@ -1,28 +1,39 @@
-"""The `local` runtime: the task's exact image where an engine can supply it, else the host's system folders."""
+"""The `local` runtime. It runs the task's exact image if an engine can supply it, or else builds on the host's /usr."""
 
 import itertools
 import os
 import shutil
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Self
 
 from fairtrial.errors import DiskFullError, ImageUnavailableError, PostureError, SandboxError, is_disk_full
 from fairtrial.once import Once
 from fairtrial.records.base import fingerprint
 from fairtrial.records.provenance import ImageInfo
-from fairtrial.sandbox.base import BUILD_LIMITS, DEFAULT_PATH, Image, Sandbox, SandboxSpec, require_success
-from fairtrial.sandbox.disk_space import DiskSpace
+from fairtrial.sandbox.base import (
+    BUILD_LIMITS,
+    DEFAULT_PATH,
+    Image,
+    Remedies,
+    Runtime,
+    RuntimeOptions,
+    Sandbox,
+    SandboxSpec,
+    require_success,
+)
+from fairtrial.sandbox.capabilities import Capability
+from fairtrial.sandbox.docker.address import connect_engine
 from fairtrial.sandbox.local import host
 from fairtrial.sandbox.local.builder import LayerBuilder
-from fairtrial.sandbox.local.client import Channel, SandboxDaemon
-from fairtrial.sandbox.local.daemon.wire import Plan
+from fairtrial.sandbox.local.daemon.wire import SandboxPlan
+from fairtrial.sandbox.local.image import LocalImage, as_local
+from fairtrial.sandbox.local.pool import SupervisorPool
 from fairtrial.sandbox.local.sandbox import LocalSandbox
 from fairtrial.sandbox.values import Command, FileEntry, Spool, is_under
 from fairtrial.scratch import LAYERS, Scratch
@@ -32,41 +43,82 @@ if TYPE_CHECKING:
     from fairtrial.sandbox.docker.engine import Engine
 
 _HOST_ENV = {"PATH": DEFAULT_PATH, "LANG": "C.UTF-8", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
-_SPARE_WARDENS = 16
-_MATCHES = 'IFS=; for path in $0; do if [ -e "$path" ]; then readlink -fz "$path"; fi; done'
+# Prints the real path of everything that matches the shell pattern in $0, each followed by a NUL.
+_GLOB_SCRIPT = 'IFS=; for path in $0; do if [ -e "$path" ]; then readlink -fz "$path"; fi; done'
+_REMEDIES = Remedies(
+    startup={
+        "user namespaces": "allow them: sysctl kernel.apparmor_restrict_unprivileged_userns=0 on Ubuntu 24.04 and"
+        " later, sysctl user.max_user_namespaces=15000 elsewhere; inside a container, run it with --privileged",
+        "overlay": "use Linux 5.12 or newer, and set FAIRTRIAL_CACHE to a folder on ext4, XFS or Btrfs",
+        "did not start": "inside a container, run it with --privileged; otherwise use --runtime docker",
+    },
+    users="give this user a subuid range: install newuidmap (Debian: apt install uidmap), and as root run:"
+    " usermod --add-subuids 200000-265535 --add-subgids 200000-265535 YOUR_USER",
+    network="install pasta (Debian: apt install passt), and let this user open /dev/net/tun",
+    limits="for kernel limits, run in a control group of your own: systemd-run --user --scope fairtrial ...",
+)
 
 
-class LocalRuntime:
+class LocalRuntime(Runtime):
+    """Runs sandboxes on this machine with bubblewrap, over copy-on-write layers that it keeps in the cache."""
+
     name = "local"
+    capabilities = frozenset(Capability) - {Capability.SERVICES}
+    remedies = _REMEDIES
 
     def __init__(self, cache: Path, engine: "Engine | None" = None, hidden: Sequence[Path] = ()) -> None:
-        """`hidden` are host folders that no sandbox may see, should they lie under a system folder."""
+        """Start the daemon. The `hidden` host folders are covered up if they are inside a system folder."""
         if sys.platform != "linux":
             raise SandboxError("the local runtime needs Linux; use --runtime docker")
-        if not (bwrap := shutil.which("bwrap")):
+        bwrap = shutil.which("bwrap")
+        if not bwrap:
             raise SandboxError("bubblewrap is not installed; install it (Debian: apt install bubblewrap)")
         self._bwrap = bwrap
         self._engine = engine
-        self._hidden = [str(each.resolve()) for each in hidden]
-        self._keeper = SandboxDaemon()
-        self._dead_keepers: list[SandboxDaemon] = []
+        self._hidden = [str(folder.resolve()) for folder in hidden]
+        self._supervisors = SupervisorPool()
         self.cache = cache
         (cache / LAYERS).mkdir(parents=True, exist_ok=True, mode=0o700)
         self._scratch = Scratch(cache / "local")
         self.scratch = self._scratch.folder
-        self._numbers = itertools.count()
-        self._made: Once[None] = Once()
-        self._guard = threading.Lock()
-        self._channels: set[Channel] = set()
-        self._vacated: list[Channel] = []
-        self._aborted = False
+        self._sandbox_numbers = itertools.count()
+        self._once: Once[None] = Once()
         for folder in self._scratch.abandoned():
-            self._chore("remove_tree", str(folder))
+            self._supervisors.run_layer_operation("remove_tree", str(folder))
             folder.with_suffix(".lock").unlink(missing_ok=True)
+
+    @classmethod
+    def open(cls, options: RuntimeOptions) -> Self:
+        """Open the runtime, with a Docker engine if one answers, and start one sandbox to prove that it works."""
+        engine = None
+        if options.use_engine:
+            with suppress(SandboxError):
+                engine = connect_engine(options.cache)
+        try:
+            runtime = cls(options.cache, engine, options.hidden)
+        except SandboxError:
+            if engine:
+                engine.close()
+            raise
+        try:
+            runtime.start(SandboxSpec(runtime.host_image())).close()
+        except BaseException:
+            runtime.close()
+            raise
+        return runtime
+
+    @classmethod
+    def built_digest(cls, cache: Path, recipe: Recipe) -> str | None:
+        with closing(connect_engine(cache)) as engine:
+            return engine.built_id(recipe)
+
+    @classmethod
+    def current_host_fingerprint(cls) -> str:
+        return host.host_key(host.host_folders())
 
     @property
     def switches_users(self) -> bool:
-        return self._keeper.id_count > 1
+        return self._supervisors.id_count > 1
 
     @property
     def shares_host_network(self) -> bool:
@@ -74,20 +126,25 @@ class LocalRuntime:
 
     @cached_property
     def _pasta(self) -> str | None:
-        """pasta, if it is installed and works here: it needs /dev/net/tun, a default route and a lenient AppArmor."""
-        pasta = shutil.which("pasta") if os.access("/dev/net/tun", os.R_OK | os.W_OK) else None
+        """The path of pasta, which gives a sandbox a network of its own, or None if it does not work here.
+
+        It is tried once, because it needs /dev/net/tun, a default route and an AppArmor policy that permits it.
+        """
+        pasta = shutil.which("pasta")
+        if not pasta or not os.access("/dev/net/tun", os.R_OK | os.W_OK):
+            return None
         try:
-            if pasta:
-                self._start(SandboxSpec(self.host_image(), network=True), pasta).close()
+            self._start(SandboxSpec(self.host_image(), network=True), pasta).close()
         except PostureError:
             return None
         return pasta
 
-    def build(self, recipe: Recipe) -> Image:
+    def build(self, recipe: Recipe) -> LocalImage:
+        """Get the exact image from the engine if possible. Otherwise build a substitute on the host's folders."""
         unavailable = "there is no Docker engine to get it from"
         if self._engine and not recipe.plain:
             try:
-                return self._unpacked(self._engine, self._engine.build(recipe))
+                return self._unpack(self._engine, self._engine.build(recipe))
             except ImageUnavailableError as error:
                 if recipe.mapped:
                     raise
@@ -98,22 +155,25 @@ class LocalRuntime:
         if recipe.is_in_base or (recipe.prebuilt and not recipe.source and not is_stock_image(declared[0])):
             raise ImageUnavailableError(f"the task's files are in the image {declared[0]}, but {unavailable}")
         recipe = recipe.source or recipe
-        writes_system = any(each.verb == "RUN" or "/usr" in each.arguments for each in recipe.instructions)
+        writes_system = any(step.verb == "RUN" or "/usr" in step.arguments for step in recipe.instructions)
         image = LayerBuilder(recipe, self.host_image(writable=writes_system), self).build()
         digest = fingerprint(image.id, image.env, image.workdir, image.user, image.entrypoint)
         return replace(image, info=ImageInfo(digest=f"host:{digest}", declared=declared, substitute=not recipe.plain))
 
     def pin(self, name: str) -> str | None:
-        return self._engine.pin(name) if self._engine else None
+        if not self._engine:
+            return None
+        return self._engine.pin(name)
 
-    def host_image(self, *, writable: bool = False) -> Image:
+    def host_image(self, *, writable: bool = False) -> LocalImage:
+        """Return an image of this machine's system folders. With `writable`, any user's build can add files to them."""
         folders = host.host_folders()
         key = host.host_key(folders)
-        layers = [self._host_layer(fingerprint("base", key), folders, host.HostLayer.base)]
+        layers = [self._host_layer(fingerprint("base", key), folders, host.HostLayer.fill_base)]
         if writable and os.geteuid() != 0:
-            layers.append(self._host_layer(fingerprint("folders", key), folders, host.HostLayer.own_folders))
+            layers.append(self._host_layer(fingerprint("folders", key), folders, host.HostLayer.fill_owned_folders))
         info = ImageInfo(digest=f"host:{key}", declared=())
-        return Image(fingerprint(layers), info, _HOST_ENV, layers=tuple(layers), host_folders=folders)
+        return LocalImage(fingerprint(layers), info, _HOST_ENV, layers=tuple(layers), host_folders=folders)
 
     def _host_layer(self, key: str, folders: tuple[str, ...], fill: Callable[[host.HostLayer], None]) -> str:
         def make(layer: str) -> None:
@@ -121,83 +181,98 @@ class LocalRuntime:
             try:
                 fill(host.HostLayer(folder, folders))
             except OSError as error:
-                raise (DiskFullError if is_disk_full(error) else SandboxError)(
+                error_class = DiskFullError if is_disk_full(error) else SandboxError
+                raise error_class(
                     f"cannot make a layer in {self.cache} ({error}); set FAIRTRIAL_CACHE to a folder on a local disk"
                 ) from error
-            self._chore("publish", str(folder), str(self.cache / layer))
+            self._supervisors.run_layer_operation("publish", str(folder), str(self.cache / layer))
 
-        return self._layer(key, make)
+        return self._ensure_layer(key, make)
 
-    def _layer(self, key: str, make: Callable[[str], None]) -> str:
-        """Owners on disk depend on the id mapping, so that is part of the name."""
-        layer = f"{LAYERS}/{fingerprint(key, os.geteuid(), self._keeper.id_count)[:20]}"
+    def _ensure_layer(self, key: str, make: Callable[[str], None]) -> str:
+        """Return the layer for a cache key, first calling `make(layer)` if it does not exist, and mark it as used.
+
+        The owners of its files on disk depend on how ids are mapped, so the mapping is part of the layer's name.
+        """
+        layer = f"{LAYERS}/{fingerprint(key, os.geteuid(), self._supervisors.id_count)[:20]}"
         if not (self.cache / layer).is_dir():
-            self._made.get(layer, lambda: make(layer))
+            self._once.get(layer, lambda: make(layer))
         os.utime(self.cache / layer)
         return layer
 
-    def _unpacked(self, engine: "Engine", image: Image) -> Image:
+    def _unpack(self, engine: "Engine", image: Image) -> LocalImage:
+        """Copy an engine's image into the cache as layers. It is downloaded only if some layer is missing."""
         digests = engine.layer_digests(image.id)
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-            saved: list[Path] = []
+            archives: list[Path] = []
 
             def unpack(index: int, layer: str) -> None:
-                saved[:] = saved or engine.saved_layers(image.id, Path(folder))
+                if not archives:
+                    archives.extend(engine.saved_layers(image.id, Path(folder)))
                 staging = tempfile.mkdtemp(dir=self.scratch)
-                self._chore("unpack_layer", str(saved[index]), staging, str(self.cache / layer), self._keeper.id_count)
+                self._supervisors.run_layer_operation(
+                    "unpack_layer", str(archives[index]), staging, str(self.cache / layer), self._supervisors.id_count
+                )
 
-            layers = [self._layer(digest, partial(unpack, index)) for index, digest in enumerate(digests)]
-        # An overlay refuses one folder twice, and the upper of two equal layers hides the lower.
-        return replace(image, layers=tuple(reversed(dict.fromkeys(reversed(layers)))))
+            layers = [self._ensure_layer(digest, partial(unpack, index)) for index, digest in enumerate(digests)]
+        # An overlay refuses the same folder twice. Of two equal layers the upper hides the lower, so it is kept.
+        distinct = tuple(reversed(dict.fromkeys(reversed(layers))))
+        return LocalImage(image.id, image.info, image.env, image.workdir, image.user, image.entrypoint, layers=distinct)
 
-    def extend(self, image: Image, key: object, step: Callable[[Sandbox], object], *, network: bool = False) -> Image:
+    def extend(
+        self, image: LocalImage, key: object, step: Callable[[Sandbox], object], *, network: bool = False
+    ) -> LocalImage:
+        """Return the image plus a layer of what `step` writes in a sandbox of it. The layer is cached under `key`."""
+
         def make(layer: str) -> None:
-            with closing(self.start(SandboxSpec(image, BUILD_LIMITS, network))) as sandbox:
+            with closing(self.create_sandbox(SandboxSpec(image, BUILD_LIMITS, network))) as sandbox:
                 step(sandbox)
                 sandbox.commit(layer)
 
-        identity = fingerprint(image.id, key)
-        return replace(image, id=identity, layers=(*image.layers, self._layer(identity, make)))
+        image_id = fingerprint(image.id, key)
+        return replace(image, id=image_id, layers=(*image.layers, self._ensure_layer(image_id, make)))
 
-    def derive(self, image: Image, script: str) -> Image:
-        command = Command(("/bin/sh", "-c", script), env={"PATH": DEFAULT_PATH})
-        return self.extend(image, script, lambda sandbox: require_success(sandbox.exec(command), "preparing the image"))
+    def derive(self, image: Image, script: str) -> LocalImage:
+        def run_script(sandbox: Sandbox) -> None:
+            command = Command(("/bin/sh", "-c", script), env={"PATH": DEFAULT_PATH})
+            require_success(sandbox.exec(command), "preparing the image")
+
+        return self.extend(as_local(image), script, run_script)
 
     def layer_archives(self, image: Image) -> list[Path]:
-        def pack(layer: str) -> None:
-            self._chore("pack_layer", str(self.cache / layer), image.host_folders, str(archives[layer]))
-
-        own = image.layers[:1] if image.host_folders else ()
-        archives = {each: self.scratch / f"{Path(each).name}.tar" for each in image.layers if each not in own}
+        image = as_local(image)
+        layers = image.layers
+        if image.host_folders:
+            layers = layers[1:]  # The first holds only copies of the host's own files.
+        archives = {layer: self.scratch / f"{Path(layer).name}.tar" for layer in layers}
         for layer, archive in archives.items():
-            self._made.get(archive, partial(pack, layer))
+            arguments = (str(self.cache / layer), image.host_folders, str(archive))
+            self._once.get(archive, partial(self._supervisors.run_layer_operation, "pack_layer", *arguments))
         return list(archives.values())
 
-    def read(self, image: Image, pattern: str) -> list[list[FileEntry]]:
+    def read_matches(self, image: LocalImage, pattern: str) -> list[list[FileEntry]]:
+        """For each path in the image that matches a shell pattern, return its entry and those of all that it holds."""
         with closing(self.start(SandboxSpec(image))) as sandbox:
-            found = sandbox.exec(Command(("/bin/sh", "-c", _MATCHES, pattern), env={"PATH": DEFAULT_PATH})).output
+            found = sandbox.exec(Command(("/bin/sh", "-c", _GLOB_SCRIPT, pattern), env={"PATH": DEFAULT_PATH})).output
             return [sandbox.read([path], self.spool(), deep=True) for path in os.fsdecode(found).split("\0")[:-1]]
 
     def spool(self) -> Spool:
+        """Return a new spool that is large enough for anything that a build reads."""
         return Spool(tempfile.mkdtemp(dir=self.scratch), BUILD_LIMITS.disk_mb << 20, sys.maxsize)
 
-    def check_room(self) -> None:
-        DiskSpace(str(self.cache)).check()
-
-    def start(self, spec: SandboxSpec) -> LocalSandbox:
-        if spec.services:
-            raise PostureError("a task with several services needs --runtime docker")
-        return self._start(spec, self._pasta if spec.network or spec.network_changes else None)
+    def create_sandbox(self, spec: SandboxSpec) -> LocalSandbox:
+        if spec.network or spec.network_changes:
+            return self._start(spec, self._pasta)
+        return self._start(spec, None)
 
     def _start(self, spec: SandboxSpec, pasta: str | None) -> LocalSandbox:
-        shown = [p for p in self._hidden if any(is_under(p, folder) for folder in spec.image.host_folders)]
-        hidden = [p for p in shown if not any(p != other and is_under(p, other) for other in (*shown, *host.EMPTIED))]
-        plan = Plan(
+        image = as_local(spec.image)
+        plan = SandboxPlan(
             cache=str(self.cache),
-            folder=f"{self.scratch.relative_to(self.cache)}/{next(self._numbers)}",
-            layers=spec.image.layers,
-            host_folders=spec.image.host_folders,
-            hidden=tuple(sorted({path for path in hidden if os.path.isdir(path)})),
+            folder=f"{self.scratch.relative_to(self.cache)}/{next(self._sandbox_numbers)}",
+            layers=image.layers,
+            host_folders=image.host_folders,
+            hidden=self._folders_to_cover(image),
             bwrap=self._bwrap,
             pasta=pasta,
             network=spec.network,
@@ -207,66 +282,26 @@ class LocalRuntime:
             mounts={place: str(folder) for place, folder in spec.mounts.items()},
             **spec.limits.model_dump(),
         )
-        return LocalSandbox(self._used_channel() or self._channel(), plan, spec.limits, self._vacate)
+        return LocalSandbox(self._supervisors.acquire(), plan, spec.limits, self._supervisors.release)
 
-    def _channel(self) -> Channel:
-        with self._guard:
-            if self._aborted:
-                raise SandboxError("the run is being stopped")
-            if not self._keeper.is_alive:  # Its wardens go on without it.
-                self._dead_keepers.append(self._keeper)
-                self._keeper = SandboxDaemon()
-            channel = self._keeper.channel()
-            self._channels.add(channel)
-            return channel
-
-    def _used_channel(self) -> Channel | None:
-        """A new warden spends milliseconds on copying the keeper's pages."""
-        with self._guard:
-            for channel in [] if self._aborted else list(self._vacated):
-                try:
-                    if channel.is_vacant():
-                        self._vacated.remove(channel)
-                        return channel
-                except SandboxError:
-                    self._vacated.remove(channel)
-        return None
-
-    def _vacate(self, channel: Channel) -> None:
-        if len(self._vacated) < _SPARE_WARDENS and channel.vacate():
-            with self._guard:
-                self._vacated.append(channel)
-        else:
-            self._release(channel)
-
-    def _release(self, channel: Channel) -> None:
-        with self._guard:
-            self._channels.discard(channel)
-        channel.close()
-
-    def _chore(self, name: str, *arguments: Any) -> None:
-        channel = self._channel()
-        try:
-            channel.call(name, *arguments)
-        finally:
-            self._release(channel)
+    def _folders_to_cover(self, image: LocalImage) -> tuple[str, ...]:
+        """Return the hidden folders that the image would show, except those inside another covered or emptied one."""
+        visible = [path for path in self._hidden if any(is_under(path, folder) for folder in image.host_folders)]
+        to_cover = set()
+        for path in visible:
+            is_nested = any(path != other and is_under(path, other) for other in (*visible, *host.EMPTIED))
+            if not is_nested and os.path.isdir(path):
+                to_cover.add(path)
+        return tuple(sorted(to_cover))
 
     def abort(self) -> None:
-        with self._guard:
-            self._aborted = True
-            for channel in self._channels:
-                channel.hang_up()
+        self._supervisors.abort()
         if self._engine:
             self._engine.abort()
 
     def close(self) -> None:
         self.abort()
-        for channel in list(self._channels):
-            self._release(channel)
-        with suppress(SandboxError), closing(self._keeper.channel()) as channel:
-            channel.call("remove_tree", str(self.scratch))
-        for keeper in (self._keeper, *self._dead_keepers):
-            keeper.close()
+        self._supervisors.close(self.scratch)
         shutil.rmtree(self.scratch, ignore_errors=True)
         self._scratch.release()
         if self._engine:

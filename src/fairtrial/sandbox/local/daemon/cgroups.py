@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from fairtrial.sandbox.local.daemon.wire import Plan
+from fairtrial.sandbox.local.daemon.wire import SandboxPlan
 from fairtrial.sandbox.values import Resource
 
 _ROOT = Path("/sys/fs/cgroup")
@@ -15,7 +15,10 @@ _PERIOD_USEC = 100_000
 
 
 def find_parents() -> dict[str, Path]:
-    """For each controller that can be used, the group to make ours under. Clears groups whose warden was killed."""
+    """Return, for each controller that this user can use, the group under which to create the sandboxes' groups.
+
+    It also removes the groups that killed supervisors left behind.
+    """
     parents = {}
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, names, own = line.split(":", 2)
@@ -24,10 +27,11 @@ def find_parents() -> dict[str, Path]:
             if controller in names.split(","):
                 candidates = [group]
             elif not names:
-                candidates = [each for each in (group, *group.parents) if controller in _handed_down(each)]
+                candidates = [path for path in (group, *group.parents) if controller in _delegated_controllers(path)]
             else:
                 continue
-            if usable := [each for each in candidates if os.access(each / "cgroup.procs", os.W_OK)]:
+            usable = [path for path in candidates if os.access(path / "cgroup.procs", os.W_OK)]
+            if usable:
                 parents[controller] = usable[0]
     for parent in set(parents.values()):
         with suppress(OSError), _locked(parent, fcntl.LOCK_EX | fcntl.LOCK_NB):
@@ -39,7 +43,11 @@ def find_parents() -> dict[str, Path]:
 
 @contextmanager
 def _locked(group: Path, how: int) -> Iterator[None]:
-    """A warden holds its groups, and their parent while it makes them. A process id means nothing across namespaces."""
+    """Hold a file lock on a control group, to show other processes that it is not abandoned.
+
+    A supervisor locks its groups, and their parent while it creates them. A pid could not show this, since it means
+    nothing in another pid namespace.
+    """
     descriptor = os.open(group, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, how)
@@ -48,36 +56,41 @@ def _locked(group: Path, how: int) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _handed_down(group: Path) -> list[str]:
+def _delegated_controllers(group: Path) -> list[str]:
     file = group / "cgroup.subtree_control"
     return file.read_text().split() if file.exists() else []
 
 
-class Groups:
+def _settings(plan: SandboxPlan) -> dict[str, dict[str, object]]:
+    """Return what to write to each controller's files. Both versions' files are listed, and the missing are skipped."""
+    settings: dict[str, dict[str, object]] = {"pids": {"pids.max": plan.processes}}
+    if plan.memory_mb:
+        memory = plan.memory_mb << 20
+        settings["memory"] = {
+            "memory.limit_in_bytes": memory,
+            "memory.memsw.limit_in_bytes": memory,
+            "memory.max": memory,
+            "memory.swap.max": 0,
+        }
+    if plan.cpus:
+        quota = max(1000, int(plan.cpus * _PERIOD_USEC))
+        settings["cpu"] = {"cpu.cfs_quota_us": quota, "cpu.max": f"{quota} {_PERIOD_USEC}"}
+    return settings
+
+
+class ControlGroups:
     """The control groups of one sandbox. A controller that cannot be set is left out of `folders`."""
 
-    def __init__(self, parents: dict[str, Path], plan: Plan) -> None:
-        memory = plan.memory_mb and plan.memory_mb << 20
-        quota = plan.cpus and max(1000, int(plan.cpus * _PERIOD_USEC))
-        settings = {
-            "memory": memory
-            and {
-                "memory.limit_in_bytes": memory,
-                "memory.memsw.limit_in_bytes": memory,
-                "memory.max": memory,
-                "memory.swap.max": 0,
-            },
-            "pids": {"pids.max": plan.processes},
-            "cpu": quota and {"cpu.cfs_quota_us": quota, "cpu.max": f"{quota} {_PERIOD_USEC}"},
-        }
+    def __init__(self, parents: dict[str, Path], plan: SandboxPlan) -> None:
         self.folders: dict[str, Path] = {}
         self._made: set[Path] = set()
         self._held = ExitStack()
+        settings = _settings(plan)
         name = _PREFIX + os.urandom(6).hex()
         for controller, parent in parents.items():
-            if isinstance(values := settings[controller], dict):
+            if controller in settings:
                 with suppress(OSError):
-                    self._set(controller, parent / name, values)
+                    self._set(controller, parent / name, settings[controller])
 
     def _set(self, controller: str, folder: Path, values: Mapping[str, object]) -> None:
         if folder not in self._made:
@@ -90,12 +103,18 @@ class Groups:
                 (folder / name).write_text(str(value))
                 self.folders[controller] = folder
 
-    def open_entrances(self) -> list[int]:
-        """Files that a process writes 0 to, to join. Version 1's `tasks` avoids a lock that costs milliseconds."""
-        files = (f / "tasks" if (f / "tasks").exists() else f / "cgroup.procs" for f in set(self.folders.values()))
-        return [os.open(file, os.O_WRONLY) for file in files]
+    def open_join_files(self) -> list[int]:
+        """Open the files that a process writes 0 to in order to join the groups, and return their descriptors."""
+        descriptors = []
+        for folder in set(self.folders.values()):
+            file = folder / "tasks"  # Only version 1 has it. It avoids a kernel lock that costs milliseconds.
+            if not file.exists():
+                file = folder / "cgroup.procs"
+            descriptors.append(os.open(file, os.O_WRONLY))
+        return descriptors
 
     def overruns(self) -> set[Resource]:
+        """Return the resources whose limits were reached, according to the kernel's event counters."""
         counters: list[tuple[Resource, str, str, str]] = [
             ("memory", "memory", "memory.oom_control", "oom_kill"),
             ("memory", "memory", "memory.events", "oom_kill"),
@@ -103,7 +122,10 @@ class Groups:
         ]
         reached: set[Resource] = set()
         for resource, controller, name, key in counters:
-            if controller in self.folders and (file := self.folders[controller] / name).exists():
+            if controller not in self.folders:
+                continue
+            file = self.folders[controller] / name
+            if file.exists():
                 counts = dict(line.split() for line in file.read_text().splitlines())
                 if counts.get(key, "0") != "0":
                     reached.add(resource)

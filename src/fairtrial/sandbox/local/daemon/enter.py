@@ -7,18 +7,24 @@ from typing import NoReturn
 
 from fairtrial.errors import SandboxError
 from fairtrial.sandbox.local.daemon import kernel
-from fairtrial.sandbox.local.daemon.wire import Plan
+from fairtrial.sandbox.local.daemon.wire import SandboxPlan
 from fairtrial.sandbox.values import ROOT_CAPABILITIES, Command, User
 
 _NAMESPACES = kernel.NEWNS | kernel.NEWUTS | kernel.NEWIPC | kernel.NEWPID
 with open("/proc/sys/kernel/cap_last_cap") as _file:
-    _WITHHELD = set(range(int(_file.read()) + 1)) - set(ROOT_CAPABILITIES.values())
+    _DROPPED_CAPABILITIES = set(range(int(_file.read()) + 1)) - set(ROOT_CAPABILITIES.values())
 
 
-class Entrance:
-    """What it takes to get in: the sandbox's first process, its control groups, and the image's top-level paths."""
+class CommandLauncher:
+    """Starts commands inside a running sandbox.
 
-    def __init__(self, plan: Plan, pidfd: int, own_network: bool, cgroups: list[int], top_level: list[str]) -> None:
+    `pidfd` is the sandbox's first process, `cgroups` are the open files by which a process joins its control groups,
+    and `top_level` lists the paths in the image's `/`.
+    """
+
+    def __init__(
+        self, plan: SandboxPlan, pidfd: int, own_network: bool, cgroups: list[int], top_level: list[str]
+    ) -> None:
         self._plan = plan
         self._pidfd = pidfd
         self._flags = _NAMESPACES | (kernel.NEWNET if own_network else 0)
@@ -26,9 +32,9 @@ class Entrance:
         self._top_level = top_level
 
     def spawn(self, command: Command, output: int) -> tuple[int, int]:
-        """Returns a child of ours that exits as the command does, and the command's own process id.
+        """Start a command. Return the pid of a child of ours that exits as the command does, and the command's own pid.
 
-        Two forks, because joining a pid namespace moves only later children, and cannot be undone.
+        It takes two forks, because joining a pid namespace moves only later children, and cannot be undone.
         """
         reading, report = os.pipe()
         waiter = kernel.fork()
@@ -36,8 +42,9 @@ class Entrance:
             try:
                 kernel.prctl(kernel.PR_SET_DUMPABLE, 0)  # Our open files must not show in the sandbox's /proc.
                 kernel.setns(self._pidfd, self._flags)
-                if (pid := kernel.fork()) == 0:
-                    self._become(command, output)
+                pid = kernel.fork()
+                if pid == 0:
+                    self._exec_command(command, output)
                 os.write(report, b"%d\n" % pid)
                 os.closerange(3, 1024)
                 code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -48,15 +55,16 @@ class Entrance:
                 os._exit(125)
         os.close(report)
         with open(reading) as stream:
-            lines = sorted(stream.read().splitlines()) or ["!it died"]
+            lines = sorted(stream.read().splitlines()) or ["!it died"]  # An error starts with "!", so it sorts first.
         if lines[0].startswith("!"):
             os.waitpid(waiter, 0)
             raise SandboxError(f"cannot enter the sandbox as {command.user.name}: {lines[0][1:]}")
         return waiter, int(lines[0])
 
-    def _become(self, command: Command, output: int) -> NoReturn:
-        for entrance in self._cgroups:
-            os.write(entrance, b"0")
+    def _exec_command(self, command: Command, output: int) -> NoReturn:
+        """In the forked child: join the control groups, drop privileges, and replace this process with the command."""
+        for join_file in self._cgroups:
+            os.write(join_file, b"0")
         os.setsid()
         os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
         os.dup2(output, 1)
@@ -65,14 +73,14 @@ class Entrance:
             signal.signal(number, signal.SIG_DFL)
         user = command.user
         if self._plan.single_id and user.uid != 0:
-            self._pose_as(user)
-        for capability in _WITHHELD:
+            self._emulate_user(user)
+        for capability in _DROPPED_CAPABILITIES:
             kernel.prctl(kernel.PR_CAPBSET_DROP, capability)
-        missing = None
+        cwd_error = None
         try:
             os.chdir(command.cwd)
         except OSError as error:
-            missing = error
+            cwd_error = error
         if not self._plan.single_id:
             os.fchown(output, user.uid, user.gid)  # So that it can open /dev/stdout.
             os.setgroups(user.groups)
@@ -80,26 +88,29 @@ class Entrance:
             os.setuid(user.uid)
         kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
         try:
-            if missing:
-                raise missing
+            if cwd_error:
+                raise cwd_error
             os.execvpe(command.argv[0], command.argv, dict(command.env))
         except (OSError, ValueError) as error:
             os.write(2, f"cannot start {command.argv[0]}: {error}\n".encode(errors="replace"))
-            os._exit(127 if isinstance(error, FileNotFoundError) and not missing else 126)
+            os._exit(127 if isinstance(error, FileNotFoundError) and not cwd_error else 126)
 
-    def _pose_as(self, user: User) -> None:
-        """With one host id every file has the same owner, so read-only mounts do what ownership would."""
+    def _emulate_user(self, user: User) -> None:
+        """Appear as an unprivileged user when only one host id is available.
+
+        Every file then has the same owner, so read-only mounts protect what ownership normally would.
+        """
         kernel.unshare(kernel.NEWNS)
         for path in self._top_level:
             if path not in self._plan.writable and path not in ("/proc", "/dev"):
                 with suppress(FileNotFoundError):
-                    kernel.pin(path, read_only=True)
+                    kernel.bind_onto_itself(path, read_only=True)
         for path in self._plan.writable:
             if path.count("/") > 1:
                 with suppress(FileNotFoundError):
-                    kernel.pin(path, read_only=False)
+                    kernel.bind_onto_itself(path, read_only=False)
         kernel.unshare(kernel.NEWUSER)
-        kernel.prctl(kernel.PR_SET_DUMPABLE, 1)  # Or the maps are not ours to write.
+        kernel.prctl(kernel.PR_SET_DUMPABLE, 1)  # Otherwise this process may not write its own id maps.
         for name, text in (("setgroups", "deny"), ("uid_map", f"{user.uid} 0 1"), ("gid_map", f"{user.gid} 0 1")):
             with open(f"/proc/self/{name}", "w") as file:
                 file.write(text)

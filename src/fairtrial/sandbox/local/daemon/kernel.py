@@ -9,10 +9,11 @@ _MS_NOSUID_NODEV, _MS_PRIVATE_RECURSIVE, _MNT_DETACH = 0x6, 0x44000, 2
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x100, 0x1000, 0x8000
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # The same on every architecture.
 
-_libc = ctypes.PyDLL(None, use_errno=True)  # It keeps the interpreter's lock, which a fork must.
+_libc = ctypes.PyDLL(None, use_errno=True)  # PyDLL holds the GIL during a call, which a fork needs.
 
 
 def _call(name: str, *arguments: object, about: str = "") -> int:
+    """Call a C library function, and raise OSError if it fails. `about` replaces its name in the message."""
     result: int = getattr(_libc, name)(*[ctypes.c_long(a) if isinstance(a, int) else a for a in arguments])
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{about or name}: {os.strerror(ctypes.get_errno())}")
@@ -20,7 +21,7 @@ def _call(name: str, *arguments: object, about: str = "") -> int:
 
 
 def fork() -> int:
-    """Without Python's handlers, which take most of its time, and which a process with one thread can do without."""
+    """Fork without running Python's at-fork handlers. They take most of the time, and one thread does not need them."""
     return _call("fork")
 
 
@@ -37,7 +38,7 @@ def prctl(option: int, first: int, second: object = 0) -> None:
 
 
 def own_mounts() -> None:
-    """Enter a mount namespace that nothing else sees, and that goes when this process does."""
+    """Enter a private mount namespace, whose mounts no other process sees and which end with this process."""
     unshare(NEWNS)
     _call("mount", b"none", b"/", None, _MS_PRIVATE_RECURSIVE, None)
 
@@ -51,7 +52,7 @@ def unmount(target: str) -> None:
     _call("umount2", os.fsencode(target), _MNT_DETACH)
 
 
-def pin(path: str, *, read_only: bool) -> None:
+def bind_onto_itself(path: str, *, read_only: bool) -> None:
     """Mount a file, folder or link on itself, so that it cannot be replaced, and set whether it can be written."""
     flags = 1 | os.O_CLOEXEC | _AT_RECURSIVE | _AT_SYMLINK_NOFOLLOW
     tree = _call("syscall", _OPEN_TREE, _AT_FDCWD, os.fsencode(path), flags, about=f"binding {path}")
@@ -64,6 +65,7 @@ def pin(path: str, *, read_only: bool) -> None:
 
 
 def sync_filesystem(folder: str) -> None:
+    """Flush to disk the whole filesystem that holds `folder`."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         _call("syncfs", descriptor)

@@ -1,4 +1,4 @@
-"""Layers on disk. Their files may belong to any id, so only the keeper can make and remove them."""
+"""Creating, packing and removing layers. Their files may belong to any id, so this has to run in the daemon."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from fairtrial.sandbox.local.daemon.tree import OPAQUE, rooted
 
 
 def publish(folder: str, layer: str) -> None:
-    """A layer is on the disk before it has a name. If another process made it first, that one stays."""
+    """Flush a finished folder to disk, then rename it to `layer`. If another process made it first, that one stays."""
     kernel.sync_filesystem(folder)
     try:
         os.rename(folder, layer)
@@ -23,6 +23,7 @@ def publish(folder: str, layer: str) -> None:
 
 
 def remove_tree(folder: str) -> None:
+    """Remove a folder and all that it holds, even if it is nested too deeply for Python to recurse into."""
     with suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
     if os.path.exists(folder):
@@ -30,28 +31,32 @@ def remove_tree(folder: str) -> None:
 
 
 def unpack_layer(archive_path: str, folder: str, layer: str, id_count: int) -> None:
-    """Turn one layer of an OCI image into an overlay layer, by way of `folder`. Ids that we lack become root."""
+    """Unpack one layer of an OCI image in `folder`, and publish it as `layer`. Unmapped owners become root."""
     os.makedirs(f"{folder}/0")
     with tarfile.open(archive_path, errorlevel=2) as archive, rooted(f"{folder}/0"):
         archive.extraction_filter = lambda member, _: member  # The chroot confines it, and links may be absolute.
-        archive.extractall("/", _without_markers(archive, id_count), numeric_owner=True)
+        archive.extractall("/", _members_to_extract(archive, id_count), numeric_owner=True)
     publish(folder, layer)
 
 
 def pack_layer(layer: str, host_folders: tuple[str, ...], archive_path: str) -> None:
-    """A layer's regular files as a tar, at the paths that a sandbox sees."""
+    """Write a layer's regular files to a tar archive, under the paths that a sandbox sees."""
     with tarfile.open(archive_path, "w", format=tarfile.GNU_FORMAT) as archive:
-        for index, point in enumerate(("", *host_folders)):
-            for folder, _, names in os.walk(top := f"{layer}/{index}"):
-                for path in (f"{folder}/{name}" for name in names):
-                    if stat.S_ISREG((status := os.lstat(path)).st_mode):
-                        member = tarfile.TarInfo(f"{point}{path.removeprefix(top)}".lstrip("/"))
+        for index, mount_point in enumerate(("", *host_folders)):
+            top = f"{layer}/{index}"
+            for folder, _, names in os.walk(top):
+                for name in names:
+                    path = f"{folder}/{name}"
+                    status = os.lstat(path)
+                    if stat.S_ISREG(status.st_mode):
+                        member = tarfile.TarInfo(f"{mount_point}{path.removeprefix(top)}".lstrip("/"))
                         member.size = status.st_size
                         with open(path, "rb") as content:
                             archive.addfile(member, content)
 
 
-def _without_markers(archive: tarfile.TarFile, id_count: int) -> Iterator[tarfile.TarInfo]:
+def _members_to_extract(archive: tarfile.TarFile, id_count: int) -> Iterator[tarfile.TarInfo]:
+    """Yield the members to extract, skipping devices. OCI's deletion markers (`.wh.`) are turned into overlayfs's."""
     for member in archive:
         parent, name = os.path.split(f"/{member.name}")
         if name.startswith(".wh."):

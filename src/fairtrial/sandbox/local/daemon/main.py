@@ -1,4 +1,4 @@
-"""The keeper's own loop, and a forked child's conversation with fairtrial."""
+"""The daemon's main loop, which forks a supervisor for each new connection, and the supervisor's request loop."""
 
 import gc
 import gzip  # noqa: F401
@@ -16,7 +16,7 @@ from fairtrial.errors import DiskFullError, FairtrialError, SandboxError, is_dis
 from fairtrial.sandbox.local.daemon import cgroups, kernel, layers, seccomp, wire
 from fairtrial.sandbox.local.daemon.supervisor import SandboxSupervisor
 
-_CHORES: dict[str, Callable[..., Any]] = {
+_LAYER_OPERATIONS: dict[str, Callable[..., Any]] = {
     "pack_layer": layers.pack_layer,
     "publish": layers.publish,
     "remove_tree": layers.remove_tree,
@@ -25,6 +25,7 @@ _CHORES: dict[str, Callable[..., Any]] = {
 
 
 def main() -> None:
+    """Enter a user namespace, let fairtrial map its ids, and fork supervisors until the control socket closes."""
     control = socket.socket(fileno=int(sys.argv[1]))
     control.set_inheritable(False)
     cgroup_parents = cgroups.find_parents()
@@ -35,11 +36,12 @@ def main() -> None:
     control.send(b"map my ids")
     if control.recv(16) == b"many":
         with suppress(OSError):
-            Path("/proc/sys/user/max_user_namespaces").write_text("0")  # For this namespace and those within it.
+            # Forbid new user namespaces inside this one. With a single id, starting a command needs one.
+            Path("/proc/sys/user/max_user_namespaces").write_text("0")
     seccomp.install()
     os.umask(0o022)
-    # Wardens chroot into sandboxes, where an import would run a sandbox's file. What the standard library loads on
-    # use is imported above, and nothing more can be.
+    # Supervisors chroot into sandboxes, where an import would run a sandbox's file, so importing is disabled. The
+    # modules that the standard library loads on first use (gzip, warnings) are imported above.
     sys.meta_path.clear()
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -54,32 +56,42 @@ def main() -> None:
                 finally:
                     os._exit(0)
     with suppress(ChildProcessError):
-        os.wait()  # With SIGCHLD ignored, this returns when the last warden has cleaned up.
+        os.wait()  # With SIGCHLD ignored, this returns when the last supervisor has cleaned up.
     os._exit(0)
 
 
+def _as_fairtrial_error(request: str, error: Exception) -> FairtrialError:
+    if isinstance(error, FairtrialError):
+        return error
+    if is_disk_full(error):
+        return DiskFullError(f"{request} failed: {error}")
+    return SandboxError(f"{request} failed: {error}")
+
+
 def _serve(connection: socket.socket, cgroup_parents: dict[str, Path]) -> None:
-    warden: SandboxSupervisor | None = None
+    """Answer one connection's requests until it closes. Each reply is a pair of a result and an error."""
+    supervisor: SandboxSupervisor | None = None
     try:
         while True:
-            if warden:
-                warden.wait_for(connection.fileno())
+            if supervisor:
+                supervisor.wait_for(connection.fileno())
             name, arguments = wire.receive(connection)
             if name == wire.HALT:
                 continue
-            if name == wire.CLOSE and warden:
-                warden.stop()
+            if name == wire.CLOSE and supervisor:
+                supervisor.stop()
                 wire.send(connection, (None, None))
-                ended, warden = warden, None
+                ended = supervisor
+                supervisor = None
                 ended.clean_up()
                 wire.send(connection, (None, None))
                 continue
             try:
                 if name == "open":
-                    warden = SandboxSupervisor(connection, cgroup_parents, *arguments)
-                    reply = warden.open()
+                    supervisor = SandboxSupervisor(connection, cgroup_parents, *arguments)
+                    reply = supervisor.open()
                 else:
-                    reply = (_CHORES.get(name) or getattr(warden, name))(*arguments)
+                    reply = (_LAYER_OPERATIONS.get(name) or getattr(supervisor, name))(*arguments)
                 if isinstance(reply, socket.socket):
                     with reply:
                         wire.send(connection, (None, None))
@@ -89,11 +101,9 @@ def _serve(connection: socket.socket, cgroup_parents: dict[str, Path]) -> None:
             except EOFError:
                 raise
             except Exception as error:  # noqa: BLE001 - every failure goes to the trial, which records it
-                kind = DiskFullError if is_disk_full(error) else SandboxError
-                failure = error if isinstance(error, FairtrialError) else kind(f"{name} failed: {error}")
-                wire.send(connection, (None, failure))
+                wire.send(connection, (None, _as_fairtrial_error(name, error)))
     finally:
-        if warden:
-            warden.stop()
+        if supervisor:
+            supervisor.stop()
             connection.close()
-            warden.clean_up()
+            supervisor.clean_up()

@@ -1,4 +1,4 @@
-"""Refuses the system calls that reach past namespaces: the host's keyrings, and sockets to a hypervisor."""
+"""A seccomp filter against system calls that namespaces do not contain, such as keyrings and hypervisor sockets."""
 
 import ctypes
 import errno
@@ -21,6 +21,7 @@ _REFUSE = (_RETURN, 0, 0, 0x50000 | errno.EPERM)
 
 
 def _program() -> bytes:
+    """Return the filter as BPF. It loads the architecture (offset 4), call number (0) and first argument (16)."""
     program = [(_LOAD, 0, 0, 4)]
     for architecture, (socket_call, refused) in _CALLS.items():
         block = [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, _X32_BIT), _REFUSE]
@@ -32,6 +33,7 @@ def _program() -> bytes:
 
 
 def install() -> None:
-    """For the keeper, and so for every sandbox. Loading a filter takes the kernel a millisecond, so it is done once."""
-    buffer = ctypes.create_string_buffer(program := _program())
+    """Apply the filter to the daemon, from which every sandbox inherits it. Loading it takes a millisecond."""
+    program = _program()
+    buffer = ctypes.create_string_buffer(program)
     kernel.prctl(kernel.PR_SET_SECCOMP, 2, struct.pack("HP", len(program) // 8, ctypes.addressof(buffer)))

@@ -14,79 +14,86 @@ from typing import Literal
 from fairtrial.errors import SandboxError
 from fairtrial.sandbox.disk_space import DiskSpace
 from fairtrial.sandbox.local.daemon import kernel, wire
-from fairtrial.sandbox.local.daemon.cgroups import Groups
-from fairtrial.sandbox.local.daemon.enter import Entrance
-from fairtrial.sandbox.local.daemon.jail import Jail
+from fairtrial.sandbox.local.daemon.cgroups import ControlGroups
+from fairtrial.sandbox.local.daemon.enter import CommandLauncher
 from fairtrial.sandbox.local.daemon.layers import publish, remove_tree
-from fairtrial.sandbox.local.daemon.tree import NETWORK_FILES, Tree
-from fairtrial.sandbox.local.daemon.wire import Plan
-from fairtrial.sandbox.values import HOSTNAME, Capture, Command, ExecResult, FileEntry, Resource, Spool
+from fairtrial.sandbox.local.daemon.namespaces import Namespaces
+from fairtrial.sandbox.local.daemon.tree import NETWORK_FILES, OverlayTree
+from fairtrial.sandbox.local.daemon.wire import SandboxPlan
+from fairtrial.sandbox.values import HOSTNAME, Command, ExecResult, FileEntry, OutputBuffer, Resource, Spool
 
 _WATCH_SEC = 0.1
 _LOCAL_HOSTS = f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n".encode()
 
 
 @cache
-def _withdraw() -> None:
+def _isolate_mounts() -> None:
+    """Give this supervisor a mount namespace of its own, once, in which the host's /dev is read-only."""
     kernel.own_mounts()
-    kernel.pin("/dev", read_only=True)  # Devices still work, but the host's nodes cannot be chmodded.
+    kernel.bind_onto_itself("/dev", read_only=True)  # Devices still work, but their modes cannot be changed.
 
 
 class SandboxSupervisor:
-    def __init__(self, connection: socket.socket, cgroup_parents: dict[str, Path], plan: Plan) -> None:
+    """Runs one sandbox. `LocalSandbox` calls the public methods over a socket, and `Sandbox` describes most of them."""
+
+    def __init__(self, connection: socket.socket, cgroup_parents: dict[str, Path], plan: SandboxPlan) -> None:
         self._connection = connection
         self._plan = plan
         self._network = plan.network
-        self._groups = Groups(cgroup_parents, plan)
-        self._cgroup_entrances = self._groups.open_entrances()
-        self._tree: Tree | None = None
-        self._jail: Jail | None = None
-        self._pipes: dict[int, Capture] = {}
+        self._groups = ControlGroups(cgroup_parents, plan)
+        self._cgroup_files = self._groups.open_join_files()
+        self._tree: OverlayTree | None = None
+        self._namespaces: Namespaces | None = None
+        self._pipes: dict[int, OutputBuffer] = {}
         self._overruns: set[Resource] = set()
         self._ended_by: Resource | None = None
-        self._room = DiskSpace(plan.cache)
+        self._disk_space = DiskSpace(plan.cache)
         self._next_watch = self._next_disk_watch = time.monotonic() + _WATCH_SEC
 
     def open(self) -> list[str]:
-        """Start the sandbox, and name the limits that the kernel enforces."""
-        _withdraw()
+        """Start the sandbox, and return the cgroup controllers with which the kernel enforces its limits."""
+        _isolate_mounts()
         os.chdir(self._plan.cache)
-        self._tree = Tree(self._plan)
+        self._tree = OverlayTree(self._plan)
         self._top_level = [f"/{name}" for name in os.listdir(self._tree.root)]
         self._write_network_files()
-        self._running_jail()
+        self._ensure_running()
         return list(self._groups.folders)
 
     @property
-    def tree(self) -> Tree:
+    def tree(self) -> OverlayTree:
         assert self._tree
         return self._tree
 
     def _write_network_files(self) -> None:
+        """Write /etc/hosts and /etc/resolv.conf. The host's entries are included only if the sandbox has a network."""
         files = dict(zip(NETWORK_FILES, (_LOCAL_HOSTS, b""), strict=True))
-        for path in files if self._network else ():
-            with suppress(FileNotFoundError):
-                files[path] += Path(path).read_bytes()
+        if self._network:
+            for path in files:
+                with suppress(FileNotFoundError):
+                    files[path] += Path(path).read_bytes()
         self.tree.write([FileEntry(path, "file", content=content) for path, content in files.items()], ())
 
-    def _running_jail(self) -> Jail:
-        if self._jail and not self._jail.is_alive():
+    def _ensure_running(self) -> Namespaces:
+        if self._namespaces and not self._namespaces.is_alive():
             self.stop()
-        if not self._jail:
-            self._jail = Jail(self._plan, self.tree.root, self._network)
+        if not self._namespaces:
+            self._namespaces = Namespaces(self._plan, self.tree.root, self._network)
             if self._network:
-                self._jail.connect()
-        return self._jail
+                self._namespaces.connect()
+        return self._namespaces
 
     def exec(self, command: Command) -> ExecResult:
-        jail = self._running_jail()
+        namespaces = self._ensure_running()
         self._ended_by = None
         reading, output = os.pipe()
         os.set_blocking(reading, False)
-        capture = self._pipes[reading] = Capture()
+        buffer = self._pipes[reading] = OutputBuffer()
         try:
-            entrance = Entrance(self._plan, jail.pidfd, jail.own_network, self._cgroup_entrances, self._top_level)
-            waiter, pid = entrance.spawn(command, output)
+            launcher = CommandLauncher(
+                self._plan, namespaces.pidfd, namespaces.own_network, self._cgroup_files, self._top_level
+            )
+            waiter, pid = launcher.spawn(command, output)
         finally:
             os.close(output)
         ended = os.pidfd_open(waiter)
@@ -100,17 +107,22 @@ class SandboxSupervisor:
         if reading in self._pipes:
             self._drain(reading)
         if reading in self._pipes:
-            self._pipes[reading] = Capture(2)  # A background process holds it, and must not block or be signalled.
-        if self._room.is_full:
+            # A background process still holds the pipe. Keep discarding its output, or it would block or get SIGPIPE.
+            self._pipes[reading] = OutputBuffer(2)
+        if self._disk_space.is_full:
             self._watch_disk()
-        self._check_host()
-        if self._jail and code == 137 and not timed_out and not self._jail.is_alive(0.05) and not self.overruns():
+        self._check_host_disk()
+        was_killed = code == 137 and not timed_out
+        if was_killed and self._namespaces and not self._namespaces.is_alive(0.05) and not self.overruns():
             raise SandboxError("the sandbox was ended from outside")
         ended_by: Literal["timeout"] | Resource | None = "timeout" if timed_out else self._ended_by
-        return ExecResult(code if code >= 0 else 128 - code, capture.value(), ended_by)
+        return ExecResult(code if code >= 0 else 128 - code, buffer.value(), ended_by)
 
     def wait_for(self, descriptor: int, timeout_sec: float | None = None) -> bool:
-        """Keep the sandbox tended until `descriptor` is readable, or time is up. Raises EOFError on a hang-up."""
+        """Wait until `descriptor` is readable, meanwhile draining output and watching the limits.
+
+        Returns False if the time runs out or fairtrial sends HALT. Raises EOFError if fairtrial hangs up.
+        """
         deadline = time.monotonic() + (float("inf") if timeout_sec is None else timeout_sec)
         while (now := time.monotonic()) < deadline:
             if now >= self._next_watch:
@@ -128,37 +140,41 @@ class SandboxSupervisor:
 
     def _drain(self, pipe: int) -> None:
         with suppress(BlockingIOError):
-            if chunk := os.read(pipe, 1 << 20):  # No pipe holds more.
+            chunk = os.read(pipe, 1 << 20)  # No pipe holds more.
+            if chunk:
                 self._pipes[pipe].add(chunk)
             else:
                 del self._pipes[pipe]
                 os.close(pipe)
 
     def _watch(self) -> None:
+        """Enforce the limits that no control group does. Past the memory limit, the largest process is killed."""
         self._next_watch = time.monotonic() + _WATCH_SEC
-        if not self._jail:
+        if not self._namespaces:
             return
         memory_mb = None if "memory" in self._groups.folders else self._plan.memory_mb
         if memory_mb or "pids" not in self._groups.folders:
-            processes = self._jail.processes()
+            processes = self._namespaces.processes()
             if memory_mb and sum(processes.values()) > memory_mb << 20:
                 self._overruns.add("memory")
-                self._jail.kill_process(max(processes, key=processes.__getitem__))
+                self._namespaces.kill_process(max(processes, key=processes.__getitem__))
             if "pids" not in self._groups.folders and len(processes) > self._plan.processes:
                 self._end_for("processes")
         if time.monotonic() >= self._next_disk_watch:
             self._watch_disk()
 
     def _watch_disk(self) -> None:
+        """End the sandbox if it has written too much. Measuring is spaced to take at most a tenth of the time."""
         began = time.monotonic()
         used = self.tree.disk_bytes()
         self._next_disk_watch = began + max(_WATCH_SEC, 10 * (time.monotonic() - began))
-        if used > self._plan.disk_mb << 20 or self._room.is_filled_by(used):
+        if used > self._plan.disk_mb << 20 or self._disk_space.is_filled_by(used):
             self._end_for("disk")
 
-    def _check_host(self) -> None:
+    def _check_host_disk(self) -> None:
+        """Raise DiskFullError if the host's disk filled up, unless this sandbox is what filled it."""
         if "disk" not in self._overruns:
-            self._room.check()
+            self._disk_space.check()
 
     def _end_for(self, resource: Resource) -> None:
         self._overruns.add(resource)
@@ -167,18 +183,21 @@ class SandboxSupervisor:
 
     def overruns(self) -> list[Resource]:
         self._watch_disk()
-        self._check_host()
+        self._check_host_disk()
         return sorted(self._overruns | self._groups.overruns())
 
     def set_network(self, on: bool) -> None:
         if on != self._network:
-            jail = self._running_jail()
-            (jail.connect if on else jail.disconnect)()
+            namespaces = self._ensure_running()
+            if on:
+                namespaces.connect()
+            else:
+                namespaces.disconnect()
             self._network = on
             self._write_network_files()
 
     def listen(self) -> socket.socket:
-        return self._running_jail().listen()
+        return self._ensure_running().listen()
 
     def read(self, paths: Sequence[str], spool: Spool, deep: bool, original: bool) -> tuple[list[FileEntry], Spool]:
         return self.tree.read(paths, spool, deep, original), spool
@@ -190,12 +209,12 @@ class SandboxSupervisor:
         return self.tree.touched()
 
     def stop(self) -> None:
-        if self._jail:
-            self._jail.kill()
-            self._jail = None
+        if self._namespaces:
+            self._namespaces.kill()
+            self._namespaces = None
 
     def commit(self, layer: str) -> None:
-        """Make what was written a layer. The sandbox is of no use afterwards."""
+        """Save what was written in the sandbox as a layer. The sandbox cannot be used afterwards."""
         self.stop()
         self.tree.unmount()
         for path in NETWORK_FILES:
@@ -204,7 +223,8 @@ class SandboxSupervisor:
         publish(self.tree.upper, layer)
 
     def clean_up(self) -> None:
-        for descriptor in (*self._cgroup_entrances, *self._pipes):
+        """Remove a stopped sandbox's control groups, mounts and files."""
+        for descriptor in (*self._cgroup_files, *self._pipes):
             os.close(descriptor)
         self._groups.remove()
         if self._tree:

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from fairtrial.errors import TooLargeError
 from fairtrial.sandbox.local.daemon import kernel
-from fairtrial.sandbox.local.daemon.wire import Plan
+from fairtrial.sandbox.local.daemon.wire import SandboxPlan
 from fairtrial.sandbox.values import MAX_PATH_BYTES, FileEntry, Spool
 
 OPAQUE = "user.overlay.opaque"
@@ -21,6 +21,7 @@ NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf")
 
 @contextmanager
 def rooted(folder: str) -> Iterator[None]:
+    """Chroot this process into `folder` for the length of the block."""
     root, here = os.open("/", os.O_PATH), os.open(".", os.O_PATH)
     try:
         os.chroot(folder)
@@ -34,39 +35,53 @@ def rooted(folder: str) -> Iterator[None]:
         os.close(here)
 
 
-class Tree:
-    """One overlay for `/`, and one for each host folder, since an overlay cannot see across a mount.
+class OverlayTree:
+    """A sandbox's root filesystem: its layers mounted as overlays, with an upper folder that takes all writes.
 
-    A layer, and the upper folder that may become one, has a numbered subfolder for each.
+    There is one overlay for `/` and one for each host folder, since an overlay cannot see across a mount. Every layer,
+    and the upper folder that may become one, has a numbered subfolder for each overlay.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: SandboxPlan) -> None:
         self._plan = plan
-        self._points = ("", *plan.host_folders)
+        self._mount_points = ("", *plan.host_folders)
         self.upper = f"{plan.folder}/upper"
         self.root = f"{plan.folder}/root"
         self._original = f"{plan.folder}/original"
         self._mounted: list[str] = []
         os.makedirs(self.root)
-        for index, point in enumerate(self._points):
-            upper, work, lowers = f"{self.upper}/{index}", f"{plan.folder}/work/{index}", self._lowers(index)
+        for index, mount_point in enumerate(self._mount_points):
+            upper = f"{self.upper}/{index}"
+            work = f"{plan.folder}/work/{index}"
+            lowers = self._lowers(index)
             os.makedirs(upper)
             os.makedirs(work)
-            os.chmod(upper, 0o1777 if plan.open_root and not point else stat.S_IMODE(os.stat(lowers[0]).st_mode))
+            if plan.open_root and not mount_point:
+                os.chmod(upper, 0o1777)
+            else:
+                os.chmod(upper, stat.S_IMODE(os.stat(lowers[0]).st_mode))
             options = f"volatile,lowerdir={':'.join(lowers)},upperdir={upper},workdir={work}"
-            kernel.mount_overlay(self.root + point, options)
+            kernel.mount_overlay(self.root + mount_point, options)
         self._mounted.append(self.root)
 
     def _lowers(self, index: int) -> list[str]:
+        """Return the read-only folders of one overlay, top first. Overlay 0 is `/`, which has no host folder."""
         layers = [f"{layer}/{index}" for layer in reversed(self._plan.layers)]
-        return [each for each in layers if os.path.isdir(each)] + ([self._points[index]] if index else [])
+        lowers = [layer for layer in layers if os.path.isdir(layer)]
+        if index:
+            lowers.append(self._mount_points[index])
+        return lowers
 
     def _original_root(self) -> str:
+        """Return a folder that shows the image without the sandbox's writes, mounting it on first use."""
         if self._original not in self._mounted:
             os.mkdir(self._original)
-            os.mkdir(empty := f"{self._plan.folder}/empty")
-            for index, point in enumerate(self._points):
-                kernel.mount_overlay(self._original + point, f"lowerdir={':'.join([*self._lowers(index), empty])}")
+            empty = f"{self._plan.folder}/empty"  # A read-only overlay needs at least two folders.
+            os.mkdir(empty)
+            for index, mount_point in enumerate(self._mount_points):
+                kernel.mount_overlay(
+                    self._original + mount_point, f"lowerdir={':'.join([*self._lowers(index), empty])}"
+                )
             self._mounted.append(self._original)
         return self._original
 
@@ -75,9 +90,10 @@ class Tree:
             kernel.unmount(self._mounted.pop())
 
     def touched(self) -> list[str]:
+        """Return every path in the upper folder, and the image's paths hidden by a folder that was replaced."""
         paths: set[str] = set()
         replaced = []
-        for index, point in enumerate(self._points):
+        for index, mount_point in enumerate(self._mount_points):
             pending = [("", False)]
             while pending:
                 folder, opaque = pending.pop()
@@ -85,10 +101,11 @@ class Tree:
                     raise TooLargeError(f"{folder[:80]}... is past the limit of {MAX_PATH_BYTES} bytes for a path")
                 real = f"{self.upper}/{index}{folder}"
                 with suppress(FileNotFoundError, NotADirectoryError), os.scandir(real) as children:
-                    if opaque := opaque or _is_opaque(real):
-                        replaced.append(point + folder)
+                    opaque = opaque or _is_opaque(real)
+                    if opaque:
+                        replaced.append(mount_point + folder)
                     for child in children:
-                        paths.add(f"{point}{folder}/{child.name}")
+                        paths.add(f"{mount_point}{folder}/{child.name}")
                         if child.is_dir(follow_symlinks=False):
                             pending.append((f"{folder}/{child.name}", opaque))
         if replaced:
@@ -97,9 +114,12 @@ class Tree:
                     if os.path.realpath(folder) == folder and os.path.isdir(folder):
                         paths.update(f"{folder}/{name}" for name in os.listdir(folder))
         paths.difference_update(NETWORK_FILES)
-        return sorted(paths if any(path.startswith("/etc/") for path in paths) else paths - {"/etc"})
+        if not any(path.startswith("/etc/") for path in paths):
+            paths.discard("/etc")  # Only the network files, which we wrote, put it there.
+        return sorted(paths)
 
     def disk_bytes(self) -> int:
+        """Return the disk space that the sandbox's writes take. A file with several hard links is counted once."""
         total = 0
         pending = [self.upper]
         while pending:
@@ -107,12 +127,15 @@ class Tree:
                 for child in children:
                     with suppress(FileNotFoundError):
                         status = child.stat(follow_symlinks=False)
-                        is_folder = stat.S_ISDIR(status.st_mode)
-                        total += status.st_blocks * 512 // (1 if is_folder else status.st_nlink or 1)
-                        pending += [child.path] if is_folder else []
+                        if stat.S_ISDIR(status.st_mode):
+                            total += status.st_blocks * 512
+                            pending.append(child.path)
+                        else:
+                            total += status.st_blocks * 512 // (status.st_nlink or 1)
         return total
 
     def read(self, paths: Sequence[str], spool: Spool, deep: bool, original: bool) -> list[FileEntry]:
+        """Read paths from the tree, as `Sandbox.read` describes."""
         entries = []
         spool_folder = os.open(spool.folder, os.O_PATH)
         try:
@@ -120,7 +143,8 @@ class Tree:
                 pending = sorted(paths, reverse=True)
                 while pending:
                     path = pending.pop()
-                    if entry := _read_entry(path, spool, spool_folder):
+                    entry = _read_entry(path, spool, spool_folder)
+                    if entry:
                         entries.append(entry)
                         if deep and entry.kind == "dir":
                             pending += sorted((f"{path}/{name}" for name in os.listdir(path)), reverse=True)
@@ -129,6 +153,7 @@ class Tree:
         return entries
 
     def write(self, entries: Sequence[FileEntry], remove: Sequence[str]) -> None:
+        """Remove and write paths in the tree, as `Sandbox.write` describes."""
         with rooted(self.root):
             for path in remove:
                 _remove(path)
@@ -156,7 +181,7 @@ class Tree:
 
 
 def _is_opaque(folder: str) -> bool:
-    """Whether a folder was removed and made anew, so that it hides the image's folder of that name."""
+    """Return whether a folder was removed and created again, so that it hides the image's folder of that name."""
     return OPAQUE in os.listxattr(folder) and os.getxattr(folder, OPAQUE) == b"y"
 
 
@@ -189,12 +214,16 @@ def _read_entry(path: str, spool: Spool, spool_folder: int) -> FileEntry | None:
 
 
 def _copy_out(path: str, size: int, name: str, spool_folder: int) -> int:
+    """Copy up to `size` bytes of a file into the spool, which is outside the chroot, and return how many it had."""
     with ExitStack() as stack:
-        stack.callback(os.close, source := os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
-        stack.callback(
-            os.close, copy := os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=spool_folder)
-        )
+        source = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        stack.callback(os.close, source)
+        copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=spool_folder)
+        stack.callback(os.close, copy)
         copied = 0
-        while copied < size and (count := os.sendfile(copy, source, None, size - copied)):
+        while copied < size:
+            count = os.sendfile(copy, source, None, size - copied)
+            if not count:
+                break
             copied += count
         return copied

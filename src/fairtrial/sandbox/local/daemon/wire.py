@@ -1,4 +1,4 @@
-"""Messages between fairtrial and its wardens. No sandboxed process holds either end."""
+"""The pickled messages between fairtrial and its supervisors. No sandboxed process holds either end of the socket."""
 
 import pickle
 import socket
@@ -6,14 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 HALT = "halt"
-"""Ends the command that is running, if one still is. It gets no reply."""
+"""The message that ends the running command, if there still is one. It gets no reply."""
 CLOSE = "close"
-"""Ends the sandbox. It gets a second reply when the files are gone too, and the warden can open another."""
+"""The message that ends the sandbox. A second reply follows when its files are gone and the supervisor is free."""
 
 
 @dataclass(frozen=True)
-class Plan:
-    """One sandbox. `folder` and `layers` are relative to `cache`, which keeps the mount options short and plain."""
+class SandboxPlan:
+    """Everything that a supervisor needs to know to start one sandbox.
+
+    `folder` and `layers` are relative to `cache`, which keeps the mount options short and free of odd characters.
+    `single_id` means that the daemon's namespace has only one user id, because the user has no subuid range.
+    """
 
     cache: str
     folder: str
@@ -34,19 +38,22 @@ class Plan:
 
 
 def send(connection: socket.socket, message: object) -> None:
+    """Send one message, preceded by its length."""
     data = pickle.dumps(message)
     connection.sendall(len(data).to_bytes(8) + data)
 
 
 def receive(connection: socket.socket) -> Any:
-    """Raises EOFError when the other end has gone."""
-    return pickle.loads(_exactly(connection, int.from_bytes(_exactly(connection, 8))))
+    """Wait for one message and return it. Raises EOFError if the other end has closed."""
+    length = int.from_bytes(_read_exactly(connection, 8))
+    return pickle.loads(_read_exactly(connection, length))
 
 
-def _exactly(connection: socket.socket, count: int) -> bytearray:
+def _read_exactly(connection: socket.socket, count: int) -> bytearray:
     data = bytearray()
     while len(data) < count:
-        if not (chunk := connection.recv(min(count - len(data), 1 << 20))):
+        chunk = connection.recv(min(count - len(data), 1 << 20))
+        if not chunk:
             raise EOFError
         data += chunk
     return data

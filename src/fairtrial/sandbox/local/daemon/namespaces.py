@@ -11,42 +11,58 @@ from contextlib import suppress
 
 from fairtrial.errors import PostureError, SandboxError
 from fairtrial.sandbox.local.daemon import kernel
-from fairtrial.sandbox.local.daemon.wire import Plan
-from fairtrial.sandbox.values import HOLDER, HOSTNAME
+from fairtrial.sandbox.local.daemon.wire import SandboxPlan
+from fairtrial.sandbox.values import HOSTNAME, INIT_SCRIPT
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 def _kernel_settings() -> list[str]:
-    """What in /proc the host's root could write by ownership alone, with no capability. bubblewrap covers only some."""
+    """Return the paths in /proc that must be mounted read-only when fairtrial runs as root.
+
+    The host's root owns them, so it could write them without any capability, and bubblewrap covers only some.
+    """
+    if os.geteuid() != 0:
+        return []
     with os.scandir("/proc") as entries:
-        shared = [each for each in entries if not each.name.isdigit() and not each.is_symlink()]
-    return [each.path for each in shared if each.is_dir() or each.stat().st_mode & 0o200] if os.geteuid() == 0 else []
+        shared = [entry for entry in entries if not entry.name.isdigit() and not entry.is_symlink()]
+    return [entry.path for entry in shared if entry.is_dir() or entry.stat().st_mode & 0o200]
 
 
 _READ_ONLY = _kernel_settings()  # On import, while we still have the host's ids.
 
 
-class Jail:
-    def __init__(self, plan: Plan, root: str, network: bool) -> None:
+def _bwrap_arguments(plan: SandboxPlan, root: str, own_network: bool) -> list[str]:
+    arguments = ["--bind", os.path.abspath(root), "/", "--proc", "/proc", "--dev", "/dev"]
+    for path in _READ_ONLY:
+        arguments += ["--ro-bind", path, path]
+    if os.path.exists("/proc/keys"):
+        arguments += ["--ro-bind", "/dev/null", "/proc/keys"]
+    arguments += ["--perms", "1777", "--tmpfs", "/dev/shm"]
+    for path in plan.hidden:
+        arguments += ["--tmpfs", path, "--remount-ro", path]
+    for place in plan.mounts:
+        arguments += ["--perms", "755", "--dir", os.path.dirname(place)]
+    for place, folder in plan.mounts.items():
+        arguments += ["--ro-bind", folder, place]
+    arguments += ["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--hostname", HOSTNAME]
+    if own_network:
+        arguments.append("--unshare-net")
+    arguments += ["--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--chdir", "/"]
+    return arguments
+
+
+class Namespaces:
+    """Starts bubblewrap on the folder `root`, and manages the namespaces and the processes inside."""
+
+    def __init__(self, plan: SandboxPlan, root: str, network: bool) -> None:
         self._plan = plan
         self._pasta: subprocess.Popen[bytes] | None = None
         self.own_network = not network or plan.pasta is not None
         reading, info = os.pipe()
-        arguments = [
-            *("--bind", os.path.abspath(root), "/", "--proc", "/proc", "--dev", "/dev"),
-            *(word for path in _READ_ONLY for word in ("--ro-bind", path, path)),
-            *("--ro-bind", "/dev/null", "/proc/keys") * os.path.exists("/proc/keys"),
-            *("--perms", "1777", "--tmpfs", "/dev/shm"),
-            *(word for path in plan.hidden for word in ("--tmpfs", path, "--remount-ro", path)),
-            *(word for place in plan.mounts for word in ("--perms", "755", "--dir", os.path.dirname(place))),
-            *(word for place, folder in plan.mounts.items() for word in ("--ro-bind", folder, place)),
-            *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--hostname", HOSTNAME),
-            *(["--unshare-net"] if self.own_network else []),
-            *("--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--chdir", "/"),
-        ]
+        arguments = _bwrap_arguments(plan, root, self.own_network)
         self._bwrap = subprocess.Popen(
-            [plan.bwrap, *arguments, "--info-fd", str(info), "/bin/sh", "-c", HOLDER],
+            [plan.bwrap, *arguments, "--info-fd", str(info), "/bin/sh", "-c", INIT_SCRIPT],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -56,15 +72,15 @@ class Jail:
         os.close(info)
         assert self._bwrap.stdout
         with open(reading) as stream:
-            said = b""
+            output = b""
             while (line := self._bwrap.stdout.readline()) not in (b"ready\n", b""):
-                said += line
+                output += line
             if not line:
                 self._bwrap.communicate()
-                raise SandboxError(f"the sandbox did not start: {said.decode(errors='replace').strip()}")
+                raise SandboxError(f"the sandbox did not start: {output.decode(errors='replace').strip()}")
             self.pid: int = json.load(stream)["child-pid"]
         self.pidfd = os.pidfd_open(self.pid)
-        self._view = f"/proc/{self.pid}/root/proc"
+        self._proc = f"/proc/{self.pid}/root/proc"
 
     def connect(self) -> None:
         """Give the private network a route out through pasta, with the host's own loopback ports in reach."""
@@ -89,6 +105,7 @@ class Jail:
             time.sleep(0.002)
 
     def disconnect(self) -> None:
+        """Take the route out away again. That is impossible for a sandbox on the host's own network."""
         if not self.own_network:
             raise PostureError("a live sandbox can lose its network only with pasta; install the package passt")
         if self._pasta:
@@ -97,48 +114,56 @@ class Jail:
             self._pasta = None
 
     def listen(self) -> socket.socket:
-        """A socket stays in the network where it was made. A child makes it, since there is no way back."""
+        """Return a socket that listens on the sandbox's loopback.
+
+        A socket stays in the network namespace where it was made. A child process enters that namespace to make it,
+        since this process could not leave it again.
+        """
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                if (child := os.fork()) == 0:
+                child = os.fork()
+                if child == 0:
                     try:
                         if self.own_network:
                             kernel.setns(self.pidfd, kernel.NEWNET)
                         listener = socket.socket()
-                        listener.bind((b"127.0.0.1", 0))  # As text, the address would load a codec.
+                        listener.bind((b"127.0.0.1", 0))  # An address as text would import a codec.
                         listener.listen()
                         socket.send_fds(theirs, [b"s"], [listener.fileno()])
                     finally:
                         os._exit(0)
             os.waitpid(child, 0)
-            if not (descriptors := socket.recv_fds(ours, 1, 1)[1]):
+            descriptors = socket.recv_fds(ours, 1, 1)[1]
+            if not descriptors:
                 raise SandboxError("no port could be opened in the sandbox")
         return socket.socket(fileno=descriptors[0])
 
     def processes(self) -> dict[int, int]:
-        """Each process's id in the sandbox, and the memory that it does not share with a file."""
+        """Return the bytes of memory that each process uses, not counting shared pages, by its pid in the sandbox."""
         found = {}
         with suppress(OSError):
-            for name in filter(str.isdigit, os.listdir(self._view)):
-                with suppress(OSError), open(f"{self._view}/{name}/statm") as file:
+            for name in filter(str.isdigit, os.listdir(self._proc)):
+                with suppress(OSError), open(f"{self._proc}/{name}/statm") as file:
                     _, resident, shared, *_ = map(int, file.read().split())
                     found[int(name)] = (resident - shared) * _PAGE_BYTES
         return found
 
     def kill_process(self, pid: int) -> None:
+        """Kill one process, given its pid in the sandbox."""
         with suppress(OSError):
-            descriptor = os.open(f"{self._view}/{pid}", os.O_RDONLY | os.O_DIRECTORY)
+            descriptor = os.open(f"{self._proc}/{pid}", os.O_RDONLY | os.O_DIRECTORY)
             try:
                 signal.pidfd_send_signal(descriptor, signal.SIGKILL)
             finally:
                 os.close(descriptor)
 
-    def is_alive(self, patience_sec: float = 0) -> bool:
-        return not select.select([self.pidfd], [], [], patience_sec)[0]
+    def is_alive(self, wait_sec: float = 0) -> bool:
+        """Return whether the sandbox's first process is running, after waiting up to `wait_sec` for it to end."""
+        return not select.select([self.pidfd], [], [], wait_sec)[0]
 
     def kill(self) -> None:
-        """The kernel reports process 1 as ended only once everything else in its namespace has."""
+        """Kill every process, and wait. The kernel reports process 1 as ended only after all the others have."""
         with suppress(ProcessLookupError):
             signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
         select.select([self.pidfd], [], [])

@@ -1,0 +1,95 @@
+"""The sandbox daemon of one `local` runtime, and the runtime's connections to the daemon's supervisors."""
+
+import threading
+from contextlib import closing, suppress
+from pathlib import Path
+
+from fairtrial.errors import SandboxError
+from fairtrial.sandbox.local.client import SandboxDaemon, SupervisorConnection
+
+_MAX_IDLE_SUPERVISORS = 16
+
+
+class SupervisorPool:
+    """Hands out a supervisor for each sandbox, reusing idle ones and restarting the daemon if it has died.
+
+    Supervisors are reused because a newly forked one spends milliseconds on copying the daemon's memory pages.
+    """
+
+    def __init__(self) -> None:
+        self._daemon = SandboxDaemon()
+        self._dead_daemons: list[SandboxDaemon] = []
+        self._lock = threading.Lock()
+        self._connections: set[SupervisorConnection] = set()
+        self._idle: list[SupervisorConnection] = []
+        self._aborted = False
+
+    @property
+    def id_count(self) -> int:
+        """How many user ids a sandbox can use."""
+        return self._daemon.id_count
+
+    def acquire(self) -> SupervisorConnection:
+        """Return a connection to a supervisor that has no sandbox."""
+        return self._take_idle() or self._connect()
+
+    def release(self, connection: SupervisorConnection) -> None:
+        """End a supervisor's sandbox, and keep the supervisor for another one if it is fit for that."""
+        if len(self._idle) < _MAX_IDLE_SUPERVISORS and connection.end_sandbox():
+            with self._lock:
+                self._idle.append(connection)
+        else:
+            self._disconnect(connection)
+
+    def run_layer_operation(self, name: str, *arguments: object) -> None:
+        """Run a function of `daemon.layers` in the daemon's user namespace, where it may touch any id's files."""
+        connection = self._connect()
+        try:
+            connection.call(name, *arguments)
+        finally:
+            self._disconnect(connection)
+
+    def abort(self) -> None:
+        """End every sandbox, and refuse to start more. Any thread may call this."""
+        with self._lock:
+            self._aborted = True
+            for connection in self._connections:
+                connection.hang_up()
+
+    def close(self, scratch: Path) -> None:
+        """Wait for the sandboxes to end, have the daemon remove the folder that held their files, and stop it."""
+        for connection in list(self._connections):
+            self._disconnect(connection)
+        with suppress(SandboxError), closing(self._daemon.connect()) as connection:
+            connection.call("remove_tree", str(scratch))
+        for daemon in (self._daemon, *self._dead_daemons):
+            daemon.close()
+
+    def _connect(self) -> SupervisorConnection:
+        with self._lock:
+            if self._aborted:
+                raise SandboxError("the run is being stopped")
+            if not self._daemon.is_alive:  # The supervisors that it forked go on without it.
+                self._dead_daemons.append(self._daemon)
+                self._daemon = SandboxDaemon()
+            connection = self._daemon.connect()
+            self._connections.add(connection)
+            return connection
+
+    def _take_idle(self) -> SupervisorConnection | None:
+        with self._lock:
+            if self._aborted:
+                return None
+            for connection in list(self._idle):
+                try:
+                    if connection.has_cleaned_up():
+                        self._idle.remove(connection)
+                        return connection
+                except SandboxError:
+                    self._idle.remove(connection)
+        return None
+
+    def _disconnect(self, connection: SupervisorConnection) -> None:
+        with self._lock:
+            self._connections.discard(connection)
+        connection.close()
