@@ -47,7 +47,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
-    """The first process sets up what its xdist workers share."""
+    """In the first process, set up what its xdist workers share: the cache, and any engine and servers."""
     gc.set_threshold(20_000)  # As the program does.
     if hasattr(config, "workerinput"):
         config.stash[SHARED] = config.workerinput["shared"]
@@ -82,7 +82,10 @@ def pytest_configure_node(node):
 
 @contextmanager
 def folder_in_memory():
-    """Layers, stores and the engine all wait for the disk. None for an ordinary user, whose tests stay on it."""
+    """Yield a folder on a tmpfs, since layers, stores and the engine all spend time waiting for the disk.
+
+    Yields None for an ordinary user or on a machine with little memory, and the tests then use the disk.
+    """
     with tempfile.TemporaryDirectory(prefix="memory-") as folder, ExitStack() as stack:
         usable = None
         if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") > 12 << 30:
@@ -96,23 +99,24 @@ def folder_in_memory():
 
 
 def remove_cache(folder):
-    """For an ordinary user, some of its files belong to subordinate ids."""
+    """Remove a cache through the sandbox daemon, since an ordinary user's files there may have subordinate ids."""
     with closing(SandboxDaemon()) as daemon, closing(daemon.connect()) as connection:
         connection.call("remove_tree", folder)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    for each in items:
-        if "needs_users" in each.fixturenames:
-            each.add_marker("switches_users")
-        if "needs_tun" in each.fixturenames:
-            each.add_marker("embedded")
+    for item in items:
+        if "needs_users" in item.fixturenames:
+            item.add_marker("switches_users")
+        if "needs_tun" in item.fixturenames:
+            item.add_marker("embedded")
     unwanted = {"embedded" if config.getoption("--served") else "served"}
-    unwanted |= set() if config.getoption("--all") else {"docker", "slow"}
-    left_out = [each for each in items if unwanted & {mark.name for mark in each.iter_markers()}]
+    if not config.getoption("--all"):
+        unwanted |= {"docker", "slow"}
+    left_out = [item for item in items if unwanted & {mark.name for mark in item.iter_markers()}]
     config.hook.pytest_deselected(items=left_out)
-    items[:] = [each for each in items if each not in left_out]
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(autouse=True)
@@ -137,7 +141,7 @@ def cleared_environment(request, tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_route(request):
-    """The test's thread, and all that it starts, get a network with only loopback. For whatever might call home."""
+    """Give the test's thread, and all that it starts, only a loopback network. Use it for what might call home."""
     if request.config.getoption("--served"):
         yield
         return
@@ -152,7 +156,7 @@ def no_route(request):
 
 @pytest.fixture
 def installer_environment(tmp_path):
-    """What pip and uv need to reach their index, which differs from machine to machine."""
+    """Return an environment with the settings that pip and uv need to reach this machine's package index."""
     wanted = {name: value for name, value in OUTSIDE.items() if name.startswith(("PIP_", "UV_", "SSL_CERT_"))}
     return {**os.environ, **wanted}
 
@@ -164,14 +168,14 @@ def empty_store(tmp_path_factory):
 
 @pytest.fixture
 def ready_store(tmp_path, empty_store):
-    """Spares the test the migrations. One that is about a store's first use takes no bench."""
+    """Copy in a store that is already migrated, to save time. A test of a store's first use must not ask for it."""
     if "FAIRTRIAL_DATABASE_URL" not in os.environ:
         shutil.copytree(empty_store, tmp_path / "store")
 
 
 @pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.docker)])
 def bench(request, tmp_path, ready_store):
-    """The test runs once on each runtime."""
+    """Run the test once on each built-in runtime."""
     return Bench(tmp_path, request.param)
 
 
@@ -206,7 +210,7 @@ def needs_tun(request):
 
 @pytest.fixture
 def node_modules():
-    """With Jest and Mocha."""
+    """Return a `node_modules` folder that has Jest and Mocha."""
     return ensure_installed(RUNNERS, KEPT).folder / "node_modules"
 
 
@@ -224,7 +228,7 @@ def corpus():
 
 @pytest.fixture
 def reach_listener(request):
-    """A bash command that succeeds if it reaches a listener that this test set up, just outside the sandbox."""
+    """Yield a bash command that succeeds if it reaches a listener that this test set up just outside the sandbox."""
     engine = request.config.stash[SHARED]["engine"]
     if not request.node.get_closest_marker("docker") or "exact" in request.node.name:
         with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -1,4 +1,4 @@
-"""Faults with the embedded store: a full disk, a killed helper, and several commands at once."""
+"""Faults with the embedded store: a full disk, a killed sandbox daemon, and several commands at once."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ from tests.support.tasks import FIX, write_task
 
 @pytest.fixture
 def small_disk(tmp_path, monkeypatch):
-    """It holds the store and the cache. Yields a function that fills it, and the file to remove for room."""
+    """Put the store and the cache on a small disk. Yields a function that fills it, and the file that fills it."""
     if os.geteuid():
         pytest.skip("only root can mount a small disk")
     (disk := tmp_path / "disk").mkdir()
@@ -49,12 +49,12 @@ def test_a_full_disk_costs_no_trial_its_reward(local, small_disk, monkeypatch, i
         if is_waited_out:
             assert "full" in next(line for line in process.stderr if "trying again" in line)
             filler.unlink()
-        said = process.stderr.read()
-        assert process.wait(60) == (not is_waited_out) and "Traceback" not in said
-        assert is_waited_out or "full" in said + process.stdout.read()
+        stderr = process.stderr.read()
+        assert process.wait(60) == (not is_waited_out) and "Traceback" not in stderr
+        assert is_waited_out or "full" in stderr + process.stdout.read()
     filler.unlink(missing_ok=True)
     run = fairtrial.resume(run_id)
-    assert [each.reward for each in run.trials] == [1] * 6 and 1 <= run.totals.discarded <= 4
+    assert [trial.reward for trial in run.trials] == [1] * 6 and 1 <= run.totals.discarded <= 4
     assert not list(filler.parent.glob("store/cache/local/*"))
 
 
@@ -65,23 +65,21 @@ def test_gc_makes_room_on_a_disk_that_is_full(local, small_disk):
     assert fairtrial.gc().layers and fairtrial.list_runs()[0].totals.passed == 1
 
 
-def test_a_run_outlives_its_sandbox_helper_and_its_idle_wardens(local):
+def test_a_run_outlives_its_sandbox_daemon_and_its_idle_supervisors(local):
     def descendants(pid):
-        files = Path(f"/proc/{pid}/task").glob("*/children")
-        return [
-            each
-            for file in files
-            for child in map(int, file.read_text().split())
-            for each in (child, *descendants(child))
-        ]
+        found = []
+        for file in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, file.read_text().split()):
+                found += [child, *descendants(child)]
+        return found
 
     def kill_between_trials(now):
         if now.finished == 2:
             time.sleep(0.2)
             helpers = [
-                e
-                for e in set(descendants(os.getpid())) - earlier
-                if b"local.daemon" in Path(f"/proc/{e}/cmdline").read_bytes()
+                pid
+                for pid in set(descendants(os.getpid())) - earlier
+                if b"local.daemon" in Path(f"/proc/{pid}/cmdline").read_bytes()
             ]
             killed.extend(helpers)
             for pid in helpers:
@@ -90,7 +88,7 @@ def test_a_run_outlives_its_sandbox_helper_and_its_idle_wardens(local):
 
     earlier, killed = set(descendants(os.getpid())), []
     run = local.run(local.task(), attempts=4, concurrency=1, on_progress=kill_between_trials)
-    assert [each.reward for each in run.trials] == [1] * 4 and len(killed) > 1
+    assert [trial.reward for trial in run.trials] == [1] * 4 and len(killed) > 1
 
 
 def test_commands_share_a_new_store_and_one_watches_another(tmp_path):
@@ -101,6 +99,6 @@ def test_commands_share_a_new_store_and_one_watches_another(tmp_path):
         )
         gate = stack.enter_context(started("gate", task, "--only", "oracle,noop", "--runtime", "local"))
         watched = cli("status", run_id_of(first), "--watch")
-        assert [each.wait(120) for each in (first, second, gate)] == [0, 0, 0]
+        assert [process.wait(120) for process in (first, second, gate)] == [0, 0, 0]
     assert watched.returncode == 0 and "passed 8 of 8 attempted" in watched.stdout
-    assert [(each.totals.passed, each.totals.executions) for each in fairtrial.list_runs()] == [(8, 8)] * 2
+    assert [(run.totals.passed, run.totals.executions) for run in fairtrial.list_runs()] == [(8, 8)] * 2

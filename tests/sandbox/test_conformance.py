@@ -1,4 +1,4 @@
-"""What every runtime must do, through the interface alone."""
+"""What every built-in runtime must do, tested only through the `Runtime` and `Sandbox` interface."""
 
 import os
 import re
@@ -30,6 +30,8 @@ def shell(script, user=ROOT, **options):
 
 
 class Rig:
+    """A runtime and a built image. The sandboxes that it starts are closed when the test ends."""
+
     def __init__(self, runtime, image, stack, folder):
         self.runtime, self.image, self._stack, self._folder = runtime, image, stack, folder
 
@@ -284,12 +286,13 @@ def test_a_command_is_ended_when_the_caller_says_with_its_output_so_far(rig):
 
 
 def test_a_mounted_folder_can_be_read_by_anyone_and_written_by_nobody(rig, tmp_path):
-    (folder := tmp_path / "kit").mkdir(mode=0o777)
+    folder = tmp_path / "tools"
+    folder.mkdir(mode=0o777)
     (folder / "tool").write_text("here")
-    sandbox = rig.start(mounts={f"{HARNESS_FOLDER}/kit": folder})
+    sandbox = rig.start(mounts={f"{HARNESS_FOLDER}/tools": folder})
     user = NOBODY if rig.runtime.switches_users else ROOT
-    assert sandbox.exec(shell(f"cat {HARNESS_FOLDER}/kit/tool", user)).text == "here"
-    assert sandbox.exec(shell(f"echo >{HARNESS_FOLDER}/kit/tool")).code and (folder / "tool").read_text() == "here"
+    assert sandbox.exec(shell(f"cat {HARNESS_FOLDER}/tools/tool", user)).text == "here"
+    assert sandbox.exec(shell(f"echo >{HARNESS_FOLDER}/tools/tool")).code and (folder / "tool").read_text() == "here"
 
 
 def test_a_port_that_is_opened_leads_out_of_that_sandbox_and_no_other(rig):

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from fairtrial.tasks.task import load_task
 from tests.support import toy_runtime
 from tests.support.bench import cli
 from tests.support.plugins import install_plugin
-from tests.support.tasks import BASE_IMAGE, write_task
+from tests.support.tasks import write_task
 from tests.support.toy_runtime import ToyRuntime, ToySandbox
 
 TOY = "toy = toy_runtime:ToyRuntime"
@@ -66,16 +68,16 @@ def test_a_gate_that_needs_a_capability_is_not_measured_and_the_others_run(progr
     assert "the runtime `toy` cannot export an image's layers" in json.dumps(gates["leak"]["evidence"])
 
 
-def test_a_task_with_services_is_refused_and_not_moved_to_another_runtime(program, tmp_path):
-    compose = f"services:\n  db:\n    image: {BASE_IMAGE}\n"
-    task = write_task(tmp_path / "task", files={"environment/docker-compose.yaml": compose})
-    result = program("run", task, "-a", "oracle", "--runtime", "toy")
-    assert result.returncode == 2 and "`toy` cannot seal" in result.stderr
+def test_the_registry_lists_a_plugin_last_and_knows_that_it_runs_no_services(tmp_path):
+    env = install_plugin(tmp_path / "site", Path(toy_runtime.__file__), {"fairtrial.runtimes": TOY})
+    code = "from fairtrial.sandbox.registry import *; print(*runtime_names()); check_runs_services('toy')"
+    result = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    assert result.stdout == "local docker toy\n"
+    assert "InputError: it has several compose services, which `toy` cannot seal; use --runtime docker" in result.stderr
 
 
-def test_doctor_tries_every_runtime_and_gives_the_plugins_own_remedy(program):
-    runtimes = json_of(program("doctor", "--json"))["runtimes"]
-    assert list(runtimes) == ["local", "docker", "toy"]
+def test_doctor_probes_a_plugin_and_gives_its_own_remedy(program):
+    runtimes = json_of(program("doctor", "--runtime", "toy", "--json"))["runtimes"]
     checks = {check["name"]: check for check in runtimes["toy"]}
     assert checks["no answers"]["status"] == "pass"
     assert checks["limits"]["remedy"] == "ask the toy service for a CPU limit"

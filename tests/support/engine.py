@@ -14,7 +14,7 @@ from tests.support.tasks import BASE_IMAGE
 
 @contextmanager
 def running_engine(archive, parent):
-    """Yields its address and process id."""
+    """Start an engine under `parent`, with `archive` as its base image. Yields its address and process id."""
     folder = Path(tempfile.mkdtemp(prefix="engine-", dir=parent))
     address = f"unix://{folder}/socket"
     (folder / "config.json").write_text("{}")
@@ -25,7 +25,7 @@ def running_engine(archive, parent):
             ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec dockerd "$@"', "sh", *options],
             stdout=log,
             stderr=log,
-            # It starts itself anew for each file that it copies, and would spend half of that collecting garbage.
+            # dockerd starts a copy of itself for each file copy, which would spend half its time collecting garbage.
             env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "GOGC": "800"},
             start_new_session=True,
         )

@@ -17,12 +17,13 @@ from fairtrial.sandbox.installs.cache import PackageSet, ensure_installed
 from fairtrial.sandbox.values import HARNESS_FOLDER, ExecResult
 
 RELAY = PackageSet("relay", conda=("socat",))
-_PROGRAMS, _SOCKETS = f"{HARNESS_FOLDER}/relay", f"{HARNESS_FOLDER}/door"
+_PROGRAMS = f"{HARNESS_FOLDER}/relay"
+_SOCKETS = f"{HARNESS_FOLDER}/door"
 # Starts socat in the background, and prints the line of its log that ends with the port it chose.
 _START_SOCAT = f"""
 log=/dev/shm/.relay-$name
-{_PROGRAMS}/bin/socat -d -d -b 65536 TCP4-LISTEN:0,bind=127.0.0.1,fork,nodelay,backlog=128 UNIX-CONNECT:{_SOCKETS}/$name \
-  >$log 2>&1 &
+{_PROGRAMS}/bin/socat -d -d -b 65536 TCP4-LISTEN:0,bind=127.0.0.1,fork,nodelay,backlog=128 \
+  UNIX-CONNECT:{_SOCKETS}/$name >$log 2>&1 &
 until grep -s 'listening on' $log; do kill -0 $! 2>/dev/null || {{ cat $log; exit 1; }}; sleep 0.01; done
 """
 
