@@ -1,1 +1,1 @@
-"""The database and the content-addressed artifacts."""
+"""Stores records in a database (SQLite or PostgreSQL), and files by their hash (in a folder or on S3)."""

@@ -1,4 +1,4 @@
-"""Files named by their SHA-256, and the marks that say which databases refer to them."""
+"""Stores files (artifacts) under their SHA-256, and checks that they are used with the right database."""
 
 import hashlib
 import os
@@ -25,144 +25,180 @@ from fairtrial.store.location import ARTIFACTS_VARIABLE, DATABASE_VARIABLE
 
 T = TypeVar("T")
 WRITING = "artifacts"
-"""The lock that writers share, since an artifact is stored before the record that refers to it."""
+"""The lock that writers share and `gc` needs alone, since an artifact is stored before the record that refers to it."""
 _IN_MEMORY_BYTES = 8 << 20
-_MARKS = "databases"
-_DRAFT = re.compile(rf"{re.escape(DRAFT)}\w+")
-_KEY = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})")
+_MARKER_FOLDER = "databases"
+_DRAFT_KEY = re.compile(rf"{re.escape(DRAFT)}\w+")
+# A SHA-256 digest, in a folder named for its first two digits.
+_ARTIFACT_KEY = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})")
 
 
 class Artifacts:
-    """To read from: a store's, or a site's."""
+    """Reads artifacts by their SHA-256, from a store or from a published site."""
 
-    def __init__(self, shelf: BlobBackend, patience: RetryPolicy | None = None) -> None:
-        self.name = shelf.name
-        self._shelf = shelf
-        self._patience = patience or RetryPolicy()
+    def __init__(self, backend: BlobBackend, retry: RetryPolicy | None = None) -> None:
+        self.name = backend.name
+        self._backend = backend
+        self._retry = retry or RetryPolicy()
 
     def path(self, digest: str) -> Path:
-        """Checked against its name."""
-        place = self._get(digest, self._shelf.fetch)
-        self._check(digest, self._get(digest, lambda _: file_sha256(place)))
-        return place
+        """Return a local file that holds the artifact, after checking it against its digest."""
+        path = self._get(digest, self._backend.fetch)
+        self._check_digest(digest, self._get(digest, lambda _: file_sha256(path)))
+        return path
 
     def read(self, digest: str) -> bytes:
-        content = self._get(digest, self._shelf.read)
-        self._check(digest, hashlib.sha256(content).hexdigest())
+        """Return the artifact's bytes, after checking them against its digest."""
+        content = self._get(digest, self._backend.read)
+        self._check_digest(digest, hashlib.sha256(content).hexdigest())
         return content
 
     def _key(self, digest: str) -> str:
+        """Return the artifact's path within the backend."""
         return f"{digest[:2]}/{digest}"
 
-    def _get(self, digest: str, how: Callable[[str], T]) -> T:
+    def _get(self, digest: str, read: Callable[[str], T]) -> T:
         try:
-            return self._insist(partial(how, self._key(digest)))
+            return self._with_retries(partial(read, self._key(digest)))
         except StoreError as error:
             if not isinstance(error.__cause__, FileNotFoundError):
                 raise
         remedy = f"check {ARTIFACTS_VARIABLE}, or restore it from a backup"
         raise StoreError(f"{self.name}/{self._key(digest)} is missing from the store; {remedy}")
 
-    def _check(self, digest: str, found: str) -> None:
+    def _check_digest(self, digest: str, found: str) -> None:
         if found != digest:
             raise StoreError(
                 f"{self.name}/{self._key(digest)} has changed since it was stored; restore it from a backup"
             )
 
-    def _insist(self, attempt: Callable[[], T], kind: type[FairtrialError] = StoreError) -> T:
-        def complaint(error: Exception) -> str:
+    def _with_retries(self, attempt: Callable[[], T], error_type: type[FairtrialError] = StoreError) -> T:
+        """Call `attempt`, retrying through an outage. A failure that remains is raised as `error_type`."""
+
+        def describe(error: Exception) -> str:
             return f"the artifacts in {self.name} cannot be used: {error or type(error).__name__}"
 
+        def describe_if_transient(error: Exception) -> str | None:
+            return describe(error) if self._backend.is_transient(error) else None
+
         try:
-            return self._patience.call(attempt, lambda e: complaint(e) if self._shelf.may_pass(e) else None)
+            return self._retry.call(attempt, describe_if_transient)
         except FairtrialError:
             raise
         except Exception as error:
-            raise kind(complaint(error)) from error
+            raise error_type(describe(error)) from error
 
 
-class OwnArtifacts(Artifacts):
-    def __init__(self, shelf: BlobBackend, database: Database, patience: RetryPolicy) -> None:
-        super().__init__(shelf, patience)
+class WritableArtifacts(Artifacts):
+    """The artifacts of a store, which can be added and removed as well as read."""
+
+    def __init__(self, backend: BlobBackend, database: Database, retry: RetryPolicy) -> None:
+        super().__init__(backend, retry)
         self._database = database
-        self._guard = threading.Lock()
-        self._writing: DatabaseLock | None = None
+        self._mutex = threading.Lock()
+        self._write_lock: DatabaseLock | None = None
 
     def close(self) -> None:
-        if self._writing:
-            self._writing.close()
-        self._shelf.close()
+        if self._write_lock:
+            self._write_lock.close()
+        self._backend.close()
 
     def open_for_writing(self) -> None:
-        """The first `put` does this too."""
-        with self._guard:
-            if not self._writing:
+        """Check that the backend goes with this database, and take the writers' lock. The first `put` also does so."""
+        with self._mutex:
+            if not self._write_lock:
                 self.pair()
-                self._writing = self._database.hold(WRITING, shared=True)
+                self._write_lock = self._database.hold(WRITING, shared=True)
 
     def pair(self) -> str:
-        """Mark the shelf as this database's, once. From then on, a shelf without the mark is the wrong one."""
+        """Check that the artifacts go with this database, and return the key of the marker file that shows it.
+
+        The first call writes the marker, `databases/ID`. From then on, a backend that lacks it is refused as the wrong
+        one.
+        """
         facts = {row.name: row.value for row in self._database.read(select(schema.facts))}
-        mark = f"{_MARKS}/{facts['id']}"
-        kind = StoreError if self._patience.has_worked else InputError
+        marker = f"{_MARKER_FOLDER}/{facts['id']}"
+        error_type = StoreError if self._retry.has_worked else InputError
         if "paired" not in facts:
-            if self._shelf.is_shared and (others := [each for each in self._marks(kind) if each != mark]):
-                raise InputError(
-                    f"{self.name} holds the artifacts of another database than {self._database.name}; check"
-                    f" {DATABASE_VARIABLE}, or choose another prefix. If that one is gone for good, remove {others[0]}"
-                )
-            self._insist(partial(self._shelf.put, mark, b""), kind)
+            if self._backend.is_shared:
+                self._refuse_other_markers(marker, error_type)
+            self._with_retries(partial(self._backend.put, marker, b""), error_type)
             row = {"name": "paired", "value": self.name, "created_at": datetime.now(UTC)}
             with suppress(DuplicateError):
                 self._database.add((schema.facts, [row]))
-        elif not self._insist(partial(self._shelf.has, mark), kind):
+        elif not self._with_retries(partial(self._backend.has, marker), error_type):
             raise InputError(
                 f"{self.name} does not hold the artifacts of {self._database.name}, which were first kept in"
-                f" {facts['paired']}; check {ARTIFACTS_VARIABLE} and {DATABASE_VARIABLE}. If they were moved, {mark}"
+                f" {facts['paired']}; check {ARTIFACTS_VARIABLE} and {DATABASE_VARIABLE}. If they were moved, {marker}"
                 " must be moved with them"
             )
-        return mark
+        return marker
+
+    def _refuse_other_markers(self, own_marker: str, error_type: type[FairtrialError]) -> None:
+        for marker in self._markers(error_type):
+            if marker != own_marker:
+                raise InputError(
+                    f"{self.name} holds the artifacts of another database than {self._database.name}; check"
+                    f" {DATABASE_VARIABLE}, or choose another prefix. If that database is gone for good,"
+                    f" remove {marker}"
+                )
 
     def put(self, content: bytes | Path) -> str:
-        """A file is read once, so one that is still growing is stored under the name of what was read."""
+        """Store bytes or a file, and return the SHA-256.
+
+        A file is read only once, so the digest matches what is stored even if the file is still growing.
+        """
         if isinstance(content, Path):
             with content.open("rb") as source:
                 if os.fstat(source.fileno()).st_size > _IN_MEMORY_BYTES:
                     return self.put_written(partial(_copy, source))
                 content = source.read()
         self.open_for_writing()
-        self._insist(partial(self._shelf.put, self._key(digest := hashlib.sha256(content).hexdigest()), content))
+        digest = hashlib.sha256(content).hexdigest()
+        self._with_retries(partial(self._backend.put, self._key(digest), content))
         return digest
 
     def put_written(self, write: Callable[[IO[bytes]], object]) -> str:
+        """Store what `write` writes to the file that it is given, and return the SHA-256.
+
+        `write` is called again if the disk was full.
+        """
+
         def attempt() -> str:
-            with tempfile.NamedTemporaryFile(dir=self._shelf.drafts, prefix=DRAFT) as draft:
+            with tempfile.NamedTemporaryFile(dir=self._backend.drafts, prefix=DRAFT) as draft:
                 write(draft)
                 draft.flush()
                 digest = file_sha256(Path(draft.name))
-                self._insist(partial(self._shelf.put_draft, self._key(digest), draft))
+                self._with_retries(partial(self._backend.put_draft, self._key(digest), draft))
             return digest
 
         self.open_for_writing()
-        return self._patience.call(attempt, lambda error: str(error) if is_disk_full(error) else None)
+        return self._retry.call(attempt, lambda error: str(error) if is_disk_full(error) else None)
 
     def other_databases(self) -> list[str]:
+        """Return the markers of other databases that keep their artifacts in the same place."""
         own = self.pair()
-        return [each for each in self._marks(StoreError) if each != own]
+        return [marker for marker in self._markers(StoreError) if marker != own]
 
-    def _marks(self, kind: type[FairtrialError]) -> list[str]:
-        return self._insist(lambda: [key for key, _ in self._shelf.sizes(_MARKS)], kind)
+    def _markers(self, error_type: type[FairtrialError]) -> list[str]:
+        return self._with_retries(lambda: [key for key, _ in self._backend.sizes(_MARKER_FOLDER)], error_type)
 
     def unreferenced(self, referenced: Collection[str]) -> dict[str, int]:
-        """The sizes, by key, of the other artifacts and of abandoned drafts. A file that is neither is not ours."""
+        """Return the size, by key, of each artifact whose digest is not in `referenced`, and of each abandoned draft.
+
+        Any other file in the backend is not fairtrial's, and is left out.
+        """
 
         def is_unused(key: str) -> bool:
-            return found[2] not in referenced if (found := _KEY.fullmatch(key)) else bool(_DRAFT.fullmatch(key))
+            artifact = _ARTIFACT_KEY.fullmatch(key)
+            if artifact:
+                return artifact[2] not in referenced
+            return bool(_DRAFT_KEY.fullmatch(key))
 
-        return self._insist(lambda: {key: size for key, size in self._shelf.sizes() if is_unused(key)})
+        return self._with_retries(lambda: {key: size for key, size in self._backend.sizes() if is_unused(key)})
 
     def remove(self, keys: list[str]) -> None:
-        self._insist(partial(self._shelf.remove, keys))
+        self._with_retries(partial(self._backend.remove, keys))
 
 
 def _copy(source: IO[bytes], out: IO[bytes]) -> None:

@@ -1,4 +1,4 @@
-"""What holds the artifacts' bytes: a folder, or a bucket."""
+"""The two places that can hold artifacts' bytes: a local folder, and an S3 bucket."""
 
 import os
 import shutil
@@ -19,34 +19,40 @@ DRAFT = ".draft-"
 
 
 class BlobBackend(Protocol):
-    """A file appears whole or not at all. One that is missing raises FileNotFoundError."""
+    """Holds files by key. A file appears whole or not at all, and reading a missing one raises FileNotFoundError."""
 
     name: str
     is_shared: bool
+    """Whether it lies outside the store's folder, where another database could be pointed at it by mistake."""
     drafts: Path | None
-    """The folder for a file that is written before its key is known. None is the system's temporary one."""
+    """The folder for drafts, which are files written before their key is known. None means the temporary folder."""
 
     def has(self, key: str) -> bool: ...
 
     def put(self, key: str, content: bytes) -> None: ...
 
-    def put_draft(self, key: str, draft: IO[bytes]) -> None: ...
+    def put_draft(self, key: str, draft: IO[bytes]) -> None:
+        """Store a finished draft, which is an open, flushed file in the `drafts` folder."""
 
     def read(self, key: str) -> bytes: ...
 
     def fetch(self, key: str) -> Path:
-        """A file on this machine, which lasts until the shelf is closed."""
+        """Return the path of the file on this machine, which stays valid until the backend is closed."""
 
-    def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]: ...
+    def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        """Yield the key and the size of every file under `folder`."""
 
     def remove(self, keys: list[str]) -> None: ...
 
-    def may_pass(self, error: Exception) -> bool: ...
+    def is_transient(self, error: Exception) -> bool:
+        """Return whether the operation that raised this error may succeed if it is tried again."""
 
     def close(self) -> None: ...
 
 
 class FolderBackend:
+    """Keeps files in a local folder."""
+
     is_shared = False
 
     def __init__(self, folder: Path) -> None:
@@ -66,12 +72,13 @@ class FolderBackend:
                 self.put_draft(key, draft)
 
     def put_draft(self, key: str, draft: IO[bytes]) -> None:
-        """It is on the disk before it has a name."""
-        if not (place := self._folder / key).exists():
+        """Sync the draft to disk and then link it into place, so that a crash cannot leave a partial file."""
+        path = self._folder / key
+        if not path.exists():
             os.fsync(draft.fileno())
-            place.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(exist_ok=True)
             with suppress(FileExistsError):
-                os.link(draft.name, place)
+                os.link(draft.name, path)
 
     def read(self, key: str) -> bytes:
         return (self._folder / key).read_bytes()
@@ -81,14 +88,15 @@ class FolderBackend:
 
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
         for parent, _, names in os.walk(self._folder / folder):
-            paths = (Path(parent, name) for name in names)
-            yield from ((str(each.relative_to(self._folder)), each.lstat().st_size) for each in paths)
+            for name in names:
+                path = Path(parent, name)
+                yield str(path.relative_to(self._folder)), path.lstat().st_size
 
     def remove(self, keys: list[str]) -> None:
         for key in keys:
             (self._folder / key).unlink(missing_ok=True)
 
-    def may_pass(self, error: Exception) -> bool:
+    def is_transient(self, error: Exception) -> bool:
         return is_disk_full(error)
 
     def close(self) -> None:
@@ -96,7 +104,7 @@ class FolderBackend:
 
 
 class BucketBackend:
-    """The endpoint and the credentials are the AWS client's own settings."""
+    """Keeps files in an S3 bucket. The endpoint and the credentials come from the AWS client's usual settings."""
 
     is_shared = True
 
@@ -110,7 +118,7 @@ class BucketBackend:
         self.name = url.rstrip("/")
         self._root = self.name.partition("://")[2]
         self.drafts: Path | None = None
-        self._guard = threading.Lock()
+        self._mutex = threading.Lock()
         self._cache = cache
         self._fetched: Scratch | None = None
 
@@ -120,8 +128,8 @@ class BucketBackend:
             from s3fs import S3FileSystem
         except ImportError:
             raise InputError(f"{ARTIFACTS_VARIABLE} needs s3fs; install fairtrial with the extra [s3]") from None
-        once = {"retries": {"total_max_attempts": 1}}  # The caller retries, and can be told to stop.
-        files = S3FileSystem(skip_instance_cache=True, use_listings_cache=False, config_kwargs=once)
+        no_retries = {"retries": {"total_max_attempts": 1}}  # The caller retries, and can be told to stop.
+        files = S3FileSystem(skip_instance_cache=True, use_listings_cache=False, config_kwargs=no_retries)
         files.retries = 2
         files.connect()
         return files
@@ -143,27 +151,28 @@ class BucketBackend:
         return bytes(self._files.cat_file(f"{self._root}/{key}"))
 
     def fetch(self, key: str) -> Path:
-        with self._guard:
+        with self._mutex:
             if not self._fetched:
                 self._fetched = Scratch(self._cache / FETCHED)
-                for each in self._fetched.abandoned():
-                    shutil.rmtree(each, ignore_errors=True)
-                    each.with_suffix(".lock").unlink(missing_ok=True)
-        if not (place := self._fetched.folder / key.replace("/", "-")).exists():
-            with tempfile.NamedTemporaryFile(dir=place.parent) as draft, suppress(FileExistsError):
+                for folder in self._fetched.abandoned():
+                    shutil.rmtree(folder, ignore_errors=True)
+                    folder.with_suffix(".lock").unlink(missing_ok=True)
+        path = self._fetched.folder / key.replace("/", "-")
+        if not path.exists():
+            with tempfile.NamedTemporaryFile(dir=path.parent) as draft, suppress(FileExistsError):
                 self._files.get_file(f"{self._root}/{key}", draft.name)
-                os.link(draft.name, place)
-        return place
+                os.link(draft.name, path)
+        return path
 
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
-        for path, facts in self._files.find(f"{self._root}/{folder}".rstrip("/"), detail=True).items():
-            yield path.removeprefix(f"{self._root}/"), facts["size"]
+        for path, info in self._files.find(f"{self._root}/{folder}".rstrip("/"), detail=True).items():
+            yield path.removeprefix(f"{self._root}/"), info["size"]
 
     def remove(self, keys: list[str]) -> None:
         for key in keys:
             self._files.rm_file(f"{self._root}/{key}")
 
-    def may_pass(self, error: Exception) -> bool:
+    def is_transient(self, error: Exception) -> bool:
         return not isinstance(error, FileNotFoundError | PermissionError | InputError)
 
     def close(self) -> None:

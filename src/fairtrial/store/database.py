@@ -1,4 +1,4 @@
-"""The control plane: reads and writes that outlast an outage, locks, and migrations."""
+"""What SQLite and PostgreSQL have in common: reads and writes that retry through an outage, locks and migrations."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,38 +14,41 @@ from fairtrial.store.schema import REVISION
 
 T = TypeVar("T")
 REGAIN_SEC = 2
-"""How soon after a server is back the locks on it are held again."""
-Rows = tuple[Table, Sequence[Mapping[str, object]]]
+"""Once a database server is back after an outage, processes retake their locks within this many seconds."""
+TableRows = tuple[Table, Sequence[Mapping[str, object]]]
 
 
 class DuplicateError(StoreError):
-    """Another process has added a row with that key."""
+    """A row with that key already exists, usually because another process has just added it."""
 
 
 class DatabaseLock(Protocol):
-    """A lock, which goes with its process. A server's can be lost while the server is away."""
+    """A named lock, which is released when its process ends. One on a server can be lost during an outage."""
 
     @property
     def was_dropped(self) -> bool:
-        """Whether there has been a moment when it was not held."""
+        """Whether an outage has released the lock at some time, even if it was retaken since."""
 
     @property
     def is_lost(self) -> bool:
-        """Whether another process took it then."""
+        """Whether another process took the lock while an outage had released it."""
 
     def close(self) -> None: ...
 
 
 class Database(ABC):
+    """A store's database. Opening it migrates it to the current schema."""
+
     name: str
     remedy: str
+    """The advice that ends an error message about this database."""
 
-    def __init__(self, engine: Engine, patience: RetryPolicy) -> None:
+    def __init__(self, engine: Engine, retry: RetryPolicy) -> None:
         self._engine = engine
-        self._patience = patience
+        self._retry = retry
         try:
-            with self._errors(StoreError if patience.has_worked else InputError):
-                if self._insist(self._revision) != REVISION:
+            with self._translated_errors(StoreError if retry.has_worked else InputError):
+                if self._with_retries(self._revision) != REVISION:
                     self._migrate()
         except BaseException:
             engine.dispose()
@@ -53,17 +56,22 @@ class Database(ABC):
 
     @abstractmethod
     def hold(self, name: str, *, wait: bool = True, shared: bool = False) -> DatabaseLock:
-        """Without `wait`, a lock that is held raises BlockingIOError."""
+        """Take the lock called `name`, until the result is closed. Several processes can hold a `shared` lock at once.
+
+        If the lock is taken and `wait` is false, this raises BlockingIOError.
+        """
 
     @abstractmethod
-    def is_held(self, name: str) -> bool: ...
+    def is_held(self, name: str) -> bool:
+        """Return whether any process holds the lock called `name`."""
 
     @abstractmethod
-    def _may_pass(self, error: DBAPIError) -> bool: ...
+    def _is_transient(self, error: DBAPIError) -> bool:
+        """Return whether the operation that raised this error may succeed if it is tried again."""
 
     @abstractmethod
-    def _alone(self) -> AbstractContextManager[Connection]:
-        """A transaction that can change the schema, while no other process does."""
+    def _migration_transaction(self) -> AbstractContextManager[Connection]:
+        """Open a transaction in which to change the schema, while no other process can."""
 
     def _transaction(self) -> AbstractContextManager[Connection]:
         return self._engine.begin()
@@ -72,64 +80,76 @@ class Database(ABC):
         self._engine.dispose()
 
     def read(self, query: Select[Any]) -> Sequence[Row[Any]]:
+        """Return all the rows of a query."""
+
         def attempt() -> Sequence[Row[Any]]:
             with self._engine.connect() as connection:
                 return connection.execute(query).all()
 
-        with self._errors():
-            return self._insist(attempt)
+        with self._translated_errors():
+            return self._with_retries(attempt)
 
     def scan(self, query: Select[Any], visit: Callable[[Row[Any]], object]) -> None:
-        """For more rows than fit in memory. After an outage they are visited again, from the first."""
+        """Call `visit` on each row of a query that may not fit in memory.
+
+        After an outage the scan starts again from the first row, so a row can be visited twice.
+        """
 
         def attempt() -> None:
             with self._engine.connect() as connection:
                 for row in connection.execution_options(yield_per=200).execute(query):
                     visit(row)
 
-        with self._errors():
-            self._insist(attempt)
+        with self._translated_errors():
+            self._with_retries(attempt)
 
-    def add(self, *batches: Rows, also: Executable | None = None) -> None:
-        """All or nothing, and once: a commit whose reply was lost is known by its first row, which has a time."""
-        (table, (first, *_)), attempts = batches[0], 0
+    def add(self, *batches: TableRows, also: Executable | None = None) -> None:
+        """Insert rows into one or more tables, and run `also`, in one transaction that takes effect exactly once.
+
+        A commit can succeed although its reply is lost. So a retry first looks for the first row, which its timestamp
+        makes unique, and does nothing if that is there.
+        """
+        first_table, first_rows = batches[0]
+        first_row = first_rows[0]
+        attempts = 0
 
         def attempt() -> None:
             nonlocal attempts
             attempts += 1
             with self._transaction() as connection:
-                if attempts > 1:
-                    same = {name: each for name, each in first.items() if not isinstance(table.c[name].type, JSON)}
-                    if connection.execute(select(table).filter_by(**same)).first():
-                        return
-                for each, rows in batches:
-                    connection.execute(each.insert(), rows)
+                if attempts > 1 and _has_row(connection, first_table, first_row):
+                    return
+                for table, rows in batches:
+                    connection.execute(table.insert(), rows)
                 if also is not None:
                     connection.execute(also)
 
-        with self._errors():
-            self._insist(attempt)
+        with self._translated_errors():
+            self._with_retries(attempt)
 
-    def _insist(self, attempt: Callable[[], T]) -> T:
-        def trouble(error: Exception) -> str | None:
-            return self._complaint(error) if isinstance(error, DBAPIError) and self._may_pass(error) else None
+    def _with_retries(self, attempt: Callable[[], T]) -> T:
+        def describe_if_transient(error: Exception) -> str | None:
+            if isinstance(error, DBAPIError) and self._is_transient(error):
+                return self._describe(error)
+            return None
 
-        return self._patience.call(attempt, trouble)
+        return self._retry.call(attempt, describe_if_transient)
 
-    def _complaint(self, error: Exception) -> str:
+    def _describe(self, error: Exception) -> str:
         cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
         return f"{self.name} cannot be used: {cause}"
 
     @contextmanager
-    def _errors(self, kind: type[FairtrialError] = StoreError) -> Iterator[None]:
+    def _translated_errors(self, error_type: type[FairtrialError] = StoreError) -> Iterator[None]:
+        """Turn the driver's errors into DuplicateError or `error_type`, with a message for the user."""
         try:
             yield
         except IntegrityError as error:
-            raise DuplicateError(self._complaint(error)) from error
+            raise DuplicateError(self._describe(error)) from error
         except BlockingIOError:
             raise
         except (DBAPIError, OSError) as error:
-            raise kind(f"{self._complaint(error)}; {self.remedy}") from error
+            raise error_type(f"{self._describe(error)}; {self.remedy}") from error
 
     def _revision(self) -> object:
         with self._engine.connect() as connection:
@@ -144,7 +164,7 @@ class Database(ABC):
 
         config = Config()
         config.set_main_option("script_location", "fairtrial.store:migrations")
-        with self._alone() as connection:
+        with self._migration_transaction() as connection:
             config.attributes["connection"] = connection
             try:
                 command.upgrade(config, "head")
@@ -152,3 +172,9 @@ class Database(ABC):
                 raise InputError(
                     f"{self.name} was written by a newer fairtrial, or by another program; upgrade this one"
                 ) from error
+
+
+def _has_row(connection: Connection, table: Table, row: Mapping[str, object]) -> bool:
+    """Return whether the table has this row. JSON columns are left out, since PostgreSQL cannot compare them."""
+    comparable = {name: value for name, value in row.items() if not isinstance(table.c[name].type, JSON)}
+    return connection.execute(select(table).filter_by(**comparable)).first() is not None

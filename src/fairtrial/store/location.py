@@ -1,17 +1,21 @@
-"""Where a store is: a folder, and perhaps a database and a bucket elsewhere."""
+"""Works out where a store is, from the `home` argument and the environment."""
 
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-DATABASE_VARIABLE, ARTIFACTS_VARIABLE = "FAIRTRIAL_DATABASE_URL", "FAIRTRIAL_ARTIFACTS_URL"
-_SECRET_VARIABLES = ("PGPASSWORD", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_OTHER_VARIABLES = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
+DATABASE_VARIABLE = "FAIRTRIAL_DATABASE_URL"
+ARTIFACTS_VARIABLE = "FAIRTRIAL_ARTIFACTS_URL"
+_AWS_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_AWS_SETTINGS = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
 
 
 @dataclass(frozen=True)
 class StoreLocation:
-    """It can be given wherever a `home` is taken, and no variable then changes it."""
+    """Where a store is: a folder, and optionally a PostgreSQL database and an S3 bucket.
+
+    It can be passed as any `home` argument, and the environment then has no say in these three.
+    """
 
     home: Path
     database_url: str | None = field(default=None, repr=False)
@@ -22,26 +26,37 @@ class StoreLocation:
 
     @classmethod
     def of(cls, home: str | os.PathLike[str] | None) -> "StoreLocation":
+        """Return the location for a `home` argument, taking what that leaves open from the environment."""
         if isinstance(home, StoreLocation):
             return home
-        urls = (os.environ.get(name, "").strip() or None for name in (DATABASE_VARIABLE, ARTIFACTS_VARIABLE))
-        return cls(Path(home or os.environ.get("FAIRTRIAL_HOME") or "~/.fairtrial").expanduser().resolve(), *urls)
+        return cls(
+            home=Path(home or os.environ.get("FAIRTRIAL_HOME") or "~/.fairtrial").expanduser().resolve(),
+            database_url=os.environ.get(DATABASE_VARIABLE, "").strip() or None,
+            artifacts_url=os.environ.get(ARTIFACTS_VARIABLE, "").strip() or None,
+        )
 
     @property
     def cache(self) -> Path:
+        """The folder for what can be built again, such as image layers and unpacked tasks."""
         return Path(os.environ.get("FAIRTRIAL_CACHE") or self.home / "cache").expanduser().resolve()
 
     @property
     def is_served(self) -> bool:
-        """Whether another machine can reach all of it."""
+        """Whether both the database and the artifacts are on servers, so that another machine can use the store."""
         return bool(self.database_url and self.artifacts_url)
 
     def variables(self) -> dict[str, str]:
-        """What the clients of its servers read from the environment."""
-        prefixes = ("PG",) * bool(self.database_url) + ("AWS_",) * bool(self.artifacts_url)
-        names = (each for each in (*_SECRET_VARIABLES, *_OTHER_VARIABLES) if each.startswith(prefixes))
-        return {name: value for name in names if (value := os.environ.get(name))}
+        """Return the environment variables that another process needs to connect to the store's servers."""
+        names = []
+        if self.database_url:
+            names.append("PGPASSWORD")
+        if self.artifacts_url:
+            names += [*_AWS_SECRETS, *_AWS_SETTINGS]
+        return {name: os.environ[name] for name in names if os.environ.get(name)}
 
     def credentials(self) -> set[str]:
-        secrets = {value for name, value in self.variables().items() if name in _SECRET_VARIABLES}
-        return secrets | ({self.database_url} if self.database_url else set())
+        """Return the secret values that give access to the store's servers, including the database's URL."""
+        secrets = {value for name, value in self.variables().items() if name not in _AWS_SETTINGS}
+        if self.database_url:
+            secrets.add(self.database_url)
+        return secrets

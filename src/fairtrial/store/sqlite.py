@@ -1,4 +1,4 @@
-"""The embedded database: a file in the store's folder, with lock files beside it."""
+"""The default database: a SQLite file in the store's folder, with lock files beside it."""
 
 import threading
 from collections.abc import Iterator
@@ -15,11 +15,13 @@ from fairtrial.retry import RetryPolicy
 from fairtrial.store.database import Database
 
 FILE = "fairtrial.db"
-_PASSING = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")
+_TRANSIENT_ERRORS = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")
 
 
 @dataclass(frozen=True)
-class _FileHold:
+class _FileLock:
+    """A DatabaseLock held on an open file. No outage can release it."""
+
     file: BinaryIO
     was_dropped: bool = False
     is_lost: bool = False
@@ -29,12 +31,15 @@ class _FileHold:
 
 
 class Sqlite(Database):
+    """A database in the file `fairtrial.db`, for use on one machine."""
+
     remedy = "check FAIRTRIAL_HOME, and that its disk has room"
 
-    def __init__(self, home: Path, patience: RetryPolicy) -> None:
+    def __init__(self, home: Path, retry: RetryPolicy) -> None:
         self.name = f"the store in {home}"
         self._home = home
-        self._writing = threading.Lock()  # SQLite makes a second writer sleep; this one wakes it at once.
+        # SQLite makes a second writer sleep and poll. A thread that waits for this lock wakes as soon as it is free.
+        self._writing = threading.Lock()
         url = URL.create("sqlite", database=str(home / FILE))
         engine = create_engine(url, connect_args={"timeout": 60}, max_overflow=-1)
 
@@ -43,20 +48,20 @@ class Sqlite(Database):
             connection.execute("PRAGMA foreign_keys = ON")
             connection.execute("PRAGMA synchronous = NORMAL")
 
-        super().__init__(engine, patience)
+        super().__init__(engine, retry)
 
-    def hold(self, name: str, *, wait: bool = True, shared: bool = False) -> _FileHold:
-        with self._errors():
-            return _FileHold(lock(self._home / "locks" / name, wait=wait, shared=shared))
+    def hold(self, name: str, *, wait: bool = True, shared: bool = False) -> _FileLock:
+        with self._translated_errors():
+            return _FileLock(lock(self._home / "locks" / name, wait=wait, shared=shared))
 
     def is_held(self, name: str) -> bool:
         return is_held(self._home / "locks" / name)
 
-    def _may_pass(self, error: DBAPIError) -> bool:
-        return str(getattr(error.orig, "sqlite_errorname", "")).startswith(_PASSING)
+    def _is_transient(self, error: DBAPIError) -> bool:
+        return str(getattr(error.orig, "sqlite_errorname", "")).startswith(_TRANSIENT_ERRORS)
 
     @contextmanager
-    def _alone(self) -> Iterator[Connection]:
+    def _migration_transaction(self) -> Iterator[Connection]:
         with lock(self._home / "fairtrial.lock"), self._engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             connection.exec_driver_sql("BEGIN IMMEDIATE")  # Python's driver would commit each CREATE by itself.

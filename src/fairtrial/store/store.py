@@ -1,4 +1,4 @@
-"""Everything that fairtrial keeps: records in a database, and the artifacts that they refer to."""
+"""The store's queries: every way in which tasks, runs, trials, gate results and audits are written and read."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -20,9 +20,9 @@ from fairtrial.records.run import RunEvent, RunSpec
 from fairtrial.records.trial import ControlResult, TrialResult
 from fairtrial.retry import RetryPolicy
 from fairtrial.store import schema
-from fairtrial.store.artifacts import OwnArtifacts
-from fairtrial.store.blobs import BucketBackend, FolderBackend
-from fairtrial.store.database import Database, DuplicateError
+from fairtrial.store.artifacts import WritableArtifacts
+from fairtrial.store.blobs import BlobBackend, BucketBackend, FolderBackend
+from fairtrial.store.database import Database, DuplicateError, TableRows
 from fairtrial.store.location import StoreLocation
 from fairtrial.store.sqlite import Sqlite
 
@@ -34,6 +34,8 @@ _IMPORTED = "imported"
 
 @dataclass(frozen=True)
 class StoredRun:
+    """A run as it was launched: its settings and its agents."""
+
     id: str
     created_at: datetime
     spec: RunSpec
@@ -42,65 +44,81 @@ class StoredRun:
 
 @dataclass(frozen=True)
 class PlannedTrial:
+    """One attempt by one agent at one task, as it is stored when a run is planned, before it has any result."""
+
     id: str
     run_id: str
     position: int
     task_name: str
     task_hash: str
     agent_index: int
-    """Its place among the run's agents. An imported run lists none, and this is then a hash of the agent."""
+    """The agent's index in the run's list. An imported run has no such list, so there it is a hash of the agent."""
     attempt: int
 
 
 @dataclass(frozen=True)
 class Stamped:
+    """A record's JSON body, and the time at which it was stored."""
+
     at: datetime
     body: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class AuditRecord(Stamped):
+    """A record from an audit, a judge or a reviewer. Its subject is a trial's id or a task's name."""
+
     subject: str
     kind: AuditKind
     key: str
 
 
-Wanted = str | range | set[str]
+ColumnFilter = str | range | set[str]
+"""What a column must hold: this value, a number in this range, or one of this set."""
 Executions = dict[int, dict[RecordKind, Stamped]]
-"""A trial's records: for each execution in order, the phases that it wrote."""
+"""A trial's records, by execution number and then by kind. A retry or a resume begins a new execution."""
 
 
 class Store:
-    """Made on first use. `cache` holds what can be built again."""
+    """Everything that fairtrial keeps: records in `database`, and the files that they refer to in `artifacts`.
+
+    The `cache` folder holds only what can be built again.
+    """
 
     def __init__(self, location: StoreLocation, *, has_worked: bool = False) -> None:
-        """With `has_worked`, another process has just used it, so even a first failure is an outage to wait out."""
-        self.location, self.home = location, location.home
+        """Open the store, creating it if need be.
+
+        Pass `has_worked` if another process has just used it. Even a first failure is then taken for an outage and
+        waited out, instead of being reported as a wrong setting.
+        """
+        self.location = location
+        self.home = location.home
         self.cache = location.cache
-        shelf = (
-            BucketBackend(location.artifacts_url, self.cache)
-            if location.artifacts_url
-            else FolderBackend(self.home / "artifacts")
-        )
+        backend: BlobBackend
+        if location.artifacts_url:
+            backend = BucketBackend(location.artifacts_url, self.cache)
+        else:
+            backend = FolderBackend(self.home / "artifacts")
         try:
             for folder in (self.home, self.cache):
                 folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         except OSError as error:
             raise InputError(f"the store in {self.home} cannot be used: {error}; check FAIRTRIAL_HOME") from error
-        self._patiences = for_rows, for_files = RetryPolicy(has_worked=has_worked), RetryPolicy(has_worked=has_worked)
+        self._database_retry = RetryPolicy(has_worked=has_worked)
+        self._artifacts_retry = RetryPolicy(has_worked=has_worked)
         if location.database_url:
             from fairtrial.store.postgres import Postgres
 
-            self.database: Database = Postgres(location.database_url, for_rows)
+            self.database: Database = Postgres(location.database_url, self._database_retry)
         else:
-            self.database = Sqlite(self.home, for_rows)
+            self.database = Sqlite(self.home, self._database_retry)
         self.name = self.database.name
-        self.artifacts = OwnArtifacts(shelf, self.database, for_files)
+        self.artifacts = WritableArtifacts(backend, self.database, self._artifacts_retry)
 
     def stop_waiting(self) -> None:
-        """From any thread: what is waiting out an outage fails now."""
-        for each in self._patiences:
-            each.end()
+        """Make every operation that is waiting out an outage fail now. Any thread may call this."""
+        self._database_retry.end()
+        self._artifacts_retry.end()
 
     def close(self) -> None:
         self.artifacts.close()
@@ -109,104 +127,119 @@ class Store:
     def _add(
         self, table: Table, body: Record | dict[str, Any], also: Executable | None = None, **columns: object
     ) -> None:
+        """Insert one timestamped row with a JSON body, and run `also` in the same transaction."""
         document = body if isinstance(body, dict) else body.model_dump(mode="json")
         self.database.add((table, [{**columns, "created_at": datetime.now(UTC), "body": document}]), also=also)
 
-    def _rows(self, query: Select[Any]) -> Sequence[Row[Any]]:
+    def _read(self, query: Select[Any]) -> Sequence[Row[Any]]:
         return self.database.read(query)
 
     def add_task(self, version: TaskVersion) -> None:
+        """Store a version of a task, unless it is already stored."""
         with suppress(DuplicateError):
             self._add(schema.task_versions, version, name=version.name, hash=version.hash)
 
     def task_versions(self, name: str | None = None) -> list[TaskVersion]:
-        """Oldest first."""
+        """Return the stored versions of one task, or of all tasks, oldest first."""
         table = schema.task_versions
         query = select(table.c.body).order_by(table.c.created_at)
-        return [
-            TaskVersion.model_validate(r.body) for r in self._rows(query.where(table.c.name == name) if name else query)
-        ]
+        if name:
+            query = query.where(table.c.name == name)
+        return [TaskVersion.model_validate(row.body) for row in self._read(query)]
 
     def add_task_event(self, version: TaskVersion, kind: TaskEventKind, event: Record) -> None:
         self._add(schema.task_events, event, task_name=version.name, task_hash=version.hash, kind=kind)
 
     def task_events(self, task: str, kind: TaskEventKind) -> list[tuple[str, dict[str, Any]]]:
-        """Each with the hash of its version."""
-        return [(row.task_hash, row.body) for row in self._log(schema.task_events, {"task_name": task, "kind": kind})]
+        """Return a task's events of one kind, oldest first, each as its task version's hash and its body."""
+        return [
+            (row.task_hash, row.body) for row in self._log_rows(schema.task_events, {"task_name": task, "kind": kind})
+        ]
 
     def add_trials(self, trials: Sequence[PlannedTrial]) -> None:
-        """To a run that is not under way."""
+        """Add planned trials to a stored run, which must not be running."""
         if trials:
-            self.database.add((schema.trials, [vars(each) for each in trials]))
+            self.database.add((schema.trials, [vars(trial) for trial in trials]))
 
     def add_run(self, run_id: str, spec: RunSpec, agents: Sequence[AgentInfo], trials: Sequence[PlannedTrial]) -> None:
-        documents = {"spec": spec.model_dump(mode="json"), "agents": [each.model_dump(mode="json") for each in agents]}
+        """Store a new run and its planned trials, in one transaction."""
+        documents = {
+            "spec": spec.model_dump(mode="json"),
+            "agents": [agent.model_dump(mode="json") for agent in agents],
+        }
         self.database.add(
             (schema.runs, [{"id": run_id, "created_at": datetime.now(UTC), **documents}]),
             (schema.spending, [{"run_id": run_id, "charged_usd": 0}]),
-            (schema.trials, [vars(each) for each in trials]),
+            (schema.trials, [vars(trial) for trial in trials]),
         )
 
     def run_ids(self) -> list[str]:
-        """Newest first."""
-        return [row.id for row in self._rows(select(schema.runs.c.id).order_by(schema.runs.c.created_at.desc()))]
+        """Return the ids of all runs, newest first."""
+        return [row.id for row in self._read(select(schema.runs.c.id).order_by(schema.runs.c.created_at.desc()))]
 
     def run(self, run_id: str) -> StoredRun:
-        (row,) = self._rows(select(schema.runs).where(schema.runs.c.id == run_id))
+        """Return a run's settings and agents. Raises InputError for an imported run, which has none."""
+        (row,) = self._read(select(schema.runs).where(schema.runs.c.id == run_id))
         if _IMPORTED in row.spec:
             raise InputError(f"{run_id} was imported, so it has no tasks or settings to run with")
         agents = tuple(map(AgentInfo.model_validate, row.agents))
         return StoredRun(row.id, _utc(row.created_at), RunSpec.model_validate(row.spec), agents)
 
     def imported_at(self, run_id: str) -> datetime | None:
-        rows = self._rows(select(schema.runs).where(schema.runs.c.id == run_id))
-        return _utc(rows[0].created_at) if rows and _IMPORTED in rows[0].spec else None
+        """Return when a run was imported, or None if it is not an imported run."""
+        rows = self._read(select(schema.runs).where(schema.runs.c.id == run_id))
+        if rows and _IMPORTED in rows[0].spec:
+            return _utc(rows[0].created_at)
+        return None
 
     def add_imported(self, trial: PlannedTrial, body: ImportedTrial) -> None:
-        """With its run, if it is the first. The caller holds the import lock."""
-        now, record = datetime.now(UTC), {"execution": 1, "kind": "imported", "body": body.model_dump(mode="json")}
-        run = {"id": trial.run_id, "created_at": now, "spec": {_IMPORTED: body.origin.format}, "agents": []}
-        self.database.add(
-            *[(schema.runs, [run])] * (trial.position == 0),
-            (schema.trials, [vars(trial)]),
-            (schema.trial_records, [{"trial_id": trial.id, "created_at": now, **record}]),
-        )
+        """Store an imported trial, and its run if it is the run's first. The caller must hold the import lock."""
+        now = datetime.now(UTC)
+        batches: list[TableRows] = []
+        if trial.position == 0:
+            run = {"id": trial.run_id, "created_at": now, "spec": {_IMPORTED: body.origin.format}, "agents": []}
+            batches.append((schema.runs, [run]))
+        record = {"execution": 1, "kind": "imported", "body": body.model_dump(mode="json")}
+        batches.append((schema.trials, [vars(trial)]))
+        batches.append((schema.trial_records, [{"trial_id": trial.id, "created_at": now, **record}]))
+        self.database.add(*batches)
 
     def attempts(self, run_id: str) -> Counter[tuple[str, int]]:
-        """How many trials a run has of each task and agent."""
+        """Count a run's trials, by task name and agent index."""
         table = schema.trials
         query = select(table.c.task_name, table.c.agent_index).where(table.c.run_id == run_id)
-        return Counter((row.task_name, row.agent_index) for row in self._rows(query))
+        return Counter((row.task_name, row.agent_index) for row in self._read(query))
 
     def imported_marks(self) -> dict[str, dict[str, ImportFingerprint]]:
-        """By run and task."""
-        table, records, found = (
-            schema.trials,
-            schema.trial_records,
-            defaultdict[str, dict[str, ImportFingerprint]](dict),
-        )
-        # Picked out here, since PostgreSQL cannot look inside a document that holds a NUL anywhere.
-        query = select(table.c.run_id, table.c.task_name, records.c.body).join(records)
+        """Return the fingerprints of the imported trials that have one, by run id and then by task name."""
+        trials = schema.trials
+        records = schema.trial_records
+        found: dict[str, dict[str, ImportFingerprint]] = defaultdict(dict)
+        # Whole bodies are read, because PostgreSQL cannot select a field of a JSON document that holds a NUL anywhere.
+        query = select(trials.c.run_id, trials.c.task_name, records.c.body).join(records)
 
         def visit(row: Row[Any]) -> None:
-            if marks := row.body.get("marks"):
-                found[row.run_id][row.task_name] = ImportFingerprint.model_validate(marks)
+            fingerprint = row.body.get("marks")
+            if fingerprint:
+                found[row.run_id][row.task_name] = ImportFingerprint.model_validate(fingerprint)
 
         self.database.scan(query.where(records.c.kind == "imported").order_by(records.c.execution), visit)
         return dict(found)
 
     def image_pin(self, name: str) -> str | None:
-        return next((str(row.body["reference"]) for row in self._log(schema.image_pins, {"name": name})), None)
+        """Return the reference that an image name first resolved to, or None if it has not been pinned."""
+        rows = self._log_rows(schema.image_pins, {"name": name})
+        return str(rows[0].body["reference"]) if rows else None
 
     def add_image_pin(self, name: str, reference: str) -> None:
         self._add(schema.image_pins, {"reference": reference}, name=name)
 
     def find(self, kind: Literal["run", "trial"], reference: str) -> str | None:
-        """The id that `reference` is, or is the start of."""
+        """Return the id of the run or trial that starts with `reference`, or None. Several matches are an error."""
         column = (schema.runs if kind == "run" else schema.trials).c.id
         if not reference.startswith(f"{kind}-") or not (reference.isascii() and reference.isprintable()):
             return None
-        found = self._rows(select(column).where(column.startswith(reference, autoescape=True)).limit(2))
+        found = self._read(select(column).where(column.startswith(reference, autoescape=True)).limit(2))
         if len(found) > 1:
             raise InputError(f"more than one {kind} starts with {reference}; give more of its id")
         return str(found[0].id) if found else None
@@ -215,112 +248,133 @@ class Store:
         self._add(schema.run_events, event, run_id=run_id)
 
     def events(self, run_id: str, skip: int = 0) -> list[RunEvent]:
+        """Return a run's events in order, leaving out the first `skip`."""
         table = schema.run_events
         query = select(table.c.body).where(table.c.run_id == run_id).order_by(table.c.id).offset(skip)
-        return [RunEvent.model_validate(row.body) for row in self._rows(query)]
+        return [RunEvent.model_validate(row.body) for row in self._read(query)]
 
     def add_record(self, trial_id: str, execution: int, kind: RecordKind, body: Record | dict[str, Any]) -> None:
+        """Store the record that one phase of a trial's execution wrote."""
         self._add(schema.trial_records, body, trial_id=trial_id, execution=execution, kind=kind)
 
-    def trials(self, **equal: Wanted) -> list[tuple[PlannedTrial, Executions]]:
-        """The trials whose columns have these values, or lie in these ranges or sets, with their records."""
-        table, records, conditions = schema.trials, schema.trial_records, _trials_with(equal)
+    def trials(self, **filters: ColumnFilter) -> list[tuple[PlannedTrial, Executions]]:
+        """Return the trials whose columns match the filters, each with its records, in order of run and position."""
+        table = schema.trials
+        records = schema.trial_records
+        conditions = _trial_conditions(filters)
         executions: dict[str, Executions] = defaultdict(dict)
-        for row in self._rows(select(records).join(table).where(*conditions).order_by(records.c.execution)):
+        for row in self._read(select(records).join(table).where(*conditions).order_by(records.c.execution)):
             executions[row.trial_id].setdefault(row.execution, {})[row.kind] = Stamped(_utc(row.created_at), row.body)
         query = select(table).join(schema.runs).where(*conditions).order_by(schema.runs.c.created_at, table.c.position)
-        return [(PlannedTrial(**row._asdict()), executions[row.id]) for row in self._rows(query)]
+        return [(PlannedTrial(**row._asdict()), executions[row.id]) for row in self._read(query)]
 
     def finished_ids(self, run_id: str) -> set[str]:
-        """The trials that have a result which was not discarded."""
+        """Return the ids of a run's trials that have a result which was not discarded."""
         records = schema.trial_records
         query = select(records.c.trial_id, records.c.execution, records.c.kind).join(schema.trials)
-        rows = self._rows(query.where(schema.trials.c.run_id == run_id, records.c.kind.in_(("result", "discarded"))))
+        rows = self._read(query.where(schema.trials.c.run_id == run_id, records.c.kind.in_(("result", "discarded"))))
         discarded = {row[:2] for row in rows if row.kind == "discarded"}
         return {row.trial_id for row in rows if row[:2] not in discarded}
 
     def add_call(self, trial: PlannedTrial, execution: int, call: Call) -> None:
+        """Store a model call, and add its cost to the run's total in the same transaction."""
         total = schema.spending.c.charged_usd + call.charge_usd
         charge = schema.spending.update().filter_by(run_id=trial.run_id).values(charged_usd=total)
         columns = {"trial_id": trial.id, "execution": execution, "number": call.number, "charge_usd": call.charge_usd}
         self._add(schema.calls, call, charge, **columns)
 
     def calls(self, trial_id: str, execution: int) -> list[Call]:
+        """Return the model calls of one execution of a trial, in order."""
         table = schema.calls
         query = select(table.c.body).where(table.c.trial_id == trial_id, table.c.execution == execution)
-        return [Call.model_validate(row.body) for row in self._rows(query.order_by(table.c.number))]
+        return [Call.model_validate(row.body) for row in self._read(query.order_by(table.c.number))]
 
     def charged_usd(self, run_id: str) -> float:
-        return float(self._rows(select(schema.spending.c.charged_usd).filter_by(run_id=run_id))[0][0])
+        """Return the total cost of a run's model calls so far."""
+        return float(self._read(select(schema.spending.c.charged_usd).filter_by(run_id=run_id))[0][0])
 
     def control(self, key: str) -> ControlResult | None:
-        rows = self._rows(select(schema.controls.c.body).where(schema.controls.c.key == key))
+        """Return the cached result of grading an oracle or a no-op agent, or None if `key` has none."""
+        rows = self._read(select(schema.controls.c.body).where(schema.controls.c.key == key))
         return ControlResult.model_validate(rows[0].body) if rows else None
 
     def add_control(self, key: str, control: ControlResult) -> None:
+        """Cache the result of grading an oracle or a no-op agent. The first result for a key stays."""
         with suppress(DuplicateError):
             self._add(schema.controls, control, key=key)
 
     def add_gate(self, gate: StoredGate, key: str | None) -> None:
+        """Store a gate's result. It can be reused under `key`, or never if that is None."""
         self._add(schema.gate_results, gate, task_name=gate.setting.task, key=key)
 
-    def gates(self, **equal: str) -> list[tuple[datetime, StoredGate]]:
-        return [(_utc(r.created_at), StoredGate.model_validate(r.body)) for r in self._log(schema.gate_results, equal)]
+    def gates(self, **filters: str) -> list[tuple[datetime, StoredGate]]:
+        """Return the gate results whose columns match the filters, oldest first, each with its time."""
+        rows = self._log_rows(schema.gate_results, filters)
+        return [(_utc(row.created_at), StoredGate.model_validate(row.body)) for row in rows]
 
     def add_defect_event(self, task: str, defect_id: str, event: DefectEvent) -> None:
         self._add(schema.defect_events, event, task_name=task, defect_id=defect_id)
 
     def defect_events(self, task: str) -> list[tuple[str, datetime, DefectEvent]]:
-        rows = self._log(schema.defect_events, {"task_name": task})
+        """Return the events of a task's known defects, oldest first, each with its defect's id and its time."""
+        rows = self._log_rows(schema.defect_events, {"task_name": task})
         return [(row.defect_id, _utc(row.created_at), DefectEvent.model_validate(row.body)) for row in rows]
 
     def add_regrade(self, trial_id: str, result: TrialResult) -> None:
         self._add(schema.regrades, result, trial_id=trial_id)
 
     def regrades(self, run_id: str) -> dict[str, list[Stamped]]:
+        """Return the regrades of a run's trials, by trial id, oldest first."""
         table = schema.regrades
         found = defaultdict(list)
-        for row in self._rows(
-            select(table).join(schema.trials).where(schema.trials.c.run_id == run_id).order_by(table.c.id)
-        ):
+        query = select(table).join(schema.trials).where(schema.trials.c.run_id == run_id).order_by(table.c.id)
+        for row in self._read(query):
             found[row.trial_id].append(Stamped(_utc(row.created_at), row.body))
         return found
 
     def add_audit_records(self, run_id: str, kind: AuditKind, rows: Iterable[tuple[str, str, Record]]) -> None:
-        """Each row is a subject, a key and a body."""
+        """Store audit records of one kind, each given as its subject, its key and its body."""
         shared = {"run_id": run_id, "kind": kind, "created_at": datetime.now(UTC)}
-        if added := [{**shared, "subject": s, "key": k, "body": each.model_dump(mode="json")} for s, k, each in rows]:
+        added = [
+            {**shared, "subject": subject, "key": key, "body": body.model_dump(mode="json")}
+            for subject, key, body in rows
+        ]
+        if added:
             self.database.add((schema.audit_records, added))
 
-    def audit_records(self, **equal: str) -> list[AuditRecord]:
-        return list(map(_audit_record, self._log(schema.audit_records, equal)))
+    def audit_records(self, **filters: str) -> list[AuditRecord]:
+        """Return the audit records whose columns match the filters, oldest first."""
+        return list(map(_audit_record, self._log_rows(schema.audit_records, filters)))
 
-    def audits_of_trials(self, **equal: Wanted) -> dict[str, list[AuditRecord]]:
-        """By trial, for the trials whose columns have these values."""
-        table, trials, found = schema.audit_records, schema.trials, defaultdict(list)
+    def audits_of_trials(self, **filters: ColumnFilter) -> dict[str, list[AuditRecord]]:
+        """Return the audit records of the matching trials, by trial id. Judges' raw replies are left out."""
+        table = schema.audit_records
+        trials = schema.trials
+        found = defaultdict(list)
         query = select(table).join(trials, trials.c.id == table.c.subject).where(table.c.kind != "reply")
-        for row in self._rows(query.where(*_trials_with(equal)).order_by(table.c.id)):
+        for row in self._read(query.where(*_trial_conditions(filters)).order_by(table.c.id)):
             found[row.subject].append(_audit_record(row))
         return found
 
     def judge_of(self, run_id: str) -> JudgeInfo | None:
-        """The one that judged a trial of the run last."""
+        """Return the judge that most recently judged a trial of the run, or None if none has."""
         table = schema.audit_records
         query = select(table.c.body).filter_by(run_id=run_id, kind="judgement").order_by(table.c.id.desc()).limit(1)
-        return next((JudgeInfo.model_validate(row.body["judge"]) for row in self._rows(query)), None)
+        rows = self._read(query)
+        return JudgeInfo.model_validate(rows[0].body["judge"]) if rows else None
 
-    def _log(self, table: Table, equal: dict[str, str]) -> Sequence[Row[Any]]:
-        """Oldest first."""
-        return self._rows(select(table).filter_by(**equal).order_by(table.c.id))
+    def _log_rows(self, table: Table, filters: dict[str, str]) -> Sequence[Row[Any]]:
+        """Return the rows of a log table whose columns match the filters, oldest first."""
+        return self._read(select(table).filter_by(**filters).order_by(table.c.id))
 
 
-def _trials_with(equal: dict[str, Wanted]) -> list[ColumnElement[bool]]:
-    def has(column: ColumnElement[Any], wanted: Wanted) -> ColumnElement[bool]:
+def _trial_conditions(filters: dict[str, ColumnFilter]) -> list[ColumnElement[bool]]:
+    def condition(column: ColumnElement[Any], wanted: ColumnFilter) -> ColumnElement[bool]:
         if isinstance(wanted, range):
             return column.between(wanted[0], wanted[-1])
         return column.in_(wanted) if isinstance(wanted, set) else column == wanted
 
-    return [has(schema.trials.c[name], wanted) for name, wanted in equal.items()]
+    return [condition(schema.trials.c[name], wanted) for name, wanted in filters.items()]
 
 
 def _audit_record(row: Row[Any]) -> AuditRecord:
@@ -328,4 +382,5 @@ def _audit_record(row: Row[Any]) -> AuditRecord:
 
 
 def _utc(moment: datetime) -> datetime:
+    """Return a stored time in UTC. SQLite gives times back without their zone."""
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

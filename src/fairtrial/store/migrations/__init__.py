@@ -1,1 +1,1 @@
-"""Alembic's migrations."""
+"""The Alembic migrations that bring a store's database up to the current schema."""

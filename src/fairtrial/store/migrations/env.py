@@ -1,4 +1,4 @@
-"""Run by Alembic, on the connection and in the transaction that `Database._migrate` opened."""
+"""Alembic's entry point, which runs the migrations in the transaction that `Database._migrate` opened."""
 
 from alembic import context
 

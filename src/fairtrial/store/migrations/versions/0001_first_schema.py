@@ -1,4 +1,4 @@
-"""Tasks, runs, trials, their records and model calls, and cached controls."""
+"""Creates the tables for tasks, runs, trials, their records and model calls, and cached control runs."""
 
 from typing import Any
 

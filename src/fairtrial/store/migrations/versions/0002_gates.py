@@ -1,4 +1,4 @@
-"""Gate evidence, known defects and regrades."""
+"""Adds the tables for gate results, tasks' known defects, and regrades."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What each image's name first resolved to."""
+"""Adds the table that pins each image name to the image that it first resolved to."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""What audits, judges and reviews record."""
+"""Adds the table for what audits, judges and reviewers record."""
 
 import sqlalchemy as sa
 from alembic import op

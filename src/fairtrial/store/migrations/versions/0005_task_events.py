@@ -1,4 +1,4 @@
-"""Revisions, reviews, calibrations and sign-offs of tasks."""
+"""Adds the table for tasks' revisions, reviews, calibrations and approvals."""
 
 import sqlalchemy as sa
 from alembic import op

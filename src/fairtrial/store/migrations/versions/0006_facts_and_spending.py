@@ -1,4 +1,4 @@
-"""The store's own id, and each run's total charge."""
+"""Adds a random id for the database, and a table with each run's total cost."""
 
 import secrets
 from datetime import UTC, datetime
