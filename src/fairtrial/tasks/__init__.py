@@ -1,1 +1,1 @@
-"""Reading tasks: Harbor's format and the plain layout."""
+"""Reads, checks, hashes and archives task folders, in Harbor's format or the plain layout."""

@@ -1,4 +1,4 @@
-"""A task version as one archive, and the working copy that trials run from."""
+"""Packs a version of a task into a tar archive, and unpacks the working copy that trials run from."""
 
 import os
 import shutil
@@ -11,15 +11,16 @@ from fairtrial.tasks.files import TaskFile
 from fairtrial.tasks.task import SCRIPTS
 from fairtrial.tasks.text import MAX_TEXT_BYTES, runnable, saved_on_windows
 
-_KINDS = {"file": tarfile.REGTYPE, "dir": tarfile.DIRTYPE, "symlink": tarfile.SYMTYPE}
+_TAR_TYPES = {"file": tarfile.REGTYPE, "dir": tarfile.DIRTYPE, "symlink": tarfile.SYMTYPE}
 
 
 def pack(folder: Path, files: list[TaskFile], out: IO[bytes]) -> None:
-    """The same files give the same bytes."""
+    """Write a task's files to `out` as a tar archive. It has no times or owners, so equal files give equal bytes."""
     with tarfile.open(fileobj=out, mode="w|") as archive:
         for file in files:
             member = tarfile.TarInfo(file.name)
-            member.type, member.linkname = _KINDS[file.kind], file.target
+            member.type = _TAR_TYPES[file.kind]
+            member.linkname = file.target
             member.mode = 0o755 if file.executable or file.kind == "dir" else 0o644
             if file.kind == "file":
                 with (folder / file.name).open("rb") as content:
@@ -30,7 +31,10 @@ def pack(folder: Path, files: list[TaskFile], out: IO[bytes]) -> None:
 
 
 def unpack(archive_path: Path, folder: Path, *, as_stored: bool = False) -> None:
-    """Make `folder` a working copy, with scripts that a Linux shell can run. It appears whole or not at all."""
+    """Unpack a task's archive into `folder`, which appears whole or not at all.
+
+    Its scripts are made fit for a Linux shell to run, unless `as_stored` asks for the exact files.
+    """
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, tarfile.open(archive_path) as archive:
         root = Path(scratch, "task")
@@ -47,20 +51,30 @@ def unpack(archive_path: Path, folder: Path, *, as_stored: bool = False) -> None
                     shutil.copyfileobj(content, copy)
             path.chmod(member.mode)
         if not as_stored:
-            _mend_scripts(root)
+            _make_scripts_runnable(root)
         try:
             root.rename(folder)
         except OSError:
-            if not folder.is_dir():
+            if not folder.is_dir():  # If it exists, another process has just unpacked the same task.
                 raise
 
 
-def _mend_scripts(root: Path) -> None:
-    """Where the task's own entry points were saved on Windows, so were its other scripts; otherwise CRLF is meant."""
-    entry_points = [top / name for top in (root, *root.glob("steps/*")) for name in SCRIPTS if (top / name).is_file()]
+def _make_scripts_runnable(root: Path) -> None:
+    """Make the task's scripts executable, and remove their BOMs and CRLF if the task was saved on Windows.
+
+    The entry points, such as `test.sh`, show whether it was. If they are clean, CRLF elsewhere is taken as intended.
+    """
+    entry_points = []
+    for folder in (root, *root.glob("steps/*")):
+        entry_points += [folder / name for name in SCRIPTS if (folder / name).is_file()]
     from_windows = any(saved_on_windows(script.read_bytes()) for script in entry_points)
-    folders = ("tests", "solution", "steps", *["environment"] * from_windows)
-    for path in [*entry_points, *(each for folder in folders for each in (root / folder).rglob("*"))]:
+    searched = ["tests", "solution", "steps"]
+    if from_windows:
+        searched.append("environment")
+    paths = list(entry_points)
+    for name in searched:
+        paths += (root / name).rglob("*")
+    for path in paths:
         if path.is_symlink() or not path.is_file() or path.stat().st_size > MAX_TEXT_BYTES:
             continue
         content = path.read_bytes()

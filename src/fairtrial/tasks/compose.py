@@ -1,134 +1,193 @@
-"""A task's `docker-compose.yaml`. Keys are allowed by name, so that none can undo the posture unseen."""
+"""Reads a task's `docker-compose.yaml`. Only keys known to be safe are accepted, so none can weaken the sandbox."""
 
 import graphlib
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from fairtrial.errors import InputError
-from fairtrial.tasks.interpolation import Interpolator, environment_of, read_env_file
+from fairtrial.tasks.interpolation import Interpolator, parse_environment, read_env_file
 from fairtrial.tasks.text import read_text
 
-FILE, MAIN = "docker-compose.yaml", "main"
-_OF_NO_EFFECT = frozenset(
+FILE = "docker-compose.yaml"
+MAIN = "main"
+_IGNORED_KEYS = frozenset(
     "cpus deploy init labels logging mem_limit memswap_limit platform pull_policy read_only restart"
     " shm_size stdin_open stop_grace_period stop_signal tty ulimits cap_drop".split()
 )
-_HARMLESS = {"privileged": False, "cap_add": [], "security_opt": ["no-new-privileges:true"], "ipc": "private"}
-_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6}
+# Keys that are refused unless they have exactly this value.
+_HARMLESS_VALUES = {"privileged": False, "cap_add": [], "security_opt": ["no-new-privileges:true"], "ipc": "private"}
+_SECONDS_PER_UNIT = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6}
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | dict) else [value]
 
 
-def _keyed(value: Any) -> Any:
-    return {each: {} for each in value} if isinstance(value, list) else {k: v or {} for k, v in dict(value).items()}
+def _as_mapping(value: Any) -> Any:
+    """Accept both ways to write `networks` or `depends_on`: a list of names, or a mapping from names to settings."""
+    if isinstance(value, list):
+        return {name: {} for name in value}
+    return {name: settings or {} for name, settings in dict(value).items()}
 
 
-def _seconds(value: Any) -> float:
-    return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(r"([\d.]+)(ms|us|[hms])", str(value)))
+def _parse_duration(value: Any) -> float:
+    """Return the seconds in a duration such as `1m30s`."""
+    return sum(
+        float(count) * _SECONDS_PER_UNIT[unit] for count, unit in re.findall(r"([\d.]+)(ms|us|[hms])", str(value))
+    )
 
 
-def _mount(value: Any) -> Any:
+def _parse_mount(value: Any) -> Any:
+    """Turn an entry of `volumes`, written as a mapping or as `SOURCE:TARGET:MODE`, into the fields of a Mount."""
     if not isinstance(value, str):
-        return {name: each for name, each in dict(value).items() if name not in ("bind", "volume", "tmpfs")}
-    source, target, mode = [*value.split(":"), ""][:3] if ":" in value else (None, value, "")
-    kind = "bind" if source and source.startswith(("/", ".", "~")) else "volume"
-    return {"type": kind, "source": source, "target": target, "read_only": "ro" in (mode or "").split(",")}
+        return {key: setting for key, setting in dict(value).items() if key not in ("bind", "volume", "tmpfs")}
+    if ":" not in value:
+        return {"type": "volume", "source": None, "target": value, "read_only": False}
+    source, target, mode = [*value.split(":"), ""][:3]
+    kind = "bind" if source.startswith(("/", ".", "~")) else "volume"
+    return {"type": kind, "source": source, "target": target, "read_only": "ro" in mode.split(",")}
 
 
-Words = Annotated[list[str], BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)]
-Keyed = Annotated[dict[str, dict[str, Any]], BeforeValidator(_keyed)]
-Table = Annotated[dict[str, str], BeforeValidator(environment_of)]
-Duration = Annotated[float, BeforeValidator(_seconds)]
+def _parse_command(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
 
 
-class _Strict(BaseModel):
+def _parse_health_test(value: Any) -> Any:
+    return ["CMD-SHELL", value] if isinstance(value, str) else value
+
+
+def _parse_build(value: Any) -> Any:
+    return {"context": value} if isinstance(value, str) else value
+
+
+def _check_aliases(networks: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    for settings in networks.values():
+        if not isinstance(settings.get("aliases", []), Iterable):
+            raise ValueError("aliases must be a list of names")
+    return networks
+
+
+_Argv = Annotated[list[str], BeforeValidator(_parse_command)]
+_SettingsByName = Annotated[dict[str, dict[str, Any]], BeforeValidator(_as_mapping)]
+_Environment = Annotated[dict[str, str], BeforeValidator(parse_environment)]
+_Duration = Annotated[float, BeforeValidator(_parse_duration)]
+
+
+class _ComposeModel(BaseModel):
+    """A part of a compose file. Any key that is not declared as a field is refused."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
-class Build(_Strict):
+class Build(_ComposeModel):
+    """A service's `build` section."""
+
     context: str = "."
     dockerfile: str = "Dockerfile"
-    args: Table = {}
+    args: _Environment = {}
     target: str | None = None
 
 
-class Health(_Strict):
-    test: Annotated[list[str], BeforeValidator(lambda v: ["CMD-SHELL", v] if isinstance(v, str) else v)] = []
-    interval: Duration = 30
-    timeout: Duration = 30
-    start_period: Duration = 0
-    start_interval: Duration = 5
+class Health(_ComposeModel):
+    """A service's `healthcheck` section, with its durations in seconds."""
+
+    test: Annotated[list[str], BeforeValidator(_parse_health_test)] = []
+    interval: _Duration = 30
+    timeout: _Duration = 30
+    start_period: _Duration = 0
+    start_interval: _Duration = 5
     retries: int = 3
     disable: bool = False
 
     @property
     def argv(self) -> list[str]:
-        kind, *rest = self.test or ["NONE"]
-        return [] if self.disable or kind == "NONE" else ["/bin/sh", "-c", *rest] if kind == "CMD-SHELL" else rest
+        """The command to run, which is empty if the check is turned off."""
+        kind, *command = self.test or ["NONE"]
+        if self.disable or kind == "NONE":
+            return []
+        if kind == "CMD-SHELL":
+            return ["/bin/sh", "-c", *command]
+        return command
 
 
-class Mount(_Strict):
+class Mount(_ComposeModel):
+    """One entry of a service's `volumes`."""
+
     type: Literal["bind", "volume", "tmpfs"] = "volume"
     source: str | None = None
     target: str
     read_only: bool = False
 
 
-class Service(_Strict):
+class Service(_ComposeModel):
+    """One service of a compose file."""
+
     image: str | None = None
-    build: Annotated[Build | None, BeforeValidator(lambda v: {"context": v} if isinstance(v, str) else v)] = None
-    command: Words | None = None
-    entrypoint: Words | None = None
-    environment: Table = {}
-    env_file: Annotated[list[str], BeforeValidator(_listed)] = []
+    build: Annotated[Build | None, BeforeValidator(_parse_build)] = None
+    command: _Argv | None = None
+    entrypoint: _Argv | None = None
+    environment: _Environment = {}
+    env_file: Annotated[list[str], BeforeValidator(_as_list)] = []
     working_dir: str | None = None
     user: str | None = None
     hostname: str | None = None
     container_name: str | None = None
     links: list[str] = []
     healthcheck: Health | None = None
-    depends_on: Keyed = {}
-    networks: Keyed = {}
+    depends_on: _SettingsByName = {}
+    networks: Annotated[_SettingsByName, AfterValidator(_check_aliases)] = {}
     network_mode: Literal["none"] | None = None
     expose: list[str] = []
     ports: list[str | dict[str, Any]] = []
-    volumes: list[Annotated[Mount, BeforeValidator(_mount)]] = []
-    tmpfs: Annotated[list[str], BeforeValidator(_listed)] = []
+    volumes: list[Annotated[Mount, BeforeValidator(_parse_mount)]] = []
+    tmpfs: Annotated[list[str], BeforeValidator(_as_list)] = []
 
     @property
     def aliases(self) -> list[str]:
-        """Every name leads to the one loopback, so those that it gives to others count too."""
-        names = [self.hostname, self.container_name, *(each.partition(":")[2] for each in self.links)]
-        return [*filter(None, names), *(str(a) for each in self.networks.values() for a in each.get("aliases", ()))]
+        """The extra host names that this service defines.
+
+        All services share one loopback, so the names that its `links` give to other services can be listed here too.
+        """
+        link_aliases = [link.partition(":")[2] for link in self.links]
+        names = [name for name in (self.hostname, self.container_name, *link_aliases) if name]
+        for settings in self.networks.values():
+            names += map(str, settings.get("aliases", ()))
+        return names
 
     @property
     def own_ports(self) -> set[str]:
-        written = (str(each.get("target")) if isinstance(each, dict) else each for each in (*self.expose, *self.ports))
-        return {each.rpartition(":")[2].removesuffix("/tcp") for each in written}
+        """The ports that the service listens on inside its container, according to `expose` and `ports`."""
+        ports = set()
+        for entry in (*self.expose, *self.ports):
+            written = str(entry.get("target")) if isinstance(entry, dict) else entry
+            ports.add(written.rpartition(":")[2].removesuffix("/tcp"))
+        return ports
 
 
 @dataclass(frozen=True)
 class ComposeFile:
+    """A checked compose file: the `main` service, in which the agent or the verifier runs, and its sidecars."""
+
     folder: Path
     main: Service
     sidecars: Mapping[str, Service]
-    """Each after those that it depends on."""
+    """The services other than `main`, by name, each listed after those that it depends on."""
     is_offline: bool
+    """Whether the file gives `main` no route out."""
 
     def place(self, written: str) -> Path:
-        return _place(self.folder, written)
+        """Resolve a path that the file names. Raises InputError unless it exists inside the file's own folder."""
+        return _resolve_inside(self.folder, written)
 
 
-def _place(folder: Path, written: str) -> Path:
+def _resolve_inside(folder: Path, written: str) -> Path:
     path = (folder / written).resolve()
     if not path.is_relative_to(folder.resolve()) or not path.exists():
         raise InputError(f"{written} is not in {folder.name}/, and no other host path may reach a service")
@@ -136,16 +195,21 @@ def _place(folder: Path, written: str) -> Path:
 
 
 def load_composition(folder: Path, variables: Mapping[str, str]) -> ComposeFile | None:
-    if not (path := folder / FILE).exists():
+    """Read and check the compose file in `folder`, or return None if there is none.
+
+    `variables` are those from task.toml, which override those in the folder's `.env`.
+    """
+    path = folder / FILE
+    if not path.exists():
         return None
     import yaml
 
     try:
-        own = read_env_file(folder / ".env") if (folder / ".env").is_file() else {}
-        document = Interpolator({**own, **variables}).document(yaml.safe_load(read_text(path)))
-        composition = _composition(folder, document)
-        if refusal := next(_refusals(composition), None):
-            raise InputError(refusal)
+        if (folder / ".env").is_file():
+            variables = {**read_env_file(folder / ".env"), **variables}
+        document = Interpolator(variables).expand_document(yaml.safe_load(read_text(path)))
+        composition = _read_document(folder, document)
+        _check_services(composition)
     except InputError as error:
         raise InputError(f"{path}: {str(error).removeprefix(f'{path} ')}") from error
     except (yaml.YAMLError, RecursionError, TypeError, ValueError, AttributeError, LookupError) as error:
@@ -153,54 +217,79 @@ def load_composition(folder: Path, variables: Mapping[str, str]) -> ComposeFile 
     return composition
 
 
-def _composition(folder: Path, document: Any) -> ComposeFile:
+def _read_document(folder: Path, document: Any) -> ComposeFile:
     if not isinstance(document, dict) or not isinstance(document.get("services"), dict):
         raise InputError("it has no services")
     for key in document.keys() - {"services", "networks", "volumes", "version", "name"}:
         raise InputError(f"{key} is not supported")
     for kind, allowed in (("networks", {"driver", "internal", "name"}), ("volumes", {"name"})):
-        for name, each in _keyed(document.get(kind) or {}).items():
-            if each.keys() - allowed or each.get("driver", "bridge") != "bridge":
-                raise InputError(f"the posture cannot be enforced with the settings of {kind}.{name}")
-    services = {MAIN: Service()} | {name: _service(folder, name, e or {}) for name, e in document["services"].items()}
-    order = graphlib.TopologicalSorter({name: each.depends_on for name, each in services.items()}).static_order()
-    main, networks = services[MAIN], _keyed(document.get("networks") or {})
-    is_internal = all(networks.get(each, {}).get("internal") for each in main.networks or ["default"])
-    sidecars = {name: services[name] for name in order if name != MAIN}
+        for name, settings in _as_mapping(document.get(kind) or {}).items():
+            if settings.keys() - allowed or settings.get("driver", "bridge") != "bridge":
+                raise InputError(f"{kind}.{name} has settings that could break the sandbox's isolation; remove them")
+    services = {MAIN: Service()}
+    for name, table in document["services"].items():
+        services[name] = _read_service(folder, name, table or {})
+    dependencies = {name: service.depends_on for name, service in services.items()}
+    start_order = graphlib.TopologicalSorter(dependencies).static_order()
+    main = services[MAIN]
+    networks = _as_mapping(document.get("networks") or {})
+    is_internal = all(networks.get(name, {}).get("internal") for name in _network_names(main))
+    sidecars = {name: services[name] for name in start_order if name != MAIN}
     return ComposeFile(folder, main, sidecars, is_offline=bool(main.network_mode) or is_internal)
 
 
-def _service(folder: Path, name: str, table: dict[str, Any]) -> Service:
-    table = {k: v for k, v in table.items() if k not in _OF_NO_EFFECT and v is not None and _HARMLESS.get(k) != v}
+def _network_names(service: Service) -> set[str]:
+    return set(service.networks) or {"default"}
+
+
+def _read_service(folder: Path, name: str, table: dict[str, Any]) -> Service:
+    table = {
+        key: value
+        for key, value in table.items()
+        if key not in _IGNORED_KEYS and value is not None and _HARMLESS_VALUES.get(key) != value
+    }
     try:
         service = Service.model_validate(table)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
         if first["type"] == "extra_forbidden" or key == "network_mode":
-            raise InputError(f"the service {name} sets {key}, with which the posture cannot be enforced") from error
+            raise InputError(f"the service {name} sets {key}, which could break its isolation; remove it") from error
         raise InputError(f"services.{name}.{key}: {first['msg']}") from error
-    for each in reversed(service.env_file):
-        service.environment = read_env_file(_place(folder, each)) | service.environment
+    for env_file in reversed(service.env_file):
+        service.environment = read_env_file(_resolve_inside(folder, env_file)) | service.environment
     if name == MAIN:  # Harbor's first versions had each task mount the log folders itself.
-        service.volumes = [each for each in service.volumes if not each.target.startswith("/logs/")]
+        service.volumes = [mount for mount in service.volumes if not mount.target.startswith("/logs/")]
     return service
 
 
-def _refusals(composition: ComposeFile) -> Iterator[str]:
-    services, main = {MAIN: composition.main, **composition.sidecars}, composition.main
-    for name, each in services.items():
-        if name != MAIN and not (each.image or each.build):
-            yield f"the service {name} has neither an image nor a build"
-        if each.build:
-            composition.place(f"{each.build.context}/{each.build.dockerfile}")
-            composition.place(each.build.context)
-        is_apart = main.network_mode or not set(each.networks or ["default"]) & set(main.networks or ["default"])
-        if name != MAIN and is_apart and not each.network_mode:
-            yield f"{name} is to be out of main's reach, which cannot be enforced: all services share one loopback"
-    binds = [(composition.place(m.source or ""), m) for e in services.values() for m in e.volumes if m.type == "bind"]
+def _check_services(composition: ComposeFile) -> None:
+    """Raise InputError for what cannot work when services share one loopback and get copies of mounted folders."""
+    main = composition.main
+    services = {MAIN: main, **composition.sidecars}
+    for name, service in services.items():
+        if name != MAIN and not (service.image or service.build):
+            raise InputError(f"the service {name} has neither an image nor a build")
+        if service.build:
+            composition.place(f"{service.build.context}/{service.build.dockerfile}")
+            composition.place(service.build.context)
+        is_apart = main.network_mode or _network_names(service).isdisjoint(_network_names(main))
+        if name != MAIN and is_apart and not service.network_mode:
+            raise InputError(
+                f"{name} is meant to be out of main's reach, but all services share one loopback, so it would not be"
+            )
+    binds = []
+    ports: Counter[str] = Counter()
+    for service in services.values():
+        binds += [(composition.place(mount.source or ""), mount) for mount in service.volumes if mount.type == "bind"]
+        if not service.network_mode:
+            ports.update(service.own_ports)
+    times_mounted = Counter(path for path, _ in binds)
     for path, mount in binds:
-        if not mount.read_only and sum(other == path for other, _ in binds) > 1:
-            yield f"{mount.source} is shared for writing, but each service would get a copy; use a named volume"
-    ports = Counter(port for each in services.values() if not each.network_mode for port in each.own_ports)
-    yield from (f"two services use port {p}, and all share one loopback" for p, count in ports.items() if count > 1)
+        if not mount.read_only and times_mounted[path] > 1:
+            raise InputError(
+                f"{mount.source} is shared for writing, but each service would get a copy; use a named volume"
+            )
+    for port, count in ports.items():
+        if count > 1:
+            raise InputError(f"two services use port {port}, but all services share one loopback; change one of them")

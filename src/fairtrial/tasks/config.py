@@ -1,4 +1,4 @@
-"""`task.toml`, in every schema version. Old spellings end here."""
+"""Reads `task.toml`, in any of Harbor's schema versions. Old spellings are converted here, and go no further."""
 
 import difflib
 import ipaddress
@@ -26,46 +26,52 @@ from fairtrial.tasks.text import read_text
 
 NetworkMode = Literal["public", "no-network", "allowlist"]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Pause = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+SecondsOrZero = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _MB_PER_UNIT = {"G": 1024, "M": 1, "K": 1 / 1024}
 
 
-def _no_nul(value: Any) -> Any:
+def _as_process_text(value: Any) -> Any:
     if isinstance(value, str) and "\0" in value:
         raise ValueError("holds a NUL character")
     return str(value) if type(value) is int else value
 
 
-Word = Annotated[str, BeforeValidator(_no_nul)]
-"""Text that goes to a process. A bare number, such as a uid, is taken as its digits."""
+ProcessText = Annotated[str, BeforeValidator(_as_process_text)]
+"""Text that is passed to a process, and so cannot hold a NUL. A bare number, such as a uid, is taken as its digits."""
 
 
-def _host(value: str) -> str:
+def _check_host(value: str) -> str:
     if not re.fullmatch(r"(\*\.)?[\w.-]+", value):
         ipaddress.ip_network(value, strict=False)
     return value
 
 
-Host = Annotated[str, AfterValidator(_host)]
-"""A name, `*.suffix`, an address or a range."""
+Host = Annotated[str, AfterValidator(_check_host)]
+"""A host name, `*.suffix`, an IP address or a CIDR range."""
 
 
-class _Table(BaseModel):
+class _TomlTable(BaseModel):
+    """A table of task.toml. It keeps unknown keys, so that `load_config` can warn about them."""
+
     model_config = ConfigDict(extra="allow")
 
 
-class Healthcheck(_Table):
-    command: Word
-    interval_sec: Pause = 5
+class Healthcheck(_TomlTable):
+    """A command that must succeed before a sandbox counts as ready."""
+
+    command: ProcessText
+    interval_sec: SecondsOrZero = 5
     timeout_sec: Seconds = 30
-    start_period_sec: Pause = 0
-    start_interval_sec: Pause = 5
+    start_period_sec: SecondsOrZero = 0
+    start_interval_sec: SecondsOrZero = 5
     retries: int = 3
 
 
-class EnvironmentConfig(_Table):
+class EnvironmentConfig(_TomlTable):
+    """The `[environment]` or `[verifier.environment]` table: a sandbox's image, resources and network."""
+
     build_timeout_sec: Seconds = 600
-    docker_image: Word | None = None
+    docker_image: ProcessText | None = None
     os: Annotated[Literal["linux", "windows"], BeforeValidator(lambda value: str(value).lower())] = "linux"
     cpus: float | None = Field(None, ge=0, allow_inf_nan=False)
     memory_mb: int | None = Field(None, ge=0)
@@ -75,22 +81,24 @@ class EnvironmentConfig(_Table):
     tpu: dict[str, Any] | None = None
     network_mode: NetworkMode = "public"
     allowed_hosts: list[Host] | None = None
-    env: dict[Word, Word] = {}
-    workdir: Word | None = None
+    env: dict[ProcessText, ProcessText] = {}
+    workdir: ProcessText | None = None
     skills_dir: str | None = None
     healthcheck: Healthcheck | None = None
     mcp_servers: list[dict[str, Any]] = []
 
     @model_validator(mode="before")
     @classmethod
-    def _old_spellings(cls, table: Any) -> Any:
+    def _convert_old_spellings(cls, table: Any) -> Any:
+        """Turn `memory`, `storage` and `allow_internet` into the keys that replaced them."""
         if not isinstance(table, dict):
             return table
         table = dict(table)
         for old in ("memory", "storage"):
             if not isinstance(table.get(old), str):
-                continue  # Harbor ignores a bare number; left in place, it is warned of as unknown.
-            size = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*([GMK])", (written := table.pop(old)).strip().upper())
+                continue  # Harbor ignores a bare number. Left in place, it gets the warning for an unknown key.
+            written = table.pop(old)
+            size = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*([GMK])", written.strip().upper())
             if not size:
                 raise ValueError(f'{old} = "{written}" is not a size such as "2G" or "512M"')
             megabytes = int(float(size[1]) * _MB_PER_UNIT[size[2]])
@@ -104,64 +112,77 @@ class EnvironmentConfig(_Table):
         return table
 
 
-class _Phase(_Table):
-    user: Word | None = None
+class _PhaseConfig(_TomlTable):
+    """The keys that `[agent]` and `[verifier]` share. Their network settings override the environment's."""
+
+    user: ProcessText | None = None
     network_mode: NetworkMode | None = None
     allowed_hosts: list[Host] | None = None
 
 
-_P = TypeVar("_P", bound=_Phase)
+_P = TypeVar("_P", bound=_PhaseConfig)
 
 
-class AgentConfig(_Phase):
+class AgentConfig(_PhaseConfig):
+    """The `[agent]` table. With no `timeout_sec`, the agent has no time limit."""
+
     timeout_sec: Seconds | None = None
 
 
-class CollectHook(_Table):
-    command: Word
+class CollectHook(_TomlTable):
+    """A `[[verifier.collect]]` entry: a command that runs after the agent, to save its work as artifacts."""
+
+    command: ProcessText
     service: str = "main"
     timeout_sec: Seconds = 60
-    user: Word | None = None
+    user: ProcessText | None = None
 
 
-class VerifierConfig(_Phase):
+class VerifierConfig(_PhaseConfig):
+    """The `[verifier]` table."""
+
     timeout_sec: Seconds = 600
-    env: dict[Word, Word] = {}
+    env: dict[ProcessText, ProcessText] = {}
     environment_mode: Literal["shared", "separate"] | None = None
     environment: EnvironmentConfig | None = None
     collect: list[CollectHook] = []
 
     @model_validator(mode="after")
-    def _one_mode(self) -> Self:
+    def _check_mode(self) -> Self:
         if self.environment_mode == "shared" and self.environment:
             raise ValueError('environment_mode = "shared" cannot go with a [verifier.environment] table')
         return self
 
     @property
     def separate(self) -> bool:
+        """Whether the verifier has an environment of its own, which receives only the declared artifacts."""
         return self.environment_mode == "separate" or self.environment is not None
 
 
-class Artifact(_Table):
-    source: Word
+class Artifact(_TomlTable):
+    """A file or folder that is copied out of the sandbox after the agent ends."""
+
+    source: ProcessText
     destination: str | None = None
     exclude: list[str] = []
     service: str | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_path(cls, value: Any) -> Any:
+    def _accept_bare_path(cls, value: Any) -> Any:
         return {"source": value} if isinstance(value, str) else value
 
     @field_validator("source")
     @classmethod
-    def _stays_put(cls, source: str) -> str:
+    def _check_source(cls, source: str) -> str:
         if ".." in PurePosixPath(source).parts or not source.strip("/"):
             raise ValueError(f'"{source}" must name a file or folder, without ".."')
         return source
 
 
-class StepConfig(_Table):
+class StepConfig(_TomlTable):
+    """One `[[steps]]` entry of a multi-step task."""
+
     name: str = Field(pattern=r"^[^./\\\x00][^/\\\x00]*$")
     agent: AgentConfig = AgentConfig()
     verifier: VerifierConfig = VerifierConfig()
@@ -170,7 +191,9 @@ class StepConfig(_Table):
     artifacts: list[Artifact] = []
 
 
-class Package(_Table):
+class Package(_TomlTable):
+    """The `[task]` table, which names and describes the task."""
+
     name: str = Field(pattern=r"^[a-zA-Z0-9][a-zA-Z0-9._-]*(/[a-zA-Z0-9][a-zA-Z0-9._-]*)?$")
     version: Any = None
     description: str = ""
@@ -178,30 +201,34 @@ class Package(_Table):
     keywords: list[str] = []
 
 
-class SolutionConfig(_Table):
-    env: dict[Word, Word] = {}
+class SolutionConfig(_TomlTable):
+    """The `[solution]` table: the variables that the oracle runs with."""
+
+    env: dict[ProcessText, ProcessText] = {}
 
 
-class SweBench(_Table):
-    """Declares that the verifier grades by swebench's rules, which are looser than a manifest's."""
+class SweBench(_TomlTable):
+    """The table that marks a task as graded by swebench's rules, which are looser than a manifest's."""
 
     version: str
     dataset: str
     revision: str
 
 
-class Settings(_Table):
-    """`[metadata.fairtrial]`."""
+class Settings(_TomlTable):
+    """The `[metadata.fairtrial]` table, which holds fairtrial's own settings."""
 
     reward: Contract | None = None
     keep: list[str] = []
+    """Patterns for files that keep the agent's edits, instead of being restored before grading."""
     exposed: list[str] = []
+    """Patterns for files that the agent is meant to see, and that are therefore never a leak."""
     swebench: SweBench | None = None
     source: TaskOrigin | None = None
 
 
 class Metadata(BaseModel):
-    """Free-form, but for our own table."""
+    """The `[metadata]` table. It may hold any keys, and only these are read."""
 
     fairtrial: Settings = Settings()
     language: Any = None
@@ -209,7 +236,9 @@ class Metadata(BaseModel):
     repository_url: Any = None
 
 
-class TaskConfig(_Table):
+class TaskConfig(_TomlTable):
+    """The whole of a `task.toml`."""
+
     schema_version: Any = None
     version: Any = None
     source: str | None = None
@@ -225,7 +254,7 @@ class TaskConfig(_Table):
 
     @property
     def verifier_environment(self) -> EnvironmentConfig:
-        """As on Harbor, a verifier's own table replaces the agent's whole; nothing is merged."""
+        """The verifier's environment. As on Harbor, its own table replaces the agent's, and nothing is merged."""
         return self.verifier.environment or self.environment
 
     @property
@@ -238,42 +267,52 @@ class TaskConfig(_Table):
 
     @property
     def agent_hosts(self) -> tuple[str, ...]:
-        return tuple((self.agent if self.agent.network_mode else self.environment).allowed_hosts or ())
+        """The hosts that the agent may reach, taken from the same table as its network mode."""
+        table = self.agent if self.agent.network_mode else self.environment
+        return tuple(table.allowed_hosts or ())
 
     @property
     def verifier_hosts(self) -> tuple[str, ...]:
-        return tuple((self.verifier if self.verifier.network_mode else self.verifier_environment).allowed_hosts or ())
+        """The hosts that the verifier may reach, taken from the same table as its network mode."""
+        table = self.verifier if self.verifier.network_mode else self.verifier_environment
+        return tuple(table.allowed_hosts or ())
 
     @property
     def parts(self) -> list["TaskConfig"]:
-        """Its steps' settings, or its own."""
-        return [self.for_step(each) for each in self.steps] or [self]
+        """The configuration of each step, or just this one if the task has no steps."""
+        return [self.for_step(step) for step in self.steps] or [self]
 
     def for_step(self, step: StepConfig) -> "TaskConfig":
-        def over(base: _P, own: _P) -> _P:
+        """Return the configuration of one step: the task's, overridden by what the step sets.
+
+        The verifier's variables, the collect hooks and the artifacts add to the task's instead of replacing them.
+        """
+
+        def override(base: _P, own: _P) -> _P:
             return base.model_copy(update={name: getattr(own, name) for name in own.model_fields_set})
 
-        verifier = over(self.verifier, step.verifier)
+        verifier = override(self.verifier, step.verifier)
         verifier.env = self.verifier.env | step.verifier.env
         verifier.collect = self.verifier.collect + step.verifier.collect
         if step.verifier.environment_mode == "shared":
             verifier.environment = None
         elif step.verifier.environment:
             verifier.environment_mode = "separate"
-        parts = {"agent": over(self.agent, step.agent), "verifier": verifier}
+        parts = {"agent": override(self.agent, step.agent), "verifier": verifier}
         return self.model_copy(update={**parts, "artifacts": self.artifacts + step.artifacts, "steps": []})
 
 
 def load_config(path: Path) -> tuple[TaskConfig, list[str]]:
-    """The configuration, and a warning for each key that was ignored."""
+    """Read a task.toml. Returns the configuration, and a warning for each key that was ignored."""
     try:
         config = TaskConfig.model_validate(tomllib.loads(read_text(path)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     except ValidationError as error:
-        problems = (
-            f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors()
-        )
+        problems = []
+        for problem in error.errors():
+            key = ".".join(map(str, problem["loc"]))
+            problems.append(f"{key}: {problem['msg'].removeprefix('Value error, ')}")
         raise InputError(f"{path}: {'; '.join(problems)}") from error
     return config, [f"{path}: {warning}" for warning in _unknown_keys(config, "")]
 
@@ -281,10 +320,12 @@ def load_config(path: Path) -> tuple[TaskConfig, list[str]]:
 def _unknown_keys(table: BaseModel, prefix: str) -> Iterator[str]:
     known = list(type(table).model_fields)
     for key in table.model_extra or {}:
-        hint = "".join(f' (did you mean "{near}"?)' for near in difflib.get_close_matches(key, known, n=1))
+        similar = difflib.get_close_matches(key, known, n=1)
+        hint = f' (did you mean "{similar[0]}"?)' if similar else ""
         yield f"unknown key {prefix}{key} is ignored{hint}"
     for name in known:
         value = getattr(table, name)
-        for child in value if isinstance(value, list) else [value]:
+        children = value if isinstance(value, list) else [value]
+        for child in children:
             if isinstance(child, BaseModel):
                 yield from _unknown_keys(child, f"{prefix}{name}.")

@@ -1,4 +1,4 @@
-"""Finding the tasks under a path."""
+"""Finds the task folders under a path, and selects among them by name."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,18 +9,23 @@ from fairtrial.errors import InputError
 from fairtrial.tasks.config import load_config
 from fairtrial.tasks.task import SOLVE_SCRIPT, TEST_SCRIPT, task_name
 
-_SIGNS_OF_A_TASK = ("task.toml", "instruction.md", TEST_SCRIPT, SOLVE_SCRIPT, "environment")
+_TASK_MARKERS = ("task.toml", "instruction.md", TEST_SCRIPT, SOLVE_SCRIPT, "environment")
 _MAX_DEPTH = 6
 
 
 @dataclass
 class FoundTasks:
+    """The task folders under a path, and a warning for each of its subfolders that holds none."""
+
     folders: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def find_tasks(path: Path) -> FoundTasks:
-    """The folders that are, or are meant to be, tasks: a broken one is found, so that it gets reported."""
+    """Return the task at `path`, or the tasks in the folders below it.
+
+    A folder with any part of a task counts, so that a broken task gets reported instead of skipped.
+    """
     if not path.exists():
         raise InputError(f"{path} does not exist, and no stored task has that name")
     if not path.is_dir():
@@ -38,7 +43,7 @@ def find_tasks(path: Path) -> FoundTasks:
 
 
 def _task_folders(folder: Path, depth: int) -> Iterator[Path]:
-    if any((folder / sign).exists() for sign in _SIGNS_OF_A_TASK):
+    if any((folder / name).exists() for name in _TASK_MARKERS):
         yield folder
     elif depth:
         for child in _subfolders(folder):
@@ -50,7 +55,7 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def names_of(folder: Path) -> list[str]:
-    """What a filter can call a task by: its folder, and its declared name if task.toml can be read."""
+    """Return the names that `-i` and `-x` match: the folder's, and the declared one if task.toml can be read."""
     try:
         return [folder.resolve().name, task_name(folder, load_config(folder / "task.toml")[0])]
     except InputError:
@@ -58,6 +63,8 @@ def names_of(folder: Path) -> list[str]:
 
 
 def is_selected(names: Sequence[str], include: Sequence[str], exclude: Sequence[str]) -> bool:
+    """Return whether a task with these names passes the glob filters. An empty `include` includes every task."""
+
     def matches(patterns: Sequence[str]) -> bool:
         return any(name == pattern or fnmatchcase(name, pattern) for name in names for pattern in patterns)
 

@@ -1,20 +1,25 @@
-"""Dockerfile syntax: instructions, here-documents, and the shell-like words in their arguments."""
+"""Parses a Dockerfile into instructions, and their arguments into shell-like words."""
 
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from fairtrial.errors import InputError
+from fairtrial.tasks import expansion
+
 _FLAG = re.compile(r"--([a-z-]+)(?:=(\S*))?\s*")
+# The start of a here-document, such as `<<EOF` or `<<-'EOF'`. Quoted text matches too, so that it is stepped over.
 _HEREDOC = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)\d*<<(-?)(["']?)([A-Za-z_][\w.-]*)\2""")
-_VARIABLE = r"\$(?:(\w+)|\{(\w+)(?:(:?[-+])((?:[^{}]|\{[^{}]*\})*))?\})"
-_PIECE = re.compile(rf"""{_VARIABLE}|\\.|'[^']*'|"(?:\\.|[^"\\])*"|\s+|.""", re.DOTALL)
-_SPECIAL = re.compile(r'[$"\\]')
-_IN_QUOTES = re.compile(rf"""{_VARIABLE}|\\[$"\\]""")
+# An escaped character, text in single quotes, a run of white space, or else any one character.
+_SIMPLE_TOKEN = re.compile(r"\\.|'[^']*'|\s+|.", re.DOTALL)
+_SPECIAL_IN_QUOTES = re.compile(r'[$"\\]')
 
 
 @dataclass(frozen=True)
 class Heredoc:
+    """A here-document. If its name was quoted, as in `<<'EOF'`, variables in its body are not expanded."""
+
     name: str
     body: str
     quoted: bool
@@ -22,6 +27,8 @@ class Heredoc:
 
 @dataclass(frozen=True)
 class Instruction:
+    """One instruction of a Dockerfile, with its continuation lines joined. `str()` gives it back as Dockerfile text."""
+
     line: int
     verb: str
     flags: tuple[tuple[str, str], ...]
@@ -29,18 +36,22 @@ class Instruction:
     heredocs: tuple[Heredoc, ...] = ()
 
     def flag(self, name: str) -> str | None:
+        """Return the value of `--name`: an empty string if it has none, and None if the flag is absent."""
         return dict(self.flags).get(name)
 
     def as_list(self) -> list[str] | None:
-        """The arguments, where they are written in the JSON form."""
+        """Return the arguments if they are a JSON list of strings, as in `CMD ["a", "b"]`, and None otherwise."""
         try:
             value = json.loads(self.arguments)
-        except ValueError:
+        except (ValueError, RecursionError):
             return None
-        return value if isinstance(value, list) and all(isinstance(each, str) for each in value) else None
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            return value
+        return None
 
     def heredoc_text(self) -> str:
-        return "".join(f"\n{each.body}{each.name}" for each in self.heredocs)
+        """Return the lines that follow the instruction: each here-document's body and its closing name."""
+        return "".join(f"\n{heredoc.body}{heredoc.name}" for heredoc in self.heredocs)
 
     def __str__(self) -> str:
         flags = "".join(f"--{name}={value} " if value else f"--{name} " for name, value in self.flags)
@@ -48,117 +59,193 @@ class Instruction:
 
 
 def parse(text: str) -> list[Instruction]:
+    """Return the instructions of a Dockerfile. Unknown instructions are kept, for the builder to refuse."""
     instructions = []
     lines = enumerate(text.split("\n"), start=1)
-    for number, line in lines:
-        if _is_blank(line):
+    for number, first_line in lines:
+        if _is_blank_or_comment(first_line):
             continue
-        while line.rstrip().endswith("\\"):
-            line = line.rstrip()[:-1] + next((more for _, more in lines if not _is_blank(more)), "")
-        verb, rest = [*line.strip().split(maxsplit=1), "", ""][:2]
+        parts = _join_continuations(first_line, lines).strip().split(maxsplit=1)
+        if not parts:
+            continue
+        verb = parts[0].upper()
+        arguments = "".join(parts[1:])
         flags = []
-        while flag := _FLAG.match(rest):
+        while flag := _FLAG.match(arguments):
             flags.append((flag[1], flag[2] or ""))
-            rest = rest[flag.end() :]
-        heredocs = tuple(_heredocs(rest, lines)) if verb.upper() in ("RUN", "COPY", "ADD") else ()
-        instructions.append(Instruction(number, verb.upper(), tuple(flags), rest, heredocs))
+            arguments = arguments[flag.end() :]
+        heredocs: tuple[Heredoc, ...] = ()
+        if verb in ("RUN", "COPY", "ADD"):
+            heredocs = tuple(_read_heredocs(arguments, lines))
+        instructions.append(Instruction(number, verb, tuple(flags), arguments, heredocs))
     return instructions
 
 
-def _is_blank(line: str) -> bool:
+def _is_blank_or_comment(line: str) -> bool:
     return not line.strip() or line.lstrip().startswith("#")
 
 
-def _heredocs(arguments: str, lines: Iterator[tuple[int, str]]) -> Iterator[Heredoc]:
-    for strip_tabs, quote, name in (match.groups() for match in _HEREDOC.finditer(arguments) if match[3]):
+def _join_continuations(line: str, lines: Iterator[tuple[int, str]]) -> str:
+    """While `line` ends with a backslash, append the next of `lines` that is not blank or a comment."""
+    while line.rstrip().endswith("\\"):
+        following = next((text for _, text in lines if not _is_blank_or_comment(text)), "")
+        line = line.rstrip()[:-1] + following
+    return line
+
+
+def _read_heredocs(arguments: str, lines: Iterator[tuple[int, str]]) -> Iterator[Heredoc]:
+    """Yield each here-document that `arguments` opens, taking its body from `lines`."""
+    for match in _HEREDOC.finditer(arguments):
+        strips_tabs, quote, name = match.groups()
+        if not name:
+            continue
         body = []
         for _, line in lines:
-            line = line.lstrip("\t") if strip_tabs else line
+            if strips_tabs:
+                line = line.lstrip("\t")
             if line == name:
                 break
             body.append(f"{line}\n")
         yield Heredoc(name, "".join(body), bool(quote))
 
 
-def words(text: str, variables: Mapping[str, str], *, split: bool = True) -> list[str]:
-    """Remove quotes and put in variables, as the builder does for every instruction but RUN."""
-    found: list[str] = []
-    fresh = True
-    for match in _PIECE.finditer(text):
-        piece = match[0]
-        if piece.isspace() and split:
-            fresh = True
-            continue
-        if match[1] or match[2]:
-            piece = _value(match, variables)
-        elif len(piece) > 1 and not piece.isspace():
-            piece = {"\\": piece[1:], "'": piece[1:-1], '"': substitute(piece[1:-1], variables)}[piece[0]]
-        if fresh:
-            found.append("")
-        found[-1] += piece
-        fresh = False
-    return found
+def words(text: str, variables: Mapping[str, str]) -> list[str]:
+    """Split arguments at white space, remove quotes and expand variables, as for every instruction but RUN.
+
+    A variable's value is never split, even outside quotes.
+    """
+    return ["".join(_expand_token(token, variables) for token in tokens) for tokens in _tokens_by_word(text)]
 
 
 def word(text: str, variables: Mapping[str, str]) -> str:
-    return "".join(words(text, variables, split=False))
+    """Remove quotes and expand variables in a single argument, such as WORKDIR's, keeping its white space."""
+    return "".join(_expand_token(token, variables) for token in _tokens(text))
 
 
 def substitute(text: str, variables: Mapping[str, str]) -> str:
-    return _IN_QUOTES.sub(lambda match: _value(match, variables) if match[0][0] == "$" else match[0][1], text)
+    """Expand variables in the body of a here-document, where quotes are ordinary characters."""
+    return _expand(text, variables, expansion.HEREDOC)
 
 
-def _value(match: re.Match[str], variables: Mapping[str, str]) -> str:
-    name, operator, other = match[1] or match[2], match[3], match[4]
-    value = variables.get(name, "")
-    if not operator:
-        return value
-    is_set = bool(value) if operator.startswith(":") else name in variables
-    if operator.endswith("-"):
-        return value if is_set else word(other, variables)
-    return word(other, variables) if is_set else ""
+def _tokens(text: str) -> Iterator[str]:
+    """Cut text into variable references, quoted strings, escapes, runs of white space and single characters."""
+    position = 0
+    while position < len(text):
+        token = _token_at(text, position)
+        yield token
+        position += len(token)
+
+
+def _token_at(text: str, position: int) -> str:
+    reference = expansion.read_reference(text, position, expansion.DOCKERFILE)
+    if reference:
+        return reference.text
+    if text[position] == '"':
+        end = expansion.find_closing(text, position + 1, '"')
+        if end is not None:
+            return text[position : end + 1]
+    match = _SIMPLE_TOKEN.match(text, position)
+    assert match
+    return match[0]
+
+
+def _tokens_by_word(text: str) -> list[list[str]]:
+    groups: list[list[str]] = [[]]
+    for token in _tokens(text):
+        if token.isspace():
+            groups.append([])
+        else:
+            groups[-1].append(token)
+    return [tokens for tokens in groups if tokens]
+
+
+def _expand_token(token: str, variables: Mapping[str, str]) -> str:
+    if len(token) == 1 or token.isspace():
+        return token
+    if token.startswith("\\"):
+        return token[1:]
+    if token.startswith("'"):
+        return token[1:-1]
+    if token.startswith('"'):
+        token = token[1:-1]
+    return _expand(token, variables, expansion.DOCKERFILE)
+
+
+def _expand(text: str, variables: Mapping[str, str], dialect: expansion.Dialect) -> str:
+    def resolve(reference: expansion.VariableReference) -> str:
+        value = reference.evaluate(variables.get(reference.name), lambda operand: word(operand, variables))
+        if value is not None:
+            return value
+        # `${NAME:?}` is left for Docker to check, since it defines some variables itself, such as TARGETARCH.
+        return reference.text if reference.operator else ""
+
+    return expansion.expand(text, dialect, resolve)
 
 
 def swap_images(
     instructions: list[Instruction], swap: Callable[[str], str]
 ) -> tuple[list[Instruction], dict[str, str]]:
-    """Pass every outside image through `swap`. Returns the new instructions, and what each image became."""
-    arguments: dict[str, str] = {}
+    """Replace each image that FROM or `COPY --from` names by `swap(image)`. Build stages and `scratch` are kept.
+
+    Returns the new instructions, and a map from each image to its replacement.
+    """
+    build_args: dict[str, str] = {}
     stages: list[str] = []
     images: dict[str, str] = {}
 
     def swapped(reference: str) -> str:
-        name = word(reference, arguments)
+        name = word(reference, build_args)
         if name.lower() in stages or name.isdigit() or name == "scratch":
             return name
         return images.setdefault(name, swap(name))
 
     result = []
-    for each in instructions:
-        if each.verb == "ARG" and not stages:
-            arguments.update(pair.partition("=")[::2] for pair in words(each.arguments, arguments))
-        elif each.verb == "FROM" and each.arguments:
-            base, *rest = each.arguments.split()
-            each = replace(each, arguments=" ".join([swapped(base), *rest]))
+    for instruction in instructions:
+        if instruction.verb == "ARG" and not stages:
+            for declaration in words(instruction.arguments, build_args):
+                name, _, default = declaration.partition("=")
+                build_args[name] = default
+        elif instruction.verb == "FROM" and instruction.arguments:
+            base, *rest = instruction.arguments.split()
+            instruction = replace(instruction, arguments=" ".join([swapped(base), *rest]))
             stages.append(rest[-1].lower() if rest else "")
-        elif each.verb == "COPY":
-            each = replace(each, flags=tuple((k, swapped(v) if k == "from" else v) for k, v in each.flags))
-        result.append(each)
+        elif instruction.verb == "COPY":
+            flags = tuple((name, swapped(value) if name == "from" else value) for name, value in instruction.flags)
+            instruction = replace(instruction, flags=flags)
+        result.append(instruction)
     return result, images
 
 
 def configured(text: str, arguments: Mapping[str, str], target: str | None) -> str:
-    """With build arguments as their defaults, and ending with the stage `target`."""
-    lines, stage = [], None
-    for each in parse(text):
-        if each.verb == "FROM" and target and stage == target.lower():
-            break
-        stage = each.arguments.split()[-1].lower() if each.verb == "FROM" else stage
-        if each.verb == "ARG" and (name := each.arguments.partition("=")[0].strip()) in arguments:
-            each = replace(each, arguments=f'{name}="{_SPECIAL.sub(_escaped, arguments[name])}"')
-        lines.append(f"{each}\n")
+    """Rewrite a Dockerfile so that a plain build of it does what `--build-arg` and `--target` would.
+
+    Each of `arguments` becomes the default of its ARG, and the stages after `target` are cut off.
+    """
+    lines = []
+    stage = None
+    for instruction in parse(text):
+        if instruction.verb == "FROM" and instruction.arguments:
+            if target and stage == target.lower():
+                break
+            stage = instruction.arguments.split()[-1].lower()
+        elif instruction.verb == "ARG":
+            instruction = _with_defaults(instruction, arguments)
+        lines.append(f"{instruction}\n")
     return "".join(lines)
 
 
-def _escaped(match: re.Match[str]) -> str:
-    return f"\\{match[0]}"
+def _with_defaults(instruction: Instruction, build_args: Mapping[str, str]) -> Instruction:
+    """Return an ARG instruction in which each name that `build_args` has gets that value as its default."""
+    written = ["".join(tokens) for tokens in _tokens_by_word(instruction.arguments)]
+    declarations = []
+    for declaration in written:
+        name = declaration.partition("=")[0]
+        if name in build_args:
+            if "\n" in build_args[name]:
+                raise InputError(f"the build argument {name} has a line break, which is not supported; remove it")
+            escaped = _SPECIAL_IN_QUOTES.sub(r"\\\g<0>", build_args[name])
+            declaration = f'{name}="{escaped}"'
+        declarations.append(declaration)
+    if declarations == written:
+        return instruction
+    return replace(instruction, arguments=" ".join(declarations))

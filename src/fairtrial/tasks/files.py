@@ -1,4 +1,4 @@
-"""The files of a task folder, within stated limits, and the two hashes over them."""
+"""Lists the files of a task folder, within the size limits, and computes our content hash and Harbor's checksum."""
 
 import hashlib
 import os
@@ -20,7 +20,10 @@ _HIDDEN_FOLDERS = ("tests", "solution")
 
 @dataclass(frozen=True)
 class TaskFile:
-    """Of a file's mode only the run bit counts, as in git, so that a checkout's umask changes nothing."""
+    """A file, folder or link in a task, named by its path from the task's folder.
+
+    As in git, only the executable bit of its mode is kept, so that a checkout's umask changes nothing.
+    """
 
     name: str
     kind: Literal["file", "dir", "symlink"]
@@ -29,10 +32,10 @@ class TaskFile:
 
 
 def list_files(folder: Path) -> list[TaskFile]:
-    """Everything in the task but its own `.git`, parents first.
+    """List everything in a task, parents first, except its own `.git` and what `.harborignore` excludes.
 
-    Links under `environment/` stay links, and mean whatever they mean in the sandbox. Any other link must stay
-    inside the task, and stands for what it points to.
+    Links under `environment/` stay links, to be resolved in the sandbox. Any other link must stay inside the task, and
+    is listed as the file or folder that it points to.
     """
     files: list[TaskFile] = []
     size = 0
@@ -42,14 +45,14 @@ def list_files(folder: Path) -> list[TaskFile]:
             parent, ancestors = pending.pop()
             for path in parent.iterdir():
                 name = path.relative_to(folder).as_posix()
-                if name == ".git" or _harborignored(folder, name):
+                if name == ".git" or _is_harborignored(folder, name):
                     continue
                 status = path.lstat()
                 if stat.S_ISLNK(status.st_mode):
                     if name.startswith("environment/") and name != "environment/Dockerfile":
                         files.append(TaskFile(name, "symlink", target=os.readlink(path)))
                         continue
-                    status = _follow(path, ancestors)
+                    status = _stat_link_target(path, ancestors)
                 if stat.S_ISDIR(status.st_mode):
                     files.append(TaskFile(name, "dir"))
                     pending.append((path, (*ancestors, path.resolve())))
@@ -68,7 +71,8 @@ def list_files(folder: Path) -> list[TaskFile]:
     return sorted(files, key=lambda file: file.name.split("/"))
 
 
-def _follow(link: Path, ancestors: tuple[Path, ...]) -> os.stat_result:
+def _stat_link_target(link: Path, ancestors: tuple[Path, ...]) -> os.stat_result:
+    """Return the status of what a link points to. `ancestors` are the real folders above it, the task's first."""
     target = Path(os.path.realpath(link))
     if not target.is_relative_to(ancestors[0]):
         raise InputError(f"{link} is a link to {target}, outside the task; copy that in instead")
@@ -77,8 +81,11 @@ def _follow(link: Path, ancestors: tuple[Path, ...]) -> os.stat_result:
     return target.stat()
 
 
-def _harborignored(folder: Path, name: str) -> bool:
-    """`.harborignore` files count in `tests/` and `solution/` only; the deepest that speaks of a path decides."""
+def _is_harborignored(folder: Path, name: str) -> bool:
+    """Return whether a `.harborignore` excludes a path. Only those in `tests/` and `solution/` have any effect.
+
+    If several have a rule for the path, the deepest decides.
+    """
     parts = name.split("/")
     if parts[-1] == ".harborignore" and parts[0] != "environment":
         return True
@@ -95,6 +102,7 @@ def _harborignored(folder: Path, name: str) -> bool:
 
 
 def file_digests(folder: Path, files: list[TaskFile]) -> dict[str, str]:
+    """Return the SHA-256 of each regular file, by its name."""
     digests = {}
     for file in files:
         if file.kind == "file":
@@ -106,46 +114,59 @@ def file_digests(folder: Path, files: list[TaskFile]) -> dict[str, str]:
 
 
 def content_hash(files: list[TaskFile], digests: dict[str, str], under: str = "") -> str:
-    """A task's identity: names, kinds, run bits, link targets and bytes."""
-    chosen = (file for file in files if file.name.startswith(under))
-    return fingerprint(
-        [(f.name.removeprefix(under), f.kind, f.executable, f.target, digests.get(f.name)) for f in chosen]
-    )
+    """Return the hash that identifies a task's version, or only the part of it whose paths start with `under`.
+
+    It covers names, kinds, executable bits, link targets and contents.
+    """
+    rows = [
+        (file.name.removeprefix(under), file.kind, file.executable, file.target, digests.get(file.name))
+        for file in files
+        if file.name.startswith(under)
+    ]
+    return fingerprint(rows)
 
 
-class _LeadsOutError(Exception):
-    pass
+class _BadLinkError(Exception):
+    """A link is broken or circular, or leads out of the task."""
 
 
 def harbor_checksum(folder: Path, digests: dict[str, str]) -> str | None:
-    """Harbor's `task_checksum` (Dirhash with SHA-256), or None where a link is broken, circular or leads out."""
+    """Return Harbor's `task_checksum`, which is Dirhash with SHA-256.
+
+    Returns None if a link is broken or circular, or leads out of the task.
+    """
     root = folder.resolve()
 
-    def of_folder(path: Path, ancestors: tuple[Path, ...]) -> str | None:
+    def hash_folder(path: Path, ancestors: tuple[Path, ...]) -> str | None:
         entries = []
         for child in path.iterdir():
             name = child.relative_to(root).as_posix()
-            if child.name == ".harborignore" or _harborignored(root, name):
+            if child.name == ".harborignore" or _is_harborignored(root, name):
                 continue
             if name in digests:
                 entries.append(f"data:{digests[name]}\0name:{child.name}")
                 continue
             real = Path(os.path.realpath(child))
             if not real.is_relative_to(root) or real in ancestors or not real.exists():
-                raise _LeadsOutError
+                raise _BadLinkError
             if real.is_file():
                 entries.append(f"data:{file_sha256(real)}\0name:{child.name}")
-            elif real.is_dir() and (inner := of_folder(child, (*ancestors, real))):
-                entries.append(f"dirhash:{inner}\0name:{child.name}")
-        return hashlib.sha256(os.fsencode("\0\0".join(sorted(entries)))).hexdigest() if entries else None
+            elif real.is_dir():
+                folder_hash = hash_folder(child, (*ancestors, real))
+                if folder_hash:
+                    entries.append(f"dirhash:{folder_hash}\0name:{child.name}")
+        if not entries:
+            return None
+        return hashlib.sha256(os.fsencode("\0\0".join(sorted(entries)))).hexdigest()
 
     try:
-        return of_folder(root, (root,))
-    except (_LeadsOutError, RecursionError):
+        return hash_folder(root, (root,))
+    except (_BadLinkError, RecursionError):
         return None
 
 
 def context_hashes(folder: Path) -> dict[str, str]:
+    """Return the content hash of each folder that can be a build context: `environment` and `tests`."""
     files = list_files(folder)
     digests = file_digests(folder, files)
     return {name: content_hash(files, digests, f"{name}/") for name in ("environment", "tests")}

@@ -1,4 +1,4 @@
-"""The variables in a compose file. None comes from the host, unless the user names it."""
+"""Fills in the variables of a compose file. None comes from the host, unless the user names it with `--pass-env`."""
 
 import io
 import re
@@ -8,19 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.errors import InputError
+from fairtrial.tasks import expansion
 from fairtrial.tasks.text import read_text
 
 OWN_IMAGE = "the-tasks-own-image"
-_VARIABLE = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)(?:(:?[-+?])((?:[^{}]|\{[^{}]*\})*))?\})")
-_TEMPLATE = re.compile(r"\$\{(\w+)(:-[^${}]*)?\}")
-_HARBORS = {
-    **dict.fromkeys(("MAIN_IMAGE_NAME", "PREBUILT_IMAGE_NAME"), OWN_IMAGE),
-    **{
-        f"{side}_{name.upper()}_LOGS_PATH": f"/logs/{name}"
-        for side in ("HOST", "ENV")
-        for name in ("agent", "verifier")
-    },
-    **{f"{side}_ARTIFACTS_PATH": "/logs/artifacts" for side in ("HOST", "ENV")},
+# `${NAME}` or `${NAME:-default}`. As a whole value, it may be a request for a host variable.
+_HOST_TEMPLATE = re.compile(r"\$\{(\w+)(:-[^${}]*)?\}")
+# The variables that Harbor defines for every compose file.
+_HARBOR_VARIABLES = {
+    "MAIN_IMAGE_NAME": OWN_IMAGE,
+    "PREBUILT_IMAGE_NAME": OWN_IMAGE,
+    "HOST_AGENT_LOGS_PATH": "/logs/agent",
+    "ENV_AGENT_LOGS_PATH": "/logs/agent",
+    "HOST_VERIFIER_LOGS_PATH": "/logs/verifier",
+    "ENV_VERIFIER_LOGS_PATH": "/logs/verifier",
+    "HOST_ARTIFACTS_PATH": "/logs/artifacts",
+    "ENV_ARTIFACTS_PATH": "/logs/artifacts",
     "CONTEXT_DIR": ".",
     "CPUS": "1",
     "MEMORY": "1G",
@@ -28,57 +31,100 @@ _HARBORS = {
 }
 
 
-def environment_of(value: Any) -> dict[str, str]:
-    """From a table, or a list of `NAME=value`. A bare name asks for the host's variable."""
-    pairs = [[*each.split("=", 1), None][:2] for each in value] if isinstance(value, list) else dict(value).items()
-    return {
-        str(name): f"${{{name}:-}}" if each is None else str(each).lower() if isinstance(each, bool) else str(each)
-        for name, each in pairs
-    }
+def parse_environment(entries: Any) -> dict[str, str]:
+    """Return a service's `environment`, written as a mapping or as a list of `NAME=value`, as a dict of strings.
+
+    A name with no value asks for the host's variable, so it becomes `${NAME:-}`.
+    """
+    if isinstance(entries, list):
+        pairs = [_split_entry(entry) for entry in entries]
+    else:
+        pairs = list(dict(entries).items())
+    environment = {}
+    for name, value in pairs:
+        if value is None:
+            environment[str(name)] = f"${{{name}:-}}"
+        elif isinstance(value, bool):
+            environment[str(name)] = str(value).lower()
+        else:
+            environment[str(name)] = str(value)
+    return environment
+
+
+def _split_entry(entry: str) -> tuple[str, object]:
+    name, equals_sign, value = entry.partition("=")
+    return name, value if equals_sign else None
 
 
 @dataclass(frozen=True)
 class Interpolator:
+    """Expands the variables in a parsed compose file, from the task's own variables and those that Harbor defines."""
+
     variables: Mapping[str, str]
-    """The task's own, from task.toml and `.env`."""
+    """The task's own variables, from task.toml and `.env`."""
 
-    def document(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {
-                key: self._environment(each) if key == "environment" and each else self.document(each)
-                for key, each in value.items()
-                if not str(key).startswith("x-")
-            }
-        if isinstance(value, list):
-            return [self.document(each) for each in value]
-        return _VARIABLE.sub(self._value, value) if isinstance(value, str) else value
+    def expand_document(self, node: Any) -> Any:
+        """Return a copy of a YAML node with every string expanded, and with the extension keys (`x-...`) dropped."""
+        if isinstance(node, str):
+            return self.expand_text(node)
+        if isinstance(node, list):
+            return [self.expand_document(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        expanded = {}
+        for key, value in node.items():
+            if key == "environment" and value:
+                expanded[key] = self._expand_environment(value)
+            elif not str(key).startswith("x-"):
+                expanded[key] = self.expand_document(value)
+        return expanded
 
-    def _environment(self, value: Any) -> dict[str, str]:
-        """A whole value that asks for a host variable is left for `--pass-env` to fill."""
-        found = {}
-        for name, text in environment_of(value).items():
-            template = _TEMPLATE.fullmatch(text)
-            is_open = template and template[1] not in _HARBORS
-            found[name] = self.variables.get(template[1], text) if template and is_open else self.document(text)
-        return found
+    def expand_text(self, text: str) -> str:
+        """Expand one string. Raises InputError for a variable that has neither a value nor a default."""
+        return expansion.expand(text, expansion.COMPOSE, self._resolve)
 
-    def _value(self, match: re.Match[str]) -> str:
-        name, operator = match[2] or match[3], match[4] or ""
-        value = "$" if match[1] else {**_HARBORS, **self.variables}.get(name)
-        value = None if value and _TEMPLATE.fullmatch(value) else value
-        is_set = bool(value) if operator.startswith(":") else value is not None
-        if operator.endswith("+" if is_set else "-"):
-            return str(self.document(match[5]))
-        if value is None and not operator.endswith("+"):
-            raise InputError(f"${name} has no value; a host variable can only be the whole of an `environment` entry")
-        return value or ""
+    def _expand_environment(self, entries: Any) -> dict[str, str]:
+        """Expand an `environment`, but keep each value that only names a host variable, for `--pass-env` to fill."""
+        environment = {}
+        for name, text in parse_environment(entries).items():
+            template = _HOST_TEMPLATE.fullmatch(text)
+            if template and template[1] not in _HARBOR_VARIABLES:
+                environment[name] = self.variables.get(template[1], text)
+            else:
+                environment[name] = self.expand_text(text)
+        return environment
+
+    def _resolve(self, reference: expansion.VariableReference) -> str:
+        name = reference.name
+        value = self.variables.get(name, _HARBOR_VARIABLES.get(name))
+        if value and _HOST_TEMPLATE.fullmatch(value):
+            value = None  # It stands for a host variable, which is not known yet.
+        result = reference.evaluate(value, self.expand_text)
+        if result is None:
+            raise InputError(
+                f"${name} has no value; set it in .env or task.toml. A host variable can be used only as the whole"
+                " value of an `environment` entry"
+            )
+        return result
 
 
 def read_env_file(path: Path) -> dict[str, str]:
-    """A value may use those above it. The library's own expansion would read the host's."""
+    """Read a `.env` file. A value may use the variables above it, and any other reference is left as it is written.
+
+    python-dotenv's own expansion is turned off, because it would read the host's variables.
+    """
     from dotenv import dotenv_values
 
     values: dict[str, str] = {}
+
+    def expand(text: str) -> str:
+        return expansion.expand(text, expansion.ENV_FILE, resolve)
+
+    def resolve(reference: expansion.VariableReference) -> str:
+        if reference.name not in values:
+            return reference.text
+        return reference.evaluate(values[reference.name], expand) or ""
+
     for name, text in dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False).items():
-        values[name] = _VARIABLE.sub(lambda match: values.get(match[2] or match[3], match[0]), text or "")
+        values[name] = expand(text or "")
     return values

@@ -1,4 +1,4 @@
-"""A task folder, checked and read."""
+"""Loads a task from its folder, and checks that it can be run."""
 
 import re
 import shlex
@@ -18,12 +18,14 @@ SOLVE_SCRIPT = "solution/solve.sh"
 PRE_ARTIFACTS_SCRIPT = "pre_artifacts.sh"
 SETUP_SCRIPT = "workdir/setup.sh"
 SCRIPTS = (TEST_SCRIPT, SOLVE_SCRIPT, PRE_ARTIFACTS_SCRIPT, SETUP_SCRIPT)
-_COMPOSE_FILES = ("docker-compose.yml", "compose.yaml", "compose.yml")
+_OTHER_COMPOSE_NAMES = ("docker-compose.yml", "compose.yaml", "compose.yml")
 _CANARY = re.compile(r"<!--.*canary.*-->|#.*canary.*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Task:
+    """A task that has been read from its folder and checked."""
+
     folder: Path
     name: str
     config: TaskConfig
@@ -33,81 +35,118 @@ class Task:
     composition: ComposeFile | None = None
     verifier_composition: ComposeFile | None = None
     step: StepConfig | None = None
-    """Set where it is one step of a task."""
+    """The step's settings, if this is one step of a multi-step task."""
 
     @property
     def has_oracle(self) -> bool:
-        own = [(each / SOLVE_SCRIPT).is_file() for each in _step_folders(self.folder, self.config)]
-        return (self.folder / SOLVE_SCRIPT).is_file() or (bool(own) and all(own))
+        """Whether the task has a reference solution, either as a whole or for every step."""
+        if (self.folder / SOLVE_SCRIPT).is_file():
+            return True
+        steps = _step_folders(self.folder, self.config)
+        return bool(steps) and all((step / SOLVE_SCRIPT).is_file() for step in steps)
 
     @property
     def needs_docker(self) -> bool:
-        return any(each and each.sidecars for each in (self.composition, self.verifier_composition))
+        """Whether a compose file adds services beside `main`, which only Docker can run."""
+        return any(compose.sidecars for compose in (self.composition, self.verifier_composition) if compose)
 
 
 def load_task(folder: Path, name: str | None = None) -> Task:
-    """Read a task, or raise InputError with why it is invalid or cannot be run here."""
-    manifest = folder / "task.toml"
-    config, warnings = load_config(manifest) if manifest.exists() or manifest.is_symlink() else (TaskConfig(), [])
-    if refusal := next(_unsupported(folder, config), None):
-        raise InputError(f"{folder}: {refusal}")
+    """Read and check a task's folder. Raises InputError if the task is invalid, or needs what is not supported."""
+    toml = folder / "task.toml"
+    config = TaskConfig()
+    warnings: list[str] = []
+    if toml.exists() or toml.is_symlink():
+        config, warnings = load_config(toml)
+    for problem in _unsupported(folder, config):
+        raise InputError(f"{folder}: {problem}")
     steps = _step_folders(folder, config)
-    instruction = "\n".join(map(instruction_in, steps or [folder]))
+    instruction = "\n".join(map(read_instruction, steps or [folder]))
     _check_environment(folder, config)
-    for each, part in zip(steps or [folder], config.parts, strict=True):
-        _check_verifier([each, folder], part)
-    if not manifest.exists():
+    for step, step_config in zip(steps or [folder], config.parts, strict=True):
+        _check_verifier([step, folder], step_config)
+    if not toml.exists():
         warnings.append(f"{folder}: there is no task.toml, so every setting has its default")
-    for other in (folder / "environment" / each for each in _COMPOSE_FILES):
-        if other.is_file() and re.search(rb"(?m)^\s+main:", other.read_bytes()):
-            warnings.append(f"{other} is not read; if it is the task's, rename it to {FILE}")
-    for script in (top / each for top in (folder, *steps) for each in SCRIPTS if (top / each).is_file()):
-        if saved_on_windows(read_script(script)):
-            warnings.append(
-                f"{script} was saved with CRLF line ends or a BOM: the task's scripts run without them,"
-                " and its other files are used as they are"
-            )
-    pinned = [load_manifest(each, is_loose=bool(config.metadata.fairtrial.swebench)) for each in (folder, *steps)]
-    task = Task(
-        folder, name or task_name(folder, config), config, instruction, tuple(warnings), None if steps else pinned[0]
-    )
+    warnings += _file_warnings(folder, steps)
+    # Every manifest is read here to check it. A multi-step task has none of its own, since each step gets one.
+    is_loose = bool(config.metadata.fairtrial.swebench)
+    manifests = [load_manifest(owner, is_loose=is_loose) for owner in (folder, *steps)]
+    manifest = None if steps else manifests[0]
+    task = Task(folder, name or task_name(folder, config), config, instruction, tuple(warnings), manifest)
     return with_compositions(task)
 
 
+def _file_warnings(folder: Path, steps: list[Path]) -> Iterator[str]:
+    """Yield a warning for each misnamed compose file, and for each script that was saved on Windows."""
+    for name in _OTHER_COMPOSE_NAMES:
+        path = folder / "environment" / name
+        if path.is_file() and re.search(rb"(?m)^\s+main:", path.read_bytes()):
+            yield f"{path} is not read; if it is the task's, rename it to {FILE}"
+    for owner in (folder, *steps):
+        for name in SCRIPTS:
+            script = owner / name
+            if script.is_file() and saved_on_windows(read_script(script)):
+                yield (
+                    f"{script} was saved with CRLF line ends or a BOM: the task's scripts run without them,"
+                    " and its other files are used as they are"
+                )
+
+
 def with_compositions(task: Task) -> Task:
-    """What a compose file says of main becomes part of the task's settings."""
+    """Return the task with its compose files loaded, and with their settings for `main` merged into its config."""
     config = task.config.model_copy(deep=True)
-    composition, own = task.composition, None
-    if not task.step and (composition := load_composition(task.folder / "environment", config.environment.env)):
-        config.environment = _as_composed(config.environment, composition)
-    if config.verifier.separate and (own := load_composition(task.folder / "tests", config.verifier_environment.env)):
-        table = config.verifier.environment or config.environment.model_copy(update={"docker_image": None})
-        config.verifier.environment = _as_composed(table, own)
-    named = {each.service for part in config.parts for each in part.artifacts}
-    named |= {each.service for part in config.parts for each in part.verifier.collect}
-    for service in named - {None, MAIN, *(composition.sidecars if composition else ())}:
-        raise InputError(f'{task.folder}: task.toml names the service "{service}", which no compose file defines')
-    return replace(task, config=config, composition=composition, verifier_composition=own)
+    composition = task.composition
+    if not task.step:  # A step shares the whole task's services.
+        composition = load_composition(task.folder / "environment", config.environment.env)
+        if composition:
+            config.environment = _merge_main_service(config.environment, composition)
+    verifier_composition = None
+    if config.verifier.separate:
+        verifier_composition = load_composition(task.folder / "tests", config.verifier_environment.env)
+        if verifier_composition:
+            table = config.verifier.environment or config.environment.model_copy(update={"docker_image": None})
+            config.verifier.environment = _merge_main_service(table, verifier_composition)
+    _check_service_names(task.folder, config, composition)
+    return replace(task, config=config, composition=composition, verifier_composition=verifier_composition)
 
 
-def _as_composed(table: EnvironmentConfig, composition: ComposeFile) -> EnvironmentConfig:
-    main, table = composition.main, table.model_copy()
-    table.env, table.workdir = main.environment | table.env, table.workdir or main.working_dir
+def _check_service_names(folder: Path, config: TaskConfig, composition: ComposeFile | None) -> None:
+    """Raise InputError if an artifact or a collect hook names a service that does not exist."""
+    defined = {None, MAIN}
+    if composition:
+        defined.update(composition.sidecars)
+    for part in config.parts:
+        named = [artifact.service for artifact in part.artifacts] + [hook.service for hook in part.verifier.collect]
+        for service in named:
+            if service not in defined:
+                raise InputError(f'{folder}: task.toml names the service "{service}", which no compose file defines')
+
+
+def _merge_main_service(table: EnvironmentConfig, composition: ComposeFile) -> EnvironmentConfig:
+    """Return a copy of `table`, with what it leaves unset taken from the compose file's `main` service."""
+    main = composition.main
+    table = table.model_copy()
+    table.env = main.environment | table.env
+    table.workdir = table.workdir or main.working_dir
     if composition.is_offline:
         table.network_mode = "no-network"
-    if (health := main.healthcheck) and health.argv and not table.healthcheck:
-        patience = health.start_period + health.interval * health.retries
+    health = main.healthcheck
+    if health and health.argv and not table.healthcheck:
+        # Allow as long as Compose would, but check often, so that a trial starts as soon as it can.
+        allowed_sec = health.start_period + health.interval * health.retries
         table.healthcheck = Healthcheck(
-            command=shlex.join(health.argv), start_period_sec=patience, start_interval_sec=0.2
+            command=shlex.join(health.argv), start_period_sec=allowed_sec, start_interval_sec=0.2
         )
     return table
 
 
 def is_task_folder(folder: Path) -> bool:
+    """Return whether a folder has an instruction.md or a task.toml."""
     return (folder / "instruction.md").is_file() or (folder / "task.toml").is_file()
 
 
-def instruction_in(folder: Path) -> str:
+def read_instruction(folder: Path) -> str:
+    """Return the text of a task's or a step's instruction.md, without its leading canary comments."""
     instruction = _without_canary(read_text(folder / "instruction.md"))
     if not instruction.strip():
         raise InputError(f"{folder / 'instruction.md'} is empty; the agent needs an instruction")
@@ -115,33 +154,37 @@ def instruction_in(folder: Path) -> str:
 
 
 def _step_folders(folder: Path, config: TaskConfig) -> list[Path]:
-    return [folder / "steps" / each.name for each in config.steps]
+    return [folder / "steps" / step.name for step in config.steps]
 
 
 def task_name(folder: Path, config: TaskConfig) -> str:
+    """Return the name that task.toml declares, or else the name of the task's folder."""
     return config.task.name if config.task else folder.resolve().name
 
 
 def _without_canary(instruction: str) -> str:
+    """Drop the comments at the top that mark a benchmark's text so that it can be kept out of training data."""
     lines = dropwhile(lambda line: _CANARY.fullmatch(line.strip()), instruction.split("\n"))
     return "\n".join(dropwhile(lambda line: not line.strip(), lines))
 
 
 def _unsupported(folder: Path, config: TaskConfig) -> Iterator[str]:
-    for table in (config.environment, *(each.verifier_environment for each in config.parts)):
+    """Yield each reason why fairtrial cannot run the task."""
+    for table in (config.environment, *(part.verifier_environment for part in config.parts)):
         if table.os == "windows":
             yield "Windows tasks are not supported; fairtrial runs Linux sandboxes only"
         if table.gpus or table.tpu:
             yield "tasks that need a GPU or TPU are not supported; a sandbox has no accelerator"
         if table.mcp_servers:
             yield "tasks that need MCP servers are not supported"
-    if len({each.name for each in config.steps}) < len(config.steps):
+    if len({step.name for step in config.steps}) < len(config.steps):
         yield "two steps have the same name"
     environment = folder / "environment"
-    # Beside a Dockerfile or an image, a compose file in another spelling is the project's own.
-    if not (config.environment.docker_image or any((environment / each).exists() for each in ("Dockerfile", FILE))):
-        for spelling in (each for each in _COMPOSE_FILES if (environment / each).exists()):
-            yield f"environment/{spelling} would be taken as a workspace file; rename it to {FILE}"
+    # Beside a Dockerfile or an image, a compose file with another name belongs to the project in the workspace.
+    if not (config.environment.docker_image or any((environment / name).exists() for name in ("Dockerfile", FILE))):
+        for name in _OTHER_COMPOSE_NAMES:
+            if (environment / name).exists():
+                yield f"environment/{name} would be taken as a workspace file; rename it to {FILE}"
 
 
 def _check_environment(folder: Path, config: TaskConfig) -> None:
@@ -149,17 +192,25 @@ def _check_environment(folder: Path, config: TaskConfig) -> None:
     if not environment.is_dir() and not config.environment.docker_image:
         raise InputError(f"{environment} is missing; add it, or name a prebuilt docker_image in task.toml")
     if environment.is_dir() and not config.environment.docker_image and not (environment / "Dockerfile").exists():
-        for near in environment.iterdir():
-            if near.name.lower() in ("dockerfile", "dockerfile.txt", "containerfile"):
-                raise InputError(f"{near} would be taken as a workspace file; rename it to Dockerfile")
+        for path in environment.iterdir():
+            if path.name.lower() in ("dockerfile", "dockerfile.txt", "containerfile"):
+                raise InputError(f"{path} would be taken as a workspace file; rename it to Dockerfile")
 
 
 def _check_verifier(folders: list[Path], config: TaskConfig) -> None:
-    """A step's tests are laid over the task's."""
-    own = config.verifier.environment
-    has_build = any((each / "tests" / name).is_file() for each in folders for name in ("Dockerfile", FILE))
-    script = next((each / TEST_SCRIPT for each in folders if (each / TEST_SCRIPT).is_file()), None)
-    if not script and not (own and own.docker_image) and not (config.verifier.separate and has_build):
+    """Raise InputError unless there is a test script that is not empty, or a verifier's image that could hold one.
+
+    `folders` are searched in order, because a step's tests take precedence over the task's.
+    """
+    for folder in folders:
+        script = folder / TEST_SCRIPT
+        if script.is_file():
+            if not read_script(script).strip():
+                raise InputError(f"{script} is empty, so it would pass anything")
+            return
+    environment = config.verifier.environment
+    if environment and environment.docker_image:
+        return
+    has_build = any((folder / "tests" / name).is_file() for folder in folders for name in ("Dockerfile", FILE))
+    if not (config.verifier.separate and has_build):
         raise InputError(f"{folders[0] / TEST_SCRIPT} is missing; it is the verifier")
-    if script and not read_script(script).strip():
-        raise InputError(f"{script} is empty, so it would pass anything")

@@ -1,4 +1,4 @@
-"""Text files and scripts, as people save them."""
+"""Reads a task's text files and scripts, allowing for the BOM and CRLF line ends that Windows editors add."""
 
 import codecs
 from pathlib import Path
@@ -9,7 +9,7 @@ MAX_TEXT_BYTES = 8 << 20
 
 
 def read_text(path: Path) -> str:
-    """A file that fairtrial itself interprets, without its BOM and with LF line ends."""
+    """Read a UTF-8 file that fairtrial itself interprets, and return it without its BOM and with LF line ends."""
     try:
         if not path.is_file():
             raise InputError(f"{path} is not a file" if path.exists() else f"{path} is missing")
@@ -20,31 +20,35 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from error
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
-    _refuse_wide_text(path, text.encode())
+    _refuse_utf16(path, text.encode())
     return text
 
 
 def read_script(path: Path) -> bytes:
-    """A script's bytes. They need not be UTF-8, since a here-document may hold anything."""
+    """Return a script's bytes. They need not be UTF-8, since a here-document may hold anything."""
     try:
         script = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
     if not script.startswith(b"\x7fELF"):
-        _refuse_wide_text(path, script[:80])
+        _refuse_utf16(path, script[:80])
     return script
 
 
 def saved_on_windows(script: bytes) -> bool:
-    """Whether a shell would trip on the first line. CRLF further down may be data, and is left alone."""
+    """Return whether a script starts with a BOM or its first line ends in CRLF, either of which breaks a shell.
+
+    CRLF further down does not count, because it may be data.
+    """
     return script.startswith(codecs.BOM_UTF8) or script.partition(b"\n")[0].endswith(b"\r")
 
 
 def runnable(script: bytes) -> bytes:
+    """Return a script without its BOM, and with LF line ends if its first line ends in CRLF."""
     script = script.removeprefix(codecs.BOM_UTF8)
     return script.replace(b"\r\n", b"\n") if saved_on_windows(script) else script
 
 
-def _refuse_wide_text(path: Path, content: bytes) -> None:
+def _refuse_utf16(path: Path, content: bytes) -> None:
     if b"\0" in content:
         raise InputError(f"{path} holds NUL bytes, as UTF-16 text does; save it as UTF-8")

@@ -1,4 +1,4 @@
-"""Environment templates. A host variable reaches a task only when the user names it."""
+"""Passes host variables into a task's `env` tables, but only those that the user names with `--pass-env`."""
 
 import os
 import re
@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping
 
 from fairtrial.errors import InputError
 
+# `${NAME}` or `${NAME:-default}`, by Harbor's rules, which are not the shell's.
 _TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
 
 
 def named_variables(names: Iterable[str]) -> dict[str, str]:
+    """Return the host's value of each variable named with `--pass-env`. One that is not set is an error."""
     for name in names:
         if "=" in name:
             raise InputError("--pass-env takes a variable's name alone; export its value, so that it is never stored")
@@ -19,10 +21,15 @@ def named_variables(names: Iterable[str]) -> dict[str, str]:
 
 
 def resolve(table: Mapping[str, str], passed: Mapping[str, str]) -> dict[str, str]:
-    """As on Harbor, only a whole value is a template, and a variable that is set but empty stays empty."""
+    """Replace each value that is exactly `${NAME}` or `${NAME:-default}` by the passed variable, or by its default.
+
+    This follows Harbor, not the shell: part of a value is never expanded, and a variable that is set but empty stays
+    empty.
+    """
     resolved = {}
     for key, value in table.items():
-        if template := _TEMPLATE.fullmatch(value):
+        template = _TEMPLATE.fullmatch(value)
+        if template:
             name, default = template.groups()
             if name not in passed and default is None:
                 raise InputError(f"it asks for the host variable {name}; if you trust it, add --pass-env {name}")
