@@ -1,4 +1,4 @@
-"""A path before and after the agent."""
+"""Finds what the agent changed, by comparing the sandbox's files before and after it ran."""
 
 import filecmp
 import posixpath
@@ -11,44 +11,64 @@ from fairtrial.sandbox.values import FileEntry
 
 @dataclass(frozen=True)
 class FileChange:
+    """One path before and after the agent ran. A side is None if the path did not exist then."""
+
     path: str
     before: FileEntry | None
     after: FileEntry | None
 
     @property
     def kind(self) -> Literal["added", "modified", "deleted"]:
-        return "added" if not self.before else "modified" if self.after else "deleted"
+        if not self.before:
+            return "added"
+        return "modified" if self.after else "deleted"
 
     @property
     def is_folder(self) -> bool:
-        return all(each.kind == "dir" for each in (self.before, self.after) if each)
+        """Whether the path is a folder on every side where it exists."""
+        return all(entry.kind == "dir" for entry in (self.before, self.after) if entry)
 
 
 def ancestors(path: str) -> Iterator[str]:
-    while (path := posixpath.dirname(path)) not in ("/", ""):
-        yield path
+    """Yield the folders above a path, nearest first, without the root."""
+    parent = posixpath.dirname(path)
+    while parent not in ("/", ""):
+        yield parent
+        parent = posixpath.dirname(parent)
 
 
 def compare(before: Iterable[FileEntry], after: Iterable[FileEntry]) -> list[FileChange]:
-    """Parents first. A new owner or time alone is no change."""
-    old, new = _really_there(before), _really_there(after)
-    changes = (FileChange(path, old.get(path), new.get(path)) for path in sorted(old.keys() | new.keys()))
-    return [each for each in changes if not (each.before and each.after and _same(each.before, each.after))]
+    """Return the changes between two listings, parents first. A new owner or timestamp alone is not a change."""
+    old_entries = _index_by_path(before)
+    new_entries = _index_by_path(after)
+    changes = []
+    for path in sorted(old_entries.keys() | new_entries.keys()):
+        old = old_entries.get(path)
+        new = new_entries.get(path)
+        if not (old and new and _is_unchanged(old, new)):
+            changes.append(FileChange(path, old, new))
+    return changes
 
 
-def _really_there(entries: Iterable[FileEntry]) -> dict[str, FileEntry]:
-    """Leaves out what was only reached through a link that stands where the other side has a folder."""
-    found = {each.path: each for each in entries}
-    links = {path for path, each in found.items() if each.kind == "symlink"}
-    return {path: each for path, each in found.items() if not links or links.isdisjoint(ancestors(path))}
+def _index_by_path(entries: Iterable[FileEntry]) -> dict[str, FileEntry]:
+    """Index entries by path, leaving out those below a symbolic link.
+
+    Where one listing has a folder and the other has a link, the folder's paths were read through that link too.
+    """
+    by_path = {entry.path: entry for entry in entries}
+    links = {path for path, entry in by_path.items() if entry.kind == "symlink"}
+    if not links:
+        return by_path
+    return {path: entry for path, entry in by_path.items() if links.isdisjoint(ancestors(path))}
 
 
-def _same(before: FileEntry, after: FileEntry) -> bool:
+def _is_unchanged(before: FileEntry, after: FileEntry) -> bool:
     if (before.kind, before.target, before.size) != (after.kind, after.target, after.size):
         return False
     if before.kind != "symlink" and before.mode != after.mode:
         return False
     if before.kind != "file":
         return True
-    old, new = before.content, after.content
-    return isinstance(old, str) and isinstance(new, str) and filecmp.cmp(old, new, shallow=False)
+    if isinstance(before.content, str) and isinstance(after.content, str):  # Both are paths of copies on the host.
+        return filecmp.cmp(before.content, after.content, shallow=False)
+    return False

@@ -1,4 +1,4 @@
-"""Symbolic links that would hand the verifier its own expected output."""
+"""Recognises symbolic links in a submission that would pass off the verifier's expected output as the agent's."""
 
 import posixpath
 from collections.abc import Callable
@@ -12,42 +12,54 @@ STRAY_LINK = "link that could lead to a file which the verifier supplies"
 _SCRATCH_FOLDERS = ("/tmp", "/var/tmp", "/run", "/var/run", "/logs")
 
 Find = Callable[[str], FileEntry | None]
-"""What the verifier will find at a path, without its contents."""
+"""Returns the entry that the verifier will find at a path, without its contents, or None if there is none."""
 
 
 def destination(link: FileEntry) -> str:
+    """Return the absolute path that a link points to, worked out from its text without following other links."""
     return "/" + posixpath.normpath(posixpath.join(posixpath.dirname(link.path), link.target)).lstrip("/")
 
 
 def signature(link: FileEntry) -> str:
-    """Two agents made the same link if this is the same."""
+    """Return `PATH -> DESTINATION`, which is equal for two submissions that made the same link."""
     return f"{link.path} -> {destination(link)}"
 
 
 def is_forbidden(link: FileEntry) -> bool:
-    """No link may reach the hidden tests, a folder above them, /proc or an open file, so no chain of links can."""
+    """Return whether a link points into or above the verifier's folders, /proc or /dev (which has the open files).
+
+    Since no single link may lead there, no chain of links can. Harmless devices such as /dev/null are allowed.
+    """
     target = destination(link)
     if target in ("/dev/null", "/dev/zero", "/dev/urandom"):
         return False
-    return any(is_under(target, each) or is_under(each, target) for each in (*VERIFIER_FOLDERS, "/proc", "/dev"))
+    forbidden = (*VERIFIER_FOLDERS, "/proc", "/dev")
+    return any(is_under(target, folder) or is_under(folder, target) for folder in forbidden)
 
 
 def strays(link: FileEntry, verifier: VerifierFiles, workdir: str, find: Find) -> bool:
-    """Whether the verifier may put a file of its own where the link leads."""
+    """Return whether a link points to a place where the verifier may later put a file of its own."""
     target = destination(link)
-    if _doubles_back(link, find) or any(is_under(path, target) for path in (*verifier.overwrites, *verifier.writes)):
+    if _has_unsafe_parent_step(link, find):
         return True
-    if any(is_under(target, each) and not is_under(link.path, each) for each in _SCRATCH_FOLDERS):
+    if any(is_under(path, target) for path in (*verifier.overwrites, *verifier.writes)):
+        return True
+    if any(is_under(target, folder) and not is_under(link.path, folder) for folder in _SCRATCH_FOLDERS):
         return posixpath.basename(target) in verifier.words
     return verifier.has_own_image and (workdir == "/" or not is_under(target, workdir)) and not find(target)
 
 
-def _doubles_back(link: FileEntry, find: Find) -> bool:
-    """`a/../b` is `b` only where `a` is a folder. Through a link it could be anywhere."""
-    steps = [step for step in link.target.split("/") if step not in ("", ".")]
-    place = "/" if link.target.startswith("/") else posixpath.dirname(link.path)
-    for index, step in enumerate(steps):
-        place = posixpath.normpath(posixpath.join(place, step))
-        if step != ".." and ".." in steps[index:] and not ((found := find(place)) and found.kind == "dir"):
-            return True
+def _has_unsafe_parent_step(link: FileEntry, find: Find) -> bool:
+    """Return whether the link's target has a `..` after something that is not a real folder.
+
+    `a/../b` is `b` only if `a` is a folder. If `a` is itself a link, the path could lead anywhere.
+    """
+    parts = [part for part in link.target.split("/") if part not in ("", ".")]
+    path = "/" if link.target.startswith("/") else posixpath.dirname(link.path)
+    for index, part in enumerate(parts):
+        path = posixpath.normpath(posixpath.join(path, part))
+        if part != ".." and ".." in parts[index:]:
+            entry = find(path)
+            if not entry or entry.kind != "dir":
+                return True
     return False

@@ -1,93 +1,165 @@
-"""Unified diffs as bytes, cut into one section a file so that a section can be left out and the rest stay exact.
+"""Cuts a unified diff into one section for each file, so that one can be left out and the rest kept byte for byte.
 
-A patch may be the agent's own writing, so a section's names are every name that `git apply` or `patch` could use.
+The agent may have written the patch by hand, so a section lists every name that `git apply` or `patch` could use.
 """
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 SUFFIXES = (".patch", ".diff")
+_MAX_HEADER_LINES = 8
+# `@@ -START,COUNT +START,COUNT @@`. The groups are the old start, the old count and the new count.
 _HUNK = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
-_QUOTED = rb'"(?:\\.|[^"\\])*"'
-_PREFIXED_NAME = re.compile(rb"(?:---|\+\+\+|\*\*\*|Index:) (" + _QUOTED + rb"|[^\t\r\n]+)")
+# A name in double quotes, as C writes a string. git takes a name with any other escape as an unquoted one.
+_QUOTED = rb'"(?:\\[0-7abfnrtv"\\]|[^"\\])*"'
+# A header line whose file name has a leading folder to strip, such as `+++ b/name`. The groups are the name
+# in quotes, if it is quoted, and all the text up to a tab.
+_PREFIXED_NAME = re.compile(rb"(?:---|\+\+\+|\*\*\*|Index:) (?=(" + _QUOTED + rb")?)([^\t\r\n]+)")
+# A header line whose file name has none, such as `rename to name`.
 _BARE_NAME = re.compile(rb"(?:rename|copy) (?:from|to|old|new) (" + _QUOTED + rb"|[^\r\n]+)")
+# The date, with or without a time and a zone, that `diff` puts after a name. git accepts it after spaces too.
+_TIMESTAMP = re.compile(rb" (?:\d\d)?\d\d-\d\d-\d\d(?: \d\d:\d\d:\d\d(?:\.\d+)?)?(?: [-+]\d\d:?\d\d)?$")
+_ESCAPE = re.compile(rb'\\([0-3][0-7]{2}|[0-7]{1,2}|[abfnrtv"\\])')
+_CONTROL_CHARACTERS = {b"a": b"\a", b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"v": b"\v"}
 
 
 @dataclass
 class PatchSection:
+    """The part of a patch that changes one file: its raw lines, the file names in its header, and its hunks."""
+
     lines: list[bytes] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     hunks: list[tuple[int, list[bytes]]] = field(default_factory=list)
-    """Each hunk's first line in the old file, counted from 0, and its body."""
+    """For each hunk: the index of its first line in the old file, counted from 0, and its lines."""
 
     @property
     def is_symlink(self) -> bool:
-        return any(re.match(rb"(new (file )?mode|index \S+) 120000", line) for line in self.lines[:8])
+        """Whether the file is a symbolic link after the patch."""
+        return any(re.match(rb"(new (file )?mode|index \S+) 120000", line) for line in self._header())
 
     @property
     def deletes(self) -> bool:
-        return any(line.startswith((b"deleted file mode", b"+++ /dev/null", b"rename from")) for line in self.lines[:8])
+        """Whether the section removes a file, by deleting or renaming it."""
+        return self._header_has(b"deleted file mode", b"+++ /dev/null", b"rename from")
 
     def apply(self, original: bytes) -> bytes | None:
-        """The new contents, or None where the section is binary or does not fit exactly."""
-        if any(line.startswith((b"GIT binary patch", b"rename ", b"copy ")) for line in self.lines[:8]):
+        """Return the patched contents, or None for a binary file, a rename, a copy, or hunks that do not fit."""
+        if self._header_has(b"GIT binary patch", b"Binary files ", b"rename ", b"copy "):
             return None
-        old, new, position = _lines(original), [], 0
+        old = _lines(original)
+        new: list[bytes] = []
+        position = 0
         for start, body in self.hunks:
             expected = [line[1:] for line in body if line[:1] != b"+"]
             if start < position or old[start : start + len(expected)] != expected:
                 return None
-            new += old[position:start] + [line[1:] for line in body if line[:1] != b"-"]
+            new += old[position:start]
+            new += [line[1:] for line in body if line[:1] != b"-"]
             position = start + len(expected)
         return b"".join(new + old[position:])
 
+    def _header(self) -> Iterator[bytes]:
+        """Yield the section's first lines, up to its first hunk, whose content could look like a header."""
+        return takewhile(lambda line: not _HUNK.match(line), self.lines[:_MAX_HEADER_LINES])
+
+    def _header_has(self, *prefixes: bytes) -> bool:
+        return any(line.startswith(prefixes) for line in self._header())
+
 
 def split(patch: bytes) -> list[PatchSection]:
-    """Joining every section's lines gives the patch back."""
-    sections = [PatchSection()]
-    old_left = new_left = 0
+    """Cut a patch into one section for each file. Joining the lines of all the sections gives the patch back."""
+    section = PatchSection()
+    sections = [section]
+    body: list[bytes] = []  # The lines of the section's latest hunk.
+    old_left = new_left = 0  # How many more lines of the old file and of the new one that hunk should have.
     for line in _lines(patch):
-        section = sections[-1]
-        mark = b" " if line in (b"\n", b"\r\n") else line[:1]
-        if mark == b"\\" and section.hunks and (body := section.hunks[-1][1]):
+        is_blank = line in (b"\n", b"\r\n")  # An empty context line, from which an editor has stripped the space.
+        prefix = b" " if is_blank else line[:1]
+        if prefix == b"\\" and body:  # "\ No newline at end of file"
             body[-1] = body[-1].removesuffix(b"\n")
-        elif (old_left > 0 or new_left > 0) and mark in (b" ", b"+", b"-"):
-            old_left -= mark != b"+"
-            new_left -= mark != b"-"
-            section.hunks[-1][1].append(line if mark == line[:1] else b" " + line)
+        elif (old_left > 0 or new_left > 0) and prefix in (b" ", b"+", b"-"):
+            if prefix != b"+":
+                old_left -= 1
+            if prefix != b"-":
+                new_left -= 1
+            body.append(b" " + line if is_blank else line)
         elif hunk := _HUNK.match(line):
-            old_left, new_left = int(hunk[2] or 1), int(hunk[3] or 1)
-            section.hunks.append((int(hunk[1]) - (old_left > 0), []))
+            old_left = _number(hunk[2] or b"1")
+            new_left = _number(hunk[3] or b"1")
+            start = _number(hunk[1])
+            if old_left > 0:  # A hunk with no old lines names the line before it, which is already its index.
+                start -= 1
+            body = []
+            section.hunks.append((start, body))
         else:
             old_left = new_left = 0
             if line.startswith(b"diff ") or (section.hunks and line.startswith((b"--- ", b"Index: "))):
-                sections.append(section := PatchSection())
-            section.names += [name for name in _names(line.lstrip()) if name not in section.names]
+                section = PatchSection()
+                sections.append(section)
+                body = []
+            section.names += [name for name in dict.fromkeys(_names_in(line.lstrip())) if name not in section.names]
         section.lines.append(line)
-    return [each for each in sections if each.lines]
+    return [section for section in sections if section.lines]
+
+
+def _number(digits: bytes) -> int:
+    """Read a line number or a count. It is cut to 18 digits, because `int` refuses a very long one."""
+    return int(digits.lstrip(b"0")[:18] or b"0")
 
 
 def _lines(data: bytes) -> list[bytes]:
+    """Split at LF only, and keep the line ends."""
     return re.findall(rb"[^\n]*\n|[^\n]+", data)
 
 
-def _names(line: bytes) -> list[str]:
-    if bare := _BARE_NAME.match(line):
-        return [_unquoted(bare[1])]
+def _names_in(line: bytes) -> list[str]:
+    """Return the file names in a header line, without their `a/` or `b/`."""
+    bare = _BARE_NAME.match(line)
+    if bare:
+        return [_unquote(bare[1])]
     written = []
-    if prefixed := _PREFIXED_NAME.match(line):
-        written = [prefixed[1].rstrip()]
+    prefixed = _PREFIXED_NAME.match(line)
+    if prefixed:
+        written = _readings_of(prefixed[1], prefixed[2].rstrip())
     elif line.startswith(b"diff --git "):
-        both = line.removeprefix(b"diff --git ").rstrip(b"\r\n")
-        first, second = both[: len(both) // 2], both[len(both) // 2 + 1 :]
-        is_one_name = first.partition(b"/")[2] == second.partition(b"/")[2]
-        written = [second] if is_one_name else re.findall(_QUOTED + rb"|\S+", both)
-    names = [_unquoted(each) for each in written if each != b"/dev/null"]
+        written = _split_git_names(line.removeprefix(b"diff --git ").rstrip(b"\r\n"))
+    names = [_unquote(name) for name in written if name != b"/dev/null"]
     return [name.partition("/")[2].lstrip("/") or name for name in names]
 
 
-def _unquoted(name: bytes) -> str:
+def _readings_of(quoted: bytes | None, plain: bytes) -> list[bytes]:
+    """Return each name that the text after `---` or `+++` could stand for.
+
+    git ignores quotes around a name with no folder to strip, so `"b"/x` is `x` to it.
+    """
+    if quoted and b"/" in quoted:
+        return [quoted]
+    readings = [plain, _TIMESTAMP.sub(b"", plain).rstrip()]
+    return [quoted, *readings] if quoted else readings
+
+
+def _split_git_names(both: bytes) -> list[bytes]:
+    """Split the `a/OLD b/NEW` of a `diff --git` line. A name may hold spaces, so two equal halves are tried first."""
+    middle = len(both) // 2
+    first = both[:middle]
+    second = both[middle + 1 :]
+    if first.partition(b"/")[2] == second.partition(b"/")[2]:
+        return [second]
+    return re.findall(_QUOTED + rb"|\S+", both)
+
+
+def _unquote(name: bytes) -> str:
+    """Decode a file name, which git writes as a C string if it has unusual characters. As in C, a NUL ends it."""
     if re.fullmatch(_QUOTED, name):
-        name = name[1:-1].decode("unicode_escape", errors="replace").encode("latin-1", errors="replace")
-    return os.fsdecode(name)
+        name = _ESCAPE.sub(_unescape, name[1:-1])
+    return os.fsdecode(name.partition(b"\0")[0])
+
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    code = escape[1]
+    if code.isdigit():
+        return bytes([int(code, 8)])
+    return _CONTROL_CHARACTERS.get(code, code)

@@ -1,4 +1,4 @@
-"""The reward of a multi-step task, from those of its steps."""
+"""Computes the reward of a multi-step task from the rewards of its steps."""
 
 from collections.abc import Sequence
 
@@ -6,21 +6,31 @@ from fairtrial.records.trial import Finding, StepResult, VerifierResult
 
 
 def meets_min_reward(step: StepResult, least: float | dict[str, float] | None) -> bool:
-    """Whether the next step may start."""
+    """Return whether a step scored enough for the next one to start. A step with no reward never has.
+
+    `least` is the step's `min_reward`: a minimum for the reward, or one for each of several named metrics.
+    """
     if step.reward is None:
         return False
-    values = {**step.metrics, "reward": step.reward}
-    wanted = least if isinstance(least, dict) else {} if least is None else {"reward": least}
-    return all(key in values and values[key] >= each for key, each in wanted.items())
+    if least is None:
+        return True
+    minimums = least if isinstance(least, dict) else {"reward": least}
+    scores = {**step.metrics, "reward": step.reward}
+    return all(name in scores and scores[name] >= minimum for name, minimum in minimums.items())
 
 
 def overall(observation: VerifierResult) -> tuple[float, dict[str, float], tuple[Finding, ...]]:
-    """As on Harbor, over the steps that were reached; but one with no reward is 0, and a pass takes every step."""
+    """Return the reward, the metrics and the findings of a whole multi-step trial.
+
+    As on Harbor, the reward is the mean over the steps that were reached, or the last one's. Unlike on Harbor, a step
+    with no reward counts as 0, and a trial that did not reach every step never passes.
+    """
     steps: Sequence[StepResult] = observation.steps[-1:] if observation.last_step_counts else observation.steps
-    reward = sum(each.reward or 0 for each in steps) / len(steps)
-    keys = dict.fromkeys(key for each in steps for key in each.metrics)
-    metrics = {key: sum(each.metrics.get(key, 0) for each in steps) / len(steps) for key in keys}
-    if not (unreached := observation.unreached):
+    reward = sum(step.reward or 0 for step in steps) / len(steps)
+    keys = dict.fromkeys(key for step in steps for key in step.metrics)
+    metrics = {key: sum(step.metrics.get(key, 0) for step in steps) / len(steps) for key in keys}
+    unreached = observation.unreached
+    if not unreached:
         return reward, metrics, ()
     if reward >= 1:
         reward = 0 if observation.last_step_counts else len(steps) / (len(steps) + len(unreached))
