@@ -4,13 +4,18 @@ TEST_OPTIONS ?=
 # Packages are installed without bytecode, so each process would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-served lint benchmark install pin
+.PHONY: demo test coverage test-served lint benchmark install pin
 
 demo: install
 	$(BIN)/fairtrial demo
 
 test: install
 	$(BIN)/pytest -q -n 4 --dist worksteal $(TEST_OPTIONS)
+
+# Counts the tests' own processes, and the commands that they fork (tests/support/forking.py).
+coverage: install
+	$(BIN)/pytest -q -n 4 --dist worksteal --cov $(TEST_OPTIONS)
+	@echo "Lines that ran only in the sandbox daemon, in a sandbox, or in a newly started Python count as missed."
 
 test-served: .venv/served
 	$(BIN)/pytest -q -n 3 --dist loadfile --served $(TEST_OPTIONS)
