@@ -1,4 +1,4 @@
-"""Building every image that a task needs."""
+"""Builds every image that a task needs: the agent's, the verifier's and those of its compose services."""
 
 import json
 import shlex
@@ -18,11 +18,13 @@ from fairtrial.tasks.variables import resolve
 from fairtrial.trial.setup import BuiltTask
 
 STORED_TASKS = "tasks"
-"""The cache's folder of working copies, each named by its hash."""
+"""The folder in the cache that holds unpacked copies of stored tasks, each named by its content hash."""
 
 
 @dataclass(frozen=True)
 class TaskBuilder:
+    """Builds tasks on one runtime, with the build options of one run."""
+
     runtime: Runtime
     image_map: Mapping[str, str]
     force_build: bool
@@ -30,62 +32,90 @@ class TaskBuilder:
     timeout_multiplier: float
 
     def build(self, task: Task, task_hash: str) -> BuiltTask:
+        """Build the task's images, or find them in the runtime's cache. Each step may have its own verifier image."""
         recipes = self._recipes(task)
-        image = _as_main(self.runtime.build(recipes.agent()), task.composition)
-        services = self._services(recipes, task.composition)
-        built = BuiltTask(task, task_hash, image, None, self.passed_env, self.timeout_multiplier, services, services)
-        steps = [step_task(task, each, Path(tempfile.mkdtemp(dir=self.runtime.scratch))) for each in task.config.steps]
+        image = _with_compose_settings(self.runtime.build(recipes.agent()), task.composition)
+        services = self._build_services(recipes, task.composition)
+        built = BuiltTask(
+            task=task,
+            task_hash=task_hash,
+            image=image,
+            verifier_image=None,
+            passed_env=self.passed_env,
+            timeout_multiplier=self.timeout_multiplier,
+            services=services,
+            verifier_services=services,
+        )
+        steps = [step_task(task, step, Path(tempfile.mkdtemp(dir=self.runtime.scratch))) for step in task.config.steps]
         if not steps:
-            return self._with_verifier(built, recipes)
-        parts = (self._with_verifier(replace(built, task=each), self._recipes(each)) for each in steps)
-        return replace(built, steps=tuple(parts))
+            return self._build_verifier(built, recipes)
+        built_steps = [self._build_verifier(replace(built, task=step), self._recipes(step)) for step in steps]
+        return replace(built, steps=tuple(built_steps))
 
     def _recipes(self, task: Task) -> Recipes:
-        """The cache's copy of a stored version never changes, so its files are hashed once."""
+        """Return the task's build recipes. A stored task never changes, so the hashes of its files are cached."""
 
-        def hashed() -> bytes:
+        def hash_contexts() -> bytes:
             return json.dumps(context_hashes(task.folder)).encode()
 
-        is_stored = task.folder.parent == self.runtime.cache / STORED_TASKS
-        hashes = cached_on_disk(self.runtime.cache, ("contexts", task.folder.name), hashed) if is_stored else hashed()
+        if task.folder.parent == self.runtime.cache / STORED_TASKS:
+            hashes = cached_on_disk(self.runtime.cache, ("contexts", task.folder.name), hash_contexts)
+        else:
+            hashes = hash_contexts()
         return Recipes(task, json.loads(hashes), self.image_map, self.force_build)
 
-    def _with_verifier(self, built: BuiltTask, recipes: Recipes) -> BuiltTask:
-        own, recipe = built.task.verifier_composition, recipes.verifier()
+    def _build_verifier(self, built: BuiltTask, recipes: Recipes) -> BuiltTask:
+        """Return the built task with the verifier's own image and services added, if it has an image of its own."""
+        compose_file = built.task.verifier_composition
+        recipe = recipes.verifier()
         if not recipe:
             return built
-        image = _as_main(self.runtime.build(recipe), own)
-        return replace(built, verifier_image=image, verifier_services=self._services(recipes, own))
+        image = _with_compose_settings(self.runtime.build(recipe), compose_file)
+        return replace(built, verifier_image=image, verifier_services=self._build_services(recipes, compose_file))
 
-    def _services(self, recipes: Recipes, composition: ComposeFile | None) -> tuple[ServiceSpec, ...]:
-        if not composition:
+    def _build_services(self, recipes: Recipes, compose_file: ComposeFile | None) -> tuple[ServiceSpec, ...]:
+        """Build the image of each compose service other than `main`, and return how to start them."""
+        if not compose_file:
             return ()
-        awaited = {
-            name
-            for each in (composition.main, *composition.sidecars.values())
-            for name, terms in each.depends_on.items()
-            if terms.get("condition") == "service_completed_successfully"
-        }
-        return tuple(
-            ServiceSpec(
+        must_finish = _services_that_must_finish(compose_file)
+        specs = []
+        for name, service in compose_file.sidecars.items():
+            bind_mounts = [mount for mount in service.volumes if mount.type == "bind"]
+            spec = ServiceSpec(
                 name,
-                self.runtime.build(recipes.service(composition, each)),
-                each,
-                env=resolve(each.environment, self.passed_env),
-                files={m.target: composition.place(m.source or "") for m in each.volumes if m.type == "bind"},
-                names=(name, *each.aliases, *composition.main.aliases),
-                must_finish=name in awaited,
+                self.runtime.build(recipes.service(compose_file, service)),
+                service,
+                env=resolve(service.environment, self.passed_env),
+                files={mount.target: compose_file.place(mount.source or "") for mount in bind_mounts},
+                names=(name, *service.aliases, *compose_file.main.aliases),
+                must_finish=name in must_finish,
             )
-            for name, each in composition.sidecars.items()
-        )
+            specs.append(spec)
+        return tuple(specs)
 
 
-def _as_main(image: Image, composition: ComposeFile | None) -> Image:
-    """An entrypoint is handed a command that waits, so the service's own command starts beside that."""
-    if not composition:
+def _services_that_must_finish(compose_file: ComposeFile) -> set[str]:
+    """Return the names of the services that must run to completion before another can start."""
+    names = set()
+    for service in (compose_file.main, *compose_file.sidecars.values()):
+        for name, dependency in service.depends_on.items():
+            if dependency.get("condition") == "service_completed_successfully":
+                names.add(name)
+    return names
+
+
+def _with_compose_settings(image: Image, compose_file: ComposeFile | None) -> Image:
+    """Return the image with the entrypoint, command and user that the compose file gives its `main` service.
+
+    A sandbox passes its entrypoint a command that only sleeps, so the service's own command is started in the
+    background beside that one.
+    """
+    if not compose_file:
         return image
-    main = composition.main
-    entrypoint = image.entrypoint if main.entrypoint is None else tuple(main.entrypoint)
+    main = compose_file.main
+    entrypoint = image.entrypoint
+    if main.entrypoint is not None:
+        entrypoint = tuple(main.entrypoint)
     if main.command and not main.entrypoint:
         entrypoint += ("sh", "-c", f'{shlex.join(main.command)} & exec "$@"', "sh")
     elif main.command:

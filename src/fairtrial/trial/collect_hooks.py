@@ -1,4 +1,4 @@
-"""A task's own steps between the agent and the verifier: its collect hooks, and its services' artifacts."""
+"""Runs a task's collect hooks, which come between the agent and the verifier, and reads its services' artifacts."""
 
 import posixpath
 import tempfile
@@ -12,11 +12,13 @@ from fairtrial.tasks.task import PRE_ARTIFACTS_SCRIPT
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.submission import MAX_SUBMISSION_BYTES, MAX_SUBMISSION_FILES, crosses_from_service
 
-_PRE_ARTIFACTS_SEC = 300
+_PRE_ARTIFACTS_TIMEOUT_SEC = 300
 
 
 @dataclass
 class Collector:
+    """Runs one trial's collect hooks, and keeps their output in `log` and a message for each failure in `failures`."""
+
     sandbox: Sandbox
     setup: TrialSetup
     folder: Path
@@ -24,37 +26,58 @@ class Collector:
     failures: list[str] = field(default_factory=list)
 
     def run_in_main(self) -> None:
-        """Unless a hook names a user it runs as the agent, since it runs programs that the agent could configure."""
-        side, task = self.setup.agent, self.setup.task
-        hooks = [(e.command, e.user, e.timeout_sec) for e in task.config.verifier.collect if e.service == MAIN]
-        if (script := task.folder / PRE_ARTIFACTS_SCRIPT).is_file():
+        """Run the task's pre-artifacts script, if it has one, and then its hooks for the agent's own sandbox.
+
+        A hook runs as the agent's user unless it names another, because the agent could have configured the programs
+        that the hook calls.
+        """
+        agent = self.setup.agent
+        script = self.setup.task.folder / PRE_ARTIFACTS_SCRIPT
+        if script.is_file():
             path = f"{HARNESS_FOLDER}/{PRE_ARTIFACTS_SCRIPT}"
             self.sandbox.write([FileEntry(HARNESS_FOLDER, "dir", 0o755), FileEntry(path, "file", content=str(script))])
-            hooks.insert(0, (f"{side.facts.shell} {path}", None, _PRE_ARTIFACTS_SEC))
-        for command, name, timeout_sec in hooks:
-            user = side.facts.accounts.user(name) if name else None
-            self._note(command, self.sandbox.exec(side.shell(command, user=user, timeout_sec=timeout_sec)))
+            self._run_hook(f"{agent.facts.shell} {path}", None, _PRE_ARTIFACTS_TIMEOUT_SEC)
+        for hook in self.setup.task.config.verifier.collect:
+            if hook.service == MAIN:
+                self._run_hook(hook.command, hook.user, hook.timeout_sec)
 
     def take_from_services(self) -> list[FileEntry]:
-        """After main has stopped, so that the agent cannot add to what they recorded."""
+        """Run the hooks for the compose services, and return the services' artifacts for a separate verifier.
+
+        Call this after the agent's sandbox has stopped, so that the agent cannot add to what the services recorded.
+        """
         if not self.setup.agent.spec.services:
             return []
-        config, entries = self.setup.task.config, []
-        for hook in (each for each in config.verifier.collect if each.service != MAIN):
-            service = next(each for each in self.setup.agent.spec.services if each.name == hook.service)
-            user = User(hook.user or service.config.user or service.image.user or ROOT.name, -1, -1)
-            directory = service.config.working_dir or service.image.workdir
-            command = Command(("/bin/sh", "-c", hook.command), user, directory, timeout_sec=hook.timeout_sec)
-            self._note(hook.command, self.sandbox.service(hook.service).exec(command))
+        self._run_service_hooks()
+        config = self.setup.task.config
+        if not config.verifier.separate:
+            return []
         spool = Spool(tempfile.mkdtemp(dir=self.folder), MAX_SUBMISSION_BYTES, MAX_SUBMISSION_FILES)
-        for each in config.artifacts if config.verifier.separate else ():
-            if each.service and each.service != MAIN:
-                found = self.sandbox.service(each.service).read([posixpath.normpath(each.source)], spool, deep=True)
-                entries += [entry for entry in found if crosses_from_service(entry, each)]
+        entries = []
+        for artifact in config.artifacts:
+            if artifact.service and artifact.service != MAIN:
+                service = self.sandbox.service(artifact.service)
+                found = service.read([posixpath.normpath(artifact.source)], spool, deep=True)
+                entries += [entry for entry in found if crosses_from_service(entry, artifact)]
         return entries
 
-    def _note(self, command: str, done: ExecResult) -> None:
-        self.log += b"$ %s\n%s" % (command.encode(), done.output)
-        if done.code:
-            how = "timed out" if done.ended_by == "timeout" else f"exited with {done.code}"
-            self.failures.append(f"the collect step `{command[:80]}` {how}: {last_lines(done.text, 3)}")
+    def _run_hook(self, command: str, user_name: str | None, timeout_sec: float | None) -> None:
+        agent = self.setup.agent
+        user = agent.facts.accounts.user(user_name) if user_name else None
+        self._record(command, self.sandbox.exec(agent.shell(command, user=user, timeout_sec=timeout_sec)))
+
+    def _run_service_hooks(self) -> None:
+        for hook in self.setup.task.config.verifier.collect:
+            if hook.service == MAIN:
+                continue
+            service = next(spec for spec in self.setup.agent.spec.services if spec.name == hook.service)
+            user = User(hook.user or service.config.user or service.image.user or ROOT.name, -1, -1)
+            workdir = service.config.working_dir or service.image.workdir
+            command = Command(("/bin/sh", "-c", hook.command), user, workdir, timeout_sec=hook.timeout_sec)
+            self._record(hook.command, self.sandbox.service(hook.service).exec(command))
+
+    def _record(self, command: str, result: ExecResult) -> None:
+        self.log += b"$ %s\n%s" % (command.encode(), result.output)
+        if result.code:
+            how = "timed out" if result.ended_by == "timeout" else f"exited with {result.code}"
+            self.failures.append(f"the collect step `{command[:80]}` {how}: {last_lines(result.text, 3)}")

@@ -1,7 +1,7 @@
-"""A workspace's git history, and what in it lies outside the ancestry of HEAD.
+"""Finds git history in a task's image that may hold the answer: anything that HEAD cannot reach.
 
-It is read on the host, since an image may have a repository and no git. Only objects, refs and logs are copied out:
-a repository's configuration and hooks can run programs.
+Repositories are copied out and read with the host's git, because an image may have a repository and no git. Only
+objects, refs, logs and the index are copied, because a repository's configuration and hooks can run programs.
 """
 
 import os
@@ -20,7 +20,7 @@ from pathlib import Path
 from fairtrial.errors import SandboxError
 from fairtrial.records.base import fingerprint, printable
 from fairtrial.sandbox.base import BUILD_LIMITS, Runtime, Sandbox, last_lines
-from fairtrial.sandbox.values import ROOT, Spool, is_under
+from fairtrial.sandbox.values import ROOT, FileEntry, Spool, is_under
 from fairtrial.trial.grading.deny_list import SYSTEM_FOLDERS
 from fairtrial.trial.setup import TrialSetup
 
@@ -28,7 +28,9 @@ REMEDY = (
     "Run `fairtrial task harden`, or if the task is about that history, list its .git under `exposed` in"
     " [metadata.fairtrial]"
 )
-_FIND = r"""
+# Prints each `.git` that is in or above a folder given as an argument, or at most four levels below the working
+# directory. `$0` holds more tests for `find`, which name folders to skip.
+_FIND_SCRIPT = r"""
 for folder in "$@"; do
   while :; do
     [ -e "$folder/.git" ] && printf '%s\0' "$folder/.git"
@@ -38,174 +40,251 @@ for folder in "$@"; do
 done
 find . -maxdepth 4 -name .git -print0 -prune -o \( -name '.?*' -o -name node_modules $0 \) -prune 2>/dev/null
 """
-_COPIED = re.compile(r"HEAD|packed-refs|shallow|(shared)?index(\.\w+)?|(refs|logs|reftable|objects/(\w\w|pack))/.+")
-_FORMAT = re.compile(rb"(?im)^\s*(objectformat|refstorage)\s*=\s*(\w+)")
+# The files under `.git` that are safe to copy: HEAD, the index, refs, reflogs, and loose and packed objects.
+_COPIED_FILE = re.compile(
+    r"HEAD|packed-refs|shallow|(shared)?index(\.\w+)?|(refs|logs|reftable|objects/(\w\w|pack))/.+"
+)
+# The settings in `.git/config` that say how objects and refs are stored. The copy cannot be read without them.
+_FORMAT_SETTING = re.compile(rb"(?im)^\s*(objectformat|refstorage)\s*=\s*(\w+)")
+_REMOTE_SECTION = re.compile(rb'(?m)^\s*\[remote "(.*)"\]')
 _EMPTY_TREES = {"4b825dc642cb6eb9a060e54bf8d69288fbee4904"}
+_REF_FORMAT = "--format=%(refname) %(objectname) %(*objectname)"
+_MAX_SEARCHED_FOLDERS = 200
+_MAX_FOLLOWED_PATHS = 16
 
 
 def git_command(folder: Path, *arguments: str) -> dict[str, object]:
-    """For `subprocess`: the host's git on a folder that we made, with none of the user's settings."""
-    if not (program := shutil.which("git")):
-        raise SandboxError("reading a task's git history takes git on this machine; install it")
+    """Return the keyword arguments for `subprocess` that run the host's git, without the user's git settings.
+
+    `folder` must be a git directory that fairtrial made, since git obeys the configuration that it finds there.
+    """
+    program = shutil.which("git")
+    if not program:
+        raise SandboxError("git is needed on this machine to read a task's git history; install it")
     env = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_DIR": str(folder), "LC_ALL": "C"}
     return {"args": [program, *arguments], "env": env, "cwd": folder}
 
 
 def empty_repository(folder: Path, extensions: Collection[tuple[bytes, bytes]] = ()) -> None:
+    """Make a folder into a bare git repository with a minimal config. Objects and refs that it has already stay."""
     for name in ("objects/pack", "refs"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     if not (folder / "HEAD").exists():
         (folder / "HEAD").write_text("ref: refs/heads/main\n")
-    settings = b"[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\n"
-    (folder / "config").write_bytes(settings + b"".join(b"%s = %s\n" % each for each in extensions))
+    config = b"[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\n"
+    for key, value in extensions:
+        config += b"%s = %s\n" % (key, value)
+    (folder / "config").write_bytes(config)
 
 
 @dataclass(frozen=True)
 class FutureObject:
-    """Something outside HEAD's ancestry, and an object that shows it."""
+    """A ref, a reflog or a set of objects that HEAD cannot reach, and that may therefore hold a later fix."""
 
     what: str
+    """A description for the user, such as "the ref refs/heads/fix"."""
     object_id: str
+    """The id of one such object, as evidence."""
 
 
 @dataclass(frozen=True)
 class Repository:
+    """A git repository that was found in a sandbox, and copied to the host to be read."""
+
     tree: str
-    """Its working tree in the sandbox."""
+    """The path of its working tree in the sandbox."""
     copy: Path
+    """The bare copy on the host."""
     remotes: tuple[str, ...]
 
     @property
     def path(self) -> str:
+        """The path of its `.git` in the sandbox."""
         return posixpath.join(self.tree, ".git")
 
     def git(self, *arguments: str, may_fail: bool = False) -> list[str]:
-        done = subprocess.run(**git_command(self.copy, *arguments), capture_output=True, check=False)  # type: ignore[call-overload]
-        if done.returncode and not may_fail:
-            raise SandboxError(f"{self.path} cannot be read: {last_lines(os.fsdecode(done.stderr), 2)}")
-        return printable(os.fsdecode(done.stdout)).splitlines()
+        """Run git on the copy, and return its output as lines. A failure raises SandboxError, unless `may_fail`."""
+        result = subprocess.run(**git_command(self.copy, *arguments), capture_output=True, check=False)  # type: ignore[call-overload]
+        if result.returncode and not may_fail:
+            raise SandboxError(f"{self.path} cannot be read: {last_lines(os.fsdecode(result.stderr), 2)}")
+        return printable(os.fsdecode(result.stdout)).splitlines()
 
     def _reachable(self, *starts: str) -> set[str]:
         return set(self.git("rev-list", "--objects", "--no-object-names", "--missing=allow-any", *starts))
 
     @cached_property
     def ancestry(self) -> set[str]:
-        """With what is staged, which the agent sees as its workspace."""
+        """The ids of the objects that HEAD can reach, and of staged ones, which the agent sees in its workspace."""
         head = self.git("rev-parse", "--quiet", "--verify", "HEAD^{commit}", may_fail=True)
         return self._reachable(*head, "--indexed-objects") | _EMPTY_TREES
 
     def strays(self) -> Iterator[FutureObject]:
-        present = dict(each.split()[:2] for each in self.git("cat-file", "--batch-all-objects", "--batch-check"))
-        named = set()
-        for name, own, *peeled in map(str.split, self.git("for-each-ref", _REF_FORMAT, may_fail=True)):
-            named.add(own)
-            if (target := (peeled or [own])[0]) not in self.ancestry:
-                yield FutureObject("the stash (refs/stash)" if name == "refs/stash" else f"the ref {name}", target)
-        for log in sorted(path for path in (self.copy / "logs").rglob("*") if path.is_file()):
-            ids = dict.fromkeys(
-                word for line in log.read_bytes().splitlines() for word in line.decode("latin-1").split()[:2]
+        """Yield what the repository holds outside HEAD's ancestry: refs, then reflogs, then unreachable objects."""
+        object_types = dict(line.split()[:2] for line in self.git("cat-file", "--batch-all-objects", "--batch-check"))
+        ref_objects = set()
+        for line in self.git("for-each-ref", _REF_FORMAT, may_fail=True):
+            ref, object_id, *tagged = line.split()
+            ref_objects.add(object_id)
+            target = tagged[0] if tagged else object_id  # An annotated tag counts as the object that it points to.
+            if target in self.ancestry:
+                continue
+            if ref == "refs/stash":
+                yield FutureObject("the stash (refs/stash)", target)
+            else:
+                yield FutureObject(f"the ref {ref}", target)
+
+        yield from self._reflogs_outside_ancestry()
+
+        unreachable = object_types.keys() - self.ancestry - ref_objects
+        if unreachable:
+            unreachable -= self._reachable("--ignore-missing", "--all", "--reflog")
+        if unreachable:
+            # A commit is the best evidence, and then a blob.
+            example = min(
+                unreachable, key=lambda id_: (object_types[id_] != "commit", object_types[id_] != "blob", id_)
             )
-            if later := [each for each in ids if each.strip("0") and each not in self.ancestry]:
-                yield FutureObject(f"the reflog of {printable(str(log.relative_to(self.copy / 'logs')))}", later[0])
-        if rest := present.keys() - self.ancestry - named:
-            rest -= self._reachable("--ignore-missing", "--all", "--reflog")
-        if rest:
-            first = min(rest, key=lambda each: (present[each] != "commit", present[each] != "blob", each))
-            yield FutureObject(f"{len(rest)} unreachable object{'s' * (len(rest) > 1)}", first)
+            noun = "object" if len(unreachable) == 1 else "objects"
+            yield FutureObject(f"{len(unreachable)} unreachable {noun}", example)
+
+    def _reflogs_outside_ancestry(self) -> Iterator[FutureObject]:
+        logs = self.copy / "logs"
+        for log in sorted(path for path in logs.rglob("*") if path.is_file()):
+            object_ids = []
+            for line in log.read_bytes().splitlines():
+                object_ids += line.decode("latin-1").split()[:2]  # The ref's old and new value. All zeros means none.
+            outside = [id_ for id_ in object_ids if id_.strip("0") and id_ not in self.ancestry]
+            if outside:
+                yield FutureObject(f"the reflog of {printable(str(log.relative_to(logs)))}", outside[0])
 
     def whereabouts(self, blob: str) -> str:
+        """Describe where a blob is in the repository, for example "in the commit 1a2b3c, held by refs/heads/fix"."""
         commits = self.git(
             "log", "--all", "--reflog", "-m", "-s", f"--find-object={blob}", "--format=%H", may_fail=True
         )
         if not commits:
             return "staged" if blob in self.ancestry else "unreachable"
-        commit = commits[-1]
-        if commit in self.ancestry:
-            return f"in the history of HEAD, since the commit {commit[:10]}"
-        refs = self.git("for-each-ref", "--format=%(refname)", f"--contains={commit}", may_fail=True)
-        return f"in the commit {commit[:10]}, held by {', '.join(refs[:4]) or 'the reflog'}"
-
-
-_REF_FORMAT = "--format=%(refname) %(objectname) %(*objectname)"
+        oldest = commits[-1]
+        if oldest in self.ancestry:
+            return f"in the history of HEAD, since the commit {oldest[:10]}"
+        refs = self.git("for-each-ref", "--format=%(refname)", f"--contains={oldest}", may_fail=True)
+        return f"in the commit {oldest[:10]}, held by {', '.join(refs[:4]) or 'the reflog'}"
 
 
 def find_repositories(sandbox: Sandbox, setup: TrialSetup, changed: Collection[str], folder: Path) -> list[Repository]:
-    """Those that hold the working directory or a changed path, or lie a little way below the first."""
+    """Find the git repositories in a sandbox, and copy them into `folder`.
+
+    It finds those that contain the working directory or a `changed` path, and those a few levels below the working
+    directory. One that the task lists under `exposed` is left out.
+    """
     workdir = setup.agent.facts.workdir
-    starts = sorted({posixpath.dirname(each) for each in changed if each.startswith("/") and "/.git/" not in each})[
-        :200
-    ]
-    pruned = "".join(f" -o -path .{each}" for each in sorted(SYSTEM_FOLDERS)) if workdir == "/" else " "
-    found = sandbox.exec(
-        setup.agent.shell(_FIND, pruned, *(each.rstrip("/") for each in (workdir, *starts)), user=ROOT)
-    )
-    paths = {posixpath.normpath(posixpath.join(workdir, each)) for each in os.fsdecode(found.output).split("\0")[:-1]}
-    copies = (_copy_out(sandbox, path, folder) for path in sorted(paths) if not is_exposed(setup, path))
-    return list(filter(None, copies))
+    changed_folders = {posixpath.dirname(path) for path in changed if path.startswith("/") and "/.git/" not in path}
+    starts = [start.rstrip("/") for start in (workdir, *sorted(changed_folders)[:_MAX_SEARCHED_FOLDERS])]
+    skipped = " "
+    if workdir == "/":
+        skipped = "".join(f" -o -path .{system_folder}" for system_folder in sorted(SYSTEM_FOLDERS))
+    result = sandbox.exec(setup.agent.shell(_FIND_SCRIPT, skipped, *starts, user=ROOT))
+    found = os.fsdecode(result.output).split("\0")[:-1]
+
+    repositories = []
+    for path in sorted({_resolve(workdir, path) for path in found}):
+        if is_exposed(setup, path):
+            continue
+        repository = _copy_repository(sandbox, path, folder)
+        if repository:
+            repositories.append(repository)
+    return repositories
 
 
 def is_exposed(setup: TrialSetup, path: str) -> bool:
-    """Whether the task says that the agent is meant to see a path."""
-    patterns = (posixpath.join(setup.agent.facts.workdir, e) for e in setup.task.config.metadata.fairtrial.exposed)
-    return any(fnmatchcase(path, each) or fnmatchcase(path, f"{each.rstrip('/')}/*") for each in patterns)
+    """Return whether the task's `exposed` setting says that the agent is meant to see a path."""
+    for exposed in setup.task.config.metadata.fairtrial.exposed:
+        pattern = posixpath.join(setup.agent.facts.workdir, exposed)
+        if fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern.rstrip('/')}/*"):
+            return True
+    return False
 
 
 def is_worked_in(repository: Repository, setup: TrialSetup, changed: Collection[str]) -> bool:
-    """Otherwise it is a dependency's clone, whose other branches are unlikely to hold the answer."""
-    places = (setup.agent.facts.workdir, *changed)
-    return not setup.task.has_oracle or any(is_under(each, repository.tree) for each in places)
+    """Return whether a repository contains the working directory or one of the paths that the oracle `changed`.
+
+    Any other is taken for a clone of a dependency, whose other branches are unlikely to hold the answer. If the task
+    has no oracle there is no way to tell, so every repository counts.
+    """
+    if not setup.task.has_oracle:
+        return True
+    return any(is_under(path, repository.tree) for path in (setup.agent.facts.workdir, *changed))
 
 
-def _copy_out(sandbox: Sandbox, path: str, folder: Path) -> Repository | None:
+def _copy_repository(sandbox: Sandbox, path: str, folder: Path) -> Repository | None:
+    """Copy the `.git` at `path` to the host, with any git directories that it refers to. Return None if it is empty."""
     copy = Path(tempfile.mkdtemp(dir=folder))
     spool = Spool(tempfile.mkdtemp(dir=folder), BUILD_LIMITS.disk_mb << 20, 1 << 24)
     config = b""
-    seen: set[str] = set()
-    pending = [(path, "")]
-    while pending and len(seen) < 16:
+    visited: set[str] = set()
+    pending = [(path, "")]  # A path in the sandbox, and the folder of the copy that its files belong in.
+    while pending and len(visited) < _MAX_FOLLOWED_PATHS:
         source, prefix = pending.pop()
-        seen.add(source)
+        visited.add(source)
         for entry in sandbox.read([source], spool, deep=True):
             name = (prefix + entry.path.removeprefix(source)).lstrip("/")
-            elsewhere: list[tuple[str, str, str]] = []
+            referenced = []
             if entry.kind == "symlink" and entry.path == source:
-                elsewhere = [(posixpath.dirname(source), entry.target, prefix)]
+                referenced = [(_resolve(posixpath.dirname(source), entry.target), prefix)]
             elif not isinstance(entry.content, str):
                 continue
-            elif name in ("", "commondir"):  # A submodule's or a linked working tree's.
+            elif name in ("", "commondir"):  # A submodule or a linked working tree names its real git directory here.
                 target = os.fsdecode(entry.read()).removeprefix("gitdir:").strip()
-                elsewhere = [(posixpath.dirname(entry.path), target, "")]
+                referenced = [(_resolve(posixpath.dirname(entry.path), target), "")]
             elif name == "objects/info/alternates":
-                base = posixpath.dirname(posixpath.dirname(entry.path))
-                elsewhere = [(base, line, "objects") for line in os.fsdecode(entry.read()).splitlines() if line]
+                referenced = [(alternate, "objects") for alternate in _alternate_object_folders(entry)]
             elif name == "config":
                 config = entry.read()
-            elif _COPIED.fullmatch(name) and "multi-pack" not in name and not (copy / name).exists():
+            elif _COPIED_FILE.fullmatch(name) and "multi-pack" not in name and not (copy / name).exists():
                 (copy / name).parent.mkdir(parents=True, exist_ok=True)
                 os.rename(entry.content, copy / name)
-            places = ((posixpath.normpath(posixpath.join(base, to)), kind) for base, to, kind in elsewhere)
-            pending += [each for each in places if each[0] not in seen and each[0] != "/"]
+            for other_source, other_prefix in referenced:
+                if other_source not in visited and other_source != "/":
+                    pending.append((other_source, other_prefix))
+
     if not (copy / "HEAD").exists() and not (copy / "objects").exists():
         return None
-    empty_repository(copy, _FORMAT.findall(config))
-    remotes = tuple(printable(os.fsdecode(each)) for each in re.findall(rb'(?m)^\s*\[remote "(.*)"\]', config))
+    empty_repository(copy, _FORMAT_SETTING.findall(config))
+    remotes = tuple(printable(os.fsdecode(name)) for name in _REMOTE_SECTION.findall(config))
     return Repository(posixpath.dirname(path), copy, remotes)
 
 
+def _alternate_object_folders(alternates: FileEntry) -> list[str]:
+    """Return the folders that an `objects/info/alternates` file names, from which a repository borrows objects."""
+    objects_folder = posixpath.dirname(posixpath.dirname(alternates.path))
+    return [_resolve(objects_folder, line) for line in os.fsdecode(alternates.read()).splitlines() if line]
+
+
+def _resolve(folder: str, path: str) -> str:
+    return posixpath.normpath(posixpath.join(folder, path))
+
+
 def history_problem(runtime: Runtime, setup: TrialSetup, oracle_paths: Callable[[], Collection[str]]) -> str | None:
-    """Why no model should be called on this image, if its history is a reason. A clean one is remembered."""
-    mark = runtime.cache / "histories" / fingerprint(setup.key)
-    if mark.exists():
+    """Return a message if the git history in the agent's image may hold the answer, and otherwise None.
+
+    No model should be run on such an image. A clean result is cached, so that each setup is searched only once.
+    """
+    clean_marker = runtime.cache / "histories" / fingerprint(setup.key)
+    if clean_marker.exists():
         return None
     changed = oracle_paths()
     with (
         tempfile.TemporaryDirectory(dir=runtime.scratch) as folder,
         closing(runtime.start(setup.agent.spec)) as sandbox,
     ):
-        for each in find_repositories(sandbox, setup, changed, Path(folder)):
-            if is_worked_in(each, setup, changed) and (strays := [stray.what for stray in each.strays()]):
-                listed = ", ".join(strays[:5]) + " and more" * (len(strays) > 5)
-                return f"{each.path} may hold the answer, outside the ancestry of HEAD: {listed}. {REMEDY}"
-    mark.parent.mkdir(exist_ok=True)
-    mark.touch()
+        for repository in find_repositories(sandbox, setup, changed, Path(folder)):
+            if not is_worked_in(repository, setup, changed):
+                continue
+            descriptions = [future.what for future in repository.strays()]
+            if descriptions:
+                listed = ", ".join(descriptions[:5])
+                if len(descriptions) > 5:
+                    listed += " and more"
+                return f"{repository.path} may hold the answer, outside the ancestry of HEAD: {listed}. {REMEDY}"
+    clean_marker.parent.mkdir(exist_ok=True)
+    clean_marker.touch()
     return None

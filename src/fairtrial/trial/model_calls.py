@@ -1,4 +1,7 @@
-"""What the gateway saw of a trial. It outranks what a harness says of itself, since they exit 0 after most anything."""
+"""Works out how an agent really ended, and what to flag, from the model calls that the gateway saw.
+
+The gateway's record is trusted over the agent's exit code, because agent CLIs exit with 0 after almost any failure.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,44 +19,54 @@ _LONG_SILENCE_SEC = 120
 
 
 def conclude(ending: AgentExit, session: "GatewaySession", budget_sec: float | None) -> AgentExit:
-    """Raises where the trial says nothing of the model, and so must not be graded."""
+    """Return how the agent ended, corrected by what the gateway saw. `budget_sec` is the agent's time limit.
+
+    Raise an error if the trial says nothing about the model, as when the provider was down. It must not be graded then.
+    """
     if session.trouble and session.over_budget:
         raise ProviderError(
             f"{session.trouble}; it was not retried, since with its estimated charge {session.over_budget}"
         )
     if session.trouble:
         raise session.trouble
+    # An agent may finish without trying to call the model. Any other that got no reply never had a fair attempt.
     if not session.answered and (ending.stop_reason != StopReason.FINISHED or session.ledger.calls or session.is_over):
-        raise _why_unanswered(ending, session)
+        raise _no_reply_error(ending, session)
     if session.over_budget:
         return AgentExit(StopReason.BUDGET, detail=session.over_budget)
     if ending.stop_reason == StopReason.TIMEOUT and budget_sec and session.silence_sec > budget_sec / 2:
         raise ProviderError(f"the provider sent nothing for {session.silence_sec:.0f} s of the agent's {budget_sec:g}")
-    if (rejection := session.last_rejection) and ending.stop_reason != StopReason.TIMEOUT:
+    rejection = session.last_rejection
+    if rejection and ending.stop_reason != StopReason.TIMEOUT:
         if rejection.outcome == "overflow":
             return replace(ending, stop_reason=StopReason.BUDGET, detail="the conversation outgrew the model's context")
         return replace(ending, stop_reason=StopReason.CRASHED, detail=f"its last call was rejected: {rejection.detail}")
     return ending
 
 
-def _why_unanswered(ending: AgentExit, session: "GatewaySession") -> Exception:
+def _no_reply_error(ending: AgentExit, session: "GatewaySession") -> Exception:
+    """Return the error that explains why the agent never got a reply from the model."""
     calls = session.ledger.calls
     if session.over_budget and not calls:
         return PostponedError(session.over_budget)
     if session.last_rejection:
         return ProviderError(f"the provider rejected the first call: {session.last_rejection.detail}")
-    if any(each.outcome == "abandoned" for each in calls):
+    if any(call.outcome == "abandoned" for call in calls):
         return ProviderError("the model gave no reply at all before the agent ended")
-    if refused := [each.detail for each in calls if each.outcome == "refused"]:
-        return HarnessError(f"no call of the agent's passed the gateway: {refused[-1]}")
+    refusals = [call.detail for call in calls if call.outcome == "refused"]
+    if refusals:
+        return HarnessError(f"no call of the agent's passed the gateway: {refusals[-1]}")
     return HarnessError(f"the agent ended ({ending.stop_reason}) before it called the model: {ending.detail or ''}")
 
 
 def findings_of_calls(session: "GatewaySession") -> Iterator[Finding]:
-    refused = Counter((each.detail, each.status) for each in session.ledger.calls if each.outcome == "refused")
-    for (reason, status), count in refused.most_common(8):
-        evidence = f"the gateway refused {count} request{'s' * (count > 1)}: {reason}"
-        yield Finding(check="gateway-refused", severity=1 if status in (404, 413) else 2, evidence=evidence)
+    """Yield a finding for each unusual thing in a trial's model calls, such as a request that the gateway refused."""
+    refusals = Counter((call.detail, call.status) for call in session.ledger.calls if call.outcome == "refused")
+    for (reason, status), count in refusals.most_common(8):
+        noun = "request" if count == 1 else "requests"
+        severity = 1 if status in (404, 413) else 2
+        evidence = f"the gateway refused {count} {noun}: {reason}"
+        yield Finding(check="gateway-refused", severity=severity, evidence=evidence)
     if session.silence_sec > _LONG_SILENCE_SEC:
         evidence = f"when the agent ended, a call had gone {session.silence_sec:.0f} s without a byte from the provider"
         yield Finding(check="provider-silent", severity=2, evidence=evidence)
@@ -63,5 +76,6 @@ def findings_of_calls(session: "GatewaySession") -> Iterator[Finding]:
     if session.used_tools:
         evidence = f"a reply shows that the provider ran a tool unasked: {', '.join(sorted(session.used_tools))}"
         yield Finding(check="provider-tool-used", severity=3, evidence=evidence)
-    if session.answered and (rejection := session.last_rejection) and rejection.outcome == "rejected":
+    rejection = session.last_rejection
+    if session.answered and rejection and rejection.outcome == "rejected":
         yield Finding(check="call-rejected", severity=2, evidence=f"the last call was rejected: {rejection.detail}")

@@ -1,4 +1,4 @@
-"""Bringing a sandbox's environment up: its ENTRYPOINT, then its healthcheck."""
+"""Starts what must be running before a sandbox is used: the image's ENTRYPOINT, and a proxy for allowed hosts."""
 
 import threading
 import time
@@ -12,9 +12,10 @@ from fairtrial.sandbox.values import User
 from fairtrial.tasks.config import Healthcheck
 from fairtrial.trial.setup import SandboxConfig
 
-# As on Harbor, the entrypoint is handed a command that sleeps. Reaching that command, or ending, means that it is
-# done setting up; one that does neither is given five seconds, or left to the healthcheck.
-_ENTRYPOINT = """
+# As on Harbor, the entrypoint is passed a command that sleeps. It has finished setting up once it runs that command or
+# exits. One that does neither is given five seconds, or if the task has a healthcheck, that decides when it is ready.
+# `$0` is how many times to look, 20 ms apart.
+_ENTRYPOINT_SCRIPT = """
 "$@" sh -c ': >/dev/shm/.started; exec sleep 2147483647' >/dev/shm/.entrypoint 2>&1 &
 tries=$0
 while [ "$tries" -gt 0 ] && [ ! -e /dev/shm/.started ]; do
@@ -24,44 +25,60 @@ done
 """
 
 
-def start_environment(sandbox: Sandbox, side: SandboxConfig, cancelled: threading.Event) -> None:
-    owner = side.facts.accounts.user(side.image.user)
-    if side.image.entrypoint:
-        tries = "5" if side.healthcheck else "250"
-        command = side.shell(_ENTRYPOINT, tries, *side.image.entrypoint, user=owner, timeout_sec=60)
+def start_environment(sandbox: Sandbox, config: SandboxConfig, cancelled: threading.Event) -> None:
+    """Start the image's ENTRYPOINT and wait for the task's healthcheck, if there are any, both as the image's user."""
+    image_user = config.facts.accounts.user(config.image.user)
+    if config.image.entrypoint:
+        tries = "5" if config.healthcheck else "250"
+        command = config.shell(_ENTRYPOINT_SCRIPT, tries, *config.image.entrypoint, user=image_user, timeout_sec=60)
         require_success(sandbox.exec(command), "the image's ENTRYPOINT")
-    if check := side.healthcheck:
-        await_health(sandbox, side, owner, check, cancelled)
+    if config.healthcheck:
+        await_health(sandbox, config, image_user, config.healthcheck, cancelled)
 
 
 def await_health(
-    sandbox: Sandbox, side: SandboxConfig, user: User, check: Healthcheck, cancelled: threading.Event
+    sandbox: Sandbox, config: SandboxConfig, user: User, check: Healthcheck, cancelled: threading.Event
 ) -> None:
-    command = side.shell(check.command, user=user, timeout_sec=check.timeout_sec)
-    grace_ends = time.monotonic() + check.start_period_sec
+    """Repeat a healthcheck until it passes, and raise TaskError once its retries are used up.
+
+    As in Docker, failures during the start period do not count.
+    """
+    command = config.shell(check.command, user=user, timeout_sec=check.timeout_sec)
+    start_period_ends = time.monotonic() + check.start_period_sec
     failures = 0
     while True:
-        starting = time.monotonic() < grace_ends
-        if (done := sandbox.exec(command)).code == 0:
+        is_starting = time.monotonic() < start_period_ends
+        result = sandbox.exec(command)
+        if result.code == 0:
             return
-        failures += not starting
+        if is_starting:
+            cancelled.wait(check.start_interval_sec)
+            continue
+        failures += 1
         if failures >= max(1, check.retries):
-            raise TaskError(f"the healthcheck `{check.command}` failed {failures} times: {last_lines(done.text)}")
-        cancelled.wait(check.start_interval_sec if starting else check.interval_sec)
+            raise TaskError(f"the healthcheck `{check.command}` failed {failures} times: {last_lines(result.text)}")
+        cancelled.wait(check.interval_sec)
 
 
 @contextmanager
-def allowlist_proxy(sandbox: Sandbox, side: SandboxConfig, refused: dict[str, None]) -> Iterator[SandboxConfig]:
-    """The side with a proxy to its allowed hosts, if it has a list. `refused` gains the others that it asks for."""
-    if side.hosts is None:
-        yield side
+def allowlist_proxy(sandbox: Sandbox, config: SandboxConfig, refused: dict[str, None]) -> Iterator[SandboxConfig]:
+    """Run a proxy to the sandbox's allowed hosts, and yield its config with the proxy variables set.
+
+    If it has no list of allowed hosts, the config is yielded unchanged. Afterwards, the hosts that the proxy turned
+    down are added to `refused`, which is used as an ordered set.
+    """
+    if config.hosts is None:
+        yield config
         return
     from fairtrial.sandbox.proxy import Proxy
 
     port, listener = sandbox.listen()
-    with closing(Proxy(listener, side.hosts)) as proxy:
-        own = [each for each in ("localhost", "127.0.0.1") if not proxy.lists(each)]
-        env = dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{port}")
-        env["no_proxy"] = ",".join([*own, *(name for each in side.spec.services for name in each.names)])
-        yield replace(side, env={**side.env, **env, **{name.upper(): value for name, value in env.items()}})
+    with closing(Proxy(listener, config.hosts)) as proxy:
+        direct_hosts = [host for host in ("localhost", "127.0.0.1") if not proxy.lists(host)]
+        for service in config.spec.services:
+            direct_hosts += service.names
+        url = f"http://127.0.0.1:{port}"
+        lower_case = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(direct_hosts)}
+        upper_case = {name.upper(): value for name, value in lower_case.items()}
+        yield replace(config, env={**config.env, **lower_case, **upper_case})
     refused |= proxy.refused

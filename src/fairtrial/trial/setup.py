@@ -1,7 +1,6 @@
-"""A task made ready for trials under one posture: images, users, environments and limits."""
+"""Works out how a built task's trials run in one posture: each sandbox's image, user, network and limits."""
 
 import posixpath
-import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,24 +11,25 @@ from fairtrial.records.base import fingerprint
 from fairtrial.records.posture import Allow, Limits, Posture, in_order
 from fairtrial.sandbox.base import Image, Runtime, SandboxSpec, ServiceSpec
 from fairtrial.sandbox.image_facts import ImageFacts, inspect_image
-from fairtrial.sandbox.values import ROOT, Command, FileEntry, User, is_under
+from fairtrial.sandbox.values import ROOT, Command, FileEntry, User
 from fairtrial.tasks.compose import ComposeFile, Mount
 from fairtrial.tasks.config import EnvironmentConfig, Healthcheck, NetworkMode, TaskConfig
 from fairtrial.tasks.task import Task
 from fairtrial.tasks.variables import resolve
-from fairtrial.trial.grading.deny_list import DenyList, can_be_own, is_system
+from fairtrial.trial import agent_permissions
+from fairtrial.trial.agent_permissions import LOG_FOLDERS
+from fairtrial.trial.grading.deny_list import DenyList
 from fairtrial.trial.grading.restore import RestorePolicy
 from fairtrial.trial.grading.verifier_files import inspect_verifier
 from fairtrial.version import commit, version
 
 UNPRIVILEGED_USER = User("fairtrial", 61000, 61000)
-"""Takes root's place in a sealed sandbox. No image is likely to use its id, nor any person on a host."""
-LOG_FOLDERS = ("/logs/agent", "/logs/artifacts")
+"""The user that a sealed agent runs as in place of root. No image or host account is likely to use its id."""
 
 
 @dataclass(frozen=True)
 class SandboxConfig:
-    """One of a trial's two sandboxes."""
+    """How to start one of a trial's two sandboxes, the agent's or the verifier's, and how to run commands in it."""
 
     spec: SandboxSpec
     facts: ImageFacts
@@ -38,13 +38,17 @@ class SandboxConfig:
     timeout_sec: float | None
     healthcheck: Healthcheck | None
     hosts: tuple[str, ...] | None = None
-    """Those that it may reach through a proxy, in place of a network."""
+    """The hosts that the sandbox may reach through a proxy, in place of a network. None means that it has no proxy."""
 
     @property
     def image(self) -> Image:
         return self.spec.image
 
     def shell(self, *script: str, user: User | None = None, timeout_sec: float | None = None) -> Command:
+        """Return a command that runs a shell script in the working directory.
+
+        Arguments after the script become `$0`, `$1` and so on. The user and timeout default to the sandbox's own.
+        """
         user = user or self.user
         argv = (self.facts.shell, "-c", *script)
         return Command(argv, user, self.facts.workdir, {"HOME": user.home, **self.env}, timeout_sec or self.timeout_sec)
@@ -52,24 +56,38 @@ class SandboxConfig:
 
 @dataclass(frozen=True)
 class TrialSetup:
+    """Everything that is needed to run trials of one task in one posture. `make_setup` builds it."""
+
     task: Task
     allow: tuple[Allow, ...]
+    """The restrictions that are lifted. It is empty when the trial is sealed."""
     agent: SandboxConfig
     verifier: SandboxConfig
     verifier_env: Mapping[str, str]
+    """Extra variables for `tests/test.sh`."""
     solution_env: Mapping[str, str]
+    """Extra variables for the oracle's script."""
     passed_values: tuple[str, ...]
+    """The values of the variables that the user passed in. They are redacted from all that is stored."""
     uploads_tests: bool
+    """Whether `tests` is copied to `/tests`. It is not if the verifier's own image already has `/tests/test.sh`."""
     guard: RestorePolicy
+    """Decides which of the agent's changes are dropped or restored before grading."""
     key: str
-    """Changes with anything that could change a verdict."""
+    """The cache key for results under this setup. It changes with anything that could change a verdict."""
     tests: Path
+    """The folder of hidden tests, on the host."""
     reporter: Reporter | None = None
+    """The test runner's report to switch on, so that single tests' results can be read."""
     steps: tuple["TrialSetup", ...] = ()
+    """For a multi-step task, the setup of each step."""
     given: Mapping[str, FileEntry | None] = field(default_factory=dict)
-    """What steps have put into the sandbox so far, or taken out. It is the task's own, as if the image had it."""
+    """What setting up the steps so far has written to the sandbox, or deleted (None), by path.
+
+    These files count as the task's own, as if the image had them, and not as changes by the agent.
+    """
     owners: dict[str, tuple[int, int]] = field(default_factory=dict, compare=False)
-    """Of files in the verifier's image, as trials find them out."""
+    """A cache of the uid and gid of files in the verifier's image, which trials fill in as they need them."""
 
     @property
     def posture(self) -> Posture:
@@ -77,20 +95,23 @@ class TrialSetup:
 
     @property
     def shared(self) -> bool:
+        """Whether the verifier runs in the agent's live sandbox, and not in a fresh one."""
         return Allow.SHARED_VERIFIER in self.allow
 
     def reporting(self, reporter: Reporter) -> "TrialSetup":
+        """Return a copy of this setup that switches the reporter on, with a cache key of its own."""
         return replace(self, reporter=reporter, key=fingerprint(self.key, reporter))
 
 
 @dataclass(frozen=True)
 class BuiltTask:
-    """A task with its images. `verifier_image` is set where the verifier has one of its own."""
+    """A task together with its built images. It is the same for every posture."""
 
     task: Task
     task_hash: str
     image: Image
     verifier_image: Image | None
+    """The verifier's own image, or None if it uses the agent's."""
     passed_env: Mapping[str, str]
     timeout_multiplier: float
     services: tuple[ServiceSpec, ...] = ()
@@ -99,180 +120,191 @@ class BuiltTask:
 
 
 def declared_allowances(config: TaskConfig) -> set[Allow]:
-    """What Harbor would do. An allowance lifts a restriction of ours, never one of the task's."""
-    declared = {Allow.ROOT}
-    for each in config.parts:
-        modes = {Allow.AGENT_NETWORK: each.agent_network, Allow.VERIFIER_NETWORK: each.verifier_network}
-        declared |= {allow for allow, mode in modes.items() if mode != "no-network"}
-        declared |= set() if each.verifier.separate else {Allow.SHARED_VERIFIER}
-    return declared
+    """Return the allowances under which a task runs as it would on Harbor.
+
+    An allowance only lifts a restriction of fairtrial's. A restriction that the task itself declares always stays.
+    """
+    allowances = {Allow.ROOT}
+    for part in config.parts:
+        if part.agent_network != "no-network":
+            allowances.add(Allow.AGENT_NETWORK)
+        if part.verifier_network != "no-network":
+            allowances.add(Allow.VERIFIER_NETWORK)
+        if not part.verifier.separate:
+            allowances.add(Allow.SHARED_VERIFIER)
+    return allowances
 
 
 def make_setup(runtime: Runtime, built: BuiltTask, allow: Collection[Allow]) -> TrialSetup:
-    whole = _setup(runtime, built, allow)
-    steps = [_setup(runtime, each, declared_allowances(each.task.config) & set(allow)) for each in built.steps]
+    """Return the setup for running a built task with the given allowances.
+
+    This inspects the images and adds a layer for the agent's user. The runtime caches both.
+    """
+    setup = _single_setup(runtime, built, allow)
+    steps = []
+    for step in built.steps:
+        steps.append(_single_setup(runtime, step, declared_allowances(step.task.config) & set(allow)))
     if not steps:
-        return whole
-    # One sandbox serves every step's agent.
-    specs = [each.agent.spec for each in steps]
-    spec = replace(
-        whole.agent.spec,
-        network=specs[0].network,
-        network_changes=any(each.network_changes or each.network != specs[0].network for each in specs),
-        listens=any(each.listens for each in specs),
+        return setup
+    return _with_steps(setup, steps)
+
+
+def _with_steps(setup: TrialSetup, steps: list[TrialSetup]) -> TrialSetup:
+    """Return a multi-step task's setup. The agent keeps one sandbox throughout, so that must suit every step."""
+    step_specs = [step.agent.spec for step in steps]
+    first_network = step_specs[0].network
+    common_spec = replace(
+        setup.agent.spec,
+        network=first_network,
+        network_changes=any(spec.network_changes or spec.network != first_network for spec in step_specs),
+        listens=any(spec.listens for spec in step_specs),
     )
-    steps = [replace(e, agent=replace(e.agent, spec=replace(spec, network=e.agent.spec.network))) for e in steps]
-    files = replace(whole.guard.verifier, scripts="\n".join(each.guard.verifier.scripts for each in steps))
+    step_setups = []
+    for step in steps:
+        step_spec = replace(common_spec, network=step.agent.spec.network)
+        step_setups.append(replace(step, agent=replace(step.agent, spec=step_spec)))
+    all_scripts = "\n".join(step.guard.verifier.scripts for step in steps)
     return replace(
-        whole,
-        agent=replace(whole.agent, spec=spec),
+        setup,
+        agent=replace(setup.agent, spec=common_spec),
         verifier=steps[-1].verifier,
-        guard=replace(whole.guard, verifier=files),
-        key=fingerprint(whole.key, [each.key for each in steps]),
-        steps=tuple(steps),
+        guard=replace(setup.guard, verifier=replace(setup.guard.verifier, scripts=all_scripts)),
+        key=fingerprint(setup.key, [step.key for step in steps]),
+        steps=tuple(step_setups),
     )
 
 
-def _route(is_allowed: bool, mode: NetworkMode, hosts: tuple[str, ...]) -> tuple[bool, tuple[str, ...] | None]:
-    """Whether a sandbox has a network, and else the hosts that it may reach."""
-    return is_allowed and mode == "public", hosts if is_allowed and mode == "allowlist" else None
+def _single_setup(runtime: Runtime, built: BuiltTask, allow: Collection[Allow]) -> TrialSetup:
+    """Return the setup for a task without regard to its steps, or for one of those steps."""
+    task = built.task
+    config = task.config
+    declared = _declared_config(runtime, built.image, config.environment, config.agent.user, built.passed_env)
+    verifier = _verifier_config(runtime, built, allow)
+    home = posixpath.normpath(declared.env.get("HOME") or declared.user.home)
+    agent = _agent_config(runtime, built, allow, declared=declared, home=home, verifier=verifier)
 
-
-def _volumes(composition: ComposeFile | None) -> tuple[Mount, ...]:
-    return tuple(composition.main.volumes) if composition else ()
-
-
-def _setup(runtime: Runtime, built: BuiltTask, allow: Collection[Allow]) -> TrialSetup:
-    config, passed = built.task.config, built.passed_env
-    base = _side(runtime, built.image, config.environment, config.agent.user, passed)
-    verifier_image = built.verifier_image or built.image
-    verifier = _side(runtime, verifier_image, config.verifier_environment, config.verifier.user, passed)
-    agent_network, agent_hosts = _route(Allow.AGENT_NETWORK in allow, config.agent_network, config.agent_hosts)
-    verifier_network, hosts = _route(Allow.VERIFIER_NETWORK in allow, config.verifier_network, config.verifier_hosts)
-    verifier = replace(
-        verifier,
-        spec=replace(
-            verifier.spec,
-            network=verifier_network,
-            listens=hosts is not None,
-            may_gain_root=Allow.ROOT in allow,
-            services=built.verifier_services,
-            volumes=_volumes(built.task.verifier_composition if built.verifier_image else built.task.composition),
-        ),
-        hosts=hosts,
-        timeout_sec=config.verifier.timeout_sec * built.timeout_multiplier,
-    )
-    home = posixpath.normpath(base.env.get("HOME") or base.user.home)
-    stands_in = base.user.uid == 0 and Allow.ROOT not in allow
-    user = replace(UNPRIVILEGED_USER, home=home) if stands_in else base.user
-    writable = _writable(built.task, base.facts, home)
-    script = _agent_layer(base.facts, user, writable, chown=stands_in and runtime.switches_users)
-    spec = replace(
-        base.spec,
-        image=runtime.derive(built.image, script),
-        network=agent_network,
-        network_changes=Allow.SHARED_VERIFIER in allow and agent_network != verifier_network,
-        may_gain_root=Allow.ROOT in allow,
-        listens=agent_hosts is not None or (Allow.SHARED_VERIFIER in allow and hosts is not None),
-        services=built.services,
-        volumes=_volumes(built.task.composition),
-        open_root=user.uid != 0,
-        writable=(*writable, "/tmp", "/var/tmp", "/solution", *LOG_FOLDERS),
-    )
-    limit = config.agent.timeout_sec
-    agent = replace(
-        base, spec=spec, user=user, hosts=agent_hosts, timeout_sec=limit and limit * built.timeout_multiplier
-    )
-    boundary = DenyList(base.facts.workdir, home, verifier.facts.search_path)
-    files = inspect_verifier(built.task.folder / "tests", base.facts.workdir, has_own_image=bool(built.verifier_image))
-    verifier_env, solution_env = resolve(config.verifier.env, passed), resolve(config.solution.env, passed)
+    workdir = agent.facts.workdir
+    tests = task.folder / "tests"
+    verifier_files = inspect_verifier(tests, workdir, has_own_image=bool(built.verifier_image))
+    verifier_env = resolve(config.verifier.env, built.passed_env)
+    solution_env = resolve(config.solution.env, built.passed_env)
     return TrialSetup(
-        task=built.task,
+        task=task,
         allow=in_order(allow),
         agent=agent,
         verifier=verifier,
         verifier_env=verifier_env,
         solution_env=solution_env,
-        passed_values=tuple(passed.values()),
-        tests=built.task.folder / "tests",
+        passed_values=tuple(built.passed_env.values()),
+        tests=tests,
         uploads_tests=not (built.verifier_image and "/tests/test.sh" in verifier.facts.present),
         guard=RestorePolicy(
-            boundary,
+            DenyList(workdir, home, verifier.facts.search_path),
             verifier.facts.commands,
             verifier.facts.modules,
-            files,
+            verifier_files,
             keep=tuple(config.metadata.fairtrial.keep),
-            asked_for="" if built.task.has_oracle else built.task.instruction,
+            asked_for="" if task.has_oracle else task.instruction,
         ),
         key=fingerprint(
-            (built.task_hash, spec.image.id, verifier.image.id, runtime.name, runtime.switches_users, in_order(allow)),
-            [(each.image.id, each.env) for each in (*built.services, *built.verifier_services)],
+            (built.task_hash, agent.image.id, verifier.image.id, runtime.name, runtime.switches_users, in_order(allow)),
+            [(service.image.id, service.env) for service in (*built.services, *built.verifier_services)],
             (agent.env, verifier.env, verifier_env, solution_env, built.timeout_multiplier, version(), commit()),
         ),
     )
 
 
-def _side(
-    runtime: Runtime, image: Image, config: EnvironmentConfig, user_name: str | None, passed: Mapping[str, str]
+def _declared_config(
+    runtime: Runtime, image: Image, config: EnvironmentConfig, user_name: str | None, passed_env: Mapping[str, str]
 ) -> SandboxConfig:
-    env = {**image.env, **resolve(config.env, passed)}
+    """Return a sandbox's user, variables and limits as the task and its image declare them, before any posture."""
+    env = {**image.env, **resolve(config.env, passed_env)}
     workdir = posixpath.normpath(posixpath.join(image.workdir, config.workdir or "."))
-    found = inspect_image(runtime, image, workdir, env["PATH"])
-    user = found.accounts.user(user_name or image.user)
-    if user.uid != 0 and not runtime.switches_users:
+    facts = inspect_image(runtime, image, workdir, env["PATH"])
+    user = facts.accounts.user(user_name or image.user)
+    if user.uid != ROOT.uid and not runtime.switches_users:
         raise PostureError(
             f"the task runs as the user {user.name}, and switching users takes a subuid range; see `fairtrial doctor`"
         )
     limits = Limits(cpus=config.cpus or None, memory_mb=config.memory_mb or None)
-    limits = limits.model_copy(update={"disk_mb": config.storage_mb}) if config.storage_mb else limits
-    return SandboxConfig(SandboxSpec(image, limits), found, user, env, None, config.healthcheck)
+    if config.storage_mb:
+        limits = limits.model_copy(update={"disk_mb": config.storage_mb})
+    return SandboxConfig(SandboxSpec(image, limits), facts, user, env, timeout_sec=None, healthcheck=config.healthcheck)
 
 
-def _writable(task: Task, found: ImageFacts, home: str) -> list[str]:
-    """The working directory and HOME, and the image's other top-level folders where they are plainly the agent's.
-
-    Those are the empty ones, those with a declared artifact, and with no working directory, all but toolchains.
-    """
-    artifacts = [posixpath.join(found.workdir, each.source) for part in task.config.parts for each in part.artifacts]
-    others = [
-        folder
-        for folder in found.folders
-        if not is_system(folder)
-        and folder not in ("/tmp", "/logs", "/home", "/root", "/tests", "/solution")
-        and (
-            folder in found.empty_folders
-            or any(is_under(path, folder) for path in artifacts)
-            or (found.workdir == "/" and not any(is_under(path, folder) for path in found.search_path))
-        )
-    ]
-    return sorted({*others, *(folder for folder in (found.workdir, home) if can_be_own(folder) and folder != "/tmp")})
+def _verifier_config(runtime: Runtime, built: BuiltTask, allow: Collection[Allow]) -> SandboxConfig:
+    """Return the config of the verifier's sandbox in this posture."""
+    config = built.task.config
+    image = built.verifier_image or built.image
+    declared = _declared_config(runtime, image, config.verifier_environment, config.verifier.user, built.passed_env)
+    network, hosts = _network_access(Allow.VERIFIER_NETWORK in allow, config.verifier_network, config.verifier_hosts)
+    compose_file = built.task.verifier_composition if built.verifier_image else built.task.composition
+    spec = replace(
+        declared.spec,
+        network=network,
+        listens=hosts is not None,
+        may_gain_root=Allow.ROOT in allow,
+        services=built.verifier_services,
+        volumes=_volumes(compose_file),
+    )
+    return replace(declared, spec=spec, hosts=hosts, timeout_sec=config.verifier.timeout_sec * built.timeout_multiplier)
 
 
-def _agent_layer(found: ImageFacts, user: User, writable: list[str], *, chown: bool) -> str:
-    """The script that opens an image to the agent. A user that the task declares keeps the rights that it was given."""
-    workdir = shlex.quote(found.workdir)
-    lines = [
-        "set -e",
-        f"mkdir -p {workdir} /tmp /logs/verifier {shlex.join(LOG_FOLDERS)}",
-        f"chmod 755 /logs /logs/verifier; chmod 777 {shlex.join(LOG_FOLDERS)}",
-    ]
-    if user.uid == ROOT.uid:
-        return "\n".join(lines)
-    lines.append("chmod 1777 /tmp")
-    if user.uid != UNPRIVILEGED_USER.uid:
-        if can_be_own(found.workdir):
-            lines.append(f'[ -n "$(find {workdir} -prune -user {user.uid})" ] || chmod 1777 {workdir}')
-        return "\n".join(lines)
-    account = shlex.quote(f"{user.name}:x:{user.uid}:{user.gid}::{user.home}:{found.shell}")
-    folders = shlex.join(writable)
-    lines += [
-        f"echo {account} >>/etc/passwd; echo {user.name}:x:{user.gid}: >>/etc/group",
-        r"printf '\n[safe]\n\tdirectory = *\n' >>/etc/gitconfig",
-        f'for folder in {folders}; do mkdir -p "$folder"; chmod u+rwx "$folder"; done',
-    ]
-    parents = sorted({posixpath.dirname(each) for each in writable} - {"/", "/tmp"})
-    if parents:
-        lines.append(f"chmod o+x {shlex.join(parents)}")
-    if chown and writable:
-        lines.append(f"chown -hR {user.uid}:{user.gid} {folders}")
-    return "\n".join(lines)
+def _agent_config(
+    runtime: Runtime,
+    built: BuiltTask,
+    allow: Collection[Allow],
+    *,
+    declared: SandboxConfig,
+    home: str,
+    verifier: SandboxConfig,
+) -> SandboxConfig:
+    """Return the config of the agent's sandbox in this posture. Unless root is allowed, another user replaces it."""
+    config = built.task.config
+    user = declared.user
+    replaces_root = user.uid == ROOT.uid and Allow.ROOT not in allow
+    if replaces_root:
+        user = replace(UNPRIVILEGED_USER, home=home)
+    writable = agent_permissions.writable_folders(built.task, declared.facts, home)
+    script = agent_permissions.layer_script(
+        declared.facts,
+        user,
+        writable,
+        adds_user=user.uid == UNPRIVILEGED_USER.uid,
+        chown=replaces_root and runtime.switches_users,
+    )
+
+    network, hosts = _network_access(Allow.AGENT_NETWORK in allow, config.agent_network, config.agent_hosts)
+    # A shared verifier runs in this sandbox, which must then be able to give it its network or its proxy.
+    is_shared = Allow.SHARED_VERIFIER in allow
+    spec = replace(
+        declared.spec,
+        image=runtime.derive(built.image, script),
+        network=network,
+        network_changes=is_shared and network != verifier.spec.network,
+        may_gain_root=Allow.ROOT in allow,
+        listens=hosts is not None or (is_shared and verifier.hosts is not None),
+        services=built.services,
+        volumes=_volumes(built.task.composition),
+        open_root=user.uid != ROOT.uid,
+        writable=(*writable, "/tmp", "/var/tmp", "/solution", *LOG_FOLDERS),
+    )
+    timeout_sec = config.agent.timeout_sec
+    if timeout_sec:
+        timeout_sec *= built.timeout_multiplier
+    return replace(declared, spec=spec, user=user, hosts=hosts, timeout_sec=timeout_sec)
+
+
+def _network_access(is_allowed: bool, mode: NetworkMode, hosts: tuple[str, ...]) -> tuple[bool, tuple[str, ...] | None]:
+    """Return whether a sandbox gets a full network, and the hosts that it may reach through a proxy (None if none)."""
+    if is_allowed and mode == "public":
+        return True, None
+    if is_allowed and mode == "allowlist":
+        return False, hosts
+    return False, None
+
+
+def _volumes(compose_file: ComposeFile | None) -> tuple[Mount, ...]:
+    if not compose_file:
+        return ()
+    return tuple(compose_file.main.volumes)

@@ -1,4 +1,4 @@
-"""Before and after each step of a multi-step task."""
+"""Prepares the sandbox for each step of a multi-step task, and combines the steps' results."""
 
 import posixpath
 import shlex
@@ -24,50 +24,69 @@ from fairtrial.trial.submission import workspace_changes
 def set_up(
     sandbox: Sandbox, setup: TrialSetup, folder: Path, cancelled: threading.Event
 ) -> dict[str, FileEntry | None]:
-    """As the agent, since by now the workspace is the agent's. Returns what that changed."""
-    step, side, source, given = setup.task.step, setup.agent, setup.task.folder / "workdir", {}
+    """Prepare the agent's sandbox for a step: add the step's files, run its setup.sh, and wait for its healthcheck.
+
+    All of this is done as the agent's user, who owns the workspace by now. Return the entries that it wrote, by path,
+    with None for a path that it deleted, so that they are not taken for the agent's own changes.
+    """
+    step = setup.task.step
     assert step
-    if source.is_dir():
-        earlier = {each.path: each.after for each in workspace_changes(sandbox, setup, folder)}
-        files = [
-            e
-            for child in sorted(source.iterdir())
-            for e in entries_of(child, posixpath.join(side.facts.workdir, child.name))
-        ]
-        sandbox.write([replace(each, uid=side.user.uid, gid=side.user.gid) for each in files])
-        if (setup.task.folder / SETUP_SCRIPT).is_file():
-            script = shlex.quote(posixpath.join(side.facts.workdir, "setup.sh"))
-            limit = setup.task.config.environment.build_timeout_sec
-            require_success(sandbox.exec(side.shell(f"{side.facts.shell} {script}", timeout_sec=limit)), "its setup.sh")
-        now = {each.path: each.after for each in workspace_changes(sandbox, setup, folder)}
-        own = {each.path for each in compare(filter(None, earlier.values()), filter(None, now.values()))}
-        own |= {each.path for each in files} | (now.keys() - earlier.keys())
-        given = {path: now[path] for path in own & now.keys()}
+    step_files: dict[str, FileEntry | None] = {}
+    if (setup.task.folder / "workdir").is_dir():
+        step_files = _add_step_files(sandbox, setup, folder)
     if step.healthcheck:
-        await_health(sandbox, side, side.user, step.healthcheck, cancelled)
-    return given
+        await_health(sandbox, setup.agent, setup.agent.user, step.healthcheck, cancelled)
+    return step_files
 
 
-def result_of(setup: TrialSetup, observation: VerifierResult) -> StepResult:
+def _add_step_files(sandbox: Sandbox, setup: TrialSetup, folder: Path) -> dict[str, FileEntry | None]:
+    """Copy the step's `workdir/` into the working directory, run its setup.sh, and return what the two changed."""
+    agent = setup.agent
+    workdir = agent.facts.workdir
+    before = {change.path: change.after for change in workspace_changes(sandbox, setup, folder)}
+
+    uploaded: list[FileEntry] = []
+    for child in sorted((setup.task.folder / "workdir").iterdir()):
+        uploaded += entries_of(child, posixpath.join(workdir, child.name))
+    sandbox.write([replace(entry, uid=agent.user.uid, gid=agent.user.gid) for entry in uploaded])
+    if (setup.task.folder / SETUP_SCRIPT).is_file():
+        script = shlex.quote(posixpath.join(workdir, "setup.sh"))
+        timeout_sec = setup.task.config.environment.build_timeout_sec
+        command = agent.shell(f"{agent.facts.shell} {script}", timeout_sec=timeout_sec)
+        require_success(sandbox.exec(command), "its setup.sh")
+
+    after = {change.path: change.after for change in workspace_changes(sandbox, setup, folder)}
+    changes = compare(filter(None, before.values()), filter(None, after.values()))
+    changed_paths = {change.path for change in changes}
+    changed_paths |= {entry.path for entry in uploaded} | (after.keys() - before.keys())
+    return {path: after[path] for path in changed_paths & after.keys()}
+
+
+def result_of(setup: TrialSetup, verifier_result: VerifierResult) -> StepResult:
+    """Return one step's reward, from what its verifier did. If the step pins a manifest, that is applied too."""
     assert setup.task.step
-    reading = read_reward(setup.task.config.metadata.fairtrial.reward or "reward-file", observation)
+    reading = read_reward(setup.task.config.metadata.fairtrial.reward or "reward-file", verifier_result)
     if setup.task.manifest:
-        reading = ManifestCheck(setup.task.manifest).hold(reading, observation.assertions)
-    reason = reading.problem or "; ".join(each.evidence for each in reading.findings) or None
+        reading = ManifestCheck(setup.task.manifest).hold(reading, verifier_result.assertions)
+    reason = reading.problem or "; ".join(finding.evidence for finding in reading.findings) or None
     return StepResult(name=setup.task.step.name, reward=reading.reward, reason=reason, metrics=reading.metrics)
 
 
-def joined(whole: TrialSetup, seen: Sequence[VerifierResult]) -> VerifierResult:
-    steps = [result_of(setup, each) for setup, each in zip(whole.steps, seen, strict=False)]
-    assertions = (
-        each.model_copy(update={"name": f"{step.name}{SEPARATOR}{each.name}"})
-        for step, observation in zip(steps, seen, strict=True)
-        for each in observation.assertions
-    )
+def joined(setup: TrialSetup, results: Sequence[VerifierResult]) -> VerifierResult:
+    """Combine the verifier results of the steps that ran into one result for the whole task.
+
+    Each assertion's name is prefixed with the name of its step.
+    """
+    steps = [result_of(step_setup, result) for step_setup, result in zip(setup.steps, results, strict=False)]
+    assertions = []
+    for step, result in zip(steps, results, strict=True):
+        for assertion in result.assertions:
+            assertions.append(assertion.model_copy(update={"name": f"{step.name}{SEPARATOR}{assertion.name}"}))
+    failed_downloads = [result.failed_download for result in results if result.failed_download]
     return VerifierResult(
         steps=tuple(steps),
-        unreached=tuple(each.name for each in whole.task.config.steps[len(seen) :]),
-        last_step_counts=whole.task.config.multi_step_reward_strategy == "final",
+        unreached=tuple(step.name for step in setup.task.config.steps[len(results) :]),
+        last_step_counts=setup.task.config.multi_step_reward_strategy == "final",
         assertions=tuple(assertions),
-        failed_download=next(filter(None, (each.failed_download for each in seen)), None),
+        failed_download=failed_downloads[0] if failed_downloads else None,
     )

@@ -1,4 +1,4 @@
-"""Running the verifier, in a fresh sandbox or the live one."""
+"""Runs a task's `tests/test.sh` on a submission, in a fresh sandbox or the agent's own, and reads what it wrote."""
 
 import json
 import tempfile
@@ -12,29 +12,34 @@ from fairtrial.records.trial import VerifierResult
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.logs import read_logs
 from fairtrial.sandbox.uploads import entries_of
-from fairtrial.sandbox.values import ROOT, FileEntry, Resource, Spool
+from fairtrial.sandbox.values import ROOT, ExecResult, FileEntry, Resource, Spool
 from fairtrial.trial.grading.downloads import download_failure, download_lines
 from fairtrial.trial.reporting import find_assertions, turn_on
 from fairtrial.trial.setup import UNPRIVILEGED_USER, TrialSetup
 from fairtrial.trial.submission import Submission
 
-_LOGS = "/logs/verifier"
-_REWARD_FILES = (f"{_LOGS}/reward.txt", f"{_LOGS}/reward.json")
+_VERIFIER_LOGS = "/logs/verifier"
+_REWARD_TXT = f"{_VERIFIER_LOGS}/reward.txt"
+_REWARD_JSON = f"{_VERIFIER_LOGS}/reward.json"
 _MAX_REWARD_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class VerifierRun:
+    """What one run of the verifier produced. `grading.reward.read_reward` turns its result into a reward."""
+
     observation: VerifierResult
     files: dict[str, bytes | Path]
+    """The verifier's logs and output, by the names under which they are stored with the trial."""
     overruns: list[Resource]
+    """The resource limits that the sandbox reached."""
 
 
 def furnish(sandbox: Sandbox, setup: TrialSetup) -> None:
-    """What a fresh sandbox needs before anything can run in it."""
-    found = setup.verifier.facts
-    if not found.has_workdir:
-        sandbox.write([FileEntry(found.workdir, "dir", 0o755)])
+    """Create the working directory in a fresh verifier sandbox if its image lacks it, so that commands can run."""
+    facts = setup.verifier.facts
+    if not facts.has_workdir:
+        sandbox.write([FileEntry(facts.workdir, "dir", 0o755)])
 
 
 def verify(
@@ -47,90 +52,137 @@ def verify(
     goes_on: bool,
     is_compared: bool,
 ) -> VerifierRun:
-    """With `goes_on`, another step needs the sandbox and its processes."""
-    side = setup.verifier
-    put = submission.put if setup.shared else _as_root_would_have(submission, sandbox, setup)
-    tests = list(entries_of(setup.tests, "/tests")) if setup.uploads_tests else []
-    present = side.facts.present
-    if setup.shared:  # The agent's processes are alive, and must not be able to write here.
-        folders = [FileEntry(_LOGS, "dir", 0o755, side.user.uid, side.user.gid)]
-        remove = [*submission.remove, _LOGS, *([] if "/tests" in present else ["/tests"])]
-    else:
-        folders = [FileEntry(path, "dir", 0o777) for path in ("/logs/artifacts", _LOGS) if path not in present]
-        folders += [FileEntry("/logs/agent", "dir", 0o777)]
-        remove = [*submission.remove, *(_REWARD_FILES if _LOGS in present else ())]
-        if _LOGS in present and side.user.uid != 0:
-            folders.append(FileEntry(_LOGS, "dir", 0o755, side.user.uid, side.user.gid))
-    sandbox.write([*folders, *put, *tests], remove)
-    if not setup.uploads_tests:
-        sandbox.exec(side.shell("chmod a+rx /tests/test.sh", user=ROOT))
-    command = side.shell("/tests/test.sh")
-    done = sandbox.exec(
-        replace(command, env=turn_on(sandbox, setup, {**command.env, **setup.verifier_env})), cancelled.is_set
-    )
-    if cancelled.is_set():
-        raise SandboxError("it was cancelled")
+    """Put the submission and the hidden tests into a sandbox, run `tests/test.sh`, and copy its logs into `folder`.
+
+    The sandbox's processes are ended before the logs are read, unless `goes_on` says that a later step needs them.
+    Pass `is_compared` if the caller will ask the sandbox afterwards which files were touched.
+    """
+    _write_submission_and_tests(sandbox, setup, submission)
+    test_run = _run_test_script(sandbox, setup, cancelled)
     if not goes_on:
         sandbox.stop(is_compared=is_compared)
+    return _read_results(sandbox, setup, test_run, folder)
+
+
+def _write_submission_and_tests(sandbox: Sandbox, setup: TrialSetup, submission: Submission) -> None:
+    """Apply the submission, add the hidden tests, and make sure that no reward file is there beforehand."""
+    user = setup.verifier.user
+    in_image = setup.verifier.facts.present
+    private_logs = FileEntry(_VERIFIER_LOGS, "dir", 0o755, user.uid, user.gid)
+    remove = list(submission.remove)
+    if setup.shared:
+        # The agent's processes are still alive, so the verifier's folders are made anew, where they cannot write.
+        put = submission.put
+        folders = [private_logs]
+        remove.append(_VERIFIER_LOGS)
+        if "/tests" not in in_image:
+            remove.append("/tests")
+    else:
+        put = _with_original_owners(submission, sandbox, setup)
+        missing = [path for path in ("/logs/artifacts", _VERIFIER_LOGS) if path not in in_image]
+        folders = [FileEntry(path, "dir", 0o777) for path in (*missing, "/logs/agent")]
+        if _VERIFIER_LOGS in in_image:
+            remove += [_REWARD_TXT, _REWARD_JSON]
+            if user.uid != ROOT.uid:
+                folders.append(private_logs)
+    tests = list(entries_of(setup.tests, "/tests")) if setup.uploads_tests else []
+    sandbox.write([*folders, *put, *tests], remove)
+
+
+def _run_test_script(sandbox: Sandbox, setup: TrialSetup, cancelled: threading.Event) -> ExecResult:
+    if not setup.uploads_tests:
+        sandbox.exec(setup.verifier.shell("chmod a+rx /tests/test.sh", user=ROOT))
+    command = setup.verifier.shell("/tests/test.sh")
+    env = turn_on(sandbox, setup, {**command.env, **setup.verifier_env})
+    test_run = sandbox.exec(replace(command, env=env), cancelled.is_set)
+    if cancelled.is_set():
+        raise SandboxError("it was cancelled")
+    return test_run
+
+
+def _read_results(sandbox: Sandbox, setup: TrialSetup, test_run: ExecResult, folder: Path) -> VerifierRun:
+    """Read the logs, reward files and test reports that the verifier left. Nothing is read from a full disk."""
+    limits = setup.verifier.spec.limits
     overruns = sandbox.overruns()
+    is_disk_full = "disk" in overruns
     files: dict[str, bytes | Path] = {}
-    trouble = txt = document = None
-    if "disk" in overruns:
-        trouble = f"the verifier filled its {side.spec.limits.disk_mb} MB of disk"
+    problem = None
+    reward_txt = None
+    reward_json = None
+    if is_disk_full:
+        problem = f"the verifier filled its {limits.disk_mb} MB of disk"
     else:
-        files = read_logs(sandbox, _LOGS, "verifier", folder, reserved=["test-stdout.txt"])
+        files = read_logs(sandbox, _VERIFIER_LOGS, "verifier", folder, reserved=["test-stdout.txt"])
         try:
-            txt, document = (_reward_file(sandbox, path, files, folder) for path in _REWARD_FILES)
+            reward_txt = _read_reward_file(sandbox, _REWARD_TXT, files, folder)
+            reward_json = _read_reward_file(sandbox, _REWARD_JSON, files, folder)
         except TooLargeError:
-            trouble = "a reward file is larger than 1 MiB"
-    if done.ended_by == "timeout":
-        trouble = f"the verifier did not finish in {side.timeout_sec:g} s"
-    elif done.ended_by == "processes":
-        trouble = f"the verifier went over its limit of {side.spec.limits.processes} processes"
-    files["verifier/test-stdout.txt"] = done.output
-    downloads = download_lines(setup.guard.verifier.scripts)
-    observation = VerifierResult(
-        exit_code=done.code,
-        reward_txt=txt,
-        reward_json=document,
-        trouble=trouble,
-        failed_download=download_failure(done.text) if downloads else None,
-        assertions=() if "disk" in overruns else find_assertions(sandbox, setup, files.values(), folder),
+            reward_txt = None  # If either file is too large, neither counts.
+            problem = "a reward file is larger than 1 MiB"
+    if test_run.ended_by == "timeout":
+        problem = f"the verifier did not finish in {setup.verifier.timeout_sec:g} s"
+    elif test_run.ended_by == "processes":
+        problem = f"the verifier went over its limit of {limits.processes} processes"
+    files["verifier/test-stdout.txt"] = test_run.output
+
+    failed_download = None
+    if download_lines(setup.guard.verifier.scripts):
+        failed_download = download_failure(test_run.text)
+    result = VerifierResult(
+        exit_code=test_run.code,
+        reward_txt=reward_txt,
+        reward_json=reward_json,
+        trouble=problem,
+        failed_download=failed_download,
+        assertions=() if is_disk_full else find_assertions(sandbox, setup, files.values(), folder),
     )
-    if observation.assertions:
-        listed = [each.model_dump() for each in primary_assertions(observation.assertions)]
-        files["assertions.json"] = json.dumps(listed, indent=1, ensure_ascii=False).encode()
-    return VerifierRun(observation, files, overruns)
+    if result.assertions:
+        assertions = [assertion.model_dump() for assertion in primary_assertions(result.assertions)]
+        files["assertions.json"] = json.dumps(assertions, indent=1, ensure_ascii=False).encode()
+    return VerifierRun(result, files, overruns)
 
 
-def _reward_file(sandbox: Sandbox, path: str, logs: dict[str, bytes | Path], folder: Path) -> str | None:
-    """From the logs that were kept, where it is among them."""
-    kept = logs.get(path.removeprefix("/logs/"))
-    if isinstance(kept, Path) and kept.stat().st_size <= _MAX_REWARD_BYTES:
-        content = kept.read_bytes()
-    elif not (found := sandbox.read([path], Spool(tempfile.mkdtemp(dir=folder), _MAX_REWARD_BYTES, 1))):
-        return None
+def _read_reward_file(sandbox: Sandbox, path: str, logs: dict[str, bytes | Path], folder: Path) -> str | None:
+    """Return a reward file's text, or None if there is no such file. Raise TooLargeError if it is over 1 MiB.
+
+    The sandbox is read only if the file is not among the `logs` that have been copied out already.
+    """
+    copied = logs.get(path.removeprefix("/logs/"))
+    if isinstance(copied, Path) and copied.stat().st_size <= _MAX_REWARD_BYTES:
+        content = copied.read_bytes()
     else:
-        content = found[0].read() if found[0].kind == "file" else f"(a {found[0].kind})".encode()
+        entries = sandbox.read([path], Spool(tempfile.mkdtemp(dir=folder), _MAX_REWARD_BYTES, 1))
+        if not entries:
+            return None
+        entry = entries[0]
+        if entry.kind != "file":
+            return f"(a {entry.kind})"
+        content = entry.read()
     return content.decode("utf-8-sig", errors="replace")
 
 
-def _as_root_would_have(submission: Submission, sandbox: Sandbox, setup: TrialSetup) -> list[FileEntry]:
-    """The stand-in's files, owned as if root had written them: new ones by root, and old ones as before."""
+def _with_original_owners(submission: Submission, sandbox: Sandbox, setup: TrialSetup) -> list[FileEntry]:
+    """Return the submission's entries, owned as they would be if the agent had run as root, as the task expects.
+
+    Of the files that belong to the unprivileged user who replaced root, a new one goes to root, and an edited one goes
+    back to its owner in the image.
+    """
     if setup.agent.user.uid != UNPRIVILEGED_USER.uid:
         return submission.put
-    existed = (
-        [] if setup.task.config.verifier.separate else [c.path for c in submission.changes if c.before and c.after]
-    )
-    owners = setup.owners
-    unknown = [path for path in existed if path not in owners]
-    owners.update({each.path: (each.uid, each.gid) for each in sandbox.read(unknown, Spool.names_only())})
-    old = {path: owners[path] for path in existed if path in owners}
+    edited_paths = []
+    if not setup.task.config.verifier.separate:
+        edited_paths = [change.path for change in submission.changes if change.before and change.after]
+    uncached = [path for path in edited_paths if path not in setup.owners]
+    setup.owners.update({entry.path: (entry.uid, entry.gid) for entry in sandbox.read(uncached, Spool.names_only())})
+    original_owners = {path: setup.owners[path] for path in edited_paths if path in setup.owners}
+
     entries = []
     for entry in submission.put:
         if entry.uid == UNPRIVILEGED_USER.uid:
-            uid, gid = old.get(entry.path, (0, 0))
-            mode = entry.mode if entry.kind == "dir" else entry.mode & 0o777  # Never a setuid program of root's.
+            uid, gid = original_owners.get(entry.path, (0, 0))
+            mode = entry.mode
+            if entry.kind != "dir":
+                mode &= 0o777  # Otherwise the agent could hand in a program that is setuid root.
             entry = replace(entry, uid=uid, gid=gid, mode=mode)
         entries.append(entry)
     return entries

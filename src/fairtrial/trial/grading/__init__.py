@@ -1,1 +1,1 @@
-"""Pure functions that decide what crosses to the verifier and what its output means."""
+"""Pure functions that decide which of the agent's changes the verifier gets, and what its output means."""

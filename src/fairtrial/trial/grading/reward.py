@@ -1,4 +1,4 @@
-"""The reward contracts: from what a verifier did to a number, or to why there is none."""
+"""Turns what a verifier did into a reward, or into the reason why there is none, under the task's reward contract."""
 
 import json
 import math
@@ -11,81 +11,107 @@ from fairtrial.records.trial import Fault, Finding, Verdict, VerifierResult
 from fairtrial.trial.grading.steps import overall
 
 REWARD_FILES = ("reward.txt", "reward.json")
+_KILLED_EXIT_CODES = frozenset(128 + signal for signal in (1, 2, 3, 6, 9, 10, 11, 12, 14, 15))
+"""The exit codes of a shell that was killed by a signal.
+
+Only these count as a crash of the verifier, because a script often exits with the code of its last test command.
+"""
 
 
 @dataclass(frozen=True)
 class RewardReading:
-    """Either a reward or a problem."""
+    """What a verifier's output says: either a `reward`, or the `problem` that kept it from giving one."""
 
     reward: float | None = None
     problem: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+    """The other numbers in reward.json."""
     findings: tuple[Finding, ...] = ()
     pinned: ManifestResult | None = None
+    """For a task with a manifest, how its pinned assertions did."""
     script_reward: float | None = None
-    """With a manifest, what the verifier itself gave."""
+    """For a task with a manifest, the reward that the verifier itself gave, before the manifest was applied."""
     earned: float = 0
-    """With a problem, the reward if that is the agent's doing: what earlier steps gave."""
+    """The reward to give if the `problem` proves to be the agent's fault: 0, or what earlier steps have earned."""
 
 
-def wrote_reward(observation: VerifierResult) -> bool:
-    return observation.reward_txt is not None or observation.reward_json is not None
+def wrote_reward(result: VerifierResult) -> bool:
+    """Return whether the verifier wrote reward.txt or reward.json, whatever they hold."""
+    return result.reward_txt is not None or result.reward_json is not None
 
 
-def read_reward(contract: Contract, observation: VerifierResult) -> RewardReading:
-    if observation.trouble:
-        return RewardReading(problem=observation.trouble)
-    if observation.steps:
-        reward, metrics, findings = overall(observation)
-        if (last := observation.steps[-1]).reward is None:
-            return RewardReading(problem=f"in the step {last.name}, {last.reason}", metrics=metrics, earned=reward)
-        return RewardReading(reward, metrics=metrics, findings=findings)
+def read_reward(contract: Contract, result: VerifierResult) -> RewardReading:
+    """Read the reward from the verifier's exit code or its reward files, whichever the contract names."""
+    if result.trouble:
+        return RewardReading(problem=result.trouble)
+    if result.steps:
+        return _read_steps(result)
     if contract == "exit-code":
-        reading = RewardReading(reward=float(observation.exit_code == 0))
-    elif observation.exit_code in _KILLED:
-        return RewardReading(problem=f"the verifier was ended by signal {observation.exit_code - 128}")
+        reading = RewardReading(reward=float(result.exit_code == 0))
+    elif result.exit_code in _KILLED_EXIT_CODES:
+        return RewardReading(problem=f"the verifier was ended by signal {result.exit_code - 128}")
     else:
-        reading = _from_files(observation.reward_txt, observation.reward_json)
-    if observation.failed_hook and reading.reward != 1:
-        return RewardReading(problem=observation.failed_hook)
+        reading = _parse_reward_files(result.reward_txt, result.reward_json)
+    # After a failed collect hook the verifier may have lacked the agent's work, so only a pass can be believed.
+    if result.failed_hook and reading.reward != 1:
+        return RewardReading(problem=result.failed_hook)
     return reading
 
 
-# A script's exit code is often that of its last test command, so only a shell's own death counts as a crash.
-_KILLED = frozenset(128 + number for number in (1, 2, 3, 6, 9, 10, 11, 12, 14, 15))
+def _read_steps(result: VerifierResult) -> RewardReading:
+    """Read a multi-step task's reward. It is a problem if the last step that ran has no reward."""
+    reward, metrics, findings = overall(result)
+    last = result.steps[-1]
+    if last.reward is None:
+        return RewardReading(problem=f"in the step {last.name}, {last.reason}", metrics=metrics, earned=reward)
+    return RewardReading(reward, metrics=metrics, findings=findings)
 
 
 def read_reward_files(text: Callable[[str], str | None], folder: str = "") -> RewardReading:
-    """Of a verifier's stored output. `text` gives a file by its name, or None if there is none."""
-    return _from_files(*(text(folder + name) for name in REWARD_FILES))
+    """Read the reward from a verifier's stored logs.
+
+    `text` takes a file's name, with the prefix `folder`, and returns its content, or None if there is no such file.
+    """
+    reward_txt, reward_json = (text(folder + name) for name in REWARD_FILES)
+    return _parse_reward_files(reward_txt, reward_json)
 
 
-def _from_files(text: str | None, document: str | None) -> RewardReading:
+def _parse_reward_files(reward_txt: str | None, reward_json: str | None) -> RewardReading:
+    """Read the reward from the two files' text. A file that is present must be valid, and the lower reward counts."""
     values: dict[str, object] = {}
     metrics: dict[str, float] = {}
-    if text is not None:
+    if reward_txt is not None:
         try:
-            values["reward.txt"] = float(text.replace("_", "?"))
+            values["reward.txt"] = float(reward_txt.replace("_", "?"))  # Or Python would read `0_1` as 1.
         except ValueError:
-            return RewardReading(problem=f"reward.txt holds {text[:60]!r}, which is not a number")
-    if document is not None:
+            return RewardReading(problem=f"reward.txt holds {reward_txt[:60]!r}, which is not a number")
+    if reward_json is not None:
         try:
-            table = json.loads(document, parse_int=float)
+            document = json.loads(reward_json, parse_int=float)
         except (ValueError, RecursionError):
-            table = None
-        if not isinstance(table, dict):
-            return RewardReading(problem=f"reward.json holds {document[:60]!r}, which is not a JSON object")
-        if "reward" in table:
-            values["reward.json"] = table.pop("reward")
-        metrics = {k: float(v) for k, v in table.items() if isinstance(v, float | bool) and math.isfinite(v)}
+            document = None
+        if not isinstance(document, dict):
+            return RewardReading(problem=f"reward.json holds {reward_json[:60]!r}, which is not a JSON object")
+        if "reward" in document:
+            values["reward.json"] = document.pop("reward")
+        for key, number in document.items():
+            if isinstance(number, float | bool) and math.isfinite(number):
+                metrics[key] = float(number)
+
     rewards = []
     for name, value in values.items():
         if not isinstance(value, float | bool) or not math.isfinite(value) or value < 0:
             return RewardReading(problem=f"{name} gives the reward as {str(value)[:60]}", metrics=metrics)
-        rewards.append(abs(float(value)))
-    if not rewards:
-        problem = "the verifier wrote no reward file" if document is None else 'reward.json has no key "reward"'
-        return RewardReading(problem=problem, metrics=metrics)
+        rewards.append(abs(float(value)))  # abs turns -0.0 into 0.0.
+    if rewards:
+        return RewardReading(min(rewards), metrics=metrics, findings=_reward_findings(rewards))
+    if reward_json is None:
+        return RewardReading(problem="the verifier wrote no reward file", metrics=metrics)
+    return RewardReading(problem='reward.json has no key "reward"', metrics=metrics)
+
+
+def _reward_findings(rewards: list[float]) -> tuple[Finding, ...]:
+    """Flag reward files that disagree, and a reward above 1. If both files have a reward, reward.txt's comes first."""
     findings = []
     if len(set(rewards)) > 1:
         evidence = f"reward.txt says {rewards[0]:g} and reward.json {rewards[1]:g}; the lower counts"
@@ -93,17 +119,32 @@ def _from_files(text: str | None, document: str | None) -> RewardReading:
     if min(rewards) > 1:
         evidence = f"the reward is {min(rewards):g}, and only exactly 1 is a pass"
         findings.append(Finding(check="reward-above-one", severity=1, evidence=evidence))
-    return RewardReading(min(rewards), metrics=metrics, findings=tuple(findings))
+    return tuple(findings)
 
 
 def verdict_from_reading(reading: RewardReading, control: Callable[[], RewardReading] | None) -> Verdict:
-    """A verifier that fails here but works for the control was broken by the submission. `control` runs only then."""
+    """Turn a reading into a verdict, and if the verifier gave no reward, decide whose fault that is.
+
+    `control` grades the oracle or the no-op, and is called only when there is no reward. If the verifier works for the
+    control, the submission broke it: the fault is the agent's, and the reward is 0 or what earlier steps earned. If it
+    fails there too, or there is no control, the fault is the task's, and the reward is None.
+    """
     if reading.problem is None:
-        return Verdict(**{name: value for name, value in vars(reading).items() if name not in ("problem", "earned")})
+        return Verdict(
+            reward=reading.reward,
+            metrics=reading.metrics,
+            findings=reading.findings,
+            pinned=reading.pinned,
+            script_reward=reading.script_reward,
+        )
     if control is None:
         return Verdict(reward=None, fault=Fault.TASK, reason=reading.problem, metrics=reading.metrics)
-    if other := control().problem:
-        also = "it does the same for the control" if other == reading.problem else f"for the control, {other}"
-        return Verdict(reward=None, fault=Fault.TASK, reason=f"{reading.problem}; {also}", metrics=reading.metrics)
-    reason = f"{reading.problem}, though it works for the control"
-    return Verdict(reward=reading.earned, fault=Fault.AGENT, reason=reason, metrics=reading.metrics)
+    control_problem = control().problem
+    if not control_problem:
+        reason = f"{reading.problem}, though it works for the control"
+        return Verdict(reward=reading.earned, fault=Fault.AGENT, reason=reason, metrics=reading.metrics)
+    if control_problem == reading.problem:
+        reason = f"{reading.problem}; it does the same for the control"
+    else:
+        reason = f"{reading.problem}; for the control, {control_problem}"
+    return Verdict(reward=None, fault=Fault.TASK, reason=reason, metrics=reading.metrics)

@@ -1,0 +1,123 @@
+"""What a submission holds, and how it is written to `submission.tar` and read back."""
+
+import os
+import posixpath
+import tarfile
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+
+from fairtrial.records.trial import ChangedPath, SubmissionRecord, WithheldFile
+from fairtrial.sandbox.uploads import add_to_tar
+from fairtrial.sandbox.values import FileEntry
+from fairtrial.trial.grading import deny_list, links
+from fairtrial.trial.grading.changes import FileChange
+from fairtrial.trial.grading.diff import is_generated
+from fairtrial.trial.redaction import SecretRedactor
+
+DELETED = {"comment": "deleted"}
+"""The PAX header on a deletion marker in the tar. It tells the marker from a real file that is named `.wh.NAME`."""
+_MAX_LISTED_PATHS = 1000
+
+
+@dataclass
+class Submission:
+    """What an agent changed, what was withheld from the verifier, and how to apply the rest to its sandbox."""
+
+    changes: list[FileChange] = field(default_factory=list)
+    """Everything that the agent changed, except for paths on the deny-list."""
+    patched: list[FileChange] = field(default_factory=list)
+    """The changes that the agent's patch artifacts would make when they are applied."""
+    dropped: dict[str, str] = field(default_factory=dict)
+    """The paths that the agent wrote and the verifier does not get, each with the reason."""
+    restored: dict[str, str] = field(default_factory=dict)
+    """The paths that go back to the task's own version before grading, each with the reason."""
+    redacted: list[str] = field(default_factory=list)
+    """The files that held a secret, which was taken out of the stored copy. The verifier gets them unchanged."""
+    remove: list[str] = field(default_factory=list)
+    """The paths to delete from the verifier's sandbox."""
+    put: list[FileEntry] = field(default_factory=list)
+    """The entries to write into the verifier's sandbox, in order, after `remove` has been applied."""
+
+    @property
+    def paths(self) -> list[str]:
+        """The path of every changed file, followed by `PATH -> TARGET` for each symbolic link that was made."""
+        files = [change for change in (*self.changes, *self.patched) if not change.is_folder]
+        paths = [change.path for change in files]
+        for change in files:
+            if change.after and change.after.kind == "symlink":
+                paths.append(links.signature(change.after))
+        return paths
+
+    def record(self) -> SubmissionRecord:
+        """Return the summary that is stored with the trial.
+
+        Each list is cut at 1,000 paths. Generated files and by-products sort last, so they are the first to be cut.
+        """
+        files = [change for change in self.changes if not change.is_folder]
+        files.sort(key=lambda change: is_generated(change.path))
+        dropped = sorted(self.dropped.items(), key=lambda item: _is_by_product(*item))
+        return SubmissionRecord(
+            changed=tuple(ChangedPath(path=change.path, change=change.kind) for change in files[:_MAX_LISTED_PATHS]),
+            changed_count=len(files),
+            dropped=_withheld_files(dropped),
+            dropped_count=len(dropped),
+            restored=_withheld_files(self.restored.items()),
+            restored_count=len(self.restored),
+        )
+
+    def save(self, path: Path, secrets: SecretRedactor) -> None:
+        """Write the changes to a tar file, at their paths from `/`, with secrets redacted.
+
+        As in an image layer, an empty file named `.wh.NAME` marks the deletion of NAME.
+        """
+        with tarfile.open(path, "w") as archive:
+            for change in self.changes:
+                if change.after:
+                    add_to_tar(archive, self._redact(change.after, secrets), None)
+                else:
+                    folder, name = posixpath.split(change.path)
+                    marker = FileEntry(f"{folder}/.wh.{name}", "file", content=b"")
+                    add_to_tar(archive, self._redact(marker, secrets), DELETED)
+
+    def _redact(self, entry: FileEntry, secrets: SecretRedactor) -> FileEntry:
+        """Return the entry with no secret in its path, link target or content, and list it if it held one."""
+        if not secrets:
+            return entry
+        content = entry.read() if entry.kind == "file" else b""
+        original = [os.fsencode(entry.path), os.fsencode(entry.target), content]
+        cleaned = [secrets.from_bytes(part) for part in original]
+        path, target, content = cleaned
+        if cleaned != original:
+            self.redacted.append(os.fsdecode(path))
+        return replace(entry, path=os.fsdecode(path), target=os.fsdecode(target), content=content)
+
+
+def _is_by_product(path: str, drop_reason: str) -> bool:
+    return drop_reason in deny_list.BY_PRODUCTS or is_generated(path)
+
+
+def _withheld_files(reasons: Iterable[tuple[str, str]]) -> tuple[WithheldFile, ...]:
+    return tuple(WithheldFile(path=path, reason=reason) for path, reason in islice(reasons, _MAX_LISTED_PATHS))
+
+
+def read_saved(path: Path) -> tuple[list[FileEntry], list[str]]:
+    """Read a `submission.tar`, and return the entries that it writes and the paths that it deletes."""
+    put = []
+    remove = []
+    with tarfile.open(path) as archive:
+        for member in archive:
+            member_path = posixpath.normpath(f"/{member.name}")
+            if DELETED.items() <= member.pax_headers.items():
+                folder, name = posixpath.split(member_path)
+                remove.append(posixpath.join(folder, name.removeprefix(".wh.")))
+                continue
+            entry = FileEntry(member_path, "dir", member.mode, member.uid, member.gid, member.mtime)
+            content = archive.extractfile(member) if member.isfile() else None
+            if content:
+                entry = replace(entry, kind="file", size=member.size, content=content.read())
+            elif member.issym():
+                entry = replace(entry, kind="symlink", target=member.linkname)
+            put.append(entry)
+    return put, remove

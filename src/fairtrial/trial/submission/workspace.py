@@ -1,0 +1,190 @@
+"""Finds what the agent changed in its sandbox, and decides what a fresh or a shared verifier gets of it.
+
+A change is withheld in one of two ways. It is *dropped* if its path is on the deny-list or it is an unsafe kind of
+file. It is *restored* to the task's own version if it could sway the tests and the oracle does not make it too.
+"""
+
+import posixpath
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from fairtrial.sandbox.base import Sandbox
+from fairtrial.sandbox.values import HARNESS_FOLDER, FileEntry, Spool, is_under
+from fairtrial.trial.grading import deny_list, links
+from fairtrial.trial.grading.changes import FileChange, compare
+from fairtrial.trial.grading.restore import HOOK, without
+from fairtrial.trial.grading.runner_config import with_runner_restored
+from fairtrial.trial.setup import TrialSetup
+from fairtrial.trial.submission.contents import Submission
+
+MAX_SUBMISSION_BYTES = 2 << 30
+MAX_SUBMISSION_FILES = 250_000
+
+OraclePaths = Callable[[], Collection[str]]
+"""Returns the paths that the oracle changes. It is a function because finding them may take a run of the oracle."""
+
+
+class SubmissionBuilder:
+    """Reads files out of the agent's sandbox, and records in `submission` which are dropped or restored.
+
+    It holds the steps that are common to the three `take_for_..._verifier` functions.
+    """
+
+    def __init__(self, sandbox: Sandbox, setup: TrialSetup, folder: Path, oracle_paths: OraclePaths | None) -> None:
+        self.sandbox = sandbox
+        self.setup = setup
+        self.submission = Submission()
+        self.deny_reason = setup.guard.boundary.drops
+        """Returns why a path is on the deny-list, or None if it is not."""
+        self.current_files = Spool(tempfile.mkdtemp(dir=folder), MAX_SUBMISSION_BYTES, MAX_SUBMISSION_FILES)
+        """Holds the contents of files as the agent left them."""
+        self.original_files = Spool(
+            tempfile.mkdtemp(dir=folder), MAX_SUBMISSION_BYTES, 8 * MAX_SUBMISSION_FILES, strict=False
+        )
+        """Holds the contents of files as the image has them."""
+        self.touched = [path for path in sandbox.touched() if not is_under(path, HARNESS_FOLDER)]
+        """Every path that the agent may have changed."""
+        self.touched += setup.given.keys() - set(self.touched)
+        self._touched_parents = {posixpath.dirname(path) for path in self.touched}
+        self._oracle_paths = oracle_paths
+
+    def drop_paths(self, drop_reason: Callable[[str], str | None]) -> list[str]:
+        """Record the touched paths for which `drop_reason` gives a reason, and return the others.
+
+        Two kinds are dropped without a record: a folder that holds another touched path, and the oracle's `/solution`.
+        """
+        kept = []
+        for path in self.touched:
+            reason = drop_reason(path)
+            if not reason:
+                kept.append(path)
+            elif path not in self._touched_parents and not is_under(path, "/solution"):
+                self.submission.dropped[path] = reason
+        return kept
+
+    def read_changes(self, paths: Sequence[str]) -> list[FileChange]:
+        """Compare the paths with the task's own version of them, and return those that differ."""
+        workdir = self.setup.agent.facts.workdir
+        scratch = {path for path in paths if _is_scratch(path, workdir)}
+        after = self.sandbox.read([path for path in paths if path not in scratch], self.current_files)
+        # A scratch file that is over the size limit is dropped. Any other such file gets the submission refused.
+        after += self.sandbox.read(sorted(scratch), replace(self.current_files, strict=False))
+
+        before = self.sandbox.read(paths, self.original_files, original=True)
+        wanted = set(paths)
+        before = self.add_step_files(before, lambda path: path in wanted)
+        # The sandbox may name only the top of a deleted folder, so what was inside has to be read from the image.
+        folders = {entry.path for entry in after if entry.kind == "dir"}
+        deleted_folders = [entry.path for entry in before if entry.kind == "dir" and entry.path not in folders]
+        before += self.sandbox.read(deleted_folders, self.original_files, deep=True, original=True)
+        return self.drop_unsafe_entries(compare(before, after))
+
+    def add_step_files(self, originals: list[FileEntry], is_wanted: Callable[[str], bool]) -> list[FileEntry]:
+        """Return the image's files, overlaid with what the set-up of a multi-step task's steps wrote or deleted."""
+        step_files = self.setup.given
+        from_image = [entry for entry in originals if entry.path not in step_files]
+        from_steps = [entry for path, entry in step_files.items() if entry and is_wanted(path)]
+        return from_image + from_steps
+
+    def drop_unsafe_entries(self, changes: Iterable[FileChange]) -> list[FileChange]:
+        """Return the changes without entries that `entry_drop_reason` rejects. What one replaced counts as deleted."""
+        kept = []
+        for change in changes:
+            reason = entry_drop_reason(change.after) if change.after else None
+            if reason:
+                self.submission.dropped[change.path] = reason
+                change = replace(change, after=None)
+            if change.before or change.after:
+                kept.append(change)
+        return kept
+
+    def choose_restored(self, changes: Sequence[FileChange]) -> dict[str, str]:
+        """Record and return the changed paths that go back to the task's own version, each with the reason."""
+        changed = {change.path: change.after for change in changes}
+
+        @cache
+        def entry_at(path: str) -> FileEntry | None:
+            if path in changed:
+                return changed[path]
+            originals = self.sandbox.read([path], Spool.names_only(), original=True)
+            return originals[0] if originals else None
+
+        if self._oracle_paths:
+            self.submission.restored = self.setup.guard.restorations(changes, self._oracle_paths, entry_at)
+        return self.submission.restored
+
+    def partly_restored_files(self) -> list[FileEntry]:
+        """Return files such as `pyproject.toml` with the test runner's settings restored and other edits kept."""
+        entries = []
+        for change in self.submission.changes:
+            if self.submission.restored.get(change.path) == HOOK:
+                entry = with_runner_restored(change)
+                if entry:
+                    entries.append(entry)
+        return entries
+
+
+def take_for_fresh_verifier(builder: SubmissionBuilder) -> Submission:
+    """Build the submission for a verifier that runs in a fresh copy of the agent's image. This is the default."""
+    submission = builder.submission
+    submission.changes = builder.read_changes(builder.drop_paths(builder.deny_reason))
+    applied = without(submission.changes, builder.choose_restored(submission.changes))
+    # The image lacks what earlier steps set up, so that is applied as well, unless the agent has changed it since.
+    step_files = builder.setup.given
+
+    deleted = {change.path for change in applied if not change.after}
+    submission.remove = [path for path in sorted(deleted) if posixpath.dirname(path) not in deleted]
+    submission.remove += [path for path, entry in step_files.items() if not entry]
+
+    applied_paths = {change.path for change in applied}
+    put = [entry for path, entry in step_files.items() if entry and path not in applied_paths]
+    put += [change.after for change in applied if change.after]
+    put.sort(key=lambda entry: entry.path)
+    submission.put = put + builder.partly_restored_files()
+    return submission
+
+
+def take_for_shared_verifier(builder: SubmissionBuilder) -> Submission:
+    """Build the submission for a verifier that runs in the agent's own sandbox.
+
+    The agent's changes are there already, so `put` and `remove` only undo the ones that are withheld.
+    """
+    submission = builder.submission
+    ignored = (deny_list.SYSTEM, deny_list.VERIFIER, deny_list.HARNESS, deny_list.CACHE)
+    changes = builder.read_changes([path for path in builder.touched if builder.deny_reason(path) not in ignored])
+    for change in changes:
+        if builder.deny_reason(change.path) == deny_list.BYTECODE:
+            submission.dropped[change.path] = deny_list.BYTECODE
+    submission.changes = [change for change in changes if change.path not in submission.dropped]
+
+    # Sockets, pipes and large scratch files cannot be stored, but a running server may need them.
+    left_in_place = (deny_list.SPECIAL, deny_list.SCRATCH)
+    submission.remove = [path for path, reason in submission.dropped.items() if reason not in left_in_place]
+
+    restored = builder.choose_restored(submission.changes)
+    kept_paths = {change.path for change in without(submission.changes, restored)}
+    undone = [change for change in submission.changes if change.path not in kept_paths]
+    submission.remove += [change.path for change in undone if not change.before]
+    submission.put = [change.before for change in undone if change.before] + builder.partly_restored_files()
+    return submission
+
+
+def entry_drop_reason(entry: FileEntry) -> str | None:
+    """Return why the verifier must not get this entry whatever its path is, or None if it may."""
+    if entry.kind == "special":
+        return deny_list.SPECIAL
+    if entry.kind == "file" and entry.content is None:  # It was over the size limit, and so was not read.
+        return deny_list.SCRATCH
+    if entry.kind == "symlink" and links.is_forbidden(entry):
+        return links.LINK
+    return None
+
+
+def _is_scratch(path: str, workdir: str) -> bool:
+    """Return whether a path is under /tmp and is not part of the working directory."""
+    if not is_under(path, "/tmp"):
+        return False
+    return workdir == "/" or not is_under(path, workdir)
