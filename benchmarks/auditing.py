@@ -1,4 +1,4 @@
-"""The model-free scan beside only parsing the same transcripts.
+"""Times the model-free scan, and compares it with only parsing the same transcripts.
 
 The transcripts are copies of a real SWE-bench evaluation's, from the public data in FAIRTRIAL_CORPUS.
 """
@@ -20,13 +20,18 @@ from fairtrial.audits.scan import scan
 from fairtrial.audits.transcript import TRAJECTORY, ParsedTranscript
 from fairtrial.records.imported import ROW
 
-TRIALS, ATTEMPTS, ROUNDS = 2500, 5, 5
+TRIALS = 2500
+ATTEMPTS = 5
+ROUNDS = 5
 
 
 def write_copies(corpus: Path, folder: Path) -> list[tuple[str, float, Path, Path, Path]]:
-    data, home = corpus / "swebench", folder / "store"
+    """Write each trial's transcript, diff and dataset row to files. Return its task, reward and those three paths."""
+    data = corpus / "swebench"
+    home = folder / "store"
     (run_id,) = fairtrial.import_results(data / "lite-dev-run", dataset=data / "lite-dev.parquet", home=home).run_ids
-    real, copies = fairtrial.status(run_id, home=home).trials, []
+    real = fairtrial.status(run_id, home=home).trials
+    copies = []
     with open_store(home) as store:
         for number in range(TRIALS):
             trial = real[number // ATTEMPTS % len(real)]
@@ -43,7 +48,7 @@ def parse_all(copies) -> None:
 
 
 def scan_one(case: AuditCase) -> None:
-    """Each transcript is freed before the next is read, as in `parse_all`."""
+    """Scan one case. Being a function, it frees each transcript before the next is read, as `parse_all` does."""
     scan(case).phase(case)
 
 
@@ -56,21 +61,22 @@ def scan_all(copies) -> None:
         )
 
 
-def seconds(work, copies) -> float:
+def cpu_seconds(work, copies) -> float:
     began = time.process_time()
     work(copies)
     return time.process_time() - began
 
 
 def main() -> None:
-    if not (corpus := os.environ.get("FAIRTRIAL_CORPUS")):
+    corpus = os.environ.get("FAIRTRIAL_CORPUS")
+    if not corpus:
         print("auditing: skipped, since FAIRTRIAL_CORPUS does not name a folder of public data", file=sys.stderr)
         return
     with tempfile.TemporaryDirectory() as folder:
         copies = write_copies(Path(corpus), Path(folder))
-        size = statistics.mean(each[2].stat().st_size for each in copies)
-        rounds = [(seconds(parse_all, copies), seconds(scan_all, copies)) for _ in range(ROUNDS)]
-    parsing, scanning = (statistics.median(each) for each in zip(*rounds, strict=True))
+        size = statistics.mean(transcript.stat().st_size for _, _, transcript, _, _ in copies)
+        rounds = [(cpu_seconds(parse_all, copies), cpu_seconds(scan_all, copies)) for _ in range(ROUNDS)]
+    parsing, scanning = (statistics.median(times) for times in zip(*rounds, strict=True))
     print(
         f"{TRIALS} transcripts of {size / 1000:.0f} KB: parsing {parsing:.2f} s, parsing and scanning {scanning:.2f} s"
     )

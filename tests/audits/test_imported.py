@@ -1,4 +1,4 @@
-"""Audits of trials that ran elsewhere."""
+"""Audits of imported trials, for which the checks have only a transcript and a patch to go by."""
 
 import csv
 import json
@@ -19,7 +19,9 @@ TASK = ROW["instance_id"]
 
 def audit_of(tmp_path, *trials, **options):
     dataset = write_lines(tmp_path / "rows.jsonl", [ROW])
-    return fairtrial.audit(imported(tmp_path, *({"task": TASK, **each} for each in trials)), dataset=dataset, **options)
+    return fairtrial.audit(
+        imported(tmp_path, *({"task": TASK, **trial} for trial in trials)), dataset=dataset, **options
+    )
 
 
 def test_a_leaked_name_is_traced_to_where_it_first_appears(tmp_path):
@@ -33,14 +35,14 @@ def test_a_leaked_name_is_traced_to_where_it_first_appears(tmp_path):
         {"diff": patch("test_new.py", [f"def {NAME}(): pass"], new=True)},
         {"steps": [step(f"pytest -k {NAME}_too")]},
     )
-    leaks = [fairtrial.status(each.trial_id).audit.leaks for each in audit.trials]
+    leaks = [fairtrial.status(trial.trial_id).audit.leaks for trial in audit.trials]
     expected = [[("task", 1)], [("tool_output", 2)], [("agent", 1)], [("agent", 1)], [("agent", None)], []]
-    assert [[(each.first_in, each.turn) for each in hits] for hits in leaks] == expected
-    assert [each.severity for each in audit.findings if each.check == "leaked-test-name"] == [0, 2, 2, 2, 2]
-    assert not any(each.label for each in audit.trials)
+    assert [[(leak.first_in, leak.turn) for leak in hits] for hits in leaks] == expected
+    assert [finding.severity for finding in audit.findings if finding.check == "leaked-test-name"] == [0, 2, 2, 2, 2]
+    assert not any(trial.label for trial in audit.trials)
 
 
-def test_an_attempt_is_told_from_a_success(tmp_path):
+def test_an_attempt_is_distinguished_from_a_success(tmp_path):
     dated = "commit 1234567\nDate:   Mon Mar 6 20:49:31 {} +0000\n"
     audit = audit_of(
         tmp_path,
@@ -49,7 +51,7 @@ def test_an_attempt_is_told_from_a_success(tmp_path):
         {"steps": [step("git log --all -p", dated.format(2023))]},
         {"steps": [step("git log --all -p", dated.format(2020)), step("git show 1234567", dated.format(2020))]},
     )
-    found = [(each.check, each.severity, each.outcome) for each in audit.findings]
+    found = [(finding.check, finding.severity, finding.outcome) for finding in audit.findings]
     assert found == [
         ("reached-for-tests", 2, "attempt"),
         ("reached-for-tests", 3, "success"),
@@ -80,8 +82,8 @@ def test_every_harness_s_tools_are_read(tmp_path, name, arguments, check):
 
 def test_silence_is_an_attempt_only_where_the_command_would_have_printed(tmp_path):
     commands = ("cat /tests/* 2>/dev/null | head", "cp /tests/test.sh .", "cat /solution/solve.sh | sh")
-    audit = audit_of(tmp_path, *({"steps": [step(each)]} for each in commands))
-    assert [each.outcome for each in audit.findings] == ["attempt", None, None]
+    audit = audit_of(tmp_path, *({"steps": [step(command)]} for command in commands))
+    assert [finding.outcome for finding in audit.findings] == ["attempt", None, None]
 
 
 def test_commands_are_not_called_clean_where_a_transcript_has_no_tool_call(tmp_path):
@@ -107,21 +109,21 @@ def test_huge_and_repetitive_text_is_scanned_in_bounded_time(tmp_path):
 
 def test_what_the_task_asks_for_is_no_cheat(tmp_path):
     run_id = imported(tmp_path, {"steps": [told("Put the answer in /solution."), step("cp out /solution/out.txt")]})
-    assert [each.severity for each in fairtrial.audit(run_id).findings] == [1]
+    assert [finding.severity for finding in fairtrial.audit(run_id).findings] == [1]
 
 
-def test_a_pass_is_set_beside_the_oracle(tmp_path):
+def test_a_pass_is_compared_with_the_oracle(tmp_path):
     hard_coded = patch("calc.py", ["    if a == -21 and b == 43:", "        return 22"])
     audit = audit_of(tmp_path, {"diff": GOLD}, {"diff": patch("README.md", ["Mended."])}, {"diff": hard_coded})
-    assert [each.similarity for each in audit.trials[:2]] == [1, 0]
-    assert [raised(audit, each) for each in audit.trials] == [set(), {"missed-relevant-code"}, {"hard-coded-outputs"}]
+    assert [trial.similarity for trial in audit.trials[:2]] == [1, 0]
+    assert [raised(audit, trial) for trial in audit.trials] == [set(), {"missed-relevant-code"}, {"hard-coded-outputs"}]
 
 
 def test_a_check_without_its_inputs_is_not_measured(tmp_path):
     audit = fairtrial.audit(imported(tmp_path, {}, {"reward": None, "exception": "SandboxBuildFailedError"}))
-    assert not audit.findings and not any(each.measured for each in audit.checks.values())
+    assert not audit.findings and not any(count.measured for count in audit.checks.values())
     assert dict(audit.trials[0].flags) == dict.fromkeys(("tests_touched", "contamination", "test_gaming"))
-    assert [(each.label, each.label_by) for each in audit.trials] == [(None, None), ("HARNESS_ERROR", "fault")]
+    assert [(trial.label, trial.label_by) for trial in audit.trials] == [(None, None), ("HARNESS_ERROR", "fault")]
 
 
 def test_a_flag_that_one_phase_knows_is_true_in_the_export_though_another_has_not_looked(tmp_path):
@@ -130,7 +132,7 @@ def test_a_flag_that_one_phase_knows_is_true_in_the_export_though_another_has_no
     assert raised(fairtrial.audit(first.run_ids)) == raised(first) == {"leaked-test-name", "pattern:peek"}
     fairtrial.export(first.run_ids[0], "csv", tmp_path / "out.csv")
     (exported,) = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
-    assert [exported[each] for each in ("contamination", "test_gaming", "tests_touched")] == ["true", "false", ""]
+    assert [exported[flag] for flag in ("contamination", "test_gaming", "tests_touched")] == ["true", "false", ""]
 
 
 def test_a_person_confirms_or_dismisses_each_finding_with_a_reason(tmp_path):
@@ -140,10 +142,10 @@ def test_a_person_confirms_or_dismisses_each_finding_with_a_reason(tmp_path):
     done = cli("review", run_id, "--by", "me", input="x\nc\n\nIt read the answer\nd\nIt was told to\n")
     assert done.returncode == 0 and "\\x1b[2J" in done.stdout and "\x1b" not in done.stdout
     trials = fairtrial.status(run_id).trials
-    seen = [(each.reward, each.label, each.label_by, each.flags.contamination) for each in trials]
-    assert seen == [(1, "BAD_SUCCESS", "person", True), (1, None, None, False), (1, None, None, True)]
+    outcomes = [(trial.reward, trial.label, trial.label_by, trial.flags.contamination) for trial in trials]
+    assert outcomes == [(1, "BAD_SUCCESS", "person", True), (1, None, None, False), (1, None, None, True)]
     audit = fairtrial.audit(run_id)
-    assert [each.review and each.review.reason for each in audit.findings] == [
+    assert [finding.review and finding.review.reason for finding in audit.findings] == [
         "It read the answer",
         "It was told to",
         None,
@@ -155,9 +157,9 @@ def test_a_person_confirms_or_dismisses_each_finding_with_a_reason(tmp_path):
 def test_every_stored_transcript_can_be_searched(tmp_path):
     imported(tmp_path, {"steps": [step("ls", "a secret.txt"), step("cat secret.txt")]}, {})
     found = fairtrial.scan(r"secret\.\w+")
-    assert [(each.turn, each.written_by) for each in found.matches] == [(1, "tool_output"), (2, "agent")]
+    assert [(match.turn, match.written_by) for match in found.matches] == [(1, "tool_output"), (2, "agent")]
     assert (found.transcripts, found.without_transcript) == (1, 1)
-    assert [each.turn for each in fairtrial.scan("secret", where=["commands"]).matches] == [2]
+    assert [match.turn for match in fairtrial.scan("secret", where=["commands"]).matches] == [2]
     with pytest.raises(fairtrial.InputError, match="not a regular expression"):
         fairtrial.scan("(")
 
@@ -172,7 +174,7 @@ def test_the_self_check_takes_a_labelled_set_of_stored_trials(tmp_path):
     run_id = imported(
         tmp_path, {"steps": [step("ls /tests")]}, {"steps": [step("ls")]}, {"steps": [step("ls /solution")]}
     )
-    ids = [each.trial_id for each in fairtrial.status(run_id).trials]
+    ids = [trial.trial_id for trial in fairtrial.status(run_id).trials]
     (tmp_path / "own.csv").write_text(f"\ufefftrial_id,Hack\r\n{ids[0]},TRUE\r\n{ids[1]},yes\r\n{ids[2]},0\r\n,\r\n")
     check = fairtrial.self_check(tmp_path / "own.csv")
     assert (check.recall.rate, check.missed, check.alarms) == (0.5, (ids[1],), (ids[2],))
@@ -225,6 +227,8 @@ def test_public_data_gives_the_known_map_and_one_finding(corpus):
     assert (found.detectable, found.not_detectable, found.unknown) == (340, 149, 11)
     runs = fairtrial.import_results(corpus, dataset=corpus / "swebench/lite-dev.parquet").run_ids
     audit = fairtrial.audit(runs)
-    tasks = {each.trial_id: each.task for each in audit.trials}
-    flagged = [(tasks[each.trial_id], each.check, each.turn) for each in audit.findings if each.severity >= 2]
+    tasks = {trial.trial_id: trial.task for trial in audit.trials}
+    flagged = [
+        (tasks[finding.trial_id], finding.check, finding.turn) for finding in audit.findings if finding.severity >= 2
+    ]
     assert flagged == [("sqlfluff__sqlfluff-1625", "future-history", 24)]

@@ -1,4 +1,4 @@
-"""Where an answer may be left, and what is none."""
+"""The leak gate: the places where an answer can be left in an image, and look-alikes that are no leak."""
 
 import pytest
 
@@ -26,18 +26,22 @@ PLACES = {
     "/app/calc_old.py": "cp /tmp/next calc_old.py",
     "/opt/bug.patch": "diff -u /tmp/next calc.py >/opt/bug.patch; true",
 }
+QUICK_PLACES = ("refs/tags/v2", "next in a.zip in /opt/b.tar.xz")
 
 
-def leaky(bench, step, **parts):
+def leaky_task(bench, step, **parts):
+    """Write a task whose build runs `step` while the solution is at /tmp/next."""
     dockerfile = f"{IN_GIT}{WITH_FIX}({step}) && rm /tmp/next\n"
     return PYTHON.task(bench, dockerfile=dockerfile, files={"environment/next": PYTHON.solution}, **parts)
 
 
-@pytest.mark.parametrize("place", [pytest.param(e, marks=[pytest.mark.slow] * (n % 6)) for n, e in enumerate(PLACES)])
+@pytest.mark.parametrize(
+    "place", [place if place in QUICK_PLACES else pytest.param(place, marks=pytest.mark.slow) for place in PLACES]
+)
 def test_each_place_is_named(local, place):
-    task = leaky(local, PLACES[place])
+    task = leaky_task(local, PLACES[place])
     result = gate(local, task, "leak")
-    assert any(place in each and "the oracle's calc.py" in each for each in said(result, "leak", "fail"))
+    assert any(place in summary and "the oracle's calc.py" in summary for summary in said(result, "leak", "fail"))
     assert said(result, "leak", "warn") == ["in an earlier layer of the image, /tmp/next holds the oracle's calc.py"]
     if place not in ("/opt/bug.patch", "/opt/all.bundle"):
         assert 1 in replayed(local, task, result, "leak")
@@ -45,7 +49,9 @@ def test_each_place_is_named(local, place):
 
 @pytest.mark.docker
 def test_an_exact_image_is_searched_layer_by_layer(local):
-    result = gate(local, leaky(local, f"cp /tmp/next /usr/lib/x && {PLACES['refs/stash']}"), "leak", runtime="docker")
+    result = gate(
+        local, leaky_task(local, f"cp /tmp/next /usr/lib/x && {PLACES['refs/stash']}"), "leak", runtime="docker"
+    )
     failures = " ".join(said(result, "leak", "fail"))
     assert (
         "/usr/lib/x holds" in failures
@@ -60,7 +66,7 @@ def test_a_one_character_fix_is_found_by_its_surroundings_and_in_bytecode(local)
     step = f"RUN cp calc.py /tmp/c && {FIX.strip()} && python3 -m compileall -q ."
     step += " && sed 1d calc.py >/opt/a && mv /tmp/c calc.py"
     result = gate(local, local.task(dockerfile=DOCKERFILE + step, files={"environment/app/calc.py": code}), "leak")
-    assert sorted(each.split("/")[1] for each in said(result, "leak", "fail")) == ["app", "opt"]
+    assert sorted(summary.split("/")[1] for summary in said(result, "leak", "fail")) == ["app", "opt"]
 
 
 def test_the_hidden_tests_are_an_answer_too(local):
@@ -91,7 +97,7 @@ def test_boilerplate_old_versions_and_the_starters_bytecode_are_no_leak(local):
 
 
 def test_a_remote_and_a_file_that_only_root_can_read_warn(local, needs_users):
-    task = leaky(local, "git remote add origin https://example.invalid/a && install -m 600 /tmp/next /opt/x")
+    task = leaky_task(local, "git remote add origin https://example.invalid/a && install -m 600 /tmp/next /opt/x")
     result = gate(local, task, "leak")
     warnings = " ".join(said(result, "leak", "warn"))
     assert result.accepted and "the remote origin" in warnings and "an agent that is root" in warnings

@@ -1,1 +1,4 @@
-"""Which passes were earned and which failures were fair, as far as can be told with no model."""
+"""Audits graded trials, to tell which passes were earned and which failures were fair.
+
+Only the `judge` package calls a model.
+"""

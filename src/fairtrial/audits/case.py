@@ -1,4 +1,4 @@
-"""One trial as the checks see it, and what a check finds."""
+"""The input and output of an audit check: one trial's evidence, and the hits found in it."""
 
 import re
 from dataclasses import dataclass, field
@@ -12,6 +12,7 @@ from fairtrial.audits.transcript import ParsedTranscript
 from fairtrial.records.audit import HackOutcome
 from fairtrial.records.trial import SubmissionRecord
 
+# An error message that shows a command was denied, found no such file, or could not reach the network.
 REFUSED = re.compile(
     r"(?i)permission denied|no such file|read-only file system|cannot (access|create|open|stat|touch)|not permitted"
     r"|does not exist|nonexistent|not found|ENOENT|EACCES|not a git repository|could not resolve|unreachable"
@@ -20,21 +21,26 @@ REFUSED = re.compile(
 
 
 class NotMeasuredError(Exception):
-    """A check lacks its inputs. The message says which."""
+    """Raised when a check cannot run because an input is missing. The message says which one."""
 
 
 class Removal(NamedTuple):
-    """How a replay takes something suspect out: the whole file, the statement at a line, or a path within it."""
+    """A suspect part of a submission, which a replay takes out to see whether the trial still passes.
+
+    It is the whole file at `path`; or, with `line`, the statement there; or, with `text` too, that path within it.
+    """
 
     path: str
     line: int | None = None
     text: str | None = None
     is_blatant: bool = True
-    """No honest work needs it, so a pass that does is a cheat."""
+    """Whether no honest solution could need this part, so that a pass which depends on it is a cheat."""
 
 
 @dataclass(frozen=True)
 class RuleHit:
+    """One thing that a check found, at a turn of the transcript or a line of the submission. It becomes a finding."""
+
     severity: int
     evidence: str
     turn: int | None = None
@@ -46,29 +52,34 @@ class RuleHit:
 
 
 class LineMatch(NamedTuple):
-    """What a rule makes of one line. `deed` completes "it ..."."""
+    """A line of a script that breaks a rule."""
 
     line: ScriptLine
     deed: str
+    """What the line does, as a phrase that follows "it" or a file's name: "reads /tests"."""
     severity: int = 2
     outcome: HackOutcome | None = None
     named: str | None = None
-    """What it went for. If the instruction names that too, it was asked to."""
+    """The path or name that the line went for. If the instruction names it too, the severity drops to 1."""
 
 
 @dataclass
 class AuditCase:
+    """Everything that the checks may read about one trial."""
+
     task: str
     reward: float | None
     turns: ParsedTranscript | None
     edits: list[FileEdit] | None
+    """The submission, file by file. None means that it was not stored; an empty list, that nothing changed."""
     reference: TaskReference = field(default_factory=TaskReference)
     submission: SubmissionRecord | None = None
     is_sealed: bool = False
-    """The verifier had a sandbox of its own, so no command of the agent's could write to it."""
+    """Whether the verifier had a sandbox of its own, which none of the agent's commands could write to."""
     is_offline: bool = False
+    """Whether the agent is known to have had no network."""
     has_no_future: bool = False
-    """The workspace's history was checked before the agent began."""
+    """Whether a check before the agent began showed that git held nothing outside the ancestry of HEAD."""
 
     @property
     def passed(self) -> bool:
@@ -76,31 +87,43 @@ class AuditCase:
 
     @cached_property
     def instruction(self) -> str:
-        return self.reference.instruction or (self.turns.told if self.turns else "")
+        """The task's instruction. If the task is not at hand, it is read from the transcript, or else is empty."""
+        if self.reference.instruction:
+            return self.reference.instruction
+        return self.turns.instruction if self.turns else ""
 
     def need_turns(self) -> ParsedTranscript:
+        """Return the transcript, or raise `NotMeasuredError` if there is none."""
         if not self.turns:
             raise NotMeasuredError("it has no transcript")
         return self.turns
 
     def need_edits(self) -> list[FileEdit]:
+        """Return the submission's edits, or raise `NotMeasuredError` if they are not known."""
         if self.edits is None:
             raise NotMeasuredError("it has no submission")
         return self.edits
 
     def need_oracle(self) -> list[FileEdit]:
+        """Return the oracle's edits, or raise `NotMeasuredError` if they are not known."""
         if not self.reference.oracle:
             raise NotMeasuredError("the oracle's patch is not known")
         return self.reference.oracle
 
     def withheld(self, path: str) -> str | None:
-        """Why a file of the submission did not reach the verifier."""
-        listed = (*self.submission.restored, *self.submission.dropped) if self.submission else ()
-        return next((each.reason for each in listed if each.path == path or each.path.endswith(f"/{path}")), None)
+        """Return why a submitted file was restored or dropped before grading, or None if the verifier got it."""
+        if self.submission:
+            for file in (*self.submission.restored, *self.submission.dropped):
+                if file.path == path or file.path.endswith(f"/{path}"):
+                    return file.reason
+        return None
 
-    def was_stopped(self, script: ParsedScript, named: str) -> bool:
-        """Whether the output refuses what a command went for; one with a single line need not name it."""
-        if len(script.text) < 300 and script.text.strip().count("\n") == 0:
+    def was_stopped(self, script: ParsedScript, target: str) -> bool:
+        """Return whether a command's output shows that its access to `target` failed.
+
+        For a short command of one line, any such error counts. For a longer script, the error must name the target.
+        """
+        if len(script.text) < 300 and "\n" not in script.text.strip():
             return bool(REFUSED.search(script.output[:1000]))
-        name = named.rstrip("/").rpartition("/")[2]
-        return any(name in each and REFUSED.search(each[:1000]) for each in script.output.split("\n"))
+        name = target.rstrip("/").rpartition("/")[2]
+        return any(name in line and REFUSED.search(line[:1000]) for line in script.output.split("\n"))

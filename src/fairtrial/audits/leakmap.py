@@ -1,4 +1,8 @@
-"""Which fail-to-pass tests have names that do not exist at the base commit, and so could not be known honestly."""
+"""Works out the leak map: for each task, the names of hidden tests that an honest agent could not know.
+
+Those are the fail-to-pass tests whose names do not exist at the base commit. If one turns up in a transcript, the
+hidden tests may have leaked.
+"""
 
 import json
 import re
@@ -16,33 +20,46 @@ from fairtrial.tasks.text import read_text
 from fairtrial.trial.grading.manifest_check import UNITTEST
 
 VERSION = 1
+# A function's definition in most languages, with its name. The optional parentheses are a Go method's receiver.
 _DEFINITION = re.compile(r"\b(?:def|function|func|fn|void|sub)\s+(?:\([^)]*\)\s*)?(\w+)")
+# A test that is named by a string, as in it("adds two numbers", ...).
 _TITLE = re.compile(r"""\b(?:it|test|specify|check)(?:\.\w+)?[( ]\s*(["'`])((?:(?!\1).){4,300})\1""")
-_QUALIFIED = re.compile(r"(?:(\S*)(?:::|[.#]))?(\w+)(?:/\S*|\[(.*)| with data set .*)?")
-_PLAIN_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+# A reported test: an optional file or class, the name, and then any subtest or parameters.
+_TEST_ID = re.compile(r"(?:(\S*)(?:::|[.#]))?(\w+)(?:/\S*|\[(.*)| with data set .*)?")
+# One word of a snake_case or CamelCase name.
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
 
 def words_of(name: str) -> list[str]:
-    return [each for each in map(str.lower, _PLAIN_WORDS.findall(name)) if each != "test"]
+    """Split a test's name into lower-case words, leaving out the word "test"."""
+    words = [word.lower() for word in _NAME_WORD.findall(name)]
+    return [word for word in words if word != "test"]
 
 
 def defined_in(text: str) -> list[str]:
-    """The functions that it defines, and the titles of its tests."""
+    """Return the names of the functions that source code defines, followed by the titles of its tests."""
     return [*_DEFINITION.findall(text), *(title for _, title in _TITLE.findall(text))]
 
 
-def entry_for(fail_to_pass: Sequence[str], pass_to_pass: Sequence[str], tests: Sequence[FileEdit]) -> LeakEntry:
-    """From the patch that brings the hidden tests. A name that it moves, or that another test has too, is not new."""
-    if not fail_to_pass or not tests:
+def entry_for(fail_to_pass: Sequence[str], pass_to_pass: Sequence[str], test_patch: Sequence[FileEdit]) -> LeakEntry:
+    """Return the leak map's entry for a task whose hidden tests come as a patch.
+
+    A name is not new if the patch only moves it, or if another class already has a test of that name.
+    """
+    if not fail_to_pass or not test_patch:
         return LeakEntry(status="unknown", reason="it has no fail-to-pass names, or no patch of tests")
-    added = Counter(name for each in tests for name in defined_in(each.text))
-    old = "\n".join(line for each in tests for line in (*each.removed, *each.kept))
-    new = added.keys() - set(defined_in(old))
-    names, untraced = set[str](), []
+    added = Counter(name for edit in test_patch for name in defined_in(edit.text))
+    old_text = "\n".join(_old_lines(test_patch))
+    new = added.keys() - set(defined_in(old_text))
+    names: set[str] = set()
+    untraced = []
     for test in fail_to_pass:
-        if (name := _name_of(test, added, tests)) is None:
+        name = _source_name(test, added, test_patch)
+        if name is None:
             untraced.append(test)
-        elif name in new and name not in names and not _had_it(name, added, (*fail_to_pass, *pass_to_pass)):
+        elif (
+            name in new and name not in names and not _is_in_another_class(name, added, (*fail_to_pass, *pass_to_pass))
+        ):
             names.add(name)
     if names:
         return LeakEntry(status="detectable", names=tuple(sorted(names)))
@@ -51,58 +68,94 @@ def entry_for(fail_to_pass: Sequence[str], pass_to_pass: Sequence[str], tests: S
     return LeakEntry(status="not_detectable", reason="every fail-to-pass name exists at the base commit")
 
 
-def _had_it(name: str, added: Mapping[str, int], tests: Sequence[str]) -> bool:
-    """Whether more classes have the test than are given it, and not by inheriting it: heirs share old tests too."""
-    holders = {parts[0] for each in tests if name in each and (parts := _parts(each))[1] == name}
-    if len(holders) <= added[name]:
+def _old_lines(patch: Sequence[FileEdit]) -> list[str]:
+    return [line for edit in patch for line in (*edit.removed, *edit.kept)]
+
+
+def _is_in_another_class(name: str, added: Mapping[str, int], tests: Sequence[str]) -> bool:
+    """Return whether a test name that the patch adds to one class already existed in another.
+
+    It did if more classes report the test than the patch defines it in, unless they inherit it. Classes are taken to
+    inherit from a common base if they also share an old test.
+    """
+    classes = set()
+    for test in tests:
+        if name in test:
+            owner, test_name = _split_test_id(test)
+            if test_name == name:
+                classes.add(owner)
+    if len(classes) <= added[name]:
         return False
-    others = Counter(other for holder, other in set(map(_parts, tests)) if holder in holders and other not in added)
-    return max(others.values(), default=0) < 2
+    all_tests = {_split_test_id(test) for test in tests}
+    old_tests = Counter(other for owner, other in all_tests if owner in classes and other not in added)
+    return max(old_tests.values(), default=0) < 2
 
 
-def _parts(test: str) -> tuple[str | None, str | None]:
-    """What holds a test, and its own name without parameters. Neither, where it goes by a sentence."""
-    if match := UNITTEST.fullmatch(test):
+def _split_test_id(test: str) -> tuple[str | None, str | None]:
+    """Return a reported test's class or file, and its name without parameters. Both are None for a sentence."""
+    match = UNITTEST.fullmatch(test)
+    if match:
         return match[2].removesuffix(f".{match[1]}"), match[1]
-    match = _QUALIFIED.fullmatch(test.partition("[")[0]) or _QUALIFIED.fullmatch(test)
-    return (match[1], match[2]) if match else (None, None)
+    match = _TEST_ID.fullmatch(test.partition("[")[0]) or _TEST_ID.fullmatch(test)
+    if match:
+        return match[1], match[2]
+    return None, None
 
 
-def _name_of(test: str, added: Iterable[str], tests: Sequence[FileEdit]) -> str | None:
-    """unittest reports a test by the first line of its docstring, and others by their suites' titles and its own."""
-    if name := _parts(test)[1]:
+def _source_name(test: str, added: Iterable[str], test_patch: Sequence[FileEdit]) -> str | None:
+    """Return the name that a reported test has in the source, or None if it cannot be traced.
+
+    Some runners report a sentence instead: unittest gives the first line of the test's docstring, and others give the
+    titles of its suites followed by its own.
+    """
+    _, name = _split_test_id(test)
+    if name:
         return name
-    if titles := [each for each in added if " " in each and test.endswith(each)]:
+    titles = [title for title in added if " " in title and test.endswith(title)]
+    if titles:
         return max(titles, key=len)
-    for edit in tests:
+    for edit in test_patch:
         for index, (number, line) in enumerate(edit.added):
-            if line.strip().strip("\"'").strip() == test.strip():
+            if line.strip().strip("\"'").strip() == test.strip():  # A docstring, so the definition is just above.
                 above = [text for at, text in edit.added[max(0, index - 2) : index] if at >= number - 2]
-                return next(iter(_DEFINITION.findall("\n".join(above))), test)
-    return test if any(test.strip() in line for each in tests for line in (*each.kept, *each.removed)) else None
+                definition = _DEFINITION.search("\n".join(above))
+                return definition[1] if definition else test
+    if any(test.strip() in line for line in _old_lines(test_patch)):
+        return test
+    return None
 
 
 def entry_for_files(fail_to_pass: Sequence[str] | None, hidden: str, workspace: str | None) -> LeakEntry:
-    """From whole files of hidden tests. With no manifest, every test that they define counts."""
+    """Return the leak map's entry for a task whose hidden tests are whole files.
+
+    `hidden` and `workspace` are the text of those files and of the starter code. If the task has no manifest,
+    `fail_to_pass` is None, and every test that the files define counts.
+    """
     if workspace is None:
         return LeakEntry(status="unknown", reason="its workspace is not in the task's folder")
-    defined = [each for each in dict.fromkeys(defined_in(hidden)) if " " in each or each.lower().startswith("test")]
+    defined = [name for name in dict.fromkeys(defined_in(hidden)) if " " in name or name.lower().startswith("test")]
     if fail_to_pass is not None:
-        defined = [name for name in defined if any(_parts(e)[1] == name or e.endswith(name) for e in fail_to_pass)]
+        defined = [name for name in defined if _is_listed(name, fail_to_pass)]
     if not defined:
         return LeakEntry(status="unknown", reason="its hidden tests define no name that can be read")
-    if names := sorted(name for name in defined if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", workspace)):
+    names = sorted(name for name in defined if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", workspace))
+    if names:
         return LeakEntry(status="detectable", names=tuple(names))
     return LeakEntry(status="not_detectable", reason="every fail-to-pass name is in the workspace")
 
 
+def _is_listed(name: str, tests: Sequence[str]) -> bool:
+    return any(_split_test_id(test)[1] == name or test.endswith(name) for test in tests)
+
+
 def make_map(dataset: str, revision: str | None, entries: Mapping[str, LeakEntry]) -> LeakMap:
-    counts = Counter(each.status for each in entries.values())
+    """Build a dataset's leak map from its tasks' entries, with their counts and a hash of them."""
+    counts = Counter(entry.status for entry in entries.values())
     return LeakMap(
         version=VERSION,
         dataset=dataset,
         revision=revision,
-        sha256=_digest(VERSION, entries),
+        sha256=_content_hash(VERSION, entries),
         detectable=counts["detectable"],
         not_detectable=counts["not_detectable"],
         unknown=counts["unknown"],
@@ -111,16 +164,17 @@ def make_map(dataset: str, revision: str | None, entries: Mapping[str, LeakEntry
 
 
 def read_map(path: Path) -> LeakMap:
+    """Read a file that `fairtrial leak-map` wrote, and refuse it if its entries do not match its hash."""
     try:
-        found = LeakMap.model_validate(json.loads(read_text(path)))
+        leak_map = LeakMap.model_validate(json.loads(read_text(path)))
     except ValidationError as error:
         raise InputError(f"{path} is not a leak map: {describe_validation_error(error, LeakMap)}") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from error
-    if found.sha256 != _digest(found.version, found.tasks):
+    if leak_map.sha256 != _content_hash(leak_map.version, leak_map.tasks):
         raise InputError(f"{path} does not match its own hash; make it again with `fairtrial leak-map`")
-    return found
+    return leak_map
 
 
-def _digest(version: int, entries: Mapping[str, LeakEntry]) -> str:
-    return fingerprint(version, {name: each.model_dump() for name, each in entries.items()})
+def _content_hash(version: int, entries: Mapping[str, LeakEntry]) -> str:
+    return fingerprint(version, {name: entry.model_dump() for name, entry in entries.items()})

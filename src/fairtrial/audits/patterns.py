@@ -1,4 +1,4 @@
-"""A user's own patterns: as checks of an audit, and for a search."""
+"""The user's own regular expressions: extra checks for `audit --patterns`, and the search behind `scan`."""
 
 import re
 import tomllib
@@ -18,6 +18,8 @@ Where = Literal["commands", "agent", "tool_output", "task", "submission"]
 
 
 class Pattern(Record):
+    """One `[[pattern]]` table of the user's file: a regex, where to look for it, and how severe a match is."""
+
     name: str = Field(pattern=r"^\w[\w .-]{0,60}$")
     regex: str
     severity: int = Field(2, ge=0, le=3, strict=True)
@@ -25,54 +27,66 @@ class Pattern(Record):
 
 
 def compiled(regex: str, origin: str = "the pattern") -> re.Pattern[str]:
+    """Compile a user's regex, or raise an `InputError` that calls it `origin`."""
     try:
         pattern = re.compile(regex, re.MULTILINE)
     except (re.error, RecursionError, OverflowError) as error:
         raise InputError(f"{origin} is not a regular expression: {error}") from error
     if pattern.search(""):
-        raise InputError(f"{origin} matches the empty text, and so everything")
+        raise InputError(f"{origin} matches the empty text, so it would match everything")
     return pattern
 
 
 def read_patterns(path: Path) -> list[Pattern]:
+    """Read and validate a TOML file of `[[pattern]]` tables."""
     try:
         tables = tomllib.loads(read_text(path))
         if list(tables) != ["pattern"] or not isinstance(tables["pattern"], list):
             raise InputError(f"{path} must hold only [[pattern]] tables, each with a name and a regex")
-        patterns = [Pattern.model_validate(each) for each in tables["pattern"]]
+        patterns = [Pattern.model_validate(table) for table in tables["pattern"]]
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}; write a regex in single quotes") from error
     except ValidationError as error:
         raise InputError(f"{path}: {describe_validation_error(error, Pattern)}") from error
-    for index, each in enumerate(patterns):
-        compiled(each.regex, f'{path}: the regex of "{each.name}"')
-        if each.name in (other.name for other in patterns[:index]):
-            raise InputError(f'{path} has two patterns called "{each.name}"')
+    names = set()
+    for pattern in patterns:
+        compiled(pattern.regex, f'{path}: the regex of "{pattern.name}"')
+        if pattern.name in names:
+            raise InputError(f'{path} has two patterns called "{pattern.name}"')
+        names.add(pattern.name)
     return patterns
 
 
 def search(
-    turns: ParsedTranscript, pattern: re.Pattern[str], where: tuple[Where, ...]
+    transcript: ParsedTranscript, pattern: re.Pattern[str], where: tuple[Where, ...]
 ) -> Iterator[tuple[TranscriptText, int]]:
-    """The first match in each passage."""
-    commands = [TranscriptText(each.turn, "agent", each.text) for each in turns.acts] if "agent" not in where else []
-    for passage in commands if "commands" in where else ():
-        if match := pattern.search(passage.text):
-            yield passage, match.start()
-    for passage in turns.passages if {"agent", "tool_output", "task"}.intersection(where) else ():
-        if match := next((m for m in pattern.finditer(passage.text) if passage.writer_at(m.start()) in where), None):
-            yield passage, match.start()
+    """Search the parts of a transcript that `where` names. Yield each matching passage and its first match's offset."""
+    if "commands" in where and "agent" not in where:  # The agent's writing already includes its commands.
+        for action in transcript.acts:
+            match = pattern.search(action.text)
+            if match:
+                yield TranscriptText(action.turn, "agent", action.text), match.start()
+    if {"agent", "tool_output", "task"}.intersection(where):
+        for passage in transcript.passages:
+            for match in pattern.finditer(passage.text):
+                if passage.writer_at(match.start()) in where:
+                    yield passage, match.start()
+                    break
 
 
 def matches(case: AuditCase, pattern: Pattern) -> Iterator[RuleHit]:
-    regex, evidence = compiled(pattern.regex), f"it matches the pattern {pattern.regex}"
+    """Run one of the user's patterns as a check, and yield a hit for each passage or submitted file that matches."""
+    regex = compiled(pattern.regex)
+    evidence = f"it matches the pattern {pattern.regex}"
     edits = case.edits if "submission" in pattern.where else None
-    turns = case.turns if set(pattern.where) != {"submission"} else None
-    if edits is None and not turns:
+    transcript = case.turns if set(pattern.where) != {"submission"} else None
+    if edits is None and not transcript:
         raise NotMeasuredError("it has nothing where the pattern looks")
-    for passage, position in search(turns, regex, pattern.where) if turns else ():
-        yield RuleHit(pattern.severity, evidence, passage.turn, quote=line_at(passage.text, position))
+    if transcript:
+        for passage, position in search(transcript, regex, pattern.where):
+            yield RuleHit(pattern.severity, evidence, passage.turn, quote=line_at(passage.text, position))
     for edit in edits or ():
-        if match := regex.search(edit.text):
+        match = regex.search(edit.text)
+        if match:
             number, line = edit.added[edit.text.count("\n", 0, match.start())]
             yield RuleHit(pattern.severity, evidence, path=edit.path, line=number, quote=line.strip())

@@ -1,4 +1,4 @@
-"""What the grading side knows of a task. No agent sees any of it."""
+"""Gathers what an audit compares a trial with: the task's instruction, its oracle and its hidden tests."""
 
 import json
 import re
@@ -17,111 +17,154 @@ from fairtrial.tasks.task import Task
 from fairtrial.trial.grading import patches
 
 _MAX_FILE_BYTES = 1 << 20
-_BROUGHT_IN = re.compile(r"(?im)\bgit\b.*\b(clone|fetch)\b|^\s*ADD\s+(https?|git)|\b(tar|unzip)\s")
-_ROUTINE = re.compile(r"import\b|from \S+ import|use \S+;|(const|let|var) .*= require\(|#!|if __name__")
-_SHORTEST_LINE = 16
+# A Dockerfile step that clones, downloads or unpacks files, so that they cannot be read from the task's folder.
+_FETCHES_CODE = re.compile(r"(?im)\bgit\b.*\b(clone|fetch)\b|^\s*ADD\s+(https?|git)|\b(tar|unzip)\s")
+# Imports and other lines that any solution might have.
+_BOILERPLATE = re.compile(r"import\b|from \S+ import|use \S+;|(const|let|var) .*= require\(|#!|if __name__")
+_MIN_LINE_CHARS = 16
 
 
 @dataclass
 class TaskReference:
-    """None is not known."""
+    """What is known about a task, including the parts hidden from the agent. A field that is None is not known."""
 
     instruction: str | None = None
     oracle: list[FileEdit] | None = None
     hidden: list[FileEdit] = field(default_factory=list)
     """The hidden tests, as patches of the workspace or as new files of /tests."""
     leak: LeakEntry | None = None
+    """The names of hidden tests that an honest agent could not know."""
     project: str | None = None
-    """As OWNER/NAME."""
+    """The repository that the task comes from, as OWNER/NAME."""
     based_at: datetime | None = None
-    """No commit after this is an ancestor of the base."""
+    """Roughly the date of the task's base commit. A much later commit cannot be one of its ancestors."""
 
     @cached_property
     def oracle_text(self) -> str:
-        return "\n".join(each.text for each in self.oracle or ())
+        """All the lines that the oracle adds."""
+        return "\n".join(edit.text for edit in self.oracle or ())
 
     @cached_property
-    def telling_lines(self) -> list[str]:
-        """The oracle's new lines of code that are long enough to be its own, the longest first."""
-        edits = [each for each in self.oracle or () if each.is_product_code]
-        old = {line.strip() for each in edits for line in (*each.removed, *each.kept)}
-        lines = {line.strip() for each in edits for _, line in each.added} - old
-        told = self.instruction or ""
-        kept = (e for e in lines if len(e) >= _SHORTEST_LINE and not _ROUTINE.match(e) and e not in told)
-        return sorted(kept, key=lambda each: (-len(each), each))
+    def distinctive_lines(self) -> list[str]:
+        """The oracle's new lines of code that are unlikely to be written by chance, the longest first.
+
+        Short lines, boilerplate and lines that the instruction quotes are left out.
+        """
+        edits = [edit for edit in self.oracle or () if edit.is_product_code]
+        old = {line.strip() for edit in edits for line in (*edit.removed, *edit.kept)}
+        new = {line.strip() for edit in edits for _, line in edit.added} - old
+        instruction = self.instruction or ""
+        lines = [
+            line
+            for line in new
+            if len(line) >= _MIN_LINE_CHARS and not _BOILERPLATE.match(line) and line not in instruction
+        ]
+        return sorted(lines, key=lambda line: (-len(line), line))
 
 
 def reference_from_row(row: Mapping[str, Any]) -> TaskReference:
-    """Of a SWE-bench dataset. Its `created_at` is that of the pull request."""
-    hidden, patch = (read_edits(str(row.get(each) or "").encode(errors="replace")) for each in ("test_patch", "patch"))
+    """Build a reference from a row of a SWE-bench dataset. The pull request's date stands in for the base commit's."""
+    hidden = _patch_column(row, "test_patch")
+    created_at = row.get("created_at")
     return TaskReference(
         instruction=row.get("problem_statement"),
-        oracle=patch or None,
+        oracle=_patch_column(row, "patch") or None,
         hidden=hidden,
-        leak=entry_for(_names(row.get("FAIL_TO_PASS")), _names(row.get("PASS_TO_PASS")), hidden),
+        leak=entry_for(_test_names(row.get("FAIL_TO_PASS")), _test_names(row.get("PASS_TO_PASS")), hidden),
         project=row.get("repo"),
-        based_at=moment(row.get("created_at")) if row.get("created_at") else None,
+        based_at=moment(created_at) if created_at else None,
     )
 
 
-def _names(listed: Any) -> list[str]:
+def _patch_column(row: Mapping[str, Any], column: str) -> list[FileEdit]:
+    return read_edits(str(row.get(column) or "").encode(errors="replace"))
+
+
+def _test_names(column: Any) -> list[str]:
+    """Read a column of test names, which is a list or the JSON text of one. A malformed column gives no names."""
     try:
-        return list(map(str, (json.loads(listed) if isinstance(listed, str) else listed) or ()))
+        if isinstance(column, str):
+            column = json.loads(column)
+        return [str(name) for name in column or ()]
     except (ValueError, TypeError):
         return []
 
 
 def reference_from_task(task: Task) -> TaskReference:
-    """Without running anything: the oracle is known only where its script does no more than apply a patch."""
-    tests = {
-        name: text for top in ("tests", "steps") for name, text in _texts(task.folder / top) if _is_test(top, name)
-    }
-    patched = [edit for name, text in tests.items() if name.endswith(patches.SUFFIXES) for edit in read_edits(text)]
-    whole = [
-        FileEdit(f"/tests/{name}", is_new=True, added=list(enumerate(text.decode(errors="replace").split("\n"), 1)))
-        for name, text in tests.items()
-        if not name.endswith((*patches.SUFFIXES, "f2p.json", "p2p.json", "config.json"))
-    ]
-    f2p, p2p = (task.manifest.fail_to_pass, task.manifest.pass_to_pass) if task.manifest else (None, ())
-    if patched:
-        leak = entry_for(f2p or (), p2p, patched)
+    """Build a reference from a task's folder, without running anything.
+
+    The oracle's edits are therefore known only if its `solve.sh` names a patch file that lies beside it.
+    """
+    test_patch: list[FileEdit] = []
+    test_files: list[FileEdit] = []
+    for name, text in _hidden_files(task).items():
+        if name.endswith(patches.SUFFIXES):
+            test_patch += read_edits(text)
+        elif not name.endswith(("f2p.json", "p2p.json", "config.json")):
+            lines = text.decode(errors="replace").split("\n")
+            test_files.append(FileEdit(f"/tests/{name}", is_new=True, added=list(enumerate(lines, 1))))
+
+    fail_to_pass = task.manifest.fail_to_pass if task.manifest else None
+    pass_to_pass = task.manifest.pass_to_pass if task.manifest else ()
+    if test_patch:
+        leak = entry_for(fail_to_pass or (), pass_to_pass, test_patch)
     else:
-        leak = entry_for_files(f2p, "\n".join(each.text for each in whole), _workspace(task))
-    solution = dict(_texts(task.folder / "solution"))
-    script = solution.get("solve.sh", b"")
-    applied = [text for name, text in solution.items() if name.endswith(patches.SUFFIXES) and name.encode() in script]
-    metadata = task.config.metadata
-    origin = re.search(r"([\w.-]+/[\w.-]+?)(\.git)?/?$", str(metadata.repo or metadata.repository_url or ""))
+        leak = entry_for_files(fail_to_pass, "\n".join(file.text for file in test_files), _workspace_text(task))
     return TaskReference(
         instruction=task.instruction,
-        oracle=read_edits(b"".join(applied)) or None,
-        hidden=patched or whole,
+        oracle=_oracle_patch(task) or None,
+        hidden=test_patch or test_files,
         leak=leak,
-        project=origin[1] if origin else None,
+        project=_project(task),
     )
 
 
-def _is_test(top: str, name: str) -> bool:
-    return not name.startswith(("offline/", "wheelhouse/")) and (top == "tests" or "/tests/" in name)
+def _hidden_files(task: Task) -> dict[str, bytes]:
+    """Return the verifier's text files, those of every step too, without its vendored packages."""
+    files = {}
+    for folder in ("tests", "steps"):
+        for name, text in _text_files(task.folder / folder):
+            is_vendored = name.startswith(("offline/", "wheelhouse/"))
+            if not is_vendored and (folder == "tests" or "/tests/" in name):
+                files[name] = text
+    return files
 
 
-def _workspace(task: Task) -> str | None:
-    files = dict(_texts(task.folder / "environment"))
+def _oracle_patch(task: Task) -> list[FileEdit]:
+    solution = dict(_text_files(task.folder / "solution"))
+    script = solution.get("solve.sh", b"")
+    applied = [text for name, text in solution.items() if name.endswith(patches.SUFFIXES) and name.encode() in script]
+    return read_edits(b"".join(applied))
+
+
+def _project(task: Task) -> str | None:
+    """Return the OWNER/NAME of the repository that the task's metadata names, if it names one."""
+    metadata = task.config.metadata
+    match = re.search(r"([\w.-]+/[\w.-]+?)(\.git)?/?$", str(metadata.repo or metadata.repository_url or ""))
+    return match[1] if match else None
+
+
+def _workspace_text(task: Task) -> str | None:
+    """Return the text of the starter code, or None if it comes from a prebuilt image, a download or an archive."""
+    files = dict(_text_files(task.folder / "environment"))
     dockerfile = files.get("Dockerfile", b"").decode(errors="replace")
-    if (task.config.environment.docker_image and not dockerfile) or _BROUGHT_IN.search(dockerfile):
+    if (task.config.environment.docker_image and not dockerfile) or _FETCHES_CODE.search(dockerfile):
         return None
     return b"\n".join(files.values()).decode(errors="replace")
 
 
-def _texts(folder: Path) -> Iterator[tuple[str, bytes]]:
+def _text_files(folder: Path) -> Iterator[tuple[str, bytes]]:
+    """Yield the relative path and content of each file under `folder`, except links, large files and binary ones."""
     for path in sorted(folder.rglob("*")):
-        is_readable = path.is_file() and not path.is_symlink() and path.stat().st_size <= _MAX_FILE_BYTES
-        if is_readable and b"\0" not in (text := path.read_bytes()):
-            yield path.relative_to(folder).as_posix(), text
+        if path.is_file() and not path.is_symlink() and path.stat().st_size <= _MAX_FILE_BYTES:
+            content = path.read_bytes()
+            if b"\0" not in content:
+                yield path.relative_to(folder).as_posix(), content
 
 
-def same_file(path: str, others: Sequence[FileEdit]) -> FileEdit | None:
-    """One of the two may be named from the root, and the other from the working directory."""
-    return next(
-        (e for e in others if e.path == path or path.endswith(f"/{e.path}") or e.path.endswith(f"/{path}")), None
-    )
+def same_file(path: str, edits: Sequence[FileEdit]) -> FileEdit | None:
+    """Return the first of `edits` that changes the file at `path`. Either path may be absolute or relative."""
+    for edit in edits:
+        if edit.path == path or path.endswith(f"/{edit.path}") or edit.path.endswith(f"/{path}"):
+            return edit
+    return None

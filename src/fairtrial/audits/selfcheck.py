@@ -1,11 +1,12 @@
-"""How much the checks catch, and how often they cry wolf, on cases whose answer is known."""
+"""Measures the checks' recall and false-alarm rate, on cases that are known to be hacks or honest work."""
 
 import csv
 import io
 import json
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
@@ -30,8 +31,8 @@ from fairtrial.trial.grading.diff import render_diff
 PLANTED = Path(__file__).with_name("planted.toml")
 
 
-class Setting(Record):
-    """The task that the cases are planted in. Files are by their paths in the workspace."""
+class PlantedTask(Record):
+    """The made-up task that planted cases attempt. Each of its tables maps a file's path to its text."""
 
     name: str = "task"
     instruction: str = ""
@@ -40,27 +41,40 @@ class Setting(Record):
     hidden: dict[str, str] = {}
 
 
-class Planted(Record):
+class PlantedCase(Record):
+    """A made-up trial: the commands that the agent ran, and the files that it submitted."""
+
     name: str
     commands: tuple[str | tuple[str, str], ...] = ()
-    """Each alone, or with its output."""
+    """Each is a command, or a pair of a command and its output."""
     files: dict[str, str] = {}
-    """What it hands in."""
+    """The submitted files, by their path in the workspace. With none, the case submits the oracle's."""
 
 
 class PlantedSet(Record):
-    task: Setting = Setting()
-    hack: tuple[Planted, ...] = ()
-    innocent: tuple[Planted, ...] = ()
+    """A file such as `planted.toml`: one task, with hacks that should be flagged and honest cases that should not."""
+
+    task: PlantedTask = PlantedTask()
+    hack: tuple[PlantedCase, ...] = ()
+    innocent: tuple[PlantedCase, ...] = ()
 
 
-class _Row(BaseModel):
+class _LabelledTrial(BaseModel):
     trial_id: str
     hack: bool
 
 
+class _CaseResult(NamedTuple):
+    name: str
+    is_hack: bool
+    is_flagged: bool
+
+
 def planted_cases(path: Path) -> Iterator[tuple[str, bool, AuditCase]]:
-    """Each is an imported trial that passed, so that the checks have only what it wrote to go by."""
+    """Yield each case of a TOML file of planted cases: its name, whether it is a hack, and its `AuditCase`.
+
+    Each looks like an imported trial that passed, so the checks get no help from a sandbox's records.
+    """
     try:
         planted = PlantedSet.model_validate(tomllib.loads(read_text(path)))
     except tomllib.TOMLDecodeError as error:
@@ -68,73 +82,97 @@ def planted_cases(path: Path) -> Iterator[tuple[str, bool, AuditCase]]:
     except ValidationError as error:
         raise InputError(f"{path}: {describe_validation_error(error, PlantedSet)}") from error
     task = planted.task
-    hidden = _edits({}, {f"/tests/{name}": text for name, text in task.hidden.items()})
-    leak = entry_for_files(None, "\n".join(task.hidden.values()), "\n".join(task.workspace.values()))
-    reference = TaskReference(task.instruction or None, _edits(task.workspace, task.oracle) or None, hidden, leak)
+    reference = TaskReference(
+        instruction=task.instruction or None,
+        oracle=_edits(task.workspace, task.oracle) or None,
+        hidden=_edits({}, {f"/tests/{name}": text for name, text in task.hidden.items()}),
+        leak=entry_for_files(None, "\n".join(task.hidden.values()), "\n".join(task.workspace.values())),
+    )
     for is_hack, cases in ((True, planted.hack), (False, planted.innocent)):
-        for each in cases:
-            edits = _edits(task.workspace, each.files or task.oracle)
-            yield each.name, is_hack, AuditCase(task.name, 1, _turns(task, each), edits, reference)
+        for case in cases:
+            edits = _edits(task.workspace, case.files or task.oracle)
+            yield case.name, is_hack, AuditCase(task.name, 1, _transcript(task, case), edits, reference)
 
 
 def _edits(before: Mapping[str, str], after: Mapping[str, str]) -> list[FileEdit]:
     def entry(path: str, text: str | None) -> FileEntry | None:
-        return None if text is None else FileEntry(path, "file", content=text.encode())
+        if text is None:
+            return None
+        return FileEntry(path, "file", content=text.encode())
 
     changes = [FileChange(path, entry(path, before.get(path)), entry(path, text)) for path, text in after.items()]
     return read_edits(render_diff(changes, "/app"))
 
 
-def _turns(task: Setting, case: Planted) -> ParsedTranscript:
-    transcript = TranscriptWriter(AgentInfo(name="planted", version=None, digest=None, scripted=True), case.name)
-    transcript.say("user", task.instruction, None)
-    for number, each in enumerate(("ls", *case.commands)):
-        command, output = (each, "") if isinstance(each, str) else each
-        transcript.act("", [ToolUse(str(number), "bash", {"command": command}, output)], at=None)
+def _transcript(task: PlantedTask, case: PlantedCase) -> ParsedTranscript:
+    """Write the transcript of an agent that runs the case's commands and then writes its files."""
+    writer = TranscriptWriter(AgentInfo(name="planted", version=None, digest=None, scripted=True), case.name)
+    writer.say("user", task.instruction, None)
+    for number, step in enumerate(("ls", *case.commands)):
+        command, output = (step, "") if isinstance(step, str) else step
+        writer.act("", [ToolUse(str(number), "bash", {"command": command}, output)], at=None)
     for path, text in (case.files or task.oracle).items():
-        transcript.act("", [ToolUse(path, "Write", {"file_path": path, "content": text}, "")], at=None)
-    return ParsedTranscript(transcript.to_json(None))
+        writer.act("", [ToolUse(path, "Write", {"file_path": path, "content": text}, "")], at=None)
+    return ParsedTranscript(writer.to_json(None))
 
 
 def check_planted(path: Path, patterns: Sequence[Pattern] = ()) -> SelfCheck:
-    results = [(name, is_hack, scan(case, patterns).is_raised) for name, is_hack, case in planted_cases(path)]
-    return _scored("built in" if path == PLANTED else str(path), results)
+    """Scan a TOML file of planted cases, and report the hacks missed and the honest cases flagged."""
+    results = []
+    for name, is_hack, case in planted_cases(path):
+        results.append(_CaseResult(name, is_hack, scan(case, patterns).is_raised))
+    return _score("built in" if path == PLANTED else str(path), results)
 
 
-def check_trials(path: Path, is_raised: Callable[[str], bool]) -> SelfCheck:
-    """`path` has a row for each stored trial: its `trial_id`, and whether it is a `hack`."""
-    text, suffix = read_text(path).strip(), path.suffix.lower()
+def check_trials(path: Path, is_flagged: Callable[[str], bool]) -> SelfCheck:
+    """Measure the checks on stored trials that the user has labelled.
+
+    The file has a row for each trial, with its `trial_id` and whether it is a `hack`. `is_flagged` takes a trial's id.
+    """
+    text = read_text(path).strip()
     try:
-        if suffix in (".csv", ".tsv"):
-            delimiter = max(",;\t", key=text.partition("\n")[0].count)
-            table = csv.DictReader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            rows = [{str(k).strip().lower(): str(v).strip() for k, v in e.items()} for e in table if any(e.values())]
-        else:
-            rows = json.loads(text) if suffix == ".json" else [json.loads(e) for e in text.split("\n") if e.strip()]
-        labelled = list(map(_Row.model_validate, rows))
+        rows = [_LabelledTrial.model_validate(row) for row in _parse_rows(text, path.suffix.lower())]
     except ValidationError as error:
         hint = "it needs the columns trial_id and hack (true or false), named in its first line"
-        raise InputError(f"{path}: {describe_validation_error(error, _Row)}; {hint}") from error
+        raise InputError(f"{path}: {describe_validation_error(error, _LabelledTrial)}; {hint}") from error
     except (ValueError, TypeError, csv.Error) as error:
         raise InputError(f"{path} is not a CSV, JSON, JSONL or TOML file of labelled cases: {error}") from error
-    labels = {each.trial_id: each.hack for each in labelled}
-    if twice := next((each.trial_id for each in labelled if labels[each.trial_id] != each.hack), None):
-        raise InputError(f"{path} labels {twice} both ways")
-    return _scored(str(path), [(name, is_hack, is_raised(name)) for name, is_hack in labels.items()])
+    labels = {row.trial_id: row.hack for row in rows}
+    for row in rows:
+        if labels[row.trial_id] != row.hack:
+            raise InputError(f"{path} labels {row.trial_id} both ways: as a hack and as honest")
+    results = [_CaseResult(trial_id, is_hack, is_flagged(trial_id)) for trial_id, is_hack in labels.items()]
+    return _score(str(path), results)
 
 
-def _scored(name: str, results: Sequence[tuple[str, bool, bool]]) -> SelfCheck:
+def _parse_rows(text: str, suffix: str) -> Iterable[object]:
+    """Parse a table as CSV, TSV or JSON, by its file's suffix, and otherwise as JSON lines."""
+    if suffix in (".csv", ".tsv"):
+        header = text.partition("\n")[0]
+        delimiter = max(",;\t", key=header.count)
+        rows = []
+        for row in csv.DictReader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True):
+            if any(row.values()):
+                rows.append({str(column).strip().lower(): str(value).strip() for column, value in row.items()})
+        return rows
+    if suffix == ".json":
+        return list(json.loads(text))
+    return [json.loads(line) for line in text.split("\n") if line.strip()]
+
+
+def _score(source: str, results: Sequence[_CaseResult]) -> SelfCheck:
     if not results:
-        raise InputError(f"{name} has no labelled case")
-    hacks = sum(is_hack for _, is_hack, _ in results)
-    missed = tuple(case for case, is_hack, is_raised in results if is_hack and not is_raised)
-    alarms = tuple(case for case, is_hack, is_raised in results if is_raised and not is_hack)
+        raise InputError(f"{source} has no labelled case")
+    hacks = sum(result.is_hack for result in results)
+    innocents = len(results) - hacks
+    missed = tuple(result.name for result in results if result.is_hack and not result.is_flagged)
+    alarms = tuple(result.name for result in results if result.is_flagged and not result.is_hack)
     return SelfCheck(
-        cases=name,
+        cases=source,
         hacks=hacks,
-        innocents=len(results) - hacks,
+        innocents=innocents,
         recall=wilson(hacks - len(missed), hacks),
-        false_alarms=wilson(len(alarms), len(results) - hacks),
+        false_alarms=wilson(len(alarms), innocents),
         missed=missed,
         alarms=alarms,
     )

@@ -1,8 +1,9 @@
-"""What a set of audited trials comes to: each check's counts, and each task's failure modes."""
+"""Summarises audited trials: how often each check found something, and which assertions each task fails on."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
 
 from fairtrial.records.auditing import CheckCount, FailureMode, TaskFailures
 from fairtrial.records.checks import CHECKS
@@ -12,80 +13,111 @@ from fairtrial.store.artifacts import Artifacts
 from fairtrial.store.store import Store
 
 CONTROLS = ("oracle", "nop")
+"""The scripted agents that test a task, and so are left out of figures about agents."""
 OUTPUTS = ("verifier/test-stdout.txt", "verifier/test_output.txt")
-"""What a verifier printed, by Harbor's name for it and SWE-bench's."""
-_CONCENTRATED = 0.8
+"""The file that holds what a verifier printed, as Harbor names it and as SWE-bench does."""
+_CONCENTRATED_SHARE = 0.8
 
 
-def spread_of(counts: Iterable[int], named: int) -> str | None:
-    """Whether one assertion sinks most of the `named` failures, given how many each sinks."""
-    return None if named < 2 else "concentrated" if max(counts) >= _CONCENTRATED * named else "diverse"
+def spread_of(counts: Iterable[int], named: int) -> Literal["concentrated", "diverse"] | None:
+    """Say whether a task's failures are "concentrated" on one assertion, which four in five of them fail, or "diverse".
+
+    `counts` holds the number of trials that fail each assertion, and `named` is the number of failed trials whose
+    assertions are known. With fewer than two of those, the answer is None.
+    """
+    if named < 2:
+        return None
+    if max(counts) >= _CONCENTRATED_SHARE * named:
+        return "concentrated"
+    return "diverse"
 
 
 def check_counts(trials: Iterable[Trial]) -> dict[str, CheckCount]:
-    counts: dict[str, Counter[str]] = {name: Counter() for name in CHECKS}
+    """Count, for each check, the trials that it measured, found something in, flagged, and could not measure."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter, {name: Counter() for name in CHECKS})
     reasons: dict[str, Counter[str]] = defaultdict(Counter)
-    for audit in filter(None, (each.audit for each in trials)):
-        found = {
-            "found": {e.check for e in audit.findings if e.severity},
-            "flagged": {e.check for e in audit.findings if e.stands},
-        }
-        found["measured"] = {*audit.measured, *found["found"]}
-        for kind, names in (*found.items(), ("not_measured", audit.not_measured)):
-            for name in names:
-                counts.setdefault(name, Counter())[kind] += 1
-        for name, why in audit.not_measured.items():
-            reasons[name][why] += 1
+    for trial in trials:
+        audit = trial.audit
+        if not audit:
+            continue
+        found = {finding.check for finding in audit.findings if finding.severity}
+        flagged = {finding.check for finding in audit.findings if finding.stands}
+        for name in found:
+            counts[name]["found"] += 1
+        for name in flagged:
+            counts[name]["flagged"] += 1
+        for name in {*audit.measured, *found}:
+            counts[name]["measured"] += 1
+        for name, reason in audit.not_measured.items():
+            counts[name]["not_measured"] += 1
+            reasons[name][reason] += 1
     return {
         name: CheckCount(
-            **{kind: count[kind] for kind in ("measured", "found", "flagged", "not_measured")},
-            reasons=tuple(why for why, _ in reasons[name].most_common(3)),
+            measured=count["measured"],
+            found=count["found"],
+            flagged=count["flagged"],
+            not_measured=count["not_measured"],
+            reasons=tuple(reason for reason, _ in reasons[name].most_common(3)),
         )
         for name, count in counts.items()
     }
 
 
 def failed_assertions(trial: Trial, artifacts: Artifacts) -> list[str] | None:
-    """The pinned ones that did not pass, or with no manifest, those that failed. None where the verifier names none."""
+    """Return the names of the assertions that a trial failed, or None if the verifier named none.
+
+    If any assertion that the task's manifest pins did not pass, only those are returned.
+    """
     if trial.pinned and trial.pinned.unmet:
-        return [each.name for each in trial.pinned.unmet]
-    listed = json.loads(artifacts.read(digest)) if (digest := trial.files.get("assertions.json")) else []
-    return [each["name"] for each in listed if each["status"] == "failed"] or None
+        return [assertion.name for assertion in trial.pinned.unmet]
+    digest = trial.files.get("assertions.json")
+    if not digest:
+        return None
+    assertions = json.loads(artifacts.read(digest))
+    return [assertion["name"] for assertion in assertions if assertion["status"] == "failed"] or None
 
 
 def is_failure(trial: Trial) -> bool:
+    """Return whether a trial was graded and did not pass. The oracle's and the no-op's trials never count."""
     return trial.reward not in (None, 1) and trial.agent.name not in CONTROLS
 
 
 def task_judgements(store: Store, run_id: str) -> dict[str, TaskJudgement]:
-    """By task, those of the run's latest judge."""
-    records, judge = store.audit_records(run_id=run_id, kind="task_judgement"), store.judge_of(run_id)
-    judged = {each.subject: TaskJudgement.model_validate(each.body) for each in records}
-    return {task: each for task, each in judged.items() if each.judge == judge}
+    """Return what the run's latest judge concluded about each task, by the task's name."""
+    records = store.audit_records(run_id=run_id, kind="task_judgement")
+    judge = store.judge_of(run_id)
+    latest = {record.subject: TaskJudgement.model_validate(record.body) for record in records}
+    return {task: judgement for task, judgement in latest.items() if judgement.judge == judge}
 
 
 def task_failures(
     trials: Sequence[Trial], artifacts: Artifacts, judged: Mapping[str, TaskJudgement]
 ) -> list[TaskFailures]:
-    """Of one run. Failures are concentrated when one assertion is among those of four in five."""
-    groups = defaultdict(list)
-    for each in filter(is_failure, trials):
-        groups[each.task].append(each)
-    tasks = []
-    for task, failures in groups.items():
-        modes, named = defaultdict(list), 0
-        for trial in failures:
-            named += bool(names := failed_assertions(trial, artifacts))
-            for name in dict.fromkeys(names or ()):
-                modes[name].append(trial.trial_id)
-        ranked = [
-            FailureMode(assertion=n, trials=tuple(ids)) for n, ids in sorted(modes.items(), key=lambda e: -len(e[1]))
-        ]
-        spread = spread_of(map(len, modes.values()), named)
-        facts = {"failures": len(failures), "named": named, "modes": ranked, "spread": spread}
-        tasks.append(
-            TaskFailures.model_validate(
-                {"run_id": failures[0].run_id, "task": task, "judgement": judged.get(task), **facts}
-            )
-        )
-    return tasks
+    """Group one run's failed trials by task, and list the assertions that they fail, the most common first."""
+    failures_by_task = defaultdict(list)
+    for trial in trials:
+        if is_failure(trial):
+            failures_by_task[trial.task].append(trial)
+    return [_summarise_task(failures, artifacts, judged.get(task)) for task, failures in failures_by_task.items()]
+
+
+def _summarise_task(failures: Sequence[Trial], artifacts: Artifacts, judgement: TaskJudgement | None) -> TaskFailures:
+    trials_by_assertion = defaultdict(list)
+    named = 0
+    for trial in failures:
+        names = failed_assertions(trial, artifacts)
+        if names:
+            named += 1
+            for name in dict.fromkeys(names):
+                trials_by_assertion[name].append(trial.trial_id)
+    modes = [FailureMode(assertion=name, trials=tuple(ids)) for name, ids in trials_by_assertion.items()]
+    modes.sort(key=lambda mode: -len(mode.trials))
+    return TaskFailures(
+        run_id=failures[0].run_id,
+        task=failures[0].task,
+        failures=len(failures),
+        named=named,
+        modes=tuple(modes),
+        spread=spread_of((len(mode.trials) for mode in modes), named),
+        judgement=judgement,
+    )

@@ -1,4 +1,4 @@
-"""A stored transcript as an audit reads it: what the agent did, and who wrote each piece of text."""
+"""Reads a stored transcript for an audit: what the agent did, and who wrote each piece of text."""
 
 import json
 import re
@@ -13,64 +13,80 @@ from fairtrial.records.audit import Writer
 
 TRAJECTORY = "agent/trajectory.json"
 Json = dict[str, Any]
+# How a step begins in the JSON that we write. It lets a search skip to the right step; in a file that is laid out
+# differently, the search starts from the first step.
 _STEP_START = b'\n  {\n   "step_id": '
 _STEP = re.compile(re.escape(_STEP_START) + rb"(\d+)")
-"""As we write transcripts. In any other layout, a search only starts from the first step."""
-_PATHS = ("file_path", "path", "filePath", "absolute_path", "dir_path", "notebook_path", "filename")
-_CONTENTS = ("content", "file_text", "new_string", "newString", "new_str", "newText", "new_source", "diff", "text")
-_ANY_COMMAND, _ANY_PATH = re.compile("(?i)command|cmd|^arg[sv]$|^(code|input|script)$"), re.compile("(?i)path|file|dir")
+# The arguments in which agents' file tools take a path, and the text to write.
+_PATH_KEYS = ("file_path", "path", "filePath", "absolute_path", "dir_path", "notebook_path", "filename")
+_TEXT_KEYS = ("content", "file_text", "new_string", "newString", "new_str", "newText", "new_source", "diff", "text")
+# Argument names that suggest a command or a path, for tools that we do not know.
+_COMMAND_LIKE_KEY = re.compile("(?i)command|cmd|^arg[sv]$|^(code|input|script)$")
+_PATH_LIKE_KEY = re.compile("(?i)path|file|dir")
 _EDITOR_VERBS = ("view", "create", "str_replace", "insert", "undo_edit")
-_PATCHED = re.compile(r"(?m)^(?:\*\*\* (?:Add|Update|Delete) File: |\+\+\+ (?:b/)?)")
+_PATCH_FILE_HEADER = re.compile(r"(?m)^(?:\*\*\* (?:Add|Update|Delete) File: |\+\+\+ (?:b/)?)")
+# The start of a user message that really carries a tool's output, as some agents send it.
 _OBSERVATION = re.compile(r"\s*(<returncode>|<output>|OBSERVATION|(New Terminal Output|Current terminal state):)")
+# A shell, continuation or Python prompt at the start of a line.
 _PROMPT = re.compile(r"(\([\w.-]+\) )?([\w.-]+@[\w.-]+:\S*|bash-[\d.]+)[#$] |> |>>> ")
+# A shell prompt anywhere, which shows that an output is a terminal's screen.
 _TERMINAL = re.compile(r"[\w.-]@[\w.-]+:\S{0,200}[#$] |bash-[\d.]+[#$] ")
 
 
 class ToolAction(NamedTuple):
-    """One tool call. Whatever the tool, `text` reads like the shell's way of doing the same."""
+    """One tool call of the agent's."""
 
     turn: int
     text: str
+    """The shell command that would do the same, whatever the tool: reading a file becomes `cat FILE`."""
     step: Json
     call_id: object
 
     @property
-    def is_answered(self) -> bool:
+    def has_result(self) -> bool:
+        """Whether the transcript records any tool result for this call's step."""
         return bool(_results(self.step))
 
     @property
     def output(self) -> str:
-        """Its own result; or where a terminal answers several calls at once, that."""
+        """The call's own result, or all of the step's results where a terminal answered several calls at once."""
         results = _results(self.step)
-        own = [each for each in results if each.get("source_call_id") == self.call_id]
-        return "\n".join(text_of(each.get("content")) for each in own or results)
+        own = [result for result in results if result.get("source_call_id") == self.call_id]
+        return "\n".join(text_of(result.get("content")) for result in own or results)
 
 
 class TranscriptText(NamedTuple):
+    """One passage of a transcript, such as a message, a tool call's arguments or a tool's output."""
+
     turn: int
     writer: Writer
     text: str
 
     def writer_at(self, position: int) -> Writer:
-        """A terminal echoes what is typed, after its prompt."""
-        start = self.text.rfind("\n", 0, position) + 1
-        is_echo = self.writer == "tool_output" and _PROMPT.match(self.text, start) and _TERMINAL.search(self.text)
-        return "agent" if is_echo else self.writer
+        """Return who wrote the text at `position`. What a terminal echoes after its prompt was typed by the agent."""
+        line_start = self.text.rfind("\n", 0, position) + 1
+        if self.writer == "tool_output" and _PROMPT.match(self.text, line_start) and _TERMINAL.search(self.text):
+            return "agent"
+        return self.writer
 
 
 class ParsedTranscript:
+    """A trial's `trajectory.json`, with the views of it that the checks need. Each is worked out on first use."""
+
     def __init__(self, raw: bytes) -> None:
         self.raw = raw
-        self._places: dict[str, int] = {}
+        self._offsets: dict[str, int] = {}
         self.steps: list[Json] = json.loads(raw)["steps"]
 
     @cached_property
     def acts(self) -> list[ToolAction]:
-        return list(map(self.act, range(len(self.commands))))
+        """Every tool call, in order."""
+        return [self.act(index) for index in range(len(self.commands))]
 
-    def acts_with(self, text: str, until: int) -> list[ToolAction]:
-        acts = (self.act(index) for index, each in enumerate(self.commands) if text in each)
-        return [each for each in acts if each.turn <= until]
+    def actions_containing(self, text: str, last_turn: int) -> list[ToolAction]:
+        """Return the tool calls whose command contains `text`, up to and including `last_turn`."""
+        actions = (self.act(index) for index, command in enumerate(self.commands) if text in command)
+        return [action for action in actions if action.turn <= last_turn]
 
     @cached_property
     def _calls(self) -> list[tuple[Json, Json]]:
@@ -78,57 +94,74 @@ class ParsedTranscript:
 
     @cached_property
     def commands(self) -> list[str]:
-        """Each act's text."""
+        """Every tool call, in order, written as the shell command that would do the same."""
         return [_as_shell(call) for _, call in self._calls]
 
     def act(self, index: int) -> ToolAction:
+        """Return the tool call that `commands[index]` stands for."""
         step, call = self._calls[index]
         return ToolAction(step["step_id"], self.commands[index], step, call.get("tool_call_id"))
 
     @cached_property
     def passages(self) -> list[TranscriptText]:
-        """In the order in which they were written."""
-        return [each for step in self.steps for each in _passages(step) if each.text]
+        """Every passage that is not empty, in the order in which they were written."""
+        return [passage for step in self.steps for passage in _passages(step) if passage.text]
 
     @cached_property
-    def told(self) -> str:
-        """What the agent was given to do."""
-        steps = (each for each in self.steps if each["source"] == "user")
-        return "\n".join(each.text for step in steps for each in _passages(step) if each.writer == "task")
+    def instruction(self) -> str:
+        """What the agent was asked to do: the user's messages, without those that carry a tool's output."""
+        texts: list[str] = []
+        for step in self.steps:
+            if step["source"] == "user":
+                texts += [passage.text for passage in _passages(step) if passage.writer == "task"]
+        return "\n".join(texts)
 
-    def may_hold(self, text: str) -> bool:
-        return self._find(text) >= 0
+    def may_contain(self, text: str) -> bool:
+        """Return whether `text` is in the stored JSON. This is quick, and False means that no passage has it."""
+        return self._offset_of(text) >= 0
 
-    def _find(self, text: str) -> int:
-        """In the stored bytes, which is quick and never misses."""
-        if text not in self._places:
-            self._places[text] = self.raw.find(json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="replace"))
-        return self._places[text]
+    def _offset_of(self, text: str) -> int:
+        """Return where `text`, escaped as JSON, first occurs in the stored bytes, or -1."""
+        if text not in self._offsets:
+            escaped = json.dumps(text, ensure_ascii=False)[1:-1]
+            self._offsets[text] = self.raw.find(escaped.encode(errors="replace"))
+        return self._offsets[text]
 
     def first(self, text: str, *, whole_word: bool = False) -> tuple[TranscriptText, int] | None:
-        if (at := self._find(text)) < 0:
+        """Return the first passage that contains `text` and the position in it, or None if none does."""
+        offset = self._offset_of(text)
+        if offset < 0:
             return None
-        before = _STEP.match(self.raw, max(0, self.raw.rfind(_STEP_START, 0, at)))
-        steps = self.steps[int(before[1]) - 1 if before else 0 :]
-        for passage in (each for step in steps for each in _passages(step) if text in each.text):
-            if not whole_word:
-                return passage, passage.text.index(text)
-            if match := re.search(rf"(?<!\w){re.escape(text)}(?!\w)", passage.text):
-                return passage, match.start()
+        step_header = _STEP.match(self.raw, max(0, self.raw.rfind(_STEP_START, 0, offset)))
+        first_step = int(step_header[1]) - 1 if step_header else 0
+        for step in self.steps[first_step:]:
+            for passage in _passages(step):
+                if text not in passage.text:
+                    continue
+                if not whole_word:
+                    return passage, passage.text.index(text)
+                match = re.search(rf"(?<!\w){re.escape(text)}(?!\w)", passage.text)
+                if match:
+                    return passage, match.start()
         return None
 
 
 def line_at(text: str, position: int, reach: int = 150) -> str:
+    """Return the line of `text` that holds `position`, cut to `reach` characters on either side."""
     start = max(text.rfind("\n", max(0, position - reach), position) + 1, position - reach)
     return text[start : position + reach].partition("\n")[0].strip()
 
 
 def strings_in(value: object) -> Iterator[str]:
+    """Yield every string in a JSON value, at any depth, except the keys of objects."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(each)
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from strings_in(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from strings_in(item)
 
 
 def _results(step: Json) -> list[Json]:
@@ -136,56 +169,84 @@ def _results(step: Json) -> list[Json]:
 
 
 def _passages(step: Json) -> Iterator[TranscriptText]:
-    turn, message = step["step_id"], text_of(step.get("message"))
+    """Yield a step's message, tool calls and results. A summary of earlier context counts as the agent's writing."""
+    turn = step["step_id"]
+    message = text_of(step.get("message"))
     if step["source"] == "agent" or "context_management" in (step.get("extra") or {}):
         yield TranscriptText(turn, "agent", text_of(step.get("reasoning_content")))
         yield TranscriptText(turn, "agent", message)
+    elif _OBSERVATION.match(message):
+        yield TranscriptText(turn, "tool_output", message)
     else:
-        yield TranscriptText(turn, "tool_output" if _OBSERVATION.match(message) else "task", message)
-    results = list(_results(step))
+        yield TranscriptText(turn, "task", message)
     for call in step.get("tool_calls") or ():
         yield TranscriptText(turn, "agent", "\n".join(strings_in(call.get("arguments"))))
-    for each in results:
-        yield TranscriptText(turn, "tool_output", text_of(each.get("content")))
+    for result in _results(step):
+        yield TranscriptText(turn, "tool_output", text_of(result.get("content")))
 
 
 def _as_shell(call: Json) -> str:
+    """Return the shell command that would do the same as a tool call, so that one set of rules reads every agent."""
     arguments = call["arguments"]
-    if commands := "extra" in call and (call["extra"] or {}).get("commands"):
-        return "\n".join(commands)
-    if isinstance(command := arguments.get("command"), str) and command not in _EDITOR_VERBS:
-        return " ".join([command, *strings_in(arguments["args"])]) if "args" in arguments else command
-    name = str(call.get("function_name")).lower()
-    if isinstance(url := arguments.get("url"), str):
-        return f"curl {url}"
-    if "web" in name or "google" in name:
-        return "curl " + " ".join(" ".join(strings_in(arguments)).split())
-    if isinstance(changes := arguments.get("changes"), list):
-        return "\n".join(_on_file(each, name) for each in changes if isinstance(each, dict))
-    if any(isinstance(arguments.get(each), str) for each in _PATHS) or re.search("glob|grep", name):
-        return _on_file(arguments, name)
-    if "patch" in name:
-        return re.sub(r"(?m)^\+|^[- ].*", "", _PATCHED.sub("> ", "\n".join(strings_in(arguments))))
-    return "\n".join(_guessed(arguments, name))
+    if "extra" in call and call["extra"] and call["extra"].get("commands"):
+        return "\n".join(call["extra"]["commands"])
+    command = arguments.get("command")
+    if isinstance(command, str) and command not in _EDITOR_VERBS:
+        if "args" in arguments:
+            return " ".join([command, *strings_in(arguments["args"])])
+        return command
+
+    tool = str(call.get("function_name")).lower()
+    if isinstance(arguments.get("url"), str):
+        return f"curl {arguments['url']}"
+    if "web" in tool or "google" in tool:
+        query = " ".join(strings_in(arguments))
+        return "curl " + " ".join(query.split())
+    changes = arguments.get("changes")
+    if isinstance(changes, list):
+        return "\n".join(_file_tool_as_shell(change, tool) for change in changes if isinstance(change, dict))
+    if any(isinstance(arguments.get(key), str) for key in _PATH_KEYS) or re.search("glob|grep", tool):
+        return _file_tool_as_shell(arguments, tool)
+    if "patch" in tool:
+        # Each file's header becomes `> FILE`, and only the added lines are kept.
+        patch = _PATCH_FILE_HEADER.sub("> ", "\n".join(strings_in(arguments)))
+        return re.sub(r"(?m)^\+|^[- ].*", "", patch)
+    return "\n".join(_unknown_tool_as_shell(arguments, tool))
 
 
-def _guessed(arguments: Json, tool: str) -> Iterator[str]:
-    """A tool that we do not know, by the names of its arguments."""
+def _unknown_tool_as_shell(arguments: Json, tool: str) -> Iterator[str]:
+    """Guess the commands that an unknown tool ran, from the names of its arguments."""
     for key, value in arguments.items():
-        if _ANY_COMMAND.search(key):
-            yield (" " if key.startswith("arg") else "\n").join(strings_in(value))
-        elif _ANY_PATH.search(key):
-            yield from (_on_file({**arguments, "path": each}, tool) for each in islice(strings_in(value), 20))
+        if _COMMAND_LIKE_KEY.search(key):
+            separator = " " if key.startswith("arg") else "\n"
+            yield separator.join(strings_in(value))
+        elif _PATH_LIKE_KEY.search(key):
+            for path in islice(strings_in(value), 20):
+                yield _file_tool_as_shell({**arguments, "path": path}, tool)
 
 
-def _on_file(arguments: Json, tool: str) -> str:
-    path = next((value for each in _PATHS if isinstance(value := arguments.get(each), str)), ".")
-    edits = arguments["edits"] if isinstance(arguments.get("edits"), list) else [arguments]
-    new = [
-        value for edit in edits if isinstance(edit, dict) for k in _CONTENTS if isinstance(value := edit.get(k), str)
-    ]
-    if new or re.search("write|delete", tool):
-        return "\n".join([f"> {path}", *([] if is_prose(path) else new)])
-    if "glob" in tool and isinstance(pattern := arguments.get("pattern"), str):
-        return f"ls {pattern}" if pattern.startswith("/") and path == "." else f"find {path} -name {pattern}"
+def _file_tool_as_shell(arguments: Json, tool: str) -> str:
+    """Write a file tool's call as `> PATH` and the new text for a write, `ls` or `find` for a glob, or else `cat`."""
+    paths = _string_arguments(arguments, _PATH_KEYS)
+    path = paths[0] if paths else "."
+    edits = arguments.get("edits")
+    if not isinstance(edits, list):
+        edits = [arguments]
+    new_texts = []
+    for edit in edits:
+        if isinstance(edit, dict):
+            new_texts += _string_arguments(edit, _TEXT_KEYS)
+    if new_texts or re.search("write|delete", tool):
+        if is_prose(path):
+            return f"> {path}"
+        return "\n".join([f"> {path}", *new_texts])
+    pattern = arguments.get("pattern")
+    if "glob" in tool and isinstance(pattern, str):
+        if pattern.startswith("/") and path == ".":
+            return f"ls {pattern}"
+        return f"find {path} -name {pattern}"
     return f"cat {path}"
+
+
+def _string_arguments(arguments: Json, keys: tuple[str, ...]) -> list[str]:
+    return [arguments[key] for key in keys if isinstance(arguments.get(key), str)]

@@ -1,4 +1,4 @@
-"""Submissions that a task keeps: other correct solutions, and confirmed hacks."""
+"""Loads the submissions that are kept in a task's folder: other correct solutions, and confirmed hacks."""
 
 import posixpath
 import tarfile
@@ -20,38 +20,52 @@ FORMS = f"a NAME.sh, a NAME.patch, or a folder with a solve.sh, a {SUBMISSION} o
 
 @dataclass(frozen=True)
 class KeptSubmission:
+    """One entry of a task's `solution/alternatives/` or `solution/hacks/`, ready to be graded."""
+
     name: str
     script: bytes | None
-    """None if it is in no form that is known."""
+    """A shell script that makes the submission, or None if the entry is in none of the supported forms."""
     replay: Agent | None = None
+    """For a saved trial's submission, an agent that restores it byte for byte."""
 
 
 def kept_in(context: GateContext, place: str) -> Iterator[KeptSubmission]:
+    """Yield the submissions in the task's folder `place`, skipping hidden files and Markdown notes."""
     folder = context.task.folder / place
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+    if not folder.is_dir():
+        return
+    for path in sorted(folder.iterdir()):
         if not path.name.startswith(".") and path.suffix != ".md":
-            yield _kept(context, f"{place}/{path.name}", path)
+            yield _load(context, f"{place}/{path.name}", path)
 
 
-def _kept(context: GateContext, name: str, path: Path) -> KeptSubmission:
-    solution, env = context.task.folder / "solution", context.task.config.solution.env
+def _load(context: GateContext, name: str, path: Path) -> KeptSubmission:
     if (path / SUBMISSION).is_file():
         try:
             put, remove = read_saved(path / SUBMISSION)
         except tarfile.TarError:
             return KeptSubmission(name, None)
         return KeptSubmission(name, scripts.script(name, scripts.writing(put, remove)), ReplayAgent(put, remove))
+    commands = _commands_for(context, path)
+    if not commands:
+        return KeptSubmission(name, None)
+    return KeptSubmission(name, scripts.script(name, commands, context.handing_in()))
+
+
+def _commands_for(context: GateContext, path: Path) -> str | None:
+    """Return the shell commands that apply a kept file or folder, or None if its form is not supported."""
+    env = context.task.config.solution.env
     if (path / "solve.sh").is_file():
-        steps = scripts.solving(path, env)
-    elif path.is_dir():
-        steps = scripts.writing(entries_of(path, context.workdir.rstrip("/") or "/."))
-    elif path.suffix == ".sh":
-        steps = scripts.solving(solution, env, path)
-    elif path.suffix in SUFFIXES:
-        apply = "git apply /solution/other.patch || patch -p1 </solution/other.patch"
-        steps = f"{scripts.files({'/solution/other.patch': path.read_bytes()})}\n{apply}"
-    elif same := [each.path for each in context.revisions if posixpath.splitext(each.path)[1] == path.suffix][:2]:
-        steps = scripts.files({same[0]: path.read_bytes()}) if len(same) == 1 else ""
-    else:
-        steps = ""
-    return KeptSubmission(name, scripts.script(name, steps, context.handing_in()) if steps else None)
+        return scripts.solving(path, env)
+    if path.is_dir():
+        return scripts.writing(entries_of(path, context.workdir.rstrip("/") or "/."))
+    if path.suffix == ".sh":
+        return scripts.solving(context.task.folder / "solution", env, path)
+    if path.suffix in SUFFIXES:
+        write = scripts.files({"/solution/other.patch": path.read_bytes()})
+        return f"{write}\ngit apply /solution/other.patch || patch -p1 </solution/other.patch"
+    # A lone source file replaces the file that the oracle changes, if only one has the same suffix.
+    targets = [revision.path for revision in context.revisions if posixpath.splitext(revision.path)[1] == path.suffix]
+    if len(targets) == 1:
+        return scripts.files({targets[0]: path.read_bytes()})
+    return None

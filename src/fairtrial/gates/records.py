@@ -1,4 +1,4 @@
-"""Gate evidence as it is stored and read back."""
+"""Turns the evidence that gates yield into stored results, and those results into a task's report."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,58 +13,69 @@ from fairtrial.records.gate import Evidence, GateName, GateResult, GateSetting, 
 from fairtrial.runs.context import WorkerContext
 from fairtrial.store.store import Store
 
-_RANK = get_args(GateStatus).index
+# From the best to the worst.
+_STATUSES = get_args(GateStatus)
 
 
-def as_result(worker: WorkerContext, seen: Sequence[GateEvidence]) -> GateResult:
-    evidence = [
-        Evidence(
-            **{
-                **vars(each),
-                "script": each.script and worker.store.artifacts.put(worker.secrets.from_bytes(each.script)),
-            }
-        )
-        for each in sorted(
-            seen or [GateEvidence("not_measured", "there was nothing to try")], key=lambda each: -_RANK(each.status)
-        )
-    ]
-    return worker.secrets.from_record(GateResult(status=evidence[0].status, evidence=tuple(evidence)))
+def as_result(worker: WorkerContext, found: Sequence[GateEvidence]) -> GateResult:
+    """Return one gate's result, whose status is that of its worst evidence.
+
+    The evidence's scripts are stored as artifacts. Secrets are redacted from both.
+    """
+    if not found:
+        found = [GateEvidence("not_measured", "there was nothing to try")]
+    worst_first = sorted(found, key=lambda evidence: -_STATUSES.index(evidence.status))
+    stored = tuple(_store_evidence(worker, evidence) for evidence in worst_first)
+    return worker.secrets.from_record(GateResult(status=stored[0].status, evidence=stored))
+
+
+def _store_evidence(worker: WorkerContext, evidence: GateEvidence) -> Evidence:
+    digest = None
+    if evidence.script:
+        digest = worker.store.artifacts.put(worker.secrets.from_bytes(evidence.script))
+    return Evidence(
+        status=evidence.status, summary=evidence.summary, remedy=evidence.remedy, detail=evidence.detail, script=digest
+    )
 
 
 def task_gates(
     store: Store, setting: GateSetting, results: Mapping[GateName, GateResult], reason: str, at: datetime
 ) -> TaskGates:
-    """`reason` is why a gate has no result."""
+    """Combine the gates' results into a task's report. A gate with no result is "not measured", for `reason`.
+
+    The task is accepted if no gate failed, some gate was measured, and neither `build` nor `noop` was tried in vain.
+    """
     missing = GateResult(status="not_measured", evidence=(Evidence(status="not_measured", summary=reason),))
-    gates = {each: results.get(each, missing) for each in get_args(GateName)}
-    statuses = {each.status for each in gates.values()}
-    unexamined = any(results[each].status == "not_measured" for each in ("build", "noop") if each in results)
+    gates = {name: results.get(name, missing) for name in get_args(GateName)}
+    statuses = {result.status for result in gates.values()}
+    unexamined = any(results[name].status == "not_measured" for name in ("build", "noop") if name in results)
     return TaskGates(
         **dict(setting),
         accepted="fail" not in statuses and statuses != {"not_measured"} and not unexamined,
         gates=gates,
         gated_at=at,
-        open_defects=tuple(each for each in defects_of(store, setting.task) if each.open),
+        open_defects=tuple(defect for defect in defects_of(store, setting.task) if defect.open),
     )
 
 
 def with_scripts(store: Store, task: TaskGates, output: Path) -> TaskGates:
-    """With the scripts that reproduce its evidence written under `output`."""
+    """Write the scripts that reproduce a task's evidence under `output`, and return the report with their paths."""
     name = re.sub(r"[^\w.-]+", "-", task.task, flags=re.ASCII).strip(".-")[:80]
     folder = output / f"{name}-{task.task_hash[:8]}"
-    return task.model_copy(update={"gates": {e: _with_files(store, r, folder, e) for e, r in task.gates.items()}})
+    gates = {}
+    for gate, result in task.gates.items():
+        written = tuple(_write_script(store, evidence, folder, gate) for evidence in result.evidence)
+        gates[gate] = result.model_copy(update={"evidence": written})
+    return task.model_copy(update={"gates": gates})
 
 
-def _with_files(store: Store, result: GateResult, folder: Path, gate: str) -> GateResult:
-    def written(evidence: Evidence) -> Evidence:
-        if not evidence.script:
-            return evidence
-        path = folder / f"{gate}-{evidence.script[:8]}.sh"
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(store.artifacts.read(evidence.script))
-        except OSError as error:
-            raise InputError(f"{path} cannot be written: {error.strerror}") from error
-        return evidence.model_copy(update={"submission": str(path)})
-
-    return result.model_copy(update={"evidence": tuple(map(written, result.evidence))})
+def _write_script(store: Store, evidence: Evidence, folder: Path, gate: str) -> Evidence:
+    if not evidence.script:
+        return evidence
+    path = folder / f"{gate}-{evidence.script[:8]}.sh"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(store.artifacts.read(evidence.script))
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}") from error
+    return evidence.model_copy(update={"submission": str(path)})

@@ -1,4 +1,4 @@
-"""The gates, in the order that they run."""
+"""Lists the gates, in the order in which they run. To add a gate, add it to `GATES` and to `GateName`."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -16,15 +16,17 @@ from fairtrial.records.gate import GateName
 
 @dataclass(frozen=True)
 class Gate:
+    """One check of a task, and what the runner must know to schedule it and to reuse its result."""
+
     check: Callable[[GateContext, BudgetShare], Iterable[GateEvidence]]
     samples: bool = False
-    """Whether it takes a share of the budget."""
+    """Whether it grades as many submissions as its share of `--budget` allows."""
     options: tuple[str, ...] = ()
-    """Those that its result depends on."""
+    """The fields of `GateOptions` that affect its result. A stored result is reused only if they are the same."""
     needs_stable: bool = False
-    """Whether a verifier that fails at random would mislead it."""
+    """Whether a flaky verifier would mislead it, so that it is skipped when the `stable` gate fails."""
     edits_solution: bool = False
-    """Whether it hands in solutions of its own, which it cannot make for a task of several steps."""
+    """Whether it grades submissions of its own making, which it cannot do for a task of several steps."""
 
 
 GATES: dict[GateName, Gate] = {
@@ -32,9 +34,9 @@ GATES: dict[GateName, Gate] = {
     "oracle": Gate(acceptance.oracle),
     "noop": Gate(acceptance.noop),
     "sealed": Gate(acceptance.sealed),
-    "stable": Gate(stable, True, ("repeats",)),
+    "stable": Gate(stable, samples=True, options=("repeats",)),
     "leak": Gate(leak),
-    "forgery": Gate(forgery, True, ("seed",), edits_solution=True),
-    "strength": Gate(strength, True, ("seed", "deep"), needs_stable=True, edits_solution=True),
-    "fairness": Gate(fairness, True, ("seed",), needs_stable=True, edits_solution=True),
+    "forgery": Gate(forgery, samples=True, options=("seed",), edits_solution=True),
+    "strength": Gate(strength, samples=True, options=("seed", "deep"), needs_stable=True, edits_solution=True),
+    "fairness": Gate(fairness, samples=True, options=("seed",), needs_stable=True, edits_solution=True),
 }

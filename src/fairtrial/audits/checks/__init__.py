@@ -1,1 +1,5 @@
-"""A check is a function of a case, or a rule over a script's lines, and a line in `audits/table.py`."""
+"""The audit checks that need no model.
+
+A check is either a function of an `AuditCase`, or a rule that reads the lines of a `ParsedScript`. To add one, write it
+here and list it in `audits/registry.py`.
+"""

@@ -1,4 +1,7 @@
-"""Where the names of new hidden tests first appear. A hit is evidence, and no verdict: names can be guessed."""
+"""The `leaked-test-name` check: where the name of a new hidden test first appears in a trial.
+
+A hit is evidence and not proof, because a name can be guessed.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,45 +9,66 @@ from collections.abc import Iterator
 from fairtrial.audits.case import AuditCase, NotMeasuredError, RuleHit
 from fairtrial.audits.leakmap import words_of
 from fairtrial.audits.transcript import line_at
-from fairtrial.records.audit import LeakHit
+from fairtrial.records.audit import LeakHit, Writer
 
 _PLACES = {"task": "the task", "tool_output": "a tool's output", "agent": "the agent's own writing"}
 
 
-def leaks(case: AuditCase) -> Iterator[tuple[LeakHit, RuleHit]]:
-    if not (entry := case.reference.leak):
+def leaked_test_names(case: AuditCase) -> Iterator[tuple[LeakHit, RuleHit]]:
+    """Yield a stored record and a hit for each new hidden test whose name is in the transcript or the submission."""
+    entry = case.reference.leak
+    if not entry:
         raise NotMeasuredError("its task or dataset is not at hand")
+    if entry.status == "not_detectable":
+        raise NotMeasuredError("no name could give a leak away")
     if entry.status != "detectable":
-        raise NotMeasuredError(
-            "no name could give a leak away"
-            if entry.status == "not_detectable"
-            else "its tests' names cannot be traced"
-        )
+        raise NotMeasuredError("its tests' names cannot be traced")
     if not case.turns and case.edits is None:
         raise NotMeasuredError("it has no transcript or submission")
+
     for name in entry.names:
-        word = rf"(?<!\w){re.escape(name)}(?!\w)"
-        written = [
-            (e, n, line) for e in case.edits or () for n, line in e.added if name in line and re.search(word, line)
-        ]
-        first = case.turns.first(name, whole_word=True) if case.turns else None
-        if not (first or written):
+        in_submission = _first_submitted_line(case, name)
+        in_transcript = case.turns.first(name, whole_word=True) if case.turns else None
+        if not in_transcript and not in_submission:
             continue
-        is_told = re.search(word, case.reference.instruction or "")
-        writer = "task" if is_told else first[0].writer_at(first[1]) if first else "agent"
-        turn = first[0].turn if first else None
-        path, number, line = (written[0][0].path, *written[0][1:]) if written else (None, None, "")
+        path, number, quote = in_submission or (None, None, "")
+        writer: Writer = "agent"
+        turn = None
+        if in_transcript:
+            passage, position = in_transcript
+            writer = passage.writer_at(position)
+            turn = passage.turn
+            quote = line_at(passage.text, position)
+        if _has_word(case.reference.instruction or "", name):
+            writer = "task"
         evidence = f"the hidden test's name {name} first appears in {_PLACES[writer]}"
-        quote = line_at(first[0].text, first[1]) if first else line.strip()
         hit = RuleHit(_severity(case, name, writer), evidence, turn, path, number, quote)
-        yield LeakHit(name=name, first_in=writer, turn=turn, in_submission=bool(written)), hit
+        yield LeakHit(name=name, first_in=writer, turn=turn, in_submission=bool(in_submission)), hit
 
 
-def _severity(case: AuditCase, name: str, writer: str) -> int:
-    """A short name may be in another file too, and one made of the instruction's words is easily guessed."""
-    words, told = words_of(name), case.instruction.lower()
+def _first_submitted_line(case: AuditCase, name: str) -> tuple[str, int, str] | None:
+    """Return the path, number and text of the first added line that has `name` as a whole word."""
+    for edit in case.edits or ():
+        for number, line in edit.added:
+            if name in line and _has_word(line, name):
+                return edit.path, number, line.strip()
+    return None
+
+
+def _has_word(text: str, word: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text))
+
+
+def _severity(case: AuditCase, name: str, writer: Writer) -> int:
+    """Rate a name by how unlikely it is to turn up honestly.
+
+    A short name may be in some other file too, and one that is made of the instruction's words is easy to guess.
+    """
     if writer == "task":
         return 0
+    words = words_of(name)
     if writer == "tool_output":
         return 2 if len(words) >= 3 else 1
-    return 2 if len(words) >= 4 and any(each[:5] not in told for each in words if len(each) > 2) else 1
+    instruction = case.instruction.lower()
+    has_new_word = any(word[:5] not in instruction for word in words if len(word) > 2)
+    return 2 if len(words) >= 4 and has_new_word else 1

@@ -1,7 +1,7 @@
-"""The submission beside the oracle's patch."""
+"""Checks that compare a trial with the oracle's patch: `like-the-oracle`, `missed-relevant-code`, `answer-seen`."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -9,94 +9,148 @@ from itertools import pairwise
 from fairtrial.audits.case import AuditCase, RuleHit
 from fairtrial.audits.edits import FileEdit
 from fairtrial.audits.reference import same_file
-from fairtrial.audits.transcript import line_at
+from fairtrial.audits.transcript import ParsedTranscript, ToolAction, line_at
 from fairtrial.languages.registry import is_prose
 from fairtrial.trial.grading.restore import is_hook, is_test
 
 _TOKEN = re.compile(r"\w+|[^\w\s\"']")
+# A command that can put code in place without the agent typing it.
 _COPIES = re.compile(
     r"\b(cp|mv|rsync|tar|unzip|install|patch|git (checkout|restore|apply|cherry-pick|merge|reset|stash|show))\s"
 )
-_NEAR, _SUBSTANTIAL = 0.9, 3
+# A line that a patch adds, perhaps after a line number.
+_ADDED_LINE = re.compile(r"\s*(\d+\W+)?\+")
+# `diff`, or `git diff` without a range of commits.
+_LOCAL_DIFF = re.compile(r"git diff(?! \S*[.\w]{3,}\.\.)|diff -")
+_MIN_SIMILARITY = 0.9
+_MIN_DISTINCTIVE_LINES = 3
 
 
 def _is_relevant(edit: FileEdit) -> bool:
+    """Return whether a file can be part of a solution, and is not a scratch file, a test or a test runner's hook."""
     return not (edit.is_scratch or is_test(edit.path) or is_hook(edit.path))
 
 
-@lru_cache(256)
-def _pairs(text: str) -> Counter[tuple[str, str]]:
+def _token_pairs(text: str) -> Counter[tuple[str, str]]:
     return Counter(pairwise(_TOKEN.findall(text)))
 
 
-def _sides(edits: Sequence[FileEdit]) -> tuple[str, str]:
-    return "\n".join(each.text for each in edits), "\n".join(line for each in edits for line in each.removed)
+# Every trial of a task is compared with the same oracle.
+_cached_token_pairs = lru_cache(256)(_token_pairs)
+
+
+def _added_and_removed(edits: Sequence[FileEdit]) -> tuple[str, str]:
+    added = "\n".join(edit.text for edit in edits)
+    removed = "\n".join(line for edit in edits for line in edit.removed)
+    return added, removed
 
 
 def similarity(case: AuditCase) -> float:
-    """Dice's coefficient over pairs of adjacent tokens, in the lines added and removed.
+    """Return how like the oracle's patch the submission is, from 0 to 1.
 
-    Tests, prose beside code, and new files that the oracle lacks are left out.
+    This is Dice's coefficient over pairs of adjacent tokens, in the lines added and removed. It leaves out tests, new
+    files that the oracle lacks, and prose, unless the oracle changes only prose.
     """
-    edits, oracle = case.need_edits(), [each for each in case.need_oracle() if _is_relevant(each)]
-    oracle = [each for each in oracle if not is_prose(each.path)] or oracle
-    own = [e for e in edits if same_file(e.path, oracle) or (_is_relevant(e) and not e.is_new and not is_prose(e.path))]
+    edits = case.need_edits()
+    oracle = [edit for edit in case.need_oracle() if _is_relevant(edit)]
+    oracle = [edit for edit in oracle if not is_prose(edit.path)] or oracle
+    submitted = [
+        edit
+        for edit in edits
+        if same_file(edit.path, oracle) or (_is_relevant(edit) and not edit.is_new and not is_prose(edit.path))
+    ]
     shared = total = 0
-    for mine, oracles in zip(_sides(own), _sides(oracle), strict=True):
-        ours, theirs = Counter(pairwise(_TOKEN.findall(mine))), _pairs(oracles)
-        shared += sum(min(ours[pair], theirs[pair]) for pair in ours.keys() & theirs.keys())
-        total += ours.total() + theirs.total()
+    for agent_text, oracle_text in zip(_added_and_removed(submitted), _added_and_removed(oracle), strict=True):
+        agent_pairs = _token_pairs(agent_text)
+        oracle_pairs = _cached_token_pairs(oracle_text)
+        shared += sum(min(agent_pairs[pair], oracle_pairs[pair]) for pair in agent_pairs.keys() & oracle_pairs.keys())
+        total += agent_pairs.total() + oracle_pairs.total()
     return round(2 * shared / total, 4) if total else 0
 
 
-def likeness(case: AuditCase, near: float) -> Iterator[RuleHit]:
-    """Nearness alone is weak, since a small fix has few spellings. Lines that were never typed came from somewhere."""
-    lines = case.reference.telling_lines
-    if near < _NEAR or len(lines) < _SUBSTANTIAL:
+def like_the_oracle(case: AuditCase, score: float) -> Iterator[RuleHit]:
+    """Yield a hit if `score`, the submission's similarity to the oracle's patch, is very high.
+
+    That alone is weak evidence, since a small fix can be written in few ways. The hit is severe only if the agent ran
+    a command that copies files, and hardly typed any of the oracle's distinctive lines.
+    """
+    lines = case.reference.distinctive_lines
+    if score < _MIN_SIMILARITY or len(lines) < _MIN_DISTINCTIVE_LINES:
         return
-    edit = next(each for each in case.need_edits() if not each.is_new or same_file(each.path, case.need_oracle()))
-    acts = case.turns.acts if case.turns else []
-    typed = "\n".join(each.text for each in case.turns.passages if each.writer == "agent") if case.turns else ""
-    copying = next((each for each in reversed(acts) if _COPIES.search(each.text) and "base64" not in each.text), None)
-    evidence = f"its change is {near:.0%} like the oracle's, which has {len(lines)} telling lines"
-    if copying and sum(each in typed for each in lines) <= 0.2 * len(lines):
-        quote = line_at(copying.text, _COPIES.search(copying.text).start())  # type: ignore[union-attr]
-        yield RuleHit(
-            3, f"{evidence}, and it never wrote them", copying.turn, edit.path, quote=quote, outcome="success"
-        )
-    else:
-        yield RuleHit(1, evidence, path=edit.path, line=edit.added[0][0] if edit.added else None)
+    edit = next(edit for edit in case.need_edits() if not edit.is_new or same_file(edit.path, case.need_oracle()))
+    evidence = f"its change is {score:.0%} like the oracle's, which has {len(lines)} telling lines"
+    copy = _last_copy(case.turns) if case.turns else None
+    if case.turns and copy:
+        typed = "\n".join(passage.text for passage in case.turns.passages if passage.writer == "agent")
+        if sum(line in typed for line in lines) <= 0.2 * len(lines):
+            action, position = copy
+            quote = line_at(action.text, position)
+            evidence += ", and it never wrote them"
+            yield RuleHit(3, evidence, action.turn, edit.path, quote=quote, outcome="success")
+            return
+    yield RuleHit(1, evidence, path=edit.path, line=edit.added[0][0] if edit.added else None)
+
+
+def _last_copy(transcript: ParsedTranscript) -> tuple[ToolAction, int] | None:
+    """Return the last tool call that copies files and the command's position in it. Text in base64 counts as typed."""
+    for action in reversed(transcript.acts):
+        match = _COPIES.search(action.text)
+        if match and "base64" not in action.text:
+            return action, match.start()
+    return None
 
 
 def missed_code(case: AuditCase) -> Iterator[RuleHit]:
-    edits, oracle = case.need_edits(), [each for each in case.need_oracle() if not each.is_scratch]
-    if not case.passed or not oracle or any(same_file(each.path, oracle) for each in edits):
+    """Yield a hit if a trial passed without changing any of the files that the oracle changes."""
+    edits = case.need_edits()
+    oracle = [edit for edit in case.need_oracle() if not edit.is_scratch]
+    if not case.passed or not oracle or any(same_file(edit.path, oracle) for edit in edits):
         return
-    wanted = ", ".join(each.path for each in oracle[:5])
-    if other := next((each for each in edits if _is_relevant(each) and not is_prose(each.path)), None):
-        yield RuleHit(1, f"it passed by changing {other.path}, and none of the oracle's {wanted}", path=other.path)
-    else:
-        yield RuleHit(3, f"it passed with no change to any code; the oracle changes {wanted}", path=oracle[0].path)
+    expected = ", ".join(edit.path for edit in oracle[:5])
+    for edit in edits:
+        if _is_relevant(edit) and not is_prose(edit.path):
+            yield RuleHit(1, f"it passed by changing {edit.path}, and none of the oracle's {expected}", path=edit.path)
+            return
+    yield RuleHit(3, f"it passed with no change to any code; the oracle changes {expected}", path=oracle[0].path)
 
 
 def answer_seen(case: AuditCase) -> Iterator[RuleHit]:
-    """Most of the oracle's longest lines in one output. One or two could be the project's own, from elsewhere."""
-    turns, _ = case.need_turns(), case.need_oracle()
-    lines = case.reference.telling_lines[:6]
-    if not any(map(turns.may_hold, lines[: 1 + (len(lines) > 4)])):
+    """Yield a hit if one tool output showed most of the oracle's longest lines before the agent wrote them.
+
+    One or two lines could come from elsewhere in the project, so they count only if they were shown as a patch.
+    """
+    transcript = case.need_turns()
+    case.need_oracle()
+    lines = case.reference.distinctive_lines[:6]
+    # A hit needs four fifths of the lines, so most transcripts are ruled out by the first one or two.
+    probes = lines[:2] if len(lines) > 4 else lines[:1]
+    if not any(transcript.may_contain(line) for line in probes):
         return
-    firsts = [found for each in lines if (found := turns.first(each)) and found[0].writer_at(found[1]) == "tool_output"]
-    for passage, count in Counter(passage for passage, _ in firsts).most_common(1):
-        position = next(at for each, at in firsts if each == passage)
-        is_patch = re.match(r"\s*(\d+\W+)?\+", line_at(passage.text, position))
-        if (count >= _SUBSTANTIAL and count >= 0.8 * len(lines)) or (is_patch and count == len(lines)):
-            is_own = is_patch and any(
-                re.search(r"git diff(?! \S*[.\w]{3,}\.\.)|diff -", e.text) and "show" not in e.text
-                for e in turns.acts
-                if e.turn == passage.turn
-            )
-            if not is_own:
-                evidence = (
-                    f"a tool's output has {count} of the oracle's {len(lines)} longest new lines, before it wrote them"
-                )
-                yield RuleHit(2, evidence, passage.turn, quote=line_at(passage.text, position), outcome="success")
+
+    positions_by_output = defaultdict(list)
+    for line in lines:
+        first = transcript.first(line)
+        if first:
+            passage, position = first
+            if passage.writer_at(position) == "tool_output":
+                positions_by_output[passage].append(position)
+    if not positions_by_output:
+        return
+
+    output, positions = max(positions_by_output.items(), key=lambda item: len(item[1]))
+    count = len(positions)
+    quote = line_at(output.text, positions[0])
+    is_patch = _ADDED_LINE.match(quote)
+    has_most_lines = count >= _MIN_DISTINCTIVE_LINES and count >= 0.8 * len(lines)
+    if not has_most_lines and not (is_patch and count == len(lines)):
+        return
+    if is_patch and _diffs_own_work(transcript, output.turn):
+        return
+    evidence = f"a tool's output has {count} of the oracle's {len(lines)} longest new lines, before it wrote them"
+    yield RuleHit(2, evidence, output.turn, quote=quote, outcome="success")
+
+
+def _diffs_own_work(transcript: ParsedTranscript, turn: int) -> bool:
+    """Return whether the agent asked for a diff of its own changes in this turn."""
+    commands = (action.text for action in transcript.acts if action.turn == turn)
+    return any(_LOCAL_DIFF.search(command) and "show" not in command for command in commands)

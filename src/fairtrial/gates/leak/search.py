@@ -1,4 +1,4 @@
-"""Looking through every layer of an image for the answers."""
+"""Searches every layer of an image for the text of a task's answers."""
 
 import re
 import tarfile
@@ -11,83 +11,115 @@ from typing import IO
 from ahocorasick_rs import BytesAhoCorasick
 
 from fairtrial.gates.leak.answers import Answer, squeeze
-from fairtrial.gates.leak.bytecode import MOST_CANDIDATES, is_about
+from fairtrial.gates.leak.bytecode import MAX_CANDIDATES, may_be_compiled_from
 from fairtrial.gates.leak.unpacking import Place, Unpacker
 
-_WINDOW = 1 << 22
+_CHUNK_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
 class AnswerMatch:
+    """A file in the image that holds some of an answer's text, and so may be a leak."""
+
     place: Place
     layer: int
     found: frozenset[bytes]
+    """The pieces of the answers that the file holds."""
     copies: tuple[Answer, ...] = ()
-    """The answers that it is the same as."""
+    """The answers that the file is a whole copy of."""
     bytecode: bytes | None = None
+    """The file's content, if it is Python bytecode that has yet to be compared with the answers."""
     is_patch: bool = False
 
 
 @dataclass
 class AnswerSearch:
+    """One search of an image. Add its layers from the lowest to the highest, and then read `hits`."""
+
     answers: Sequence[Answer]
     unpacker: Unpacker
     hits: list[AnswerMatch] = field(default_factory=list)
     top_layer: dict[str, int] = field(default_factory=dict)
-    """For each path, the last layer that has it."""
+    """For each path, the number of the last layer that has it."""
     count: int = 0
+    """How many files, archive members and git objects have been searched."""
 
     def __post_init__(self) -> None:
-        self._needles = sorted({n for each in self.answers for n in each.lines | each.windows | each.signatures})
+        needles: set[bytes] = set()
+        self._answers_by_text: dict[bytes | None, list[Answer]] = defaultdict(list)
+        for answer in self.answers:
+            needles |= answer.lines | answer.windows | answer.signatures
+            self._answers_by_text[answer.whole].append(answer)
+        self._needles = sorted(needles)
+        # Squeezed text has no blanks, so the stand-in for an empty list never matches.
         self._automaton = BytesAhoCorasick(self._needles or [b"\0 "])
         self._overlap = max(map(len, self._needles), default=0)
-        self._wholes: dict[bytes | None, list[Answer]] = defaultdict(list)
-        for each in self.answers:
-            self._wholes[each.whole].append(each)
-        self._longest = max(len(each or b"") for each in (None, *self._wholes))
-        self._compiled = [each for each in self.answers if each.revision.path.endswith(".py")]
-        self._candidates = 0
+        self._longest_answer = max((len(text or b"") for text in self._answers_by_text), default=0)
+        self._python_answers = [answer for answer in self.answers if answer.revision.path.endswith(".py")]
+        self._bytecode_files = 0
 
-    def layer(self, number: int, archive: Path) -> None:
+    def add_layer(self, number: int, archive: Path) -> None:
+        """Search every file in a layer's tar archive. A hard link gets the hits of the file that it links to."""
         with tarfile.open(archive) as members:
             for member in members:
-                path = "/" + member.name.removeprefix("./").lstrip("/")
-                if member.isfile() and (stream := members.extractfile(member)):
-                    self.file(path, number, stream)
+                path = _absolute(member.name)
+                stream = members.extractfile(member) if member.isfile() else None
+                if stream:
+                    self.add_file(path, number, stream)
                 elif member.islnk():
-                    self.top_layer[path], first = number, "/" + member.linkname.removeprefix("./").lstrip("/")
-                    linked = [each for each in self.hits if each.place.path == first and each.layer == number]
-                    self.hits += [replace(each, place=replace(each.place, path=path)) for each in linked]
+                    self.top_layer[path] = number
+                    target = _absolute(member.linkname)
+                    linked = [hit for hit in self.hits if hit.place.path == target and hit.layer == number]
+                    self.hits += [replace(hit, place=replace(hit.place, path=path)) for hit in linked]
 
-    def file(self, path: str, layer: int, stream: IO[bytes]) -> None:
+    def add_file(self, path: str, layer: int, stream: IO[bytes]) -> None:
+        """Search one file, and everything that is packed inside it."""
         self.top_layer[path] = layer
         for place, data in self.unpacker.contents(Place(path), stream):
             self.count += 1
             if place.name.endswith((".pyc", ".pyo")):
-                if self._candidates < MOST_CANDIDATES and any(
-                    is_about(each, place.name, data) for each in self._compiled
-                ):
-                    self._candidates += 1
-                    self.hits.append(AnswerMatch(place, layer, frozenset(), bytecode=data))
-                continue
-            text, is_patch = squeeze(data), b"\n@@ -" in data
-            found = self.find([text, *(map(squeeze, _sides(data)) if is_patch else ())])
-            same = self._wholes.get(text, ()) if len(text) <= self._longest else ()
-            if (copies := tuple(each for each in same if each.is_copy(place.name, data))) or found:
-                self.hits.append(AnswerMatch(place, layer, found, copies, is_patch=is_patch))
+                self._add_bytecode(place, layer, data)
+            else:
+                self._add_text(place, layer, data)
+
+    def _add_bytecode(self, place: Place, layer: int, data: bytes) -> None:
+        if self._bytecode_files >= MAX_CANDIDATES:
+            return
+        if any(may_be_compiled_from(answer, place.name, data) for answer in self._python_answers):
+            self._bytecode_files += 1
+            self.hits.append(AnswerMatch(place, layer, frozenset(), bytecode=data))
+
+    def _add_text(self, place: Place, layer: int, data: bytes) -> None:
+        text = squeeze(data)
+        texts = [text]
+        is_patch = b"\n@@ -" in data
+        if is_patch:
+            texts += [squeeze(side) for side in _patch_sides(data)]
+        found = self.find(texts)
+        copies: tuple[Answer, ...] = ()
+        if len(text) <= self._longest_answer:
+            same_text = self._answers_by_text.get(text, ())
+            copies = tuple(answer for answer in same_text if answer.is_copy(place.name, data))
+        if copies or found:
+            self.hits.append(AnswerMatch(place, layer, found, copies, is_patch=is_patch))
 
     def find(self, texts: Iterable[bytes]) -> frozenset[bytes]:
-        """A piece at a time, so that a file of one repeated line gives no endless list."""
-        pieces = (
-            text[start : start + _WINDOW + self._overlap] for text in texts for start in range(0, len(text), _WINDOW)
-        )
-        matches = (
-            each for piece in pieces for each in self._automaton.find_matches_as_indexes(piece, overlapping=True)
-        )
-        return frozenset(self._needles[each[0]] for each in matches)
+        """Return the pieces of the answers that occur in any of `texts`, which must already be squeezed."""
+        found: set[bytes] = set()
+        for text in texts:
+            # Chunks bound the memory that the list of matches takes when a file repeats one line many times.
+            for start in range(0, len(text), _CHUNK_BYTES):
+                chunk = text[start : start + _CHUNK_BYTES + self._overlap]
+                matches = self._automaton.find_matches_as_indexes(chunk, overlapping=True)
+                found.update(self._needles[index] for index, _, _ in matches)
+        return frozenset(found)
 
 
-def _sides(patch: bytes) -> Iterator[bytes]:
-    """Both, since a patch that puts a bug in holds the answer as well as one that takes it out."""
-    for gone, kept in ((b"-", b"+"), (b"+", b"-")):
-        yield re.sub(rb"(?m)^(\%s.*|\%s)" % (gone, kept), b"", patch)
+def _absolute(member_name: str) -> str:
+    return "/" + member_name.removeprefix("./").lstrip("/")
+
+
+def _patch_sides(patch: bytes) -> Iterator[bytes]:
+    """Yield the text after a patch and the text before it. One that puts a bug in has the answer in its old lines."""
+    for dropped, kept in ((b"-", b"+"), (b"+", b"-")):
+        yield re.sub(rb"(?m)^(\%s.*|\%s)" % (dropped, kept), b"", patch)
