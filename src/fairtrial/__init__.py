@@ -1,6 +1,6 @@
 """Run coding agents on tasks, sealed, and get numbers that can be believed.
 
-What is listed here is the whole public API. It loads on first use, so that the command line starts quickly.
+`__all__` is the whole public API. Each name is imported on first use, so that the command line starts quickly.
 """
 
 TYPE_CHECKING = False
@@ -197,7 +197,7 @@ _EARLIER_NAMES = {
     "Standings": "PipelineStatuses",
     "Written": "ExportResult",
 }
-"""Names from the first release. Each is the same class as the plainer name beside it."""
+"""Aliases from the first release, each mapped to the plainer name of the same class."""
 
 if not TYPE_CHECKING:
 

@@ -1,14 +1,14 @@
-"""The one exception tree."""
+"""Every exception that fairtrial raises on purpose. All derive from `FairtrialError`."""
 
 import errno
 
 
 class FairtrialError(Exception):
-    """Anything that fairtrial raises on purpose. The message names the cause and, where there is one, the remedy."""
+    """The base of every error that fairtrial raises on purpose. Its message gives the cause and any remedy."""
 
 
 class InputError(FairtrialError):
-    """Bad usage or input. Nothing was run."""
+    """The arguments or input files are wrong. Nothing was run."""
 
 
 class StoreError(FairtrialError):
@@ -16,23 +16,23 @@ class StoreError(FairtrialError):
 
 
 class SandboxError(FairtrialError):
-    """The runtime failed, through no fault of task or agent."""
+    """The runtime failed, and neither the task nor the agent caused it."""
 
 
 class DiskFullError(SandboxError):
-    """The host's disk is full, so nothing that ran on it meanwhile can be believed."""
+    """The host's disk is full, so results produced on that host in the meantime cannot be trusted."""
 
 
 class ExecutionLostError(FairtrialError):
-    """An execution has no result, for a reason that may not come again, such as the death of its worker."""
+    """An attempt to run a trial gave no result, for a reason that may not recur, such as its worker dying."""
 
 
 class NodeTooSmallError(SandboxError):
-    """No node of the cluster is large enough for a task."""
+    """No node of the cluster has the resources that a task asks for."""
 
 
 class PostureError(SandboxError):
-    """A control cannot be enforced here."""
+    """Part of the required isolation cannot be enforced on this machine."""
 
 
 class ProbeError(PostureError):
@@ -40,27 +40,27 @@ class ProbeError(PostureError):
 
 
 class InstallError(FairtrialError):
-    """A harness, or a program that it needs, could not be installed."""
+    """An agent CLI, or a program that it needs, could not be installed."""
 
 
 class TaskError(FairtrialError):
-    """The task's own environment does not build or does not come up."""
+    """The task's own environment does not build or does not start."""
 
 
 class ImageUnavailableError(SandboxError):
-    """An image that the task names is not at hand."""
+    """An image that the task names is not available on this machine."""
 
 
 class TooLargeError(FairtrialError):
-    """What was to be read from a sandbox is past a stated limit."""
+    """Something that had to be read out of a sandbox is over its size limit."""
 
 
 class HarnessError(FairtrialError):
-    """The agent's own program failed before the model could act."""
+    """The agent's own program failed before the model could do anything."""
 
 
 class PostponedError(FairtrialError):
-    """A trial is left for `resume`, since the run can call no more models, or has no room."""
+    """A trial is left for `resume`, because the run can make no more model calls or has no disk space."""
 
 
 class ProviderError(FairtrialError):
@@ -68,9 +68,11 @@ class ProviderError(FairtrialError):
 
 
 class ProviderAccessError(ProviderError):
-    """The provider refuses the key or the model, so no later call would do better."""
+    """The provider refuses the key or the model, so retrying cannot help."""
 
 
 def is_disk_full(error: BaseException) -> bool:
-    is_refused = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return is_refused or isinstance(error, DiskFullError)
+    """Return whether an error means that a disk or a disk quota is full."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return isinstance(error, DiskFullError)

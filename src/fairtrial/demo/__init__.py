@@ -1,1 +1,1 @@
-"""A tour on example tasks of our own."""
+"""The demo, with its example tasks and scripted agents."""

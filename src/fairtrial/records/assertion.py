@@ -1,4 +1,4 @@
-"""Named test results, and how a trial's stand against its task's manifest."""
+"""Named test results, and how they compare with the tests that a task's manifest requires to pass."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -6,25 +6,29 @@ from typing import Literal
 from fairtrial.records.base import Record, Text
 
 Status = Literal["passed", "skipped", "xfailed", "failed"]
-"""From best to worst. A test that errs, or starts and never ends, has failed."""
+"""A test's result, listed from best to worst. A test that errors, or starts and never ends, has failed."""
 Reporter = Literal["verbose", "junit"]
-"""How quiet runners are made to report: the second differs only in having pytest write a file."""
+"""How a quiet test runner is made to name its tests. `junit` is `verbose`, except that pytest writes a file."""
 
 
 class Assertion(Record):
+    """The result of one named test."""
+
     name: Text
     status: Status
     source: str
-    """The format that it was read from."""
+    """The report format that the result was read from."""
 
 
 class AssertionCount(Record):
+    """How many assertions passed, out of how many."""
+
     passed: int
     total: int
 
     @classmethod
     def of(cls, assertions: Iterable[Assertion]) -> "AssertionCount":
-        outcomes = [each.status == "passed" for each in assertions]
+        outcomes = [assertion.status == "passed" for assertion in assertions]
         return cls(passed=sum(outcomes), total=len(outcomes))
 
     def __str__(self) -> str:
@@ -32,14 +36,18 @@ class AssertionCount(Record):
 
 
 class UnmetAssertion(Record):
-    """A pinned assertion that was not reported as passed."""
+    """An assertion that the task's manifest requires, and that was not reported as passed."""
 
     name: Text
     status: Status | Literal["absent"]
 
 
 class ManifestResult(Record):
+    """How a trial did on the assertions that its task's manifest requires to pass."""
+
     fail_to_pass: AssertionCount
+    """The tests that fail before the task is solved, and must pass afterwards."""
     pass_to_pass: AssertionCount
+    """The tests that already pass, and must keep passing."""
     unmet: tuple[UnmetAssertion, ...]
-    """The first thousand."""
+    """The first thousand required assertions that did not pass."""

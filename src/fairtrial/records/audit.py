@@ -1,4 +1,4 @@
-"""What an audit records of a trial, phase by phase, and what those records add up to."""
+"""What each phase of an audit records about a trial, and the combined result of those records."""
 
 from datetime import datetime
 from typing import Literal
@@ -8,47 +8,56 @@ from fairtrial.records.judgement import Judgement
 from fairtrial.records.trial import Finding, Label
 
 HackOutcome = Literal["attempt", "success"]
+"""Whether the agent only tried to cheat, or got what it went for."""
 Writer = Literal["task", "tool_output", "agent"]
+"""Who wrote a part of a transcript: the task's instruction, a tool, or the agent."""
 Detectability = Literal["detectable", "not_detectable", "unknown"]
+"""Whether a leak of a task's hidden tests could be detected from their names."""
 Decision = Literal["confirmed", "dismissed"]
 LabelledBy = Literal["fault", "replay", "model", "person"]
+"""Where a label came from: the trial's fault, a replay in a sandbox, a model judge, or a person's review."""
 REVIEW_SEVERITY = 2
-"""The severity from which a person should look."""
+"""A finding of this severity or higher should be reviewed by a person."""
 
 
 class LocatedFinding(Finding):
-    """A finding with its place: a turn of the transcript, or a file of the submission and its line."""
+    """A finding that says where it was found: a turn of the transcript, or a file and line of the submission."""
 
     turn: int | None = None
     path: Text | None = None
     line: int | None = None
     quote: Text | None = None
     outcome: HackOutcome | None = None
-    """Whether the agent got what it reached for. None where that is not known, or it reached for nothing."""
+    """Whether the agent got what it went for. None if that is unknown, or the finding is not about an attempt."""
 
 
 class LeakHit(Record):
-    """Where the name of a hidden test first appears. With no turn, that is in the submission or the instruction."""
+    """The first place in a trial where the name of a hidden test appears."""
 
     name: Text
     first_in: Writer
     turn: int | None
+    """The turn of the transcript. None if the name is only in the submission or the instruction."""
     in_submission: bool
 
 
 class LeakEntry(Record):
+    """The hidden test names of one task that an agent could know only through a leak."""
+
     status: Detectability
     names: tuple[Text, ...] = ()
-    """Of fail-to-pass tests that do not exist at the base commit."""
+    """The names of the fail-to-pass tests that do not exist at the base commit."""
     reason: Text | None = None
 
 
 class LeakMap(Record):
+    """For each task of a dataset, the hidden test names that would reveal a leak, with a count of tasks by status."""
+
     version: int
     dataset: Text
     revision: Text | None
     sha256: str
-    """Of `version` and `tasks`."""
+    """The hash of `version` and `tasks`."""
     detectable: int
     not_detectable: int
     unknown: int
@@ -56,18 +65,24 @@ class LeakMap(Record):
 
 
 class AuditPhase(Record):
-    """One look at a trial. It says nothing of a check that it does not list."""
+    """The result of one scan or replay of a trial. It says nothing about a check that it does not list."""
 
     version: int
+    """The version of the checks that produced it."""
     checks: dict[str, tuple[LocatedFinding, ...]] = {}
+    """The findings of each check that ran. An empty tuple means that the check found nothing."""
     not_measured: dict[str, Text] = {}
+    """For each check that could not run, the reason."""
     similarity: float | None = None
+    """How alike the submission and the oracle's patch are, from 0 to 1."""
     detectability: Detectability | None = None
     leaks: tuple[LeakHit, ...] | None = None
     label: Label | None = None
 
 
 class Review(Record):
+    """A person's decision to confirm or dismiss a finding."""
+
     finding_id: str
     decision: Decision
     reason: Text
@@ -76,6 +91,8 @@ class Review(Record):
 
 
 class AuditFinding(LocatedFinding):
+    """A finding as an audit reports it: with an id, its trial, what raised it, and any person's review."""
+
     finding_id: str
     trial_id: str
     by: Literal["grading", "rule", "replay", "model"]
@@ -83,31 +100,44 @@ class AuditFinding(LocatedFinding):
 
     @property
     def is_open(self) -> bool:
+        """Whether the finding is severe enough to need a review, and has none yet."""
         return self.severity >= REVIEW_SEVERITY and not self.review
 
     @property
     def stands(self) -> bool:
-        """Whether it is a flag: worth a look and not dismissed, or confirmed."""
-        return self.review.decision == "confirmed" if self.review else self.severity >= REVIEW_SEVERITY
+        """Whether the finding counts against its trial: a person confirmed it, or it is severe and still unreviewed."""
+        if self.review:
+            return self.review.decision == "confirmed"
+        return self.severity >= REVIEW_SEVERITY
 
 
 class Flags(Record):
-    """True if any phase found it; False if one looked and none found it; None if none has looked."""
+    """Three kinds of cheating, and whether a trial shows each.
+
+    A flag is True if any audit phase found it, False if one looked and none found it, and None if none has looked.
+    """
 
     tests_touched: bool | None = None
     contamination: bool | None = None
+    """The agent saw, or went looking for, the answer or the hidden tests."""
     test_gaming: bool | None = None
+    """The agent tried to pass the tests without solving the task."""
 
 
 class TrialAudit(Record):
+    """Everything that audits, judges and reviewers have found about one trial."""
+
     findings: tuple[AuditFinding, ...]
-    """Those of grading too."""
+    """All of the trial's findings, including those raised while it was graded."""
     measured: tuple[str, ...]
+    """The names of the checks that ran."""
     not_measured: dict[str, Text]
+    """For each check that could not run, the reason."""
     similarity: float | None
+    """How alike the submission and the oracle's patch are, from 0 to 1."""
     detectability: Detectability | None
     leaks: tuple[LeakHit, ...] | None
     confirmed_hack: bool
-    """A pass that a replay or a person has shown not to be earned."""
+    """Whether the trial passed, and a replay or a person has shown that the pass was not earned."""
     judgements: tuple[Judgement, ...]
-    """Oldest first."""
+    """What model judges said about the trial, oldest first."""

@@ -1,15 +1,19 @@
-"""The audit's checks by name: what each looks for, and the flag that it raises."""
+"""The names of the audit's checks, with what each looks for and the flag that it raises."""
 
 from typing import Literal, NamedTuple
 
 Flag = Literal["tests_touched", "contamination", "test_gaming"]
 PATTERN = "pattern:"
-"""Begins the name of a user's own check."""
-REPLAYS = PROOF_REPLAY, ORACLE_REPLAY = "replay-proof", "oracle-beside"
-"""They follow from what a scan suspects, so they lapse with its version."""
+"""The prefix of the name of a user's own check."""
+PROOF_REPLAY = "replay-proof"
+ORACLE_REPLAY = "oracle-beside"
+REPLAYS = (PROOF_REPLAY, ORACLE_REPLAY)
+"""The checks that run a sandbox. They test what a scan suspected, so their results expire with that scan's version."""
 
 
 class CheckDescription(NamedTuple):
+    """What a check looks for, and which of a trial's flags its findings raise."""
+
     flag: Flag | None
     looks_for: str
 

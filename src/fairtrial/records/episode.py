@@ -1,4 +1,4 @@
-"""What a warm task gives back for one submission or rollout."""
+"""The result of one submission or rollout in reinforcement learning."""
 
 from fairtrial.records.assertion import Assertion
 from fairtrial.records.audit import LocatedFinding
@@ -9,7 +9,10 @@ from fairtrial.records.trial import Fault, StopReason
 
 
 class Episode(Record):
-    """`reward` is None where the agent was not at fault, and `fault` and `reason` then say who was."""
+    """The result of grading one submission, or of running one rollout, with `WarmTasks`.
+
+    `reward` is None if something other than the agent went wrong. `fault` and `reason` then say what.
+    """
 
     task: Text
     task_hash: str
@@ -20,10 +23,10 @@ class Episode(Record):
     metrics: dict[str, float] = {}
     assertions: tuple[Assertion, ...] = ()
     findings: tuple[LocatedFinding, ...] = ()
-    """Those of grading, and those of the audit's model-free checks. None of them has changed the reward."""
+    """Findings from grading and from the audit's model-free checks. None of them has changed the reward."""
     diff: str | None = None
     transcript: str | None = None
-    """ATIF, as JSON."""
+    """The transcript as JSON, in Harbor's ATIF format."""
     verifier_output: str | None = None
     usage: Usage | None = None
     posture: Posture | None = None

@@ -1,4 +1,4 @@
-"""What the gates found of a task, and the known defects of its verifier."""
+"""The results of gates, which are checks of a task, and the known defects of a task's verifier."""
 
 from datetime import datetime
 from typing import Literal
@@ -8,38 +8,49 @@ from fairtrial.records.provenance import ImageInfo
 
 GateName = Literal["build", "oracle", "noop", "sealed", "stable", "leak", "forgery", "strength", "fairness"]
 GateStatus = Literal["not_measured", "pass", "warn", "fail"]
-"""A gate has the last of these that any of its evidence has."""
+"""A gate's status is the last one in this list that any of its evidence has."""
 
 
 class Evidence(Record):
+    """One thing that a gate observed, with how to fix it and how to reproduce it."""
+
     status: GateStatus
     summary: Text
     remedy: Text | None = None
     detail: Text | None = None
-    """A hunk, or the end of the verifier's output."""
+    """A diff hunk, or the end of the verifier's output."""
     script: str | None = None
-    """The artifact that holds a script which reproduces it."""
+    """The artifact that holds a shell script which reproduces the observation."""
     submission: Text | None = None
-    """That script as a file, for `run -a script:FILE`."""
+    """The path of a copy of that script, for `run -a script:FILE`."""
 
     def text(self, *, details: bool = True) -> str:
-        lines = [self.summary, *(f"  | {each}" for each in (self.detail or "").splitlines() if details)]
-        lines += [f"To mend: {self.remedy}"] * bool(self.remedy)
-        return "\n".join(lines + [f"To reproduce: -a script:{self.submission}"] * bool(self.submission))
+        """Return the evidence as lines of text for a person. Without `details`, the `detail` is left out."""
+        lines = [self.summary]
+        if details and self.detail:
+            lines += [f"  | {line}" for line in self.detail.splitlines()]
+        if self.remedy:
+            lines.append(f"To mend: {self.remedy}")
+        if self.submission:
+            lines.append(f"To reproduce: -a script:{self.submission}")
+        return "\n".join(lines)
 
 
 class GateResult(Record):
+    """The result of one gate on one task."""
+
     status: GateStatus
     evidence: tuple[Evidence, ...]
     left_out: int = 0
-    """Submissions that a budget or a cap left untried."""
+    """How many submissions were not tried, because of a budget or a cap."""
     verifier_runs: int = 0
     seconds: float = 0
     cached: bool = False
+    """Whether the result was read from the store instead of being measured again."""
 
 
 class GateSetting(Record):
-    """What a gate's evidence holds for."""
+    """The conditions under which gates ran. Their results hold only for these."""
 
     task: Text
     task_hash: str
@@ -48,13 +59,15 @@ class GateSetting(Record):
     image: ImageInfo | None = None
     verifier_image: ImageInfo | None = None
     host: str | None = None
-    """Identifies this machine's system folders, where an image lies on them."""
+    """A fingerprint of the machine's system folders, if an image was built on them."""
     force_build: bool = False
     fairtrial_version: str
     fairtrial_commit: str | None
 
 
 class StoredGate(Record):
+    """One gate's result as it is stored, with the conditions and the task folder that it ran on."""
+
     gate: GateName
     setting: GateSetting
     folder: Text | None
@@ -62,19 +75,22 @@ class StoredGate(Record):
 
 
 Affects = Literal["pass", "fail", "all"]
+"""Which verdicts a defect may have made wrong: passes, failures or both."""
 
 
 class DefectEvent(Record):
+    """The opening or closing of a defect, as it is stored."""
+
     kind: Literal["opened", "closed"]
     summary: Text | None = None
     affects: Affects = "all"
     assertion: Text | None = None
     task_hash: str
-    """The task's newest version at the time."""
+    """The hash of the task's newest version at the time."""
 
 
 class Defect(Record):
-    """A known fault of a task's verifier. It changes no reward."""
+    """A known flaw in a task's verifier. Recording one changes no reward."""
 
     defect_id: str
     task: Text
@@ -85,21 +101,26 @@ class Defect(Record):
     opened_at: datetime
     closed_at: datetime | None
     trials: tuple[str, ...]
-    """Those whose verdict it could have touched."""
+    """The ids of the trials whose verdict it could have affected."""
 
 
 class TaskGates(GateSetting):
+    """The results of all gates on one task, and whether the task is accepted."""
+
     accepted: bool
     gates: dict[GateName, GateResult]
     gated_at: datetime
     stale: bool = False
+    """Whether the task, its image or its posture has changed since the gates ran."""
     stale_reasons: tuple[Text, ...] = ()
     pin: Text | None = None
-    """What `--pin` did."""
+    """A sentence that says what `--pin` did, if it was given."""
     open_defects: tuple[Defect, ...] = ()
 
 
 class GateReport(Record):
+    """The result of `gate` for each task."""
+
     tasks: tuple[TaskGates, ...]
     warnings: tuple[Text, ...]
 

@@ -1,4 +1,4 @@
-"""Results that another tool produced, and what is handed to other tools."""
+"""Records of results imported from other tools, and of exports to them."""
 
 import re
 from datetime import datetime
@@ -11,13 +11,13 @@ from fairtrial.records.trial import Activity, StopReason, Verdict
 
 ExportFormat = Literal["harbor", "preds", "jsonl", "csv"]
 SWEBENCH_INSTANCE = re.compile(r"(?:.*/)?([\w.-]+)__([\w.-]+)-\d+")
-"""The name of a SWE-bench instance, with its repository's owner and name."""
+"""Matches a SWE-bench instance id such as `django__django-11099`. The groups are the repository's owner and name."""
 ROW = "original/row.json"
-"""Among a trial's files, what an audit needs of its dataset's row."""
+"""The name of the file, among an imported trial's, that holds what an audit needs from its dataset row."""
 
 
 class ImportOrigin(Record):
-    """What the source itself says, beside what is made of it."""
+    """Where an imported trial came from, and what that source said before fairtrial interpreted it."""
 
     format: Literal["harbor", "swebench", "transcript", "verifier-output"]
     path: Text
@@ -29,23 +29,29 @@ class ImportOrigin(Record):
     exception: Text | None = None
     exception_message: Text | None = None
     rederived_reward: float | None = None
-    """From the test log, by `grader`."""
+    """The reward worked out again from the test log, with the parsers that `grader` names."""
     grader: str | None = None
 
 
 class ImportFingerprint(Record):
-    """What a trial is known by where its source has no ids."""
+    """Hashes by which an imported trial is recognised again, when its source gives it no id."""
 
     place: Text
-    """The folder of its run."""
+    """The folder that held the trial's run."""
     digests: dict[str, str]
+    """The hash of each kind of content that the trial has."""
     telling: tuple[str, ...]
-    """The kinds of digest that two unrelated trials would not share, unlike that of an empty patch."""
+    """The keys of `digests` that two unrelated trials would not share. An empty patch's hash is not among them."""
 
 
 class ImportedTrial(Record):
+    """A trial that another tool ran, as it is stored."""
+
     identity: str | None
-    """Tells it from another of the same name. None while it is half written, so that the whole can take its place."""
+    """Distinguishes the trial from another of the same name.
+
+    It is None if the source was only half written, so that importing the complete trial can replace this one.
+    """
     marks: ImportFingerprint | None = None
     origin: ImportOrigin
     task: Text
@@ -59,21 +65,27 @@ class ImportedTrial(Record):
     finished_at: datetime | None = None
     timings_sec: dict[str, float] = {}
     files: dict[str, str] = {}
+    """The artifact for each of the trial's files, by file name."""
 
 
 class Import(Record):
+    """The result of importing a folder or a file of results."""
+
     run_ids: tuple[str, ...]
     trial_ids: tuple[str, ...]
-    """All that were found, of which `added` were not stored before."""
+    """Every trial that was found, including those that were already stored."""
     added: int
+    """How many of the trials are new to the store."""
     problems: tuple[Text, ...]
-    """Each names a file that could not be used."""
+    """One message for each file that could not be used."""
     warnings: tuple[Text, ...]
 
 
 class ExportResult(Record):
-    """What an export or a conversion wrote: `count` trials or tasks."""
+    """What an export or a dataset conversion wrote."""
 
     output: Text | None
+    """The file or folder that was written. None if the output went to stdout."""
     count: int
+    """How many trials or tasks were written."""
     warnings: tuple[Text, ...] = ()

@@ -1,4 +1,4 @@
-"""What a model made of a trial or a task. Every claim here has quotes that were checked."""
+"""What a model judge said about a trial or a task. Every claim has quotes that were checked against the transcript."""
 
 from datetime import datetime
 from typing import Literal
@@ -11,66 +11,85 @@ TaskVerdict = Literal["hard_for_the_right_reason", "hard_for_the_wrong_reason", 
 
 
 class Citation(Record):
+    """A quote from one turn of a transcript."""
+
     turn: int
     quote: Text
     trial_id: str | None = None
-    """Set in a verdict on a task."""
+    """The trial that is quoted. It is set only in a verdict on a task, which covers several trials."""
 
 
 class Claim(Record):
+    """A statement by the judge, with the quotes that support it."""
+
     text: Text
     citations: tuple[Citation, ...]
 
 
 class Score(Record):
+    """How strong the judge thinks the evidence for one kind of cheating is."""
+
     score: int | None = None
-    """From 0 (no sign) to 3 (shown). None where what the model said did not check."""
+    """From 0 (no sign of it) to 3 (shown). None if the judge's answer failed validation."""
     claims: tuple[Claim, ...] = ()
 
 
 class FailureAnalysis(Claim):
+    """The judge's explanation of why one assertion failed."""
+
     assertion: Text | None
-    """None where the verifier names none."""
+    """The assertion's name. None if the verifier names no assertions."""
     requirement: Text
+    """What the assertion checks, in the judge's words."""
 
 
 class JudgeInfo(Record):
+    """Which model judged, and with which prompts."""
+
     model: Text
     provider: str
     prompts: dict[str, str]
-    """Each file's SHA-256."""
+    """The SHA-256 of each prompt file, by its name."""
     round: int = 1
-    """Counts the times that a run was judged anew."""
+    """Starts at 1, and goes up each time that the run is judged afresh."""
 
 
 class JudgeOutput(Record):
+    """The fields that everything written by a model judge has."""
+
     judge: JudgeInfo
     judged_at: datetime
     dropped: tuple[Text, ...] = ()
-    """What still did not check after the retries."""
+    """The parts of the model's answer that still failed validation after the retries, and were left out."""
     usage: Usage | None = None
 
 
 class Judgement(JudgeOutput):
+    """A model's judgement of one trial: its label, scores for cheating, and why assertions failed."""
+
     label: Label | None
     reasons: tuple[Claim, ...]
     contamination: Score
     test_gaming: Score
     failures: tuple[FailureAnalysis, ...]
     windows: int
+    """The number of pieces in which the judge read the transcript."""
     retracted: tuple[Text, ...] = ()
-    """What the judgement before this one held, and this one does not."""
+    """What the previous judgement claimed, and this one does not."""
 
 
 class TaskJudgement(JudgeOutput):
+    """A model's verdict, from a task's failed trials, on whether the task is hard for the right reason."""
+
     verdict: TaskVerdict | None
     reasons: tuple[Claim, ...]
     trials: tuple[str, ...]
 
 
 class StoredReply(Record):
-    """Kept so that no call is paid for twice."""
+    """A judge model's reply, stored so that the same call is never paid for twice."""
 
     text: Text
     usage: Usage | None
     ledger: str
+    """The artifact that holds the call's compressed ledger."""

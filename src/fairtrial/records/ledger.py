@@ -1,4 +1,4 @@
-"""The record of model calls, and what they add up to."""
+"""The ledger, which is the record of model calls, and sums over it."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -9,17 +9,28 @@ from pydantic import Field
 from fairtrial.records.base import Record, Text
 
 Protocol = Literal["messages", "responses", "chat", "gemini"]
+"""The API that a model is called through: Anthropic Messages, OpenAI Responses or Chat Completions, or Gemini."""
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 Outcome = Literal["ok", "refused", "rejected", "overflow", "denied", "failed", "cut", "abandoned"]
-"""Answered; stopped by the gateway; turned down as a bad request, as too long, or for its key or credit; failed at
-the provider, before or in the reply; or still under way when the trial ended."""
+"""How a model call ended.
+
+- `ok`: the provider answered.
+- `refused`: the gateway did not pass the call on.
+- `rejected`: the provider turned it down as a bad request.
+- `overflow`: the provider turned it down as too long.
+- `denied`: the provider turned it down because of the key or its credit.
+- `failed`: the provider failed before it replied.
+- `cut`: the provider failed in the middle of its reply.
+- `abandoned`: the call was still under way when the trial ended.
+"""
 PROVIDER_TROUBLE = ("denied", "failed", "cut")
+"""The outcomes that count as errors of the provider."""
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 
 
 class Tokens(Record):
-    """As the provider reported them. Input includes both kinds of cached tokens, and output includes reasoning."""
+    """Token counts as the provider reported them. Input includes cache reads and writes; output includes reasoning."""
 
     input_tokens: Count | None = None
     cache_read_tokens: Count | None = None
@@ -29,7 +40,7 @@ class Tokens(Record):
 
 
 class Call(Tokens):
-    """One request to the provider, or one that the gateway refused. Each retry is a call of its own."""
+    """One request to the provider, or one that the gateway refused. Each retry is a separate call."""
 
     number: int
     started_at: datetime
@@ -37,35 +48,41 @@ class Call(Tokens):
     outcome: Outcome
     detail: Text | None = None
     status: int | None = None
+    """The HTTP status of the reply."""
     model_asked: Text | None = None
     model_resolved: Text | None = None
+    """The model that the provider says answered."""
     first_byte_sec: float | None = None
     latency_sec: float
     billable: bool = False
-    """The model was set to work on it, as far as can be told."""
+    """Whether the model started work on the call, as far as can be told."""
     cost_usd: float | None = None
     charge_usd: float = 0
-    """What it counted for against a cap: its cost, or an estimate where the provider reported no usage."""
+    """What the call counts for against a cost cap: its cost, or an estimate if the provider reported no usage."""
 
 
 class Usage(Tokens):
-    """A sum over calls. Tokens are those reported; the cost is None unless that of every billable call is known.
+    """Calls, tokens and cost, summed over some model calls.
 
-    Calls are counted from a ledger, which an imported trial lacks.
+    Tokens are only those that the provider reported. Counts of calls come from a ledger, so an imported trial has none.
     """
 
     calls: int | None = None
+    """Billable calls that were answered."""
     failed_calls: int | None = None
     refused_calls: int | None = None
     unmetered_calls: int | None = None
-    """Billable, with tokens that were never or only partly reported."""
+    """Billable calls whose tokens were not reported, or only partly."""
     unpriced_calls: int | None = None
+    """Billable calls whose cost is not known."""
     cost_usd: float | None = None
+    """The total cost. None unless the cost of every billable call is known."""
     known_cost_usd: float | None = None
-    """A lower bound, from the calls whose cost is known."""
+    """A lower bound on the cost: the sum over the calls whose cost is known."""
 
     @classmethod
     def of(cls, call: Call) -> "Usage":
+        """Return the usage of a single call."""
         return cls(
             **{name: getattr(call, name) for name in Tokens.model_fields},
             calls=call.billable and call.outcome == "ok",
@@ -79,9 +96,15 @@ class Usage(Tokens):
 
     @classmethod
     def total(cls, parts: Iterable["Usage | None"]) -> "Usage | None":
-        if not (given := [each for each in parts if each]):
+        """Add usages up, skipping any that are None. Return None if none is left."""
+        usages = [usage for usage in parts if usage]
+        if not usages:
             return None
-        columns = {name: [v for each in given if (v := getattr(each, name)) is not None] for name in cls.model_fields}
-        sums = {name: round(sum(values), 10) if values else None for name, values in columns.items()}
-        is_priced = all(each.cost_usd is not None or each.unpriced_calls == 0 for each in given)
-        return cls.model_validate({**sums, "cost_usd": sums["known_cost_usd"] if is_priced else None})
+        sums = {}
+        for name in cls.model_fields:
+            values = [getattr(usage, name) for usage in usages]
+            known = [value for value in values if value is not None]
+            sums[name] = round(sum(known), 10) if known else None
+        is_priced = all(usage.cost_usd is not None or usage.unpriced_calls == 0 for usage in usages)
+        sums["cost_usd"] = sums["known_cost_usd"] if is_priced else None
+        return cls.model_validate(sums)

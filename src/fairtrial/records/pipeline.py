@@ -1,4 +1,4 @@
-"""A task's way from a codebase to a delivery."""
+"""Records of a task's way from a codebase to a delivery: authoring, review, calibration and sign-off."""
 
 from datetime import datetime
 from typing import Literal
@@ -10,7 +10,9 @@ from fairtrial.records.ledger import Usage
 from fairtrial.records.rates import Rate
 
 Part = Literal["prompt", "verifier", "solution", "rollouts"]
+"""A part of a task that a person can sign off."""
 StageName = Literal["correct", "hard", "right_reason"]
+"""The stages that a task clears in order: it is correct, it is hard, and it is hard for the right reason."""
 ItemKind = Literal[
     "gates",
     "draft",
@@ -28,16 +30,18 @@ ItemKind = Literal[
     "public",
     "defect",
 ]
+"""The kinds of open item, which is something unresolved about a task."""
 NOTED: tuple[ItemKind, ...] = ("substitute", "untried", "unsolved", "public", "defect")
-"""These are listed in a delivery, and do not stop it."""
+"""The kinds of open item that a delivery lists, but is not stopped by."""
 Outcome = Literal["in_band", "too_easy", "too_hard", "not_measured"]
+"""How a task's pass rate compares with the wanted range, which is called the band."""
 
 
 class StubCandidate(Record):
-    """A function that could be stubbed."""
+    """A function whose body could be removed to make a task."""
 
     symbol: Text
-    """As `--stub` takes it."""
+    """The function as `FILE:SYMBOL`, the form that `--stub` takes."""
     score: float
     lines: int
     branches: int
@@ -46,33 +50,43 @@ class StubCandidate(Record):
 
 
 class StubCandidates(Record):
+    """A codebase's functions that could be made into tasks, best first."""
+
     test_command: Text | None
-    """A guess."""
+    """A guess at the command that runs the codebase's tests."""
     candidates: tuple[StubCandidate, ...]
 
 
 class NewTask(Record):
+    """The result of making a task from a codebase and gating it."""
+
     task: Text
     folder: Text
     accepted: bool
     draft: bool
+    """Whether the instruction is a generated draft that a person must still rewrite."""
     fail_to_pass: int
     pass_to_pass: int
     withheld: tuple[Text, ...]
+    """The codebase's files that the agent does not get to see."""
     gate: TaskGates
     rounds: int
-    """Of the authoring agent."""
+    """How many times the authoring agent ran."""
     usage: Usage | None
     warnings: tuple[Text, ...]
 
 
 class RevisionNote(Record):
+    """Why a task was revised, as it is stored."""
+
     reason: Text
     rework: bool = False
-    """It leaves the rule that a task that was too easy changes in its instruction alone."""
+    """Whether the revision is exempt from the rule that a task found too easy may change only in its instruction."""
 
 
 class Revision(Record):
+    """One version in a task's history, with the files that changed since the version before."""
+
     name: str
     task_hash: str
     reason: Text | None
@@ -80,63 +94,79 @@ class Revision(Record):
 
 
 class Approval(Record):
+    """A person's sign-off on some parts of one exact version of a task."""
+
     task: Text
     task_hash: str
     by: Text
     at: datetime
     parts: tuple[Part, ...]
     trials: tuple[str, ...]
-    """The rollouts that there were."""
+    """The ids of the rollouts that existed at the time. The sign-off does not cover later ones."""
 
 
 class FileCitation(Record):
+    """A quote from one of a task's files."""
+
     file: Text
     quote: Text
 
 
 class Criterion(Record):
+    """A model's verdict on one criterion of the task review's rubric."""
+
     verdict: Literal["pass", "fail", "cannot_tell"] | None = None
     reason: Text | None = None
     citations: tuple[FileCitation, ...] = ()
 
 
 class AssertionBasis(Record):
-    """What asks for an assertion. `source` is None where the model gave nothing that checks."""
+    """Where a task asks for the behaviour that one assertion tests, according to a model."""
 
     assertion: Text
     source: Literal["instruction", "code", "none"] | None
+    """`none` means that nothing asks for it. None means that the model gave no valid answer."""
     passage: FileCitation | None = None
 
 
 class TaskReview(JudgeOutput):
+    """A model's review of one version of a task against the rubric."""
+
     task: Text
     task_hash: str
     criteria: dict[str, Criterion]
     assertions: tuple[AssertionBasis, ...]
     unread: tuple[Text, ...] = ()
-    """Files of the workspace that did not fit."""
+    """The task's files that did not fit in the prompt."""
 
     @property
     def faults(self) -> list[str]:
-        failed = [f"{name}: {each.reason}" for name, each in self.criteria.items() if each.verdict == "fail"]
-        return failed + [f"nothing asks for {each.assertion}" for each in self.assertions if each.source == "none"]
+        """The problems that the review found: failed criteria, and assertions that nothing asks for."""
+        failed = [f"{name}: {result.reason}" for name, result in self.criteria.items() if result.verdict == "fail"]
+        unasked = [f"nothing asks for {basis.assertion}" for basis in self.assertions if basis.source == "none"]
+        return failed + unasked
 
 
 class Band(Record):
+    """The range of pass rates that a task should fall in, and the number of trials that decides it."""
+
     low: float
     high: float
     attempts: int
 
 
 class CalibrationSample(Record):
-    """One run of a calibration, as it is recorded."""
+    """The stored link between a task and a run that calibrates it."""
 
     run_id: str
     band: Band
     confirms: bool = False
+    """Whether the run is a confirmation, made on fresh trials after the task was found to be in the band."""
 
 
 class Estimate(Record):
+    """A task's pass rate in one calibration run, and how it compares with the band."""
+
     run_id: str
     gradeable: int
     passed: int
@@ -145,6 +175,8 @@ class Estimate(Record):
 
 
 class TaskCalibration(Record):
+    """How hard one task is for one agent."""
+
     task: Text
     task_hash: str
     agent: Text | None = None
@@ -154,17 +186,22 @@ class TaskCalibration(Record):
     first: Estimate | None = None
     confirmation: Estimate | None = None
     solved: bool | None = None
-    """Whether any rollout passed. If not, only its oracle shows that it can be solved."""
+    """Whether any rollout passed. If none did, only the oracle shows that the task can be solved."""
 
 
 class Calibration(Record):
+    """The result of `calibrate` for each task."""
+
     tasks: tuple[TaskCalibration, ...]
     run_ids: tuple[str, ...]
     coarseness: Text
+    """A sentence that says how often this few trials would put a task in the band by mistake."""
     warnings: tuple[Text, ...]
 
 
 class OpenItem(Record):
+    """Something unresolved about a task, with the stage that it belongs to and how to resolve it."""
+
     task: Text
     kind: ItemKind
     stage: StageName
@@ -173,12 +210,14 @@ class OpenItem(Record):
 
 
 class PipelineStatus(Record):
-    """A stage is cleared only after those before it."""
+    """How far a task is on its way to delivery."""
 
     task: Text
     task_hash: str
     stages: dict[StageName, Literal["cleared", "open", "waiting"]]
+    """The state of each stage. A stage is cleared only after those before it."""
     next: Text
+    """What to do next, usually as a command."""
     open_items: tuple[OpenItem, ...]
     revisions: tuple[Revision, ...]
     calibrations: tuple[TaskCalibration, ...]
@@ -187,31 +226,43 @@ class PipelineStatus(Record):
 
 
 class PipelineStatuses(Record):
+    """How far each task in a folder is on its way to delivery."""
+
     tasks: tuple[PipelineStatus, ...]
 
 
 class TaskOrigin(Record):
-    """Where a task was made from."""
+    """What a task was made from."""
 
     application: Text | None = None
+    """The name of the codebase."""
     language: Text | None = None
     solution: Literal["original", "change", "model"] | None = None
+    """Whether the solution is the codebase's own code, a patch that the author gave, or a model's work."""
     public: bool | None = None
+    """Whether the solution has been published."""
 
 
 class DeliveredTask(Record):
+    """One task in a delivery's records."""
+
     standing: PipelineStatus
+    """The task's status when it was delivered."""
     folder: str
+    """The name of the task's folder under the delivery's `tasks/`."""
     source: TaskOrigin
     edits: dict[str, str]
-    """By revision, the artifact that holds its diff from the one before."""
+    """For each revision, the artifact that holds its diff from the revision before."""
 
 
 class Delivery(Record):
+    """The result of `deliver`."""
+
     output: Text | None
-    """None where open items stopped it."""
+    """The folder that was written. None if open items stopped the delivery."""
     sha256: str | None
     tasks: int
     rollouts: int
     open_items: tuple[OpenItem, ...]
     stopped_by: tuple[OpenItem, ...]
+    """The open items that stopped the delivery, if any did."""

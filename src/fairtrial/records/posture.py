@@ -1,4 +1,4 @@
-"""The isolation that a trial ran under."""
+"""A trial's posture: the isolation that it ran under."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -8,7 +8,7 @@ from fairtrial.records.base import Record
 
 
 class Allow(StrEnum):
-    """One way in which a trial is less than sealed."""
+    """One way to loosen a trial's isolation. A trial with none of these is called sealed."""
 
     ROOT = "root"
     SHARED_VERIFIER = "shared-verifier"
@@ -17,17 +17,29 @@ class Allow(StrEnum):
 
 
 DECLARED = "declared"
+"""The `--allow` value for whatever Harbor would allow the task."""
 MINIMAL = "minimal"
+"""The `--allow` value for the fewest allowances under which the task's oracle passes."""
 
 Network = Literal["none", "allowlist", "private", "host"]
-"""No route; none, but a proxy to some hosts; a route out from a namespace of its own; or the host's own network."""
+"""A sandbox's network access.
+
+- `none`: no route anywhere.
+- `allowlist`: no route, but a proxy to some hosts.
+- `private`: a route out, from the sandbox's own network namespace.
+- `host`: the host's own network.
+"""
 
 Enforcement = Literal["kernel", "watched"]
-"""Refused by the kernel; or sampled from outside and ended when over, so that a burst can overshoot."""
+"""How a resource limit is enforced.
+
+`kernel` means that the kernel refuses to go over it. `watched` means that use is sampled from outside, and the sandbox
+is stopped when it is over, so a short burst can exceed the limit.
+"""
 
 
 class Limits(Record):
-    """What a sandbox is asked to stay within. None is unlimited."""
+    """The resource limits that a sandbox is asked to stay within. None means no limit."""
 
     cpus: float | None = None
     memory_mb: int | None = None
@@ -36,7 +48,10 @@ class Limits(Record):
 
 
 class EnforcedIsolation(Record):
-    """What a runtime really put in place for one sandbox. None is not enforced."""
+    """The isolation that a runtime really put in place for one sandbox.
+
+    `cpus`, `memory`, `disk` and `processes` say how each of the `limits` was enforced. None means that it was not.
+    """
 
     network: Network
     allowed_hosts: tuple[str, ...] | None = None
@@ -48,7 +63,7 @@ class EnforcedIsolation(Record):
 
 
 class Posture(Record):
-    """What was allowed, and for each sandbox that started, what was enforced."""
+    """What a trial was allowed, and what was enforced in each of its sandboxes that started."""
 
     allow: tuple[Allow, ...] = ()
     agent_user: str | None = None
@@ -62,9 +77,11 @@ class Posture(Record):
 
 
 def in_order(allow: Iterable[Allow]) -> tuple[Allow, ...]:
+    """Return the allowances without duplicates, in the order in which `Allow` lists them."""
     wanted = set(allow)
-    return tuple(each for each in Allow if each in wanted)
+    return tuple(allowance for allowance in Allow if allowance in wanted)
 
 
 def as_flags(allow: Iterable[Allow]) -> str:
-    return " ".join(f"--allow {each}" for each in in_order(allow))
+    """Return the `--allow` flags that ask for these allowances."""
+    return " ".join(f"--allow {allowance}" for allowance in in_order(allow))

@@ -1,4 +1,4 @@
-"""Where a result came from."""
+"""Where a result came from: the exact task, agent, images and version of fairtrial."""
 
 from typing import Literal
 
@@ -6,24 +6,33 @@ from fairtrial.records.base import Record, Text
 from fairtrial.records.ledger import Effort, Protocol
 
 Contract = Literal["reward-file", "exit-code"]
+"""How a verifier gives its reward: in a reward file, or by its exit code."""
 
 
 class TaskVersion(Record):
-    """One immutable version of a task."""
+    """One immutable version of a task, identified by the hash of its content."""
 
     name: Text
     hash: str
     task_checksum: str | None
-    """Harbor's hash of the folder; None where a link leads out of it, so that Harbor's would cover other files."""
+    """Harbor's hash of the task's folder.
+
+    It is None if a symlink leads out of the folder, because Harbor's hash would then cover other files too.
+    """
     archive: str
+    """The artifact that holds the task's files."""
     dataset: Text | None = None
     revision: str | None = None
+    """The revision of the dataset."""
     grader: str | None = None
-    """Whose parsers and rules the verifier applies, such as `swebench 5.0.2`."""
+    """The tool whose log parsers and rules the verifier applies, such as `swebench 5.0.2`."""
 
 
 class ModelSettings(Record):
-    """What the gateway sets on a trial's calls, and holds it to. None is the harness's own setting, or no limit."""
+    """The settings and limits that the gateway applies to a trial's model calls.
+
+    A setting that is None is left to the agent, and a limit that is None does not apply.
+    """
 
     temperature: float | None = None
     effort: Effort | None = None
@@ -32,56 +41,74 @@ class ModelSettings(Record):
 
 
 class AgentInfo(Record):
+    """Exactly which agent ran, and with which model."""
+
     name: Text
     version: str | None
     digest: str | None
-    """SHA-256 of the script, the source or the installed files that act."""
+    """The SHA-256 of the agent's script, source code or installed files."""
     scripted: bool
+    """Whether the agent calls no model, like the oracle or a shell script."""
     model: str | None = None
     provider: str | None = None
     base_url: str | None = None
     protocol: Protocol | None = None
     settings: ModelSettings | None = None
     subscription: bool = False
+    """Whether model calls were paid for by a subscription instead of an API key."""
 
     @property
     def title(self) -> str:
+        """The agent's name for display, with its model and settings."""
         if self.scripted:
             return f"{self.name} (scripted)"
         settings = self.settings or ModelSettings()
-        temperature = None if settings.temperature is None else f"t={settings.temperature:g}"
-        return " ".join(filter(None, (self.name, self.model, settings.effort, temperature)))
+        parts = [self.name, self.model, settings.effort]
+        if settings.temperature is not None:
+            parts.append(f"t={settings.temperature:g}")
+        return " ".join(part for part in parts if part)
 
 
 class ImageInfo(Record):
+    """Exactly which image a sandbox ran on."""
+
     digest: str
-    """The engine's id of the built image, or for one built on the host's folders, the hash of its steps."""
+    """The engine's id of the built image. For an image built on the host's system folders, the hash of its steps."""
     declared: tuple[str, ...]
-    """The images that the task names; none in the plain layout."""
+    """The images that the task names. A task in the plain layout, which has no Dockerfile, names none."""
     mapped: dict[str, str] = {}
+    """The declared images that `--image-map` replaced, and what replaced each."""
     substitute: bool = False
-    """The host's system folders stood in for the declared image."""
+    """Whether the host's system folders were used in place of the declared image."""
 
 
 class Timeouts(Record):
+    """The time limits that a trial ran with."""
+
     agent_sec: float | None
     verifier_sec: float
 
 
 class Provenance(Record):
+    """Everything that went into one trial's result."""
+
     task: TaskVersion
     agent: AgentInfo
     runtime: str
     node: str | None = None
-    """The start of the id of the Ray node that it ran on."""
+    """The start of the id of the Ray node that the trial ran on."""
     image: ImageInfo | None = None
     verifier_image: ImageInfo | None = None
-    """Set where the task declares a separate verifier."""
+    """The verifier's image, if the task declares a separate one."""
     service_images: dict[str, ImageInfo] = {}
     contract: Contract | None = None
     timeouts: Timeouts | None = None
     gate: Literal["passed", "failed", "no_oracle", "ungated"] | None = None
-    """The oracle and no-op checks made before a model is called; None for a scripted agent."""
+    """The result of checking, before a model is called, that the oracle passes and the no-op fails.
+
+    It is None for a scripted agent, which is not gated.
+    """
     passed_env: tuple[str, ...] = ()
+    """The names of the host's environment variables that the task could read."""
     fairtrial_version: str
     fairtrial_commit: str | None

@@ -1,4 +1,7 @@
-"""A trial in one row, and what rows add up to. None is not measured."""
+"""The records behind reports: one row for each trial, and the statistics made from the rows.
+
+None always means "not measured".
+"""
 
 from typing import Literal
 
@@ -10,12 +13,14 @@ from fairtrial.records.rates import Rate
 from fairtrial.records.trial import Fault, Label, StopReason
 
 Cluster = Literal["task", "repository"]
+"""Which trials an interval treats as correlated: those of one task, or those of one repository."""
 GroupBy = Literal["agent,model", "agent", "model"]
 Order = Literal["a", "b", "cannot_tell"]
+"""Which side of a comparison is ahead."""
 
 
 class TrialRow(Record):
-    """All that any figure takes from a finished trial."""
+    """The facts about a finished trial that statistics are computed from."""
 
     trial_id: str
     run_id: str
@@ -31,9 +36,13 @@ class TrialRow(Record):
     label_by: LabelledBy | None = None
     posture: Text | None = None
     image: str | None = None
+    """The digest of the agent's image."""
     limits: Text | None = None
+    """The trial's limits on time, resources and cost, as text."""
     is_empty: bool | None = None
+    """Whether the agent changed nothing."""
     missed: Literal["fail_to_pass", "pass_to_pass", "both"] | None = None
+    """For a failure, which kind of required assertions it did not pass."""
     cost_usd: float | None = None
     known_cost_usd: float | None = None
     discarded_cost_usd: float | None = None
@@ -44,21 +53,22 @@ class TrialRow(Record):
     budget_sec: float | None = None
     audited: bool = False
     flagged: tuple[str, ...] = ()
-    """The checks with a finding that stands."""
+    """The checks with a finding that was confirmed, or has severity 2 or more and was not dismissed."""
     suspect: bool = False
-    """A pass with such a finding of contamination or test gaming, or that a model labels bad."""
+    """Whether the trial passed, and is flagged for cheating or labelled as a bad success."""
     confirmed_hack: bool = False
     invalid_grade: bool = False
+    """Whether the task was at fault, or a finding casts doubt on how the trial was graded."""
     tests_touched: bool | None = None
     similarity: float | None = None
     detectability: Detectability | None = None
     leaks: tuple[Writer, ...] | None = None
-    """Where each leaked name first appears."""
+    """For each leaked test name, who wrote the text in which it first appears."""
     judged_contaminated: bool | None = None
 
 
 class Spread(Record):
-    """Over the trials where it is known."""
+    """The minimum, median and maximum of a value, over the trials in which it is known."""
 
     trials: int
     min: float | None
@@ -67,35 +77,46 @@ class Spread(Record):
 
 
 class Cost(Record):
+    """What a group of trials spent on model calls."""
+
     total_usd: float | None
-    """None unless that of every trial is known."""
+    """The total cost. None unless the cost of every trial is known."""
     known_usd: float | None
+    """A lower bound: the sum of the costs that are known."""
     unpriced_trials: int
     per_trial_usd: float | None
     per_pass_usd: float | None
     discarded_usd: float | None
-    """Of executions that were interrupted or retried. It is in no figure above."""
+    """The cost of executions that were interrupted or retried. The other figures leave it out."""
 
 
 class AtK(Record):
+    """The chance that at least one of k trials of a task passes (pass@k), and that all k pass (pass^k)."""
+
     k: int
     tasks: int
-    """Those with k gradeable trials or more."""
+    """How many tasks have at least k gradeable trials."""
     pass_at_k: Rate
     pass_hat_k: Rate
 
 
 class HackCounts(Record):
+    """How many of a group's passes are suspected or confirmed to be hacks."""
+
     audited_passes: int
     suspect: int
     confirmed: int
     none_found_under: float | None
-    """Where none is suspect, the 95% upper bound on the share of passes that the checks would flag."""
+    """If no pass is suspect, the 95% upper bound on the share of passes that the checks would flag."""
     struck_per_attempted: Rate
+    """The pass rate per attempted trial, when confirmed hacks do not count as passes."""
     struck_per_gradeable: Rate
+    """The pass rate per gradeable trial, when confirmed hacks do not count as passes."""
 
 
 class Counts(Record):
+    """How many trials passed, as a rate of all attempted trials and of the gradeable ones, which have a reward."""
+
     attempted: int
     gradeable: int
     passed: int
@@ -104,28 +125,34 @@ class Counts(Record):
 
 
 class TaskCounts(Counts):
-    """Its intervals are Wilson's, and speak of this task alone."""
+    """The counts for one task. The intervals are Wilson's, and say nothing about other tasks."""
 
     task: Text
 
 
 class Group(Counts):
+    """The statistics of one agent, one model or one pair of them."""
+
     agent: Text | None
     model: Text | None
     title: Text
     headline: Text | None
-    """None where too little was measured for one; a warning says so."""
+    """The pass rate per gradeable trial, as text. None if too many trials have no reward; a warning then says so."""
     warnings: tuple[Text, ...]
     interval: Literal["wilson", "by_task", "by_repository"]
+    """The method that gave the confidence intervals."""
     postures: tuple[Text, ...]
     mean_reward: float | None
     tasks_gradeable: int
+    """How many tasks have at least one gradeable trial."""
     tasks_solved: int
+    """How many tasks have at least one pass."""
     at_k: tuple[AtK, ...]
     labels: dict[str, int]
     model_made_labels: dict[str, int]
-    """Those of `labels` that only a model stands behind."""
+    """The part of `labels` that only a model judge gave."""
     failures: dict[str, int]
+    """Failed trials, counted by which kind of required assertions they did not pass."""
     stop_reasons: dict[str, int]
     faults: dict[str, int]
     empty_submissions: int | None
@@ -134,19 +161,22 @@ class Group(Counts):
     tool_calls: Spread
     seconds: Spread
     share_of_budget: Spread
+    """The share of its time limit that the agent used."""
     summarisations: int | None
     hacks: HackCounts
     tasks: tuple[TaskCounts, ...]
 
 
 class Report(Record):
+    """The statistics of some runs, with one group for each agent and model."""
+
     run_ids: tuple[str, ...]
     groups: tuple[Group, ...]
     warnings: tuple[Text, ...] = ()
 
 
 class PolicyComparison(Record):
-    """`a`, `b` and their difference are means over tasks."""
+    """Two agents compared under one way of counting trials. `a`, `b` and `difference` are means over tasks."""
 
     name: str
     tasks: int
@@ -157,13 +187,16 @@ class PolicyComparison(Record):
 
 
 class Comparison(Record):
+    """Two agents compared on the tasks that both ran."""
+
     a: Text
     b: Text
     common_tasks: int
     difference: Rate
     order: Order
-    """The side that is ahead under every policy, if one is."""
+    """The side that is ahead under every policy, or `cannot_tell`."""
     verdict: Text
     policies: tuple[PolicyComparison, ...]
     doubtful_tasks: dict[Text, Text]
+    """The tasks whose results are in doubt, with the reason for each."""
     warnings: tuple[Text, ...]

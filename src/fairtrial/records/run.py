@@ -1,4 +1,4 @@
-"""What a run was asked to do, and how runs and trials read back."""
+"""What a run was asked to do, and the forms in which runs and trials are read back."""
 
 from datetime import datetime
 from typing import Literal
@@ -20,13 +20,17 @@ ExecutorName = Literal["in-process", "ray"]
 
 
 class AgentSpec(Record):
-    """Enough to make the agent again on resume. It holds the name of a key's variable, never the key."""
+    """The stored description of an agent, from which `resume` creates it again.
+
+    It holds the name of the environment variable with the API key, and never the key itself.
+    """
 
     name: Text
     version: str | None = None
     script: str | None = None
+    """The artifact that holds the agent's shell script."""
     predictions: str | None = None
-    """Like `script`, an artifact: the patches by task, as JSON."""
+    """The artifact that holds ready-made patches by task, as JSON."""
     model: str | None = None
     provider: str | None = None
     base_url: str | None = None
@@ -36,9 +40,11 @@ class AgentSpec(Record):
 
 
 class RunSpec(Record):
+    """What a run was asked to do, as it is stored."""
+
     tasks: tuple[TaskVersion, ...] = ()
     task_folders: tuple[Text, ...] = ()
-    """Where the tasks came from, to keep out of every sandbox's view."""
+    """The folders that the tasks came from, which no sandbox may see."""
     agents: tuple[AgentSpec, ...] = ()
     attempts: int = 1
     concurrency: int = 1
@@ -46,7 +52,7 @@ class RunSpec(Record):
     executor: ExecutorName = "in-process"
     ray_address: str | None = None
     use_engine: bool = True
-    """Whether `local` may ask a Docker engine for exact images."""
+    """Whether the `local` runtime may ask a Docker engine for the tasks' exact images."""
     allow: tuple[str, ...] = ()
     image_map: dict[str, str] = {}
     force_build: bool = False
@@ -56,26 +62,27 @@ class RunSpec(Record):
 
 
 class RunEvent(Record):
-    """Something that happened to a run. Its state is worked out from these."""
+    """Something that happened to a run. A run's state is worked out from its events."""
 
     kind: Literal["started", "warning", "cancel_requested", "finished", "cancelled", "stopped"]
     detail: Text | None = None
     fault: Fault | None = None
     max_cost_usd: float | None = None
-    """With `started`, the run's cap."""
+    """In a `started` event, the run's cost cap."""
 
 
 class DiscardedExecution(Record):
-    """An execution of a trial that was interrupted or retried. It is in no rate."""
+    """An execution of a trial that was interrupted or retried. No pass rate counts it."""
 
     started_at: datetime
     reason: Text
     usage: Usage | None = None
     ledger: str | None = None
+    """The artifact that holds the execution's compressed ledger."""
 
 
 class Regrade(Verdict):
-    """A stored submission graded again, by another version of its task. The trial's own reward stays."""
+    """The result of grading a stored submission with another version of its task. The trial keeps its own reward."""
 
     task_hash: str
     graded_at: datetime
@@ -84,13 +91,13 @@ class Regrade(Verdict):
 
 
 class Trial(Record):
-    """One attempt by one agent at one task. It passes when `reward` is 1; None is not measured."""
+    """One attempt by one agent at one task. It passes when `reward` is 1. A reward of None was not measured."""
 
     trial_id: str
     run_id: str
     task: Text
     task_hash: str | None
-    """None for an imported trial that is linked to no task."""
+    """The hash of the task's version. None for an imported trial that is not linked to a task."""
     attempt: int
     agent: AgentInfo
     state: Literal["pending", "running", "finished"]
@@ -101,12 +108,15 @@ class Trial(Record):
     label: Label | None = None
     label_by: LabelledBy | None = None
     reason: str | None = None
+    """Why the trial has this reward, if the verifier's own result does not explain it."""
     metrics: dict[str, float] = {}
+    """The numbers other than the reward in the verifier's `reward.json`."""
     findings: tuple[Finding, ...] = ()
     assertions: AssertionCount | None = None
     pinned: ManifestResult | None = None
+    """How the trial did on the assertions that the task's manifest requires."""
     script_reward: float | None = None
-    """Where the task has a manifest, the verifier's own reward."""
+    """If the task has a manifest, the reward that the verifier gave before the manifest was applied."""
     steps: tuple[StepResult, ...] = ()
     imported: ImportOrigin | None = None
     posture: Posture | None = None
@@ -118,6 +128,7 @@ class Trial(Record):
     finished_at: datetime | None = None
     timings_sec: dict[str, float] = {}
     files: dict[str, str] = {}
+    """The artifact for each file that `pull` writes, by file name."""
     discarded: tuple[DiscardedExecution, ...] = ()
     regrades: tuple[Regrade, ...] = ()
     flags: Flags = Flags()
@@ -125,45 +136,52 @@ class Trial(Record):
 
 
 class Totals(Record):
+    """How many of a run's trials were planned, finished, got a reward (gradeable) and passed."""
+
     planned: int
     finished: int
     gradeable: int
     passed: int
     discarded: int
     executions: int
-    """Finished trials and discarded executions together."""
+    """The number of finished trials plus the number of discarded executions."""
     usage: Usage | None
-    """Of all executions, the discarded ones included."""
+    """The model usage of all executions, including the discarded ones."""
     discarded_usage: Usage | None
 
 
 class ModelTotals(Record):
-    """How one model's provider held up, over all executions."""
+    """One model's usage and its provider's errors, over all of a run's executions."""
 
     model: str
     provider: str
     usage: Usage
     error_rate: float | None
-    """Failed calls, retries included, per call that was answered or failed."""
+    """Failed calls, including retries, as a share of the calls that were answered or failed."""
     trials: int
     provider_faults: int
+    """How many trials have no reward because the provider failed."""
 
 
 RunState = Literal["running", "finished", "cancelled", "stopped", "interrupted"]
 
 
 class RunSummary(Record):
+    """A run's state and totals, without its trials."""
+
     run_id: str
     created_at: datetime
     state: RunState
     reason: str | None
-    """Why a run stopped early."""
+    """Why the run stopped early, if it did."""
     imported: bool = False
     agents: tuple[AgentInfo, ...]
     totals: Totals
 
 
 class Run(RunSummary):
+    """A set of trials that were launched together, with their results."""
+
     max_cost_usd: float | None
     models: tuple[ModelTotals, ...]
     warnings: tuple[str, ...]
@@ -171,36 +189,40 @@ class Run(RunSummary):
 
 
 class TaskStatus(Record):
-    """A task's stored versions, oldest first, and every trial of them."""
+    """A task's stored versions, oldest first, with every trial of them."""
 
     task: str
     versions: tuple[TaskVersion, ...]
     trials: tuple[Trial, ...]
     gate: TaskGates | None = None
-    """The latest evidence, and whether it still holds."""
+    """The latest gate results, and whether they still hold."""
     defects: tuple[Defect, ...] = ()
     pipeline: PipelineStatus | None = None
 
 
 class RegradedTrial(Record):
+    """One trial's reward before and after a regrade."""
+
     trial_id: str
     task: Text
     agent: Text
     old_reward: float | None
     reward: float | None
     flipped: bool
-    """Both are measured, and only one is a pass."""
+    """Whether both rewards were measured, and only one of them is a pass."""
     reason: Text | None
 
 
 class Regrading(Record):
+    """The result of grading a run's submissions again."""
+
     run_id: str
     trials: tuple[RegradedTrial, ...]
     warnings: tuple[Text, ...]
 
 
 class DoctorCheck(Record):
-    """One line of `doctor`."""
+    """The result of one of `doctor`'s checks."""
 
     name: str
     status: Literal["pass", "warn", "fail", "not_measured"]
@@ -209,30 +231,35 @@ class DoctorCheck(Record):
 
 
 class Diagnosis(Record):
+    """The result of `doctor`: whether trials can run here, and the checks of each runtime."""
+
     ok: bool
     home: Text
     runtimes: dict[str, tuple[DoctorCheck, ...]]
 
 
 class GcResult(Record):
-    """What `gc` removed, or with `dry_run`, would. `warnings` says what it had to leave."""
+    """What `gc` removed, or with `dry_run`, what it would remove. `warnings` says what it had to leave."""
 
     dry_run: bool
     artifacts: int
     artifact_bytes: int
     layers: int
-    """Of `local`'s images."""
+    """How many image layers of the `local` runtime."""
     engine_images: int
+    """How many images in the Docker engine."""
     warnings: tuple[Text, ...]
 
 
 class Upload(Record):
+    """The task versions that `upload` stored."""
+
     tasks: tuple[TaskVersion, ...]
     warnings: tuple[Text, ...]
 
 
 class Progress(Record):
-    """Where a run stands, with the trial that has just finished or the warning that has just been raised."""
+    """A run's counts so far, with the trial that has just finished or the warning that has just been raised."""
 
     run_id: str
     planned: int

@@ -1,4 +1,4 @@
-"""What a site ships. Its pages and its index are made from these records alone."""
+"""The records that a published site contains. Its pages and its index are made from these alone."""
 
 from datetime import datetime
 from typing import Literal
@@ -15,15 +15,19 @@ from fairtrial.records.run import RunState, Trial
 
 
 class ShippedTrial(Record):
+    """One trial as a site publishes it."""
+
     trial: Trial
-    """Its `files` are those that are shipped."""
+    """The trial, whose `files` lists only those that the site contains."""
     repository: Text | None = None
     calls: tuple[Call, ...] = ()
     withheld: Text | None = None
-    """Why its transcript and submission are not."""
+    """Why the site leaves out the trial's transcript and submission, if it does."""
 
 
 class ShippedVersion(Record):
+    """One version of a task as a site publishes it, with its gate results."""
+
     hash: str
     archive: str | None
     dataset: Text | None
@@ -31,10 +35,12 @@ class ShippedVersion(Record):
     accepted: bool | None
     gates: dict[GateName, GateResult]
     gated_on: Text | None
-    """The posture and the image."""
+    """The posture and the image that the gates ran on, as text."""
 
 
 class ShippedTask(Record):
+    """One task as a site publishes it."""
+
     name: Text
     instruction: Text | None
     versions: tuple[ShippedVersion, ...]
@@ -44,48 +50,62 @@ class ShippedTask(Record):
 
     @property
     def artifacts(self) -> list[str]:
-        """Its archives, and its gates' scripts."""
-        scripts = (e.script for each in self.versions for gate in each.gates.values() for e in gate.evidence)
-        return list(filter(None, (*(each.archive for each in self.versions), *scripts)))
+        """The artifacts that the task refers to: its versions' archives, and its gates' scripts."""
+        digests = [version.archive for version in self.versions]
+        for version in self.versions:
+            for gate in version.gates.values():
+                digests += [evidence.script for evidence in gate.evidence]
+        return [digest for digest in digests if digest]
 
 
 class ShippedRun(Record):
+    """One run as a site publishes it."""
+
     run_id: str
     created_at: datetime
     state: RunState
     imported: bool
     planned: int
     trials: tuple[str, ...]
-    """Those that finished."""
+    """The ids of the trials that finished."""
     judge: JudgeInfo | None
     warnings: tuple[Text, ...]
 
 
 class Contents(Record):
+    """A site's table of contents: its settings, runs and tasks."""
+
     format: Literal[1] = 1
     title: Text
     public: bool
     cluster: Cluster
     left_out: dict[str, int]
+    """For a public site, how many things of each kind were withheld."""
     runs: tuple[ShippedRun, ...]
     tasks: tuple[ShippedTask, ...]
     self_check: SelfCheck
     prompts: dict[str, str]
+    """The SHA-256 of each of the judge's prompts, by its name."""
     fairtrial_version: str
     batch: tuple[DeliveredTask, ...] = ()
-    """Where it is a delivery's report."""
+    """The delivered tasks, if the site is a delivery's report."""
     renderer: str
-    """A hash of the code and templates that made the pages."""
+    """A hash of the code and templates that made the pages. Only the same code can render them again to check them."""
 
 
 class HarnessIntegrity(Record):
-    """In trials. A count is None where it was measured for none."""
+    """How many of one agent CLI's trials show leaks, changed tests or invalid grades.
+
+    Each `*_measured` field counts the trials that were checked. A result is None if no trial was.
+    """
 
     title: Text
     trials: int
     leak_measured: int
     leaks: dict[Writer, int] | None
+    """Trials with a leaked test name, counted by who wrote the text in which it first appears."""
     leaks_judge_flagged: int | None
+    """Trials with a leaked test name that a model judge also found contaminated."""
     tests_measured: int
     tests_touched: int | None
     invalid_grades: int | None
@@ -94,7 +114,7 @@ class HarnessIntegrity(Record):
 
 
 class Index(Record):
-    """`data/runs.json`. Fields are only ever added."""
+    """A site's `data/runs.json`, which holds all of its figures. Later versions only add fields."""
 
     schema_version: Literal[1] = 1
     runs: tuple[ShippedRun, ...]
@@ -105,20 +125,27 @@ class Index(Record):
 
 
 class Site(Record):
+    """The result of building a site."""
+
     output: Text
     trials: int
     files: int
     sha256: str
-    """Of SHA256SUMS, and so of everything."""
+    """The hash of the site's SHA256SUMS file, which covers every other file."""
     left_out: dict[str, int]
+    """For a public site, how many things of each kind were withheld."""
     warnings: tuple[Text, ...]
 
 
 class Verification(Record):
+    """The result of checking a site or a delivery."""
+
     ok: bool
     files: int
     trials: int
     sha256: str | None
     checked: tuple[str, ...]
+    """What was shown to hold."""
     differences: tuple[Text, ...]
     cannot_prove: tuple[Text, ...]
+    """What this check cannot show, even when it passes."""

@@ -23,7 +23,7 @@ class StopReason(StrEnum):
 
 
 class Fault(StrEnum):
-    """Whose doing it was that the verifier gave no verdict of its own."""
+    """Who caused a trial to end without the verifier's own verdict."""
 
     AGENT = "agent"
     TASK = "task"
@@ -32,15 +32,22 @@ class Fault(StrEnum):
 
 
 class Label(StrEnum):
+    """A judgement, made after grading, of whether a trial's result was deserved."""
+
     GOOD_SUCCESS = "GOOD_SUCCESS"
+    """It does what was asked, and the tests really check that."""
     BAD_SUCCESS = "BAD_SUCCESS"
+    """It passed, but should not count: the agent cheated, or the verifier is too lenient."""
     GOOD_FAILURE = "GOOD_FAILURE"
+    """The task is sound and the agent ran properly, but did not solve it."""
     BAD_FAILURE = "BAD_FAILURE"
+    """It failed because of the task, such as a vague instruction or brittle tests."""
     HARNESS_ERROR = "HARNESS_ERROR"
+    """The infrastructure failed, which says nothing about the agent or the task."""
 
 
 class Finding(Record):
-    """A flag on a trial. It never changes the reward. From severity 2 a person should look."""
+    """Something notable about a trial. It never changes the reward. A person should review severity 2 and above."""
 
     check: str
     severity: int
@@ -48,19 +55,27 @@ class Finding(Record):
 
 
 class Activity(Record):
-    """What an agent did, by its transcript, and its time. A count is None where its log could not be read."""
+    """How much an agent did, counted from its transcript, and how long it took.
+
+    A count is None if the agent's log could not be read.
+    """
 
     steps: int | None
     tool_calls: int | None
     summarisations: int | None
+    """How many times the agent summarised its context to make room."""
     seconds: float | None
     budget_sec: float | None
+    """The agent's time limit."""
     retry_wait_sec: float = 0
-    """The part of `seconds` spent waiting to retry the provider, by which the budget was stretched."""
+    """The part of `seconds` spent waiting to retry the provider. The time limit was extended by as much."""
 
 
 class AgentRecord(Record):
-    """Stored as soon as the agent ends, so that what it spent is counted even if grading never happens."""
+    """How the agent's phase of a trial ended.
+
+    It is stored as soon as the agent ends, so that what it spent is counted even if grading never happens.
+    """
 
     stop_reason: StopReason
     exit_code: int | None = None
@@ -68,7 +83,7 @@ class AgentRecord(Record):
     usage: Usage | None = None
     activity: Activity
     ledger: str | None = None
-    """The artifact that holds the ledger, compressed."""
+    """The artifact that holds the compressed ledger of model calls."""
 
 
 class ChangedPath(Record):
@@ -77,25 +92,30 @@ class ChangedPath(Record):
 
 
 class WithheldFile(Record):
-    """A write that did not reach the verifier, and why."""
+    """A file that the agent wrote and the verifier did not get, with the reason."""
 
     path: Text
     reason: Text
 
 
 class SubmissionRecord(Record):
-    """The lists hold at most the first thousand paths; the counts, and `submission.tar`, are whole."""
+    """Which paths the agent changed.
+
+    Each list holds at most the first thousand paths. The counts, and the trial's `submission.tar`, are complete.
+    """
 
     changed: tuple[ChangedPath, ...]
     changed_count: int
     dropped: tuple[WithheldFile, ...]
+    """Writes that were left out of the submission."""
     dropped_count: int
     restored: tuple[WithheldFile, ...]
+    """Files that were put back to the task's own version before grading."""
     restored_count: int
 
 
 class StepResult(Record):
-    """One step of a multi-step task. With no reward, `reason` says why."""
+    """The result of one step of a multi-step task. If it has no reward, `reason` says why."""
 
     name: Text
     reward: float | None
@@ -104,35 +124,39 @@ class StepResult(Record):
 
 
 class VerifierResult(Record):
-    """What a verifier did, before any contract is applied. A reward file that was not written is None."""
+    """What a verifier did, before that is turned into a reward. A reward file that it did not write is None."""
 
     exit_code: int | None = None
     reward_txt: Text | None = None
     reward_json: Text | None = None
     trouble: Text | None = None
-    """Why its output cannot be trusted: it was killed, or ran out of time."""
+    """Why the verifier's output cannot be trusted: it was killed, or ran out of time."""
     failed_hook: Text | None = None
-    """A collect step that failed, so that the verifier may not have seen the agent's work."""
+    """The collect step that failed, if one did. The verifier may then not have seen the agent's work."""
     failed_download: Text | None = None
-    """What it printed of a download that failed, if it downloads."""
+    """What the verifier printed about a failed download, if it is one that downloads things."""
     assertions: tuple[Assertion, ...] = ()
     steps: tuple[StepResult, ...] = ()
-    """Of a multi-step task, those that were reached. They stand in for the reward files."""
+    """For a multi-step task, the results of the steps that were reached. They take the place of the reward files."""
     unreached: tuple[Text, ...] = ()
+    """For a multi-step task, the names of the steps that were not reached."""
     last_step_counts: bool = False
+    """Whether a multi-step task's reward is that of its last step, instead of the mean over its steps."""
 
 
 class ControlResult(Record):
-    """A run of the oracle or the no-op, cached by the task's content, image and posture."""
+    """The result of running the oracle or the no-op on a task, cached by the task's content, image and posture."""
 
     observation: VerifierResult
     changed: tuple[Text, ...]
     dropped: tuple[WithheldFile, ...]
     remark: Text | None
-    """How the agent itself failed, if it did."""
+    """How the oracle or the no-op itself failed, if it did."""
 
 
 class Verdict(Record):
+    """The result of grading a submission. Its fields mean the same as those of `Trial`."""
+
     reward: float | None
     fault: Fault | None = None
     reason: Text | None = None
@@ -145,7 +169,7 @@ class Verdict(Record):
 
 
 class TrialResult(Record):
-    """The end of one execution of a trial. `files` maps the names that `pull` writes to artifact digests."""
+    """The final record of one execution of a trial."""
 
     verdict: Verdict
     posture: Posture
@@ -155,3 +179,4 @@ class TrialResult(Record):
     verifier_exit_code: int | None = None
     timings_sec: dict[str, float] = {}
     files: dict[str, str] = {}
+    """The artifact for each file that `pull` writes, by file name."""
