@@ -1,4 +1,4 @@
-"""Operations that read and write other people's formats."""
+"""Operations that read and write other tools' formats."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -25,6 +25,9 @@ from fairtrial.runs.views import view_run
 from fairtrial.store.store import Store
 from fairtrial.tasks.discovery import find_tasks
 
+_ARCHIVE_SUFFIXES = (".zip", ".gz", ".tgz", ".tar", ".xz", ".zst")
+_MAX_MESSAGES = 20
+
 
 def import_results(
     path: PathLike,
@@ -34,39 +37,47 @@ def import_results(
     tasks: PathLike | Sequence[PathLike] = (),
     home: PathLike | None = None,
 ) -> Import:
-    """Store the Harbor jobs, SWE-bench logs and transcripts under `path` as runs. A second time adds nothing."""
+    """Store the Harbor jobs, SWE-bench logs and transcripts under `path` as runs.
+
+    Importing the same results again adds nothing. `tasks` names the tasks that the trials should be linked to.
+    """
     if not str(path) or not Path(path).exists():
         raise InputError(f'"{path}" does not exist')
     source = ImportSource(Path(path))
-    if not tasks and all((source.root / each).is_dir() for each in ("tasks", "trajectory")):
-        tasks = source.root / "tasks"  # A delivery.
-        for difference in changed_files(source.root)[:20]:
+    is_delivery = (source.root / "tasks").is_dir() and (source.root / "trajectory").is_dir()
+    if is_delivery and not tasks:
+        tasks = source.root / "tasks"
+        for difference in changed_files(source.root)[:_MAX_MESSAGES]:
             source.warn(f"the delivery differs from its own hashes: {difference}")
-    found = discover_results(source, open_dataset(str(dataset), split) if dataset else None)
+    rows = open_dataset(str(dataset), split) if dataset else None
+    found = discover_results(source, rows)
     with open_store(home) as store, closing(store.database.hold("import")):
-        intake = TrialImporter(store, source, _tasks(store, many_paths(tasks), source) if found else ())
-        intake.take_all(found)
-    if not intake.trial_ids:
-        hint = "; unpack it first" * source.root.name.endswith((".zip", ".gz", ".tgz", ".tar", ".xz", ".zst"))
-        head = f"{path} holds no Harbor trial, SWE-bench log, predictions or transcript that can be read{hint}"
-        raise InputError("\n  ".join([head, *list(source.problems.values())[:20]]))
+        versions = _store_tasks(store, many_paths(tasks), source) if found else []
+        importer = TrialImporter(store, source, versions)
+        importer.take_all(found)
+    if not importer.trial_ids:
+        message = f"{path} holds no Harbor trial, SWE-bench log, predictions or transcript that can be read"
+        if source.root.name.endswith(_ARCHIVE_SUFFIXES):
+            message += "; unpack it first"
+        raise InputError("\n  ".join([message, *list(source.problems.values())[:_MAX_MESSAGES]]))
     return Import(
-        run_ids=tuple(intake.run_ids),
-        trial_ids=tuple(intake.trial_ids),
-        added=intake.added,
+        run_ids=tuple(importer.run_ids),
+        trial_ids=tuple(importer.trial_ids),
+        added=importer.added,
         problems=tuple(source.problems.values()),
         warnings=tuple(source.warnings),
     )
 
 
-def _tasks(store: Store, paths: Sequence[str], source: ImportSource) -> list[tuple[str, TaskVersion]]:
-    """One that cannot be used here keeps no other from being linked."""
+def _store_tasks(store: Store, paths: Sequence[str], source: ImportSource) -> list[tuple[str, TaskVersion]]:
+    """Store the tasks under `paths`, and return each with its folder's name. An invalid task gets only a warning."""
     versions = []
-    for folder in (each for path in paths for each in find_tasks(Path(path)).folders):
-        try:
-            versions += [(folder.resolve().name, each) for each in select_tasks(store, [folder]).versions]
-        except InputError as error:
-            source.warn(str(error))
+    for path in paths:
+        for folder in find_tasks(Path(path)).folders:
+            try:
+                versions += [(folder.resolve().name, version) for version in select_tasks(store, [folder]).versions]
+            except InputError as error:
+                source.warn(str(error))
     return versions
 
 
@@ -80,32 +91,39 @@ def export(
     attempt: int | None = None,
     home: PathLike | None = None,
 ) -> ExportResult:
-    """Write a run, or its trials of one agent, model or attempt, to a new file or folder; by default, to stdout."""
+    """Write a run's trials in another tool's format. `agent`, `model` and `attempt` choose some of them.
+
+    Without `output`, the `harbor` format goes to a folder named after the run, and the others go to stdout.
+    """
     if format not in get_args(ExportFormat):
         raise InputError(f'--format takes {", ".join(get_args(ExportFormat))}; not "{format}"')
     warnings: list[str] = []
     with open_store(home) as store:
         run = view_run(store, find_id(store, "run", run_id))
         trials = [
-            each
-            for each in run.trials
-            if agent in (None, each.agent.name)
-            and model in (None, each.agent.model)
-            and attempt in (None, each.attempt)
+            trial
+            for trial in run.trials
+            if agent in (None, trial.agent.name)
+            and model in (None, trial.agent.model)
+            and attempt in (None, trial.attempt)
         ]
-        if format == "harbor" and (left := sum(each.state != "finished" for each in trials)):
-            warnings.append(f"{left} of {len(trials)} trials have not finished, and are left out")
-            trials = [each for each in trials if each.state == "finished"]
+        unfinished = sum(trial.state != "finished" for trial in trials)
+        if format == "harbor" and unfinished:
+            warnings.append(f"{unfinished} of {len(trials)} trials have not finished, and are left out")
+            trials = [trial for trial in trials if trial.state == "finished"]
         if not trials:
             raise InputError(f"{run.run_id} has no such trial to export; see `fairtrial status {run.run_id}`")
         if format == "harbor":
-            check_empty(folder := Path(output := output or run.run_id))
-            write_job(run, trials, store.artifacts, folder)
+            output = output or run.run_id
+            check_empty(Path(output))
+            write_job(run, trials, store.artifacts, Path(output))
         elif format == "preds":
             write_lines(map(str.encode, tables.as_predictions(trials, store.artifacts, warnings.append)), output)
+        elif format == "csv":
+            write_lines(map(str.encode, tables.as_csv(trials)), output)
         else:
-            write_lines(map(str.encode, (tables.as_csv if format == "csv" else tables.as_jsonl)(trials)), output)
-    return ExportResult(output=output and str(output), count=len(trials), warnings=tuple(warnings))
+            write_lines(map(str.encode, tables.as_jsonl(trials)), output)
+    return ExportResult(output=str(output) if output else None, count=len(trials), warnings=tuple(warnings))
 
 
 def from_swebench(
@@ -120,26 +138,30 @@ def from_swebench(
     wheelhouse: PathLike | None = None,
     home: PathLike | None = None,
 ) -> ExportResult:
-    """Write a dataset's rows as tasks in the folder `output`, and as rows with no answers in the file `public`."""
+    """Write a SWE-bench dataset as Harbor tasks in the folder `output`.
+
+    `public` names a file that gets the dataset's rows without their answers. Either may be left out.
+    """
     if not output and not public:
         raise InputError("name a folder for the tasks with -o, or a file for the public rows with --public")
     planning.check_numbers(1, 1, limit, 1)
-    choice = RowFilter(open_dataset(str(dataset), split), many(include), many(exclude), limit)
-    count = len(rows := public_rows(choice))
+    row_filter = RowFilter(open_dataset(str(dataset), split), many(include), many(exclude), limit)
+    rows = public_rows(row_filter)
     if output:
         with open_store(home) as store:
-            write_tasks(choice, Path(output), Path(wheelhouse) if wheelhouse else None, store.image_pin)
+            write_tasks(row_filter, Path(output), Path(wheelhouse) if wheelhouse else None, store.image_pin)
     if public:
         write_lines(rows, public)
-    return ExportResult(output=str(output or public), count=count)
+    return ExportResult(output=str(output or public), count=len(rows))
 
 
 def write_lines(lines: Iterable[bytes], output: PathLike | None) -> None:
-    """Never in place of a different file."""
+    """Write lines to a file, or to stdout if none is named. A file with other content is never overwritten."""
     if not output:
         sys.stdout.buffer.writelines(lines)
         return
-    content, path = b"".join(lines), Path(output)
+    content = b"".join(lines)
+    path = Path(output)
     try:
         if path.is_file() and path.stat().st_size and path.read_bytes() != content:
             raise InputError(f"{path} exists; name a new file, so that nothing is overwritten")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, get_args
+from typing import TypeVar, get_args
 
 from fairtrial.api import runs
 from fairtrial.api.arguments import PathLike, many, many_paths, open_store
@@ -20,36 +20,34 @@ from fairtrial.errors import InputError
 from fairtrial.publish.delivery.writing import write_delivery
 from fairtrial.records.pipeline import NOTED, Approval, Delivery, ItemKind, Part, Revision, RevisionNote, TaskReview
 from fairtrial.records.run import AgentSpec, Trial
-from fairtrial.runs import agent_specs
+from fairtrial.runs import agent_specs, planning
 from fairtrial.runs.catalog import select_tasks
 from fairtrial.runs.pull import check_empty
 from fairtrial.store.store import Store
 
-
-def _progress(store: Store, paths: PathLike | Sequence[PathLike]) -> list[TaskProgress]:
-    selection = select_tasks(store, many_paths(paths))
-    return [TaskProgress(store, each, selection.sources.get((each.name, each.hash))) for each in selection.versions]
-
-
-def _chosen(flag: str, given: Sequence[str], choices: Sequence[Any]) -> list[Any]:
-    names = {name.strip() for each in many(given) for name in each.split(",")}
-    if unknown := names - {*choices, "all"}:
-        raise InputError(f'{flag} takes {", ".join(choices)} or all; not "{min(unknown)}"')
-    return [each for each in choices if names & {each, "all"}]
+_Choice = TypeVar("_Choice", bound=str)
+_UNREVIEWED_SUFFIXES = ("instruction.md", "2p.json", "passes.txt")
+"""The review gets the instruction and the required assertions separately, so these files would only repeat them."""
+_SANDBOX_SETTINGS = {"runtime", "use_engine", "allow", "image_map", "force_build", "pass_env", "timeout_multiplier"}
 
 
 def revise(path: PathLike, reason: str, *, rework: bool = False, home: PathLike | None = None) -> Revision:
-    """Store a task's folder as its next revision, with the reason."""
+    """Store a task's folder as its next revision, with the reason for the change.
+
+    A task that was found too easy may change only in its instruction, unless `rework` is set.
+    """
     if not reason.strip():
         raise InputError("give the reason for the revision")
     with open_store(home) as store:
-        first, *others = _progress(store, path)
+        task, *others = _load_tasks(store, path)
         if others:
             raise InputError(f"{path} holds several tasks; name one")
-        if not rework and (complaint := overreach(store, first.version)):
-            raise InputError(f"{first.version.name}: {complaint}; undo that, or add --rework")
-        store.add_task_event(first.version, "revision", RevisionNote(reason=reason, rework=rework))
-        return revisions_of(store, first.version)[-1]
+        if not rework:
+            problem = overreach(store, task.version)
+            if problem:
+                raise InputError(f"{task.version.name}: {problem}; undo that, or add --rework")
+        store.add_task_event(task.version, "revision", RevisionNote(reason=reason, rework=rework))
+        return revisions_of(store, task.version)[-1]
 
 
 def check_task(
@@ -60,46 +58,62 @@ def check_task(
     base_url: str | None = None,
     api_key_name: str | None = None,
     max_cost: float | None = None,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    limit: int | None = None,
     home: PathLike | None = None,
 ) -> list[TaskReview]:
-    """Have a model review each task against the frozen rubric. A version that it has reviewed is not paid for again."""
+    """Have a model review each task against a fixed rubric.
+
+    If the same model has already given a complete review of this version, that is returned and no call is made.
+    """
     from fairtrial.audits.judge.client import JudgeClient
     from fairtrial.audits.judge.reviewing import review_task
 
     spec = AgentSpec(name="minimal", model=model, provider=provider, base_url=base_url, api_key_name=api_key_name)
-    (model_config,), reviews = agent_specs.model_configs_of([spec], max_cost), []
+    (model_config,) = agent_specs.model_configs_of([spec], max_cost)
     assert model_config
+    reviews = []
     with open_store(home) as store, closing(JudgeClient(store, model_config, max_cost)) as client:
-        for each in _progress(store, paths):
-            review = each.review
+        for progress in _load_tasks(store, paths, include, exclude, limit):
+            review = progress.review
             if not review or review.judge.model != model_config.endpoint.model or review.dropped:
-                pinned = each.task.manifest.fail_to_pass if each.task.manifest else ()
-                documents = _documents(each.task.instruction, tree_of(store.artifacts, each.version.archive))
-                store.add_task_event(
-                    each.version, "review", review := review_task(client, each.version, documents, pinned, WINDOW)
-                )
+                manifest = progress.task.manifest
+                pinned = manifest.fail_to_pass if manifest else ()
+                files = tree_of(store.artifacts, progress.version.archive)
+                documents = _documents_to_review(progress.task.instruction, files)
+                review = review_task(client, progress.version, documents, pinned, WINDOW)
+                store.add_task_event(progress.version, "review", review)
             reviews.append(review)
     return reviews
 
 
-def _documents(instruction: str, tree: Tree) -> list[tuple[str, str]]:
-    """The solution, the files that it changes and the hidden tests come before the rest."""
-    shown = {each.content for name, each in tree.items() if name.startswith("environment/")}
-    solved = {name.rpartition("/")[2] for name in tree if name.startswith("solution/")}
-    kept = {
-        n: e.content
-        for n, e in tree.items()
-        if b"\0" not in e.content and not n.endswith(("instruction.md", "2p.json", "passes.txt"))
+def _documents_to_review(instruction: str, tree: Tree) -> list[tuple[str, str]]:
+    """Return a task's text files as (name, text), most important first, since the last may not fit in the prompt.
+
+    The instruction is first. Then come the solution, the files that it changes, the hidden tests and the Dockerfile;
+    then the rest of the environment; then copies of environment files. Within each group, short files come first.
+    """
+    environment_contents = {file.content for name, file in tree.items() if name.startswith("environment/")}
+    solution_names = {name.rpartition("/")[2] for name in tree if name.startswith("solution/")}
+    texts = {
+        name: file.content
+        for name, file in tree.items()
+        if b"\0" not in file.content and not name.endswith(_UNREVIEWED_SUFFIXES)
     }
 
-    def rank(name: str) -> tuple[bool, bool, int]:
-        is_telling = kept[name] not in shown or name.rpartition("/")[2] in (*solved, "Dockerfile")
-        return not is_telling, not name.startswith("environment/") and not is_telling, len(kept[name])
+    def rank(name: str) -> tuple[int, int]:
+        is_hidden_from_agent = texts[name] not in environment_contents
+        if is_hidden_from_agent or name.rpartition("/")[2] in (*solution_names, "Dockerfile"):
+            group = 0
+        elif name.startswith("environment/"):
+            group = 1
+        else:
+            group = 2
+        return group, len(texts[name])
 
-    return [
-        ("instruction.md", instruction),
-        *((name, kept[name].decode(errors="replace")) for name in sorted(kept, key=rank)),
-    ]
+    documents = [(name, texts[name].decode(errors="replace")) for name in sorted(texts, key=rank)]
+    return [("instruction.md", instruction), *documents]
 
 
 def approve(
@@ -107,30 +121,40 @@ def approve(
     *,
     only: Sequence[str] = (),
     by: str | None = None,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    limit: int | None = None,
     home: PathLike | None = None,
 ) -> list[Approval]:
     """Record a person's sign-off on each task's prompt, verifier, solution and rollouts, for that exact version."""
-    parts, approvals = _chosen("--only", only or ["all"], get_args(Part)), []
+    parts: list[Part] = _parse_choices("--only", only or ["all"], get_args(Part))
+    approvals = []
     with open_store(home) as store:
-        tasks = _progress(store, paths)
-        for each in tasks:
-            if "prompt" in parts and DRAFT in each.task.instruction:
-                raise InputError(
-                    f"{each.version.name}: its instruction is a draft; rewrite it, and delete its first line"
-                )
-            if "rollouts" in parts and not each.rollouts:
-                raise InputError(
-                    f"{each.version.name} has no rollouts in this version; calibrate"
-                    " it, or add --only prompt,verifier,solution"
-                )
-        for each in tasks:
-            trials = tuple(trial.trial_id for trial in each.rollouts)
-            signed = {"by": by or getpass.getuser(), "at": datetime.now(UTC), "parts": parts, "trials": trials}
-            approvals.append(
-                Approval.model_validate({"task": each.version.name, "task_hash": each.version.hash, **signed})
+        tasks = _load_tasks(store, paths, include, exclude, limit)
+        for progress in tasks:
+            _check_can_be_approved(progress, parts)
+        for progress in tasks:
+            approval = Approval(
+                task=progress.version.name,
+                task_hash=progress.version.hash,
+                by=by or getpass.getuser(),
+                at=datetime.now(UTC),
+                parts=tuple(parts),
+                trials=tuple(trial.trial_id for trial in progress.rollouts),
             )
-            store.add_task_event(each.version, "approval", approvals[-1])
+            store.add_task_event(progress.version, "approval", approval)
+            approvals.append(approval)
     return approvals
+
+
+def _check_can_be_approved(progress: TaskProgress, parts: Sequence[Part]) -> None:
+    name = progress.version.name
+    if "prompt" in parts and DRAFT in progress.task.instruction:
+        raise InputError(f"{name}: its instruction is a draft; rewrite it, and delete its first line")
+    if "rollouts" in parts and not progress.rollouts:
+        raise InputError(
+            f"{name} has no rollouts in this version; calibrate it, or add --only prompt,verifier,solution"
+        )
 
 
 def deliver(
@@ -140,42 +164,89 @@ def deliver(
     open_items: Sequence[str] = (),
     title: str = "A batch of tasks",
     anonymise: Sequence[str] = (),
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    limit: int | None = None,
     home: PathLike | None = None,
 ) -> Delivery:
-    """Write the tasks, their rollouts and their reports. An open item stops it, unless its kind is in `open_items`."""
-    allowed = {*NOTED, *_chosen("--open-item", open_items, get_args(ItemKind))}
-    check_empty(folder := Path(output))
-    scrub = Anonymiser(many(anonymise))
+    """Write tasks, their rollouts and their reports to a new folder, for a buyer or a reviewer.
+
+    If a task has something unresolved whose kind is not in `open_items`, nothing is written, and the result's
+    `stopped_by` lists it.
+    """
+    allowed_kinds = {*NOTED, *_parse_choices("--open-item", open_items, get_args(ItemKind))}
+    folder = Path(output)
+    check_empty(folder)
+    anonymiser = Anonymiser(many(anonymise))
     with open_store(home) as store:
-        tasks = _progress(store, paths)
-        if len({each.version.name for each in tasks}) < len(tasks):
+        tasks = _load_tasks(store, paths, include, exclude, limit)
+        if len({progress.version.name for progress in tasks}) < len(tasks):
             raise InputError("two of the tasks have the same name")
-        standings = [each.standing() for each in tasks]
-        items = tuple(item for each in standings for item in each.open_items)
-        stopped = tuple(each for each in items if each.kind not in allowed)
-        counts = {"tasks": len(tasks), "rollouts": sum(len(each.rollouts) for each in tasks), "open_items": items}
-        if stopped:
-            return Delivery.model_validate({"output": None, "sha256": None, "stopped_by": stopped, **counts})
-        shipped = [
-            (each, standing, [*_controls(store, each), *each.rollouts])
-            for each, standing in zip(tasks, standings, strict=True)
-        ]
-        digest = write_delivery(store, shipped, folder, title, scrub)
-    return Delivery.model_validate({"output": str(folder), "sha256": digest, "stopped_by": (), **counts})
+        statuses = [progress.standing() for progress in tasks]
+        items = tuple(item for status in statuses for item in status.open_items)
+        blockers = tuple(item for item in items if item.kind not in allowed_kinds)
+        rollouts = sum(len(progress.rollouts) for progress in tasks)
+        digest = None
+        if not blockers:
+            shipped = [
+                (progress, status, [*_control_trials(store, progress), *progress.rollouts])
+                for progress, status in zip(tasks, statuses, strict=True)
+            ]
+            digest = write_delivery(store, shipped, folder, title, anonymiser)
+    return Delivery(
+        output=None if blockers else str(folder),
+        sha256=digest,
+        tasks=len(tasks),
+        rollouts=rollouts,
+        open_items=items,
+        stopped_by=blockers,
+    )
 
 
-def _controls(store: Store, task: TaskProgress) -> list[Trial]:
-    """The gate's two trials. Where they are not stored yet, they are run as the rollouts were."""
-    expected = {"oracle": 1, "nop": 0} if task.task.has_oracle else {"nop": 0}
-    found = {each.agent.name: each for each in task.trials if expected.get(each.agent.name, -1) == each.reward}
-    if missing := [each for each in expected if each not in found]:
-        own = next((each for each in reversed(task.rollouts) if not each.imported), None)
-        settings = {"runtime", "use_engine", "allow", "image_map", "force_build", "pass_env", "timeout_multiplier"}
-        where = (
-            store.run(own.run_id).spec.model_dump(include=settings)
-            if own
-            else {"runtime": task.gates.runtime if task.gates else "auto"}
-        )
-        run = runs.run(f"{task.version.name}@{task.version.hash}", agent=missing, home=store.home, **where)
-        found |= {each.agent.name: each for each in run.trials if each.state == "finished"}
-    return [found[each] for each in expected if each in found]
+def _control_trials(store: Store, progress: TaskProgress) -> list[Trial]:
+    """Return a trial in which the oracle passes the task, and one in which the no-op fails it.
+
+    If one is not stored yet, it is run now, with the same settings as the task's latest rollout.
+    """
+    expected_rewards = {"oracle": 1, "nop": 0} if progress.task.has_oracle else {"nop": 0}
+    controls = {}
+    for trial in progress.trials:
+        if trial.agent.name in expected_rewards and trial.reward == expected_rewards[trial.agent.name]:
+            controls[trial.agent.name] = trial
+    missing = [agent for agent in expected_rewards if agent not in controls]
+    if missing:
+        own_rollouts = [trial for trial in progress.rollouts if not trial.imported]
+        if own_rollouts:
+            settings = store.run(own_rollouts[-1].run_id).spec.model_dump(include=_SANDBOX_SETTINGS)
+        else:
+            settings = {"runtime": progress.gates.runtime if progress.gates else "auto"}
+        run = runs.run(f"{progress.version.name}@{progress.version.hash}", agent=missing, home=store.home, **settings)
+        controls |= {trial.agent.name: trial for trial in run.trials if trial.state == "finished"}
+    return [controls[agent] for agent in expected_rewards if agent in controls]
+
+
+def _load_tasks(
+    store: Store,
+    paths: PathLike | Sequence[PathLike],
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    limit: int | None = None,
+) -> list[TaskProgress]:
+    """Store the chosen tasks, and return each with what the store knows of its way to delivery."""
+    planning.check_numbers(1, 1, limit, 1)
+    selection = select_tasks(store, many_paths(paths), include=many(include), exclude=many(exclude), limit=limit)
+    return [
+        TaskProgress(store, version, selection.sources.get((version.name, version.hash)))
+        for version in selection.versions
+    ]
+
+
+def _parse_choices(flag: str, values: Sequence[str], choices: Sequence[_Choice]) -> list[_Choice]:
+    """Return the choices that a flag's comma-separated values name. `all` names every one."""
+    names = set()
+    for value in many(values):
+        names |= {name.strip() for name in value.split(",")}
+    unknown = names - {*choices, "all"}
+    if unknown:
+        raise InputError(f'{flag} takes {", ".join(choices)} or all; not "{min(unknown)}"')
+    return [choice for choice in choices if choice in names or "all" in names]

@@ -22,7 +22,7 @@ def site(
     cluster: Cluster = "task",
     home: PathLike | None = None,
 ) -> Site:
-    """Build a static site of the runs, or of all that are stored. The same store gives the same bytes."""
+    """Build a static site of these runs, or of all stored runs. The same store always gives the same bytes."""
     if cluster not in get_args(Cluster):
         raise InputError(f'--cluster takes {" or ".join(get_args(Cluster))}; not "{cluster}"')
     with open_store(home) as store:
@@ -30,11 +30,12 @@ def site(
         chosen = set(find_runs(store, runs)) if runs else set(stored)
         if not chosen:
             raise InputError(f"{store.name} has no run yet; try `fairtrial demo`")
-        return build_site(
-            store, [each for each in stored if each in chosen], Path(output), title, cluster, is_public=public
-        )
+        run_ids = [run_id for run_id in stored if run_id in chosen]
+        return build_site(store, run_ids, Path(output), title, cluster, is_public=public)
 
 
 def verify(folder: PathLike) -> Verification:
     """Check every hash of a site or a delivery, and recompute every figure from its records."""
-    return (verify_delivery if is_delivery(Path(folder)) else verify_site)(Path(folder))
+    if is_delivery(Path(folder)):
+        return verify_delivery(Path(folder))
+    return verify_site(Path(folder))

@@ -1,4 +1,4 @@
-"""Operations that add trials up."""
+"""Operations that compute statistics from stored trials."""
 
 from collections.abc import Sequence
 from typing import get_args
@@ -21,34 +21,49 @@ def report(
     k: Sequence[int] = (),
     home: PathLike | None = None,
 ) -> Report:
-    """Rates with 95% intervals, cost and effort, for each agent and model. `k` chooses the pass@k that are given."""
+    """Return pass rates with 95% intervals, cost and effort, for each agent and model in these runs.
+
+    `k` chooses the values of k for which pass@k and pass^k are given.
+    """
     for flag, value, choices in (("--by", by, get_args(GroupBy)), ("--cluster", cluster, get_args(Cluster))):
         if value not in choices:
             raise InputError(f'{flag} takes {" or ".join(choices)}; not "{value}"')
-    if not all(isinstance(each, int) and each >= 1 for each in k):
+    if not all(isinstance(number, int) and number >= 1 for number in k):
         raise InputError("-k must be 1 or more")
     warnings: list[str] = []
     with open_store(home) as store:
         run_ids = find_runs(store, runs)
-        rows = [row for each in run_ids for row in rows_of(store, each, warnings.append)]
-    if cluster == "repository" and (alone := {each.task for each in rows if not each.repository}):
-        warnings.append(f"tasks that name no repository count as one each: {len(alone):,}, such as {min(alone)}")
+        rows: list[TrialRow] = []
+        for run_id in run_ids:
+            rows += rows_of(store, run_id, warnings.append)
+    unknown = {row.task for row in rows if not row.repository}
+    if cluster == "repository" and unknown:
+        warnings.append(f"tasks that name no repository count as one each: {len(unknown):,}, such as {min(unknown)}")
     groups = summarise(rows, by=by, cluster=cluster, ks=k)
     return Report(run_ids=tuple(run_ids), groups=tuple(groups), warnings=tuple(warnings))
 
 
 def compare(a: str, b: str, *, home: PathLike | None = None) -> Comparison:
-    """The paired difference of two agents on their common tasks. Each is `RUN`, or `RUN:NAME` for one of several."""
+    """Compare two agents by their paired difference on the tasks that both ran.
+
+    Each side is a run's id, or `RUN:NAME` to choose one of a run's agents or models.
+    """
     warnings: list[str] = []
     with open_store(home) as store:
-        (one, first), (other, second) = (_side(store, each, warnings) for each in (a, b))
-        if first[0].trial_id == second[0].trial_id:
+        title_a, rows_a = _find_side(store, a, warnings)
+        title_b, rows_b = _find_side(store, b, warnings)
+        if rows_a[0].trial_id == rows_b[0].trial_id:
             raise InputError("both sides are the same trials; name two runs, or two agents as RUN:NAME")
-        result = comparing.compare((one, other), (first, second), caveats_of(store, [*first, *second]))
+        result = comparing.compare((title_a, title_b), (rows_a, rows_b), caveats_of(store, [*rows_a, *rows_b]))
     return result.model_copy(update={"warnings": (*dict.fromkeys(warnings), *result.warnings)})
 
 
-def _side(store: Store, reference: str, warnings: list[str]) -> tuple[str, list[TrialRow]]:
+def _find_side(store: Store, reference: str, warnings: list[str]) -> tuple[str, list[TrialRow]]:
+    """Return the title and the trials of the one agent that `RUN` or `RUN:NAME` stands for.
+
+    NAME is an agent's title, name or model, or failing that, part of a title. Without it, the oracle and the no-op
+    are passed over unless the run has no other agent.
+    """
     run, _, name = reference.partition(":")
     run_id = find_id(store, "run", run)
     groups = by_agent(rows_of(store, run_id, warnings.append))
