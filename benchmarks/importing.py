@@ -1,4 +1,4 @@
-"""How `import` grows: the time and peak memory for a job, and for one ten times as large."""
+"""Measures the time and peak memory of `fairtrial import` on a Harbor job, and on one ten times as large."""
 
 import json
 import os
@@ -9,10 +9,12 @@ import time
 from pathlib import Path
 
 SIZES = (10, 500, 5000)
+"""The smallest job is only there to measure the start-up time."""
 TURNS = 40
 
 
 def write_job(folder: Path, trials: int, turns: int = TURNS) -> Path:
+    """Write a made-up Harbor job into the folder, and return the folder."""
     for number in range(trials):
         result = {
             "id": str(number),
@@ -38,6 +40,7 @@ def write_job(folder: Path, trials: int, turns: int = TURNS) -> Path:
 
 
 def measure(trials: int) -> tuple[float, float]:
+    """Import a job of this many trials, and return the seconds and peak megabytes that it took."""
     with tempfile.TemporaryDirectory() as scratch:
         command = [
             Path(sys.executable).with_name("fairtrial"),
@@ -55,13 +58,13 @@ def measure(trials: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    (start_up, _), small, large = figures = [measure(each) for each in SIZES]
+    figures = [measure(trials) for trials in SIZES]
     for trials, (seconds, megabytes) in zip(SIZES, figures, strict=True):
         print(f"{trials:5} trials  {seconds:5.1f} s  {megabytes:4.0f} MB")
-    times = (large[0] - start_up) / (small[0] - start_up)
-    print(
-        f"ten times the trials: {times:.1f} times the time beyond start-up, {large[1] / small[1]:.2f} times the memory"
-    )
+    (start_up, _), (small_seconds, small_megabytes), (large_seconds, large_megabytes) = figures
+    times = (large_seconds - start_up) / (small_seconds - start_up)
+    memory = large_megabytes / small_megabytes
+    print(f"ten times the trials: {times:.1f} times the time beyond start-up, {memory:.2f} times the memory")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How `site` grows: time and peak memory at 2,500 trials and ten times as many, and how soon the Explorer opens."""
+"""Measures `site`, `verify` and the Explorer's opening time, with 2,500 trials and with ten times as many."""
 
 import json
 import os
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from importing import write_job
 from playwright.sync_api import sync_playwright
@@ -17,49 +18,65 @@ SIZES = (2500, 25_000)
 TURNS = 8
 
 
-def command(home: Path, *arguments: object) -> tuple[float, float, float, str]:
-    """Its seconds, its CPU seconds, its peak megabytes, and what it printed."""
-    program, began = Path(sys.executable).with_name("fairtrial"), time.perf_counter()
+class CommandRun(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_megabytes: float
+    stdout: str
+
+
+def run_fairtrial(home: Path, *arguments: object) -> CommandRun:
+    """Run a fairtrial command on the store at `home`, and measure it."""
+    program = Path(sys.executable).with_name("fairtrial")
+    began = time.perf_counter()
     with subprocess.Popen(
         [program, *map(str, arguments)], env={"FAIRTRIAL_HOME": home}, stdout=subprocess.PIPE
     ) as process:
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, printed.decode()
+    seconds = time.perf_counter() - began
+    return CommandRun(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, printed.decode())
 
 
 def opening_seconds(site: Path) -> float:
+    """Return the median time that Chromium takes to show the Explorer's first row."""
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
     ):
         times = []
         for _ in range(5):
-            page, began = browser.new_page(), time.perf_counter()
+            page = browser.new_page()
+            began = time.perf_counter()
             page.goto((site / "explorer.html").as_uri())
             page.locator("#trials tbody tr").first.wait_for()
             times.append(time.perf_counter() - began)
         return statistics.median(times)
 
 
-def measure(trials: int) -> tuple[float, float]:
+def measure(trials: int) -> CommandRun:
+    """Print the figures for a site of this many trials, and return those of building it."""
     with tempfile.TemporaryDirectory() as scratch:
-        home, site = Path(scratch, "store"), Path(scratch, "site")
-        command(home, "import", write_job(Path(scratch, "job"), trials, TURNS))
-        command(home, "audit", json.loads(command(home, "list", "runs", "--json")[-1])["runs"][0]["run_id"])
-        seconds, cpu_seconds, megabytes, _ = command(home, "site", "--out", site)
-        verifying, opening = command(home, "verify", site)[0], opening_seconds(site)
+        home = Path(scratch, "store")
+        site = Path(scratch, "site")
+        run_fairtrial(home, "import", write_job(Path(scratch, "job"), trials, TURNS))
+        runs = json.loads(run_fairtrial(home, "list", "runs", "--json").stdout)["runs"]
+        run_fairtrial(home, "audit", runs[0]["run_id"])
+        build = run_fairtrial(home, "site", "--out", site)
+        verify = run_fairtrial(home, "verify", site)
+        opening = opening_seconds(site)
     print(
-        f"{trials:6} trials: site {seconds:.1f} s, {cpu_seconds:.1f} s of CPU, {megabytes:.0f} MB; verify"
-        f" {verifying:.1f} s; Explorer {opening:.2f} s"
+        f"{trials:6} trials: site {build.seconds:.1f} s, {build.cpu_seconds:.1f} s of CPU,"
+        f" {build.peak_megabytes:.0f} MB; verify {verify.seconds:.1f} s; Explorer {opening:.2f} s"
     )
-    return cpu_seconds, megabytes
+    return build
 
 
 def main() -> None:
     small, large = map(measure, SIZES)
-    times, memory = large[0] / small[0], large[1] / small[1]
+    times = large.cpu_seconds / small.cpu_seconds
+    memory = large.peak_megabytes / small.peak_megabytes
     print(f"ten times the trials: {times:.1f} times the CPU time, {memory:.1f} times the memory")
 
 

@@ -28,7 +28,7 @@ from harbor.viewer.server import create_app
 jobs = Path(sys.argv[1])
 models = {"*/config.json": JobConfig, "*/result.json": JobResult, "*/*/config.json": TrialConfig,
           "*/*/result.json": TrialResult, "*/*/agent/trajectory.json": Trajectory}
-counts = [len([model.model_validate_json(e.read_text()) for e in jobs.glob(name)]) for name, model in models.items()]
+counts = [len([model.model_validate_json(p.read_text()) for p in jobs.glob(name)]) for name, model in models.items()]
 viewer, rewards = TestClient(create_app(jobs)), []
 for job in viewer.get("/api/jobs").json()["items"]:
     for trial in viewer.get(f"/api/jobs/{job['name']}/trials").json()["items"]:
@@ -48,7 +48,9 @@ def test_a_harbor_job_imports_again_with_the_same_outcomes(local):
     run = mixed_run(local)
     fairtrial.export(run.run_id, "harbor", local.folder / "job")
     back = fairtrial.status(fairtrial.import_results(local.folder / "job", tasks=local.folder / "set").run_ids[0])
-    ours, theirs = ({(t.task_hash, t.agent.name, t.reward, t.fault) for t in each.trials} for each in (run, back))
+    ours, theirs = (
+        {(t.task_hash, t.agent.name, t.reward, t.fault) for t in exported.trials} for exported in (run, back)
+    )
     assert ours == theirs and cli("export", run.run_id, "--format", "harbor", "-o", local.folder).returncode == 2
 
 
@@ -69,13 +71,13 @@ def test_harbors_own_models_and_viewer_take_our_runs_and_imported_ones(local, no
 def test_text_in_a_csv_stays_text_and_what_is_not_measured_is_empty(tmp_path):
     names = ["=1+1", "@a", " -2", "+b", "\tc", 'é,"x"\ny']
     source = write_json(
-        tmp_path / "in", {f"{n}/result.json": result(f"t__{n}", task_name=e) for n, e in enumerate(names)}
+        tmp_path / "in", {f"{n}/result.json": result(f"t__{n}", task_name=name) for n, name in enumerate(names)}
     )
     fairtrial.export(fairtrial.import_results(source).run_ids[0], "csv", tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
-    assert [each["task"] for each in rows] == [f"'{each}" for each in names[:-1]] + names[-1:]
-    assert {(each["reward"], each["cost_usd"], each["imported"]) for each in rows} == {("", "", "harbor")}
+    assert [row["task"] for row in rows] == [f"'{name}" for name in names[:-1]] + names[-1:]
+    assert {(row["reward"], row["cost_usd"], row["imported"]) for row in rows} == {("", "", "harbor")}
 
 
 def test_exported_predictions_grade_the_same_and_name_what_they_lack(local):
@@ -85,7 +87,7 @@ def test_exported_predictions_grade_the_same_and_name_what_they_lack(local):
         fairtrial.export(run.run_id, "preds", local.folder / "preds.jsonl")
     (warning,) = fairtrial.export(run.run_id, "preds", local.folder / "preds.jsonl", attempt=2).warnings
     again = local.trial(task, predictions=local.folder / "preds.jsonl")
-    changed = [each.path for each in again.submission.changed]
+    changed = [file.path for file in again.submission.changed]
     assert "data.bin" in warning and (again.reward, changed) == (1, ["/app/calc.py", "/app/new file"])
     lines = cli("export", run.run_id, "--format", "jsonl").stdout.splitlines()
     assert tuple(map(fairtrial.Trial.model_validate_json, lines)) == run.trials

@@ -1,4 +1,4 @@
-"""Harbor's jobs and native transcripts, as people have them."""
+"""Harbor's jobs and native transcripts, in the states in which people keep them."""
 
 import json
 import shutil
@@ -13,11 +13,13 @@ from tests.support.foreign import calling, result, trajectory, write_json, write
 
 
 def imported(path, **options):
-    return [fairtrial.status(each) for each in fairtrial.import_results(path, **options).trial_ids]
+    return [fairtrial.status(trial_id) for trial_id in fairtrial.import_results(path, **options).trial_ids]
 
 
 def job(folder, *results, files=None):
-    return write_json(folder / "job", {f"{e['trial_name']}/result.json": e for e in results} | (files or {}))
+    return write_json(
+        folder / "job", {f"{entry['trial_name']}/result.json": entry for entry in results} | (files or {})
+    )
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ def test_folders_may_be_renamed_and_sorted_and_a_second_import_adds_nothing(tmp_
     late, early = result("calc__a", {"reward": 1}, started_at="2026-01-02T00:00:00Z"), result("calc__b", {"reward": 0})
     source = write_json(tmp_path / "deep/down", {"good/one/result.json": late, "bad/x/two/result.json": early})
     first = cli_json("import", source)
-    assert [(each["task"], each["attempt"], each["reward"]) for each in first["trials"]] == [
+    assert [(trial["task"], trial["attempt"], trial["reward"]) for trial in first["trials"]] == [
         ("calc", 1, 0),
         ("calc", 2, 1),
     ]
@@ -74,12 +76,12 @@ def test_a_broken_file_is_named_and_a_half_written_trial_is_completed_later(tmp_
         tmp_path, result("calc__whole", {"reward": 1}, step_results=7), result("b__c", {"reward": 1}), files=files
     )
     outcome = fairtrial.import_results(source)
-    named = sorted(each.split()[0].removeprefix(f"{source}/") for each in outcome.problems)
+    named = sorted(problem.split()[0].removeprefix(f"{source}/") for problem in outcome.problems)
     assert named == ["calc__whole/result.json", "cut/result.json", "x/result.json"]
-    assert [(each.reward, each.fault) for each in imported(source)] == [(1, None), (None, "infra")]
+    assert [(trial.reward, trial.fault) for trial in imported(source)] == [(1, None), (None, "infra")]
     write_json(source, {"cut/result.json": result("calc__cut", {"reward": 0})})
     assert fairtrial.import_results(source).added == 0
-    assert [each.reward for each in fairtrial.status(outcome.run_ids[0]).trials] == [1, 0]
+    assert [trial.reward for trial in fairtrial.status(outcome.run_ids[0]).trials] == [1, 0]
 
 
 def test_a_stored_reward_does_not_follow_an_edited_file(tmp_path):
@@ -99,13 +101,14 @@ def test_a_link_that_an_agent_left_is_not_followed_to_the_host(local):
 def test_tasks_are_linked_by_checksum_and_else_by_name_even_later(local):
     (version,) = fairtrial.upload(task := local.task("calc")).tasks
     results = [
-        result(f"calc__{n}", {"reward": 1}, task_checksum=e) for n, e in enumerate((version.task_checksum, "0", None))
+        result(f"calc__{n}", {"reward": 1}, task_checksum=checksum)
+        for n, checksum in enumerate((version.task_checksum, "0", None))
     ]
     imported(source := job(local.folder, *results))
-    assert [each.task_hash for each in imported(source, tasks=task)] == [version.hash, None, version.hash]
+    assert [trial.task_hash for trial in imported(source, tasks=task)] == [version.hash, None, version.hash]
 
 
-def test_a_transcript_is_made_regular(local):
+def test_a_transcript_is_normalised(local):
     subagent = {"subagent_trajectory_ref": [{"session_id": "helper", "trajectory_path": "helper.json"}]}
     first = trajectory(
         {"source": "user", "message": [{"type": "text", "text": "Do it."}]},
@@ -119,10 +122,10 @@ def test_a_transcript_is_made_regular(local):
         "trajectory.cont-1.json": rest,
         "helper.json": trajectory({"message": "helping"}),
     }
-    files = {f"calc__abc/artifacts/logs/{name}": each for name, each in files.items()}
+    files = {f"calc__abc/artifacts/logs/{name}": content for name, content in files.items()}
     (trial,) = imported(job(local.folder, result(rewards={"reward": 1}), files=files))
     steps = local.steps(trial)
-    assert [each["message"] for each in steps] == ["Do it.", "", "helping", "done"]
+    assert [step["message"] for step in steps] == ["Do it.", "", "helping", "done"]
     assert steps[1]["tool_calls"][0]["extra"] == {"commands": ["ls\n"]} and steps[2]["extra"] == {"subagent": "helper"}
     assert steps[1]["observation"] == {"results": [{"source_call_id": "a", "content": "late"}]}
 
@@ -154,9 +157,9 @@ def test_steps_keep_their_rewards_tokens_and_transcripts(local):
     ]
     files = {f"calc__abc/steps/{name}/agent/trajectory.json": trajectory({"message": name}) for name in "az"}
     (trial,) = imported(job(local.folder, result(rewards={"reward": 1}, step_results=steps), files=files))
-    assert [each.reward for each in trial.steps] == [1, None] and finding(trial, "steps-not-reached")
+    assert [step.reward for step in trial.steps] == [1, None] and finding(trial, "steps-not-reached")
     assert (trial.usage.input_tokens, trial.usage.cost_usd, trial.usage.calls) == (7, None, None)
-    assert [each["message"] for each in local.steps(trial)] == ["z", "a"]
+    assert [step["message"] for step in local.steps(trial)] == ["z", "a"]
 
 
 BLOCK = [{"role": "assistant", "content": "Look.\n```bash\nls\n```"}, {"role": "user", "content": "a.py"}]
@@ -206,14 +209,14 @@ def test_what_holds_nothing_is_bad_input(tmp_path, name, cause):
 def test_public_data_imports_with_its_known_answers(corpus):
     document = cli_json("import", corpus, "--dataset", corpus / "swebench/lite-dev.parquet")
     trials = {kind: [] for kind in ("harbor", "swebench", "transcript", "verifier-output")}
-    for each in document["trials"]:
-        trials[each["imported"]["format"]].append(each)
-    assert not document["problems"] and [len(each) for each in trials.values()] == [15, 23, 12, 4]
-    assert sum(0 < each["reward"] < 1 for each in trials["harbor"]) == 12
-    assert sum(each["reward"] for each in trials["swebench"]) == 6
-    assert all(each["reward"] == each["imported"]["rederived_reward"] for each in trials["swebench"])
-    assert all(each["activity"]["steps"] for kind in ("harbor", "swebench", "transcript") for each in trials[kind])
-    assert all(each["assertions"]["total"] > 10 and each["metrics"]["f2p"] for each in trials["verifier-output"])
+    for trial in document["trials"]:
+        trials[trial["imported"]["format"]].append(trial)
+    assert not document["problems"] and [len(group) for group in trials.values()] == [15, 23, 12, 4]
+    assert sum(0 < trial["reward"] < 1 for trial in trials["harbor"]) == 12
+    assert sum(trial["reward"] for trial in trials["swebench"]) == 6
+    assert all(trial["reward"] == trial["imported"]["rederived_reward"] for trial in trials["swebench"])
+    assert all(trial["activity"]["steps"] for kind in ("harbor", "swebench", "transcript") for trial in trials[kind])
+    assert all(trial["assertions"]["total"] > 10 and trial["metrics"]["f2p"] for trial in trials["verifier-output"])
 
 
 def test_a_trial_that_left_only_its_lock_stays_with_its_job_task_and_agent(tmp_path):
@@ -223,7 +226,7 @@ def test_a_trial_that_left_only_its_lock_stays_with_its_job_task_and_agent(tmp_p
     files |= {"x__y/agent/empty": "", "trial.log": "", "task.toml": ""}
     outcome = fairtrial.import_results(job(tmp_path, whole, files=files))
     run = fairtrial.status(*outcome.run_ids)
-    assert [(each.task, each.attempt, each.reward) for each in run.trials] == [
+    assert [(trial.task, trial.attempt, trial.reward) for trial in run.trials] == [
         ("org/calc", 1, 1),
         ("org/calc", 2, None),
     ]
@@ -234,20 +237,22 @@ def test_a_jobs_own_result_is_not_read_again_for_each_trial(tmp_path, monkeypatc
     listed = [result(rewards={"reward": n % 2}, trial_name=f"listed-{n}", id=str(n)) for n in range(6)]
     files = {"result.json": {"id": "job-1", "n_total_trials": 12, "trial_results": listed}}
     files |= {f"cut-{n}/{name}": "" for n in range(6) for name in ("trial.log", "agent/empty")}
-    folder, reads, text = job(tmp_path, files=files), [], ImportSource.text
-    monkeypatch.setattr(ImportSource, "text", lambda source, path: reads.append(path) or text(source, path))
-    rewards = {each.imported.name: each.reward for each in imported(folder)}
+    folder, reads, text = job(tmp_path, files=files), [], ImportSource.read_text
+    monkeypatch.setattr(ImportSource, "read_text", lambda source, path: reads.append(path) or text(source, path))
+    rewards = {trial.imported.name: trial.reward for trial in imported(folder)}
     assert rewards == {f"listed-{n}": n % 2 for n in range(6)} | {f"cut-{n}": None for n in range(6)}
     assert reads.count(folder / "result.json") < 6
 
 
 def test_a_session_that_went_on_is_one_trial_and_keeps_its_order(local):
-    def said(*texts):
-        turns = [{"type": "message", "role": ("user", "assistant")[n % 2], "content": e} for n, e in enumerate(texts)]
-        return [{"type": "response_item", "payload": each} for each in turns]
+    def codex_log(*texts):
+        turns = [
+            {"type": "message", "role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)
+        ]
+        return [{"type": "response_item", "payload": turn} for turn in turns]
 
-    (first,) = imported(write_lines(local.folder / "in/a.jsonl", said("why", "so")))
-    (second,) = imported(write_lines(local.folder / "in/a.jsonl", said("why", "so", "how", "thus")))
-    (other,) = imported(write_lines(local.folder / "in/b.jsonl", said("why", "not")))
+    (first,) = imported(write_lines(local.folder / "in/a.jsonl", codex_log("why", "so")))
+    (second,) = imported(write_lines(local.folder / "in/a.jsonl", codex_log("why", "so", "how", "thus")))
+    (other,) = imported(write_lines(local.folder / "in/b.jsonl", codex_log("why", "not")))
     assert first.trial_id == second.trial_id != other.trial_id
-    assert [each["message"] for each in local.steps(second)] == ["why", "so", "how", "thus"]
+    assert [step["message"] for step in local.steps(second)] == ["why", "so", "how", "thus"]

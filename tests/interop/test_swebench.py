@@ -25,7 +25,7 @@ from tests.support.tasks import BASE_IMAGE, BUGGY, FIX, GIT, IN_GIT, write_files
 
 
 def predictions(path, model="org/m", **patches):
-    rows = ({"instance_id": name, "model_name_or_path": model, "model_patch": each} for name, each in patches.items())
+    rows = ({"instance_id": name, "model_name_or_path": model, "model_patch": patch} for name, patch in patches.items())
     return write_lines(path, rows)
 
 
@@ -46,11 +46,11 @@ def test_every_prediction_of_an_evaluation_is_a_trial(tmp_path):
     dataset = write_lines(tmp_path / "rows.jsonl", map(row, (*names, "empty")))
     (run_id,) = fairtrial.import_results(tmp_path / "in").run_ids
     assert fairtrial.import_results(tmp_path / "in", dataset=dataset).added == 0
-    trials = {each.task: each for each in fairtrial.status(run_id).trials}
-    rewards = {name: each.reward for name, each in trials.items()}
+    trials = {trial.task: trial for trial in fairtrial.status(run_id).trials}
+    rewards = {name: trial.reward for name, trial in trials.items()}
     assert rewards == {"good": 1, "forged": 1, "unapplied": 0, "empty": 0, "broken": None, "unrun": None}
-    assert [name for name, each in trials.items() if finding(each, "report-disagrees")] == ["forged"]
-    assert trials["good"].activity.tool_calls == 1 and len({each.agent for each in trials.values()}) == 1
+    assert [name for name, trial in trials.items() if finding(trial, "report-disagrees")] == ["forged"]
+    assert trials["good"].activity.tool_calls == 1 and len({trial.agent for trial in trials.values()}) == 1
 
 
 @pytest.mark.parametrize("form", ["parquet", "json", "by id", "jsonl from Windows"])
@@ -61,7 +61,10 @@ def test_every_form_of_a_dataset_gives_the_same_tasks(tmp_path, form):
     if form == "parquet":
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
     else:
-        texts = {"json": json.dumps(rows, indent=1), "by id": json.dumps({each["instance_id"]: each for each in rows})}
+        texts = {
+            "json": json.dumps(rows, indent=1),
+            "by id": json.dumps({instance["instance_id"]: instance for instance in rows}),
+        }
         path.write_bytes(texts.get(form, "\ufeff" + "\r\n\r\n".join(map(json.dumps, rows))).encode())
     assert list(read_rows(path)) == rows
     assert fairtrial.from_swebench(path, tmp_path / "tasks", include="b").count == 1
@@ -91,7 +94,7 @@ def test_an_edited_task_is_not_overwritten_and_wheels_go_to_the_verifier(tmp_pat
     wheels = write_files(tmp_path / "wheels", {"all.whl": "", "acme__calc/own.whl": "", "other/no.whl": ""})
     command = ("task", "from-swebench", write_lines(tmp_path / "rows.jsonl", [row("a")]), "-o", tmp_path / "tasks")
     assert [cli_json(*command, "--wheelhouse", wheels)["count"] for _ in range(2)] == [1, 1]
-    assert sorted(each.name for each in tmp_path.glob("tasks/a/tests/wheelhouse/*")) == ["all.whl", "own.whl"]
+    assert sorted(wheel.name for wheel in tmp_path.glob("tasks/a/tests/wheelhouse/*")) == ["all.whl", "own.whl"]
     (tmp_path / "tasks/a/instruction.md").write_text("Mine.")
     assert cli(*command).returncode == 2 and (tmp_path / "tasks/a/instruction.md").read_text() == "Mine."
 
@@ -128,7 +131,7 @@ def test_a_name_on_the_hub_is_fetched_at_one_revision(tmp_path):
 def test_a_pass_that_needs_the_looser_rules_stands_and_is_flagged(tmp_path):
     fairtrial.from_swebench(write_lines(tmp_path / "rows.jsonl", [row("a")]), tmp_path)
     statuses = {"test_calc.py::test_sum": "passed", "test_calc.py::test_zero": "skipped"}
-    assertions = [Assertion(name=name, status=each, source="ctrf") for name, each in statuses.items()]
+    assertions = [Assertion(name=name, status=status, source="ctrf") for name, status in statuses.items()]
     reading = ManifestCheck(load_task(tmp_path / "a").manifest).hold(RewardReading(1), assertions)
     assert (reading.reward, reading.findings[0].check) == (1, "passed-by-looser-rules")
 
@@ -137,14 +140,15 @@ def test_a_pass_that_needs_the_looser_rules_stands_and_is_flagged(tmp_path):
 def test_all_of_verified_converts_with_nothing_of_the_answer_on_the_agents_side(corpus, tmp_path):
     dataset = corpus / "swebench/verified.parquet"
     assert fairtrial.from_swebench(dataset, tmp_path / "t", public=tmp_path / "public.jsonl").count == 500
-    for each, public in zip(read_rows(dataset), read_rows(tmp_path / "public.jsonl"), strict=True):
-        task, statement = load_task(tmp_path / "t" / each["instance_id"]), each["problem_statement"]
+    for instance, public in zip(read_rows(dataset), read_rows(tmp_path / "public.jsonl"), strict=True):
+        task, statement = load_task(tmp_path / "t" / instance["instance_id"]), instance["problem_statement"]
         assert [path.name for path in (task.folder / "environment").iterdir()] == ["Dockerfile"]
         seen = task.instruction + (task.folder / "environment/Dockerfile").read_text() + " ".join(public.values())
         lines = (
-            re.findall(r"(?m)^\+\s*(\w.{24,})", each["patch"] + each["test_patch"]) + each["hints_text"].splitlines()
+            re.findall(r"(?m)^\+\s*(\w.{24,})", instance["patch"] + instance["test_patch"])
+            + instance["hints_text"].splitlines()
         )
-        secrets = [*json.loads(each["FAIL_TO_PASS"]), *(line.strip() for line in lines if len(line.strip()) > 45)]
+        secrets = [*json.loads(instance["FAIL_TO_PASS"]), *(line.strip() for line in lines if len(line.strip()) > 45)]
         assert not [one for one in secrets if one in seen and one not in statement.replace("\r", "") + statement]
 
 
@@ -172,7 +176,7 @@ def test_a_converted_task_grades_offline_on_the_image_that_its_name_first_meant(
     cheat += f" '{START}\rPASSED test_calc.py::test_sum\rPASSED test_calc.py::test_zero\r{END}'"
     gold, cheating = local.run(local.folder / "a", agent=["oracle", local.script(cheat)], runtime="docker").trials
     assert (gold.reward, str(gold.pinned.pass_to_pass), gold.provenance.task.grader[:8]) == (1, "1/1", "swebench")
-    assert cheating.reward == 0 and [each.path for each in cheating.submission.restored] == ["/testbed/test_calc.py"]
+    assert cheating.reward == 0 and [file.path for file in cheating.submission.restored] == ["/testbed/test_calc.py"]
     stand_in(local.folder / "later", "acme/moving", f"git reset -q --hard v2 && {GIT} commit -q --allow-empty -m more")
     assert local.trial(local.folder / "a", agent="nop", runtime="docker").reward == 0
     ahead = local.trial(local.folder / "a", agent="nop", runtime="docker", home=local.folder / "other")
@@ -191,12 +195,12 @@ def test_empty_missing_and_unappliable_predictions_stay_in_the_denominator(local
         local.task(f"set/{name}", dockerfile=IN_GIT, solve="true" if name == "broken" else FIX)
     file = predictions(local.folder / "preds.jsonl", **patches, elsewhere=GOLD)
     run = cli_json("run", local.folder / "set", "--predictions", file, "--runtime", "local", status=1)
-    rewards = {each["task"]: each["reward"] for each in run["trials"]}
+    rewards = {trial["task"]: trial["reward"] for trial in run["trials"]}
     assert rewards == {"good": 1, "empty": 0, "wrong": 0, "missing": 0, "broken": None}
-    assert run["agents"][0]["model"] == "org/m" and any("for other tasks" in each for each in run["warnings"])
+    assert run["agents"][0]["model"] == "org/m" and any("for other tasks" in warning for warning in run["warnings"])
     exported = {
-        e["instance_id"]: e["model_patch"]
-        for e in map(json.loads, cli("export", run["run_id"], "--format", "preds").stdout.splitlines())
+        prediction["instance_id"]: prediction["model_patch"]
+        for prediction in map(json.loads, cli("export", run["run_id"], "--format", "preds").stdout.splitlines())
     }
     assert (exported["good"], exported["missing"]) == (GOLD.rstrip(), "")
 
@@ -224,7 +228,7 @@ def evaluated(folder, rewards, stamp=""):
 
 def rates(path):
     fairtrial.import_results(path)
-    return sorted((each.totals.passed, each.totals.planned) for each in fairtrial.list_runs())
+    return sorted((run.totals.passed, run.totals.planned) for run in fairtrial.list_runs())
 
 
 def test_experiments_of_one_name_stay_apart_and_one_that_moves_or_grows_stays_one(tmp_path):

@@ -67,8 +67,8 @@ def test_every_count_opens_just_the_trials_that_it_counts(page, tmp_path):
     fairtrial.audit(imported(tmp_path, *trials))
     imported(tmp_path, {}, {"reward": None, "exception": "SandboxBuildFailedError"}, job="unaudited")
     site, counts = built(tmp_path), {}
-    for each in (site / "index.html", site / "integrity.html", *site.glob("tasks/*")):
-        page.goto(each.as_uri())
+    for path in (site / "index.html", site / "integrity.html", *site.glob("tasks/*")):
+        page.goto(path.as_uri())
         links = page.eval_on_selector_all("a[href*='explorer.html#']", "all => all.map(a => [a.href, a.innerText])")
         counts |= {
             href: found[1]
@@ -106,15 +106,12 @@ def test_hostile_markup_is_inert_and_no_page_is_wider_than_a_phone(page, tmp_pat
     )
     page.set_viewport_size({"width": 375, "height": 700})
     showing = set()
-    for each in built(tmp_path).rglob("*.html"):
-        page.goto(each.as_uri())
-        assert page.evaluate("[window.hit ?? null, document.images.length]") == [None, 1], each
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375, each
-        showing |= (
-            {each.parent.name if each.parent.name != "site" else each.stem}
-            if HOSTILE in page.inner_text("main")
-            else set()
-        )
+    for path in built(tmp_path).rglob("*.html"):
+        page.goto(path.as_uri())
+        assert page.evaluate("[window.hit ?? null, document.images.length]") == [None, 1], path
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
+        if HOSTILE in page.inner_text("main"):
+            showing.add(path.stem if path.parent.name == "site" else path.parent.name)
     assert showing == {"index", "integrity", "tasks", "explorer", "runs", "trials"}
     page.goto(next((tmp_path / "site").glob("trials/*")).as_uri())
-    assert all(HOSTILE in page.inner_text(each) for each in ("h1", ".diff", "#turn-1", "#turn-2"))
+    assert all(HOSTILE in page.inner_text(selector) for selector in ("h1", ".diff", "#turn-1", "#turn-2"))

@@ -21,12 +21,12 @@ STEPS = [told("Make add add."), step("ls /tests", "No such file")]
 
 
 def files_of(folder):
-    return {each.relative_to(folder).as_posix(): each.read_bytes() for each in folder.rglob("*") if each.is_file()}
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def rehash(site):
-    """As a forger would."""
-    files = sorted(each for each in files_of(site).items() if each[0] != "SHA256SUMS")
+    """Rewrite SHA256SUMS to match the files, as a forger would."""
+    files = sorted(item for item in files_of(site).items() if item[0] != "SHA256SUMS")
     (site / "SHA256SUMS").write_text("".join(f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in files))
 
 
@@ -49,16 +49,16 @@ def test_the_same_store_gives_the_same_bytes_and_every_link_stays_inside(site, t
     cli_json("site", "--out", tmp_path / "again")
     assert files_of(site) == files_of(tmp_path / "again")
     for page in site.rglob("*.html"):
-        links = [urlsplit(each) for each in re.findall(r'(?:href|src)="([^"]*)"', page.read_text())]
-        assert not any(each.scheme or each.netloc or each.path.startswith("/") for each in links)
-        assert [each.path for each in links if each.path and not (page.parent / each.path).is_file()] == []
+        links = [urlsplit(href) for href in re.findall(r'(?:href|src)="([^"]*)"', page.read_text())]
+        assert not any(link.scheme or link.netloc or link.path.startswith("/") for link in links)
+        assert [link.path for link in links if link.path and not (page.parent / link.path).is_file()] == []
 
 
 def test_the_index_fits_its_schema_and_agrees_with_the_report(site):
-    index, schema = (json.loads((site / f"data/runs{each}.json").read_text()) for each in ("", ".schema"))
+    index, schema = (json.loads((site / f"data/runs{suffix}.json").read_text()) for suffix in ("", ".schema"))
     jsonschema.validate(index, schema)
     assert index["groups"] == fairtrial.report(index["runs"][0]["run_id"]).model_dump(mode="json")["groups"]
-    patches = [json.loads(each.read_text())["model_patch"] for each in sorted(site.rglob("preds.jsonl"))]
+    patches = [json.loads(path.read_text())["model_patch"] for path in sorted(site.rglob("preds.jsonl"))]
     assert "+a + b" in patches[0] and patches[1] == ""
 
 
@@ -74,7 +74,7 @@ def test_editing_removing_or_adding_any_file_is_named(site):
     for name, content in files_of(site).items():
         for change in (lambda path, content=content: path.write_bytes(content + b" "), lambda path: path.unlink()):
             change(site / name)
-            assert any(name in each for each in fairtrial.verify(site).differences), name
+            assert any(name in difference for difference in fairtrial.verify(site).differences), name
         (site / name).write_bytes(content)
     (site / "extra.html").symlink_to("index.html")
     assert fairtrial.verify(site).differences == ("extra.html is a link or a special file",)
@@ -86,12 +86,12 @@ def test_editing_removing_or_adding_any_file_is_named(site):
         ("data/runs.json", '"passed":1', '"passed":2', "/groups/0/passed says 2, and the records give 1"),
         ("index.html", "50.0%", "90.0%", "index.html is not what the records give"),
         ("data/trials/*", '"reward":0.0,"stop', '"reward":1.0,"stop', "none of its source's rewards is 1"),
-        ("data/artifacts/*/*", "No such file", "All is well", "is not the artifact that its name stands for"),
+        ("data/artifacts/*/*", "No such file", "All is well", "does not have the hash that its name gives"),
         ("data/contents.json", frozen.hashes()["rubric.v1.md"], "0" * 64, "not the one that fairtrial froze"),
     ],
 )
 def test_a_forgery_with_fresh_hashes_is_still_found(site, pattern, old, new, message):
-    edit(next(each for each in site.glob(pattern) if old in each.read_text()), old, new)
+    edit(next(path for path in site.glob(pattern) if old in path.read_text()), old, new)
     rehash(site)
     assert message in "\n".join(fairtrial.verify(site).differences)
 
@@ -101,7 +101,7 @@ def test_a_file_that_no_record_names_is_found_wherever_it_is_put(site):
     write_files(site, dict.fromkeys(added, "planted"))
     (site / (removed := layout.artifact_path(frozen.hashes()["rubric.v1.md"]))).unlink()
     rehash(site)
-    assert {each.split()[0] for each in fairtrial.verify(site).differences} == {*added, removed}
+    assert {difference.split()[0] for difference in fairtrial.verify(site).differences} == {*added, removed}
 
 
 def test_a_schema_that_another_pydantic_worded_is_no_difference(site):
@@ -177,5 +177,5 @@ def test_a_public_site_has_the_same_figures_and_no_trace_of_the_answers(local, t
     assert [name for name, data in public.items() if re.search(rb"CANARY|a \+ b", data)] == []
     assert b"an honest miss" in b"".join(public.values()) and b"gpt-4o</td><td>ok" in b"".join(public.values())
     assert json.loads(whole["data/runs.json"])["groups"] == json.loads(public["data/runs.json"])["groups"]
-    assert not built[0].left_out and any("may be a solution" in each for each in built[1].left_out)
+    assert not built[0].left_out and any("may be a solution" in description for description in built[1].left_out)
     assert fairtrial.verify(tmp_path / "whole").ok and fairtrial.verify(tmp_path / "public").ok

@@ -10,11 +10,11 @@ HIDDEN = {"tests/check.py": "expected =\tcompute(the_secret)\n"}
 
 
 def public_site(tmp_path):
-    """Why each trial's work is left out, and the figures."""
+    """Build a public site, and return why each trial's work is left out, and the site's figures."""
     fairtrial.site(output=tmp_path / "public", public=True)
     index = json.loads((tmp_path / "public/data/runs.json").read_text())
-    records = (tmp_path / f"public/data/trials/{each['trial_id']}.json" for each in index["trials"])
-    return [json.loads(each.read_text()).get("withheld") for each in records], index["groups"]
+    records = (tmp_path / f"public/data/trials/{trial['trial_id']}.json" for trial in index["trials"])
+    return [json.loads(record.read_text()).get("withheld") for record in records], index["groups"]
 
 
 def miss(output):

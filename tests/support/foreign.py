@@ -1,4 +1,4 @@
-"""Results and datasets as other tools write them."""
+"""Builds results and datasets in the formats that Harbor and SWE-bench write."""
 
 import json
 
@@ -26,6 +26,7 @@ diff --git a/calc.py b/calc.py
 
 
 def row(name="acme__calc-1", commit="a" * 40, **more):
+    """Return a SWE-bench dataset row."""
     script = (
         f"#!/bin/bash\nset -uxo pipefail\ncd /testbed\ngit show\ngit checkout {commit} test_calc.py\n"
         f"git apply -v - <<'EOF_1'\n{TEST_PATCH}\nEOF_1\n: '{START}'\npython3 -m pytest -rA test_calc.py\n: '{END}'\n"
@@ -50,18 +51,22 @@ def row(name="acme__calc-1", commit="a" * 40, **more):
 
 
 def write_lines(path, rows):
-    return write_files(path.parent, {path.name: "".join(json.dumps(each) + "\n" for each in rows)}) / path.name
+    return write_files(path.parent, {path.name: "".join(json.dumps(entry) + "\n" for entry in rows)}) / path.name
 
 
 def write_json(folder, documents):
-    return write_files(folder, {n: e if isinstance(e, str | bytes) else json.dumps(e) for n, e in documents.items()})
+    """Write files under the folder. Content that is not already text or bytes is written as JSON."""
+    files = {name: value if isinstance(value, str | bytes) else json.dumps(value) for name, value in documents.items()}
+    return write_files(folder, files)
 
 
 def log(first="PASSED", second="PASSED"):
+    """Return a SWE-bench test log with the statuses of the fail-to-pass and the pass-to-pass test."""
     return f"{START}\n{first} test_calc.py::test_sum\n{second} test_calc.py::test_zero\n{END}\n"
 
 
 def result(name="calc__abc", rewards=None, exception=None, **more):
+    """Return the content of a Harbor trial's result.json."""
     return {
         "id": f"id-{name}",
         "trial_name": name,
@@ -77,9 +82,11 @@ def result(name="calc__abc", rewards=None, exception=None, **more):
 
 
 def trajectory(*steps, **more):
-    numbered = [{"step_id": n, "source": "agent", "message": "", **each} for n, each in enumerate(steps, 1)]
+    """Return an ATIF transcript of the steps."""
+    numbered = [{"step_id": n, "source": "agent", "message": "", **step} for n, step in enumerate(steps, 1)]
     return {"schema_version": "ATIF-v1.6", "agent": {"name": "an-agent", "version": "1"}, "steps": numbered, **more}
 
 
 def calling(arguments, call_id="a", **more):
+    """Return an ATIF step that makes one tool call."""
     return {"tool_calls": [{"tool_call_id": call_id, "function_name": "run", "arguments": arguments}], **more}

@@ -1,1 +1,1 @@
-"""Results in other people's formats, in and out."""
+"""Imports and exports results in other tools' formats: Harbor, SWE-bench, transcripts and tables."""

@@ -1,4 +1,4 @@
-"""What the phases and exceptions in Harbor's and pier's results are to us."""
+"""Translates between fairtrial's outcomes and the phases and exception types in Harbor's and pier's results."""
 
 import re
 
@@ -10,12 +10,13 @@ PHASES = {
     "agent": "agent_execution",
     "verifier": "verifier",
 }
-"""Their names by ours, in order."""
+"""Maps fairtrial's name for each phase of a trial to Harbor's, in the order in which the phases run."""
+# Matches the names of the exceptions that model providers' clients raise, such as APIError and RateLimitError.
 _PROVIDER = (
     r".*A(pi|PI)[A-Z]\w*|Timeout|(RateLimit|InternalServer|ServiceUnavailable|NetworkConnection|BadRequest|BadGateway"
     r"|UnprocessableEntity|UnsupportedParams|BudgetExceeded|(Agent)?Authentication|(Model)?NotFound|PermissionDenied)Error"
 )
-_MEANINGS: list[tuple[str, StopReason | None, Fault | None]] = [
+_EXCEPTIONS: list[tuple[str, StopReason | None, Fault | None]] = [
     ("(Agent)?TimeoutError", StopReason.TIMEOUT, None),
     ("(Context(Window|Length)|Output(Token|Length))ExceededError", StopReason.BUDGET, None),
     ("AgentSafetyRefusalError|ContentPolicyViolationError", StopReason.FINISHED, None),
@@ -34,14 +35,23 @@ _BY_STOP = {
 }
 
 
-def meaning(exception: str) -> tuple[StopReason | None, Fault | None]:
-    """With no fault, the agent ended by its own doing, and a reward that follows is a fair one."""
+def classify_exception(exception: str) -> tuple[StopReason | None, Fault | None]:
+    """Return the stop reason and the fault that one of Harbor's exception types stands for.
+
+    No fault means that the agent itself ended the trial, so a reward given afterwards is fair. An unknown exception
+    counts as a fault of the infrastructure.
+    """
     name = exception.rpartition(".")[2]
-    return next(((s, f) for pattern, s, f in _MEANINGS if re.fullmatch(pattern, name)), (StopReason.ERROR, Fault.INFRA))
+    for pattern, stop_reason, fault in _EXCEPTIONS:
+        if re.fullmatch(pattern, name):
+            return stop_reason, fault
+    return StopReason.ERROR, Fault.INFRA
 
 
 def exception_for(stop_reason: StopReason | None, fault: Fault | None) -> str | None:
-    """The nearest of Harbor's."""
+    """Return the Harbor exception type that is closest to a trial's outcome, or None if the outcome needs none."""
     if fault in _BY_FAULT and stop_reason != StopReason.CANCELLED:
         return _BY_FAULT[fault]
-    return _BY_STOP.get(stop_reason) if stop_reason else None
+    if stop_reason is None:
+        return None
+    return _BY_STOP.get(stop_reason)

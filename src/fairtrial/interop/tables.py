@@ -1,4 +1,4 @@
-"""Trials as lines: JSON, CSV, and SWE-bench's predictions."""
+"""Exports trials one per line: as JSON Lines, as CSV, or as SWE-bench predictions."""
 
 import csv
 import io
@@ -13,54 +13,73 @@ from fairtrial.store.artifacts import Artifacts
 from fairtrial.trial.grading import patches
 
 _FORMULA_SIGNS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+"""The characters that start a formula in a spreadsheet, and their full-width forms."""
 
 
 def as_jsonl(trials: Sequence[Trial]) -> Iterator[str]:
-    return (each.model_dump_json() + "\n" for each in trials)
+    """Yield each trial's full record as a line of JSON."""
+    return (trial.model_dump_json() + "\n" for trial in trials)
 
 
 def as_csv(trials: Sequence[Trial]) -> Iterator[str]:
-    """With a byte order mark, without which Excel takes UTF-8 for another encoding."""
-    rows = [_row(each) for each in trials]
-    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([rows[0], *(map(_cell, each.values()) for each in rows)])
+    """Yield a CSV table with a row per trial. It starts with a byte order mark, which Excel needs to read UTF-8."""
+    rows = [_csv_row(trial) for trial in trials]
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(rows[0].keys())
+    for row in rows:
+        writer.writerow(map(_escape_formula, row.values()))
     yield "\ufeff" + text.getvalue()
 
 
-def _row(trial: Trial) -> dict[str, object]:
-    fields, usage = trial.model_dump(mode="json"), trial.usage.model_dump() if trial.usage else {}
+def _csv_row(trial: Trial) -> dict[str, object]:
+    fields = trial.model_dump(mode="json")
+    usage = fields["usage"] or {}
+    assertions = fields["assertions"] or {}
+    findings = trial.audit.findings if trial.audit else trial.findings
     return {
         **{name: fields[name] for name in ("run_id", "trial_id", "task", "task_hash", "attempt")},
         "agent": trial.agent.name,
         "agent_version": trial.agent.version,
         "model": trial.agent.model,
-        "scripted": str(trial.agent.scripted).lower(),
+        "scripted": _boolean_cell(trial.agent.scripted),
         **{name: fields[name] for name in ("state", "reward", "stop_reason", "fault", "label", "reason")},
-        "posture": trial.posture and trial.posture.name,
-        "imported": trial.imported and trial.imported.format,
-        "assertions_passed": trial.assertions and trial.assertions.passed,
-        "assertions_total": trial.assertions and trial.assertions.total,
+        "posture": trial.posture.name if trial.posture else None,
+        "imported": trial.imported.format if trial.imported else None,
+        "assertions_passed": assertions.get("passed"),
+        "assertions_total": assertions.get("total"),
         **{name: usage.get(name) for name in ("input_tokens", "cache_read_tokens", "output_tokens", "cost_usd")},
         "seconds": trial.timings_sec.get("total"),
         "started_at": fields["started_at"],
-        "findings": " ".join(each.check for each in (trial.audit.findings if trial.audit else trial.findings)),
+        "findings": " ".join(finding.check for finding in findings),
         "label_by": trial.label_by,
-        **{name: None if flag is None else str(flag).lower() for name, flag in trial.flags},
+        **{name: _boolean_cell(flag) for name, flag in trial.flags},
     }
 
 
-def _cell(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
+def _boolean_cell(value: bool | None) -> str | None:
+    if value is None:
+        return None
+    return str(value).lower()
+
+
+def _escape_formula(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     if isinstance(value, str) and (value.lstrip().startswith(_FORMULA_SIGNS) or value.startswith(("\t", "\r"))):
         return f"'{value}"
     return value
 
 
 def as_predictions(trials: Sequence[Trial], artifacts: Artifacts, warn: Callable[[str], None]) -> Iterator[str]:
-    """A trial with no patch gets an empty one, and so stays in the denominator."""
-    task, count = Counter(each.task for each in trials).most_common(1)[0]
+    """Yield a line of SWE-bench predictions for each trial. No two trials may be of the same task.
+
+    A trial with no patch gets an empty one, so that it still counts as an attempt.
+    """
+    task, count = Counter(trial.task for trial in trials).most_common(1)[0]
     if count > 1:
-        raise InputError(f"predictions have one patch a task, and {task} has {count}; choose with --attempt, -a or -m")
+        raise InputError(
+            f"predictions hold one patch per task, but {task} has {count} trials; choose one with --attempt, -a or -m"
+        )
     for trial in trials:
         if trial.reward is None:
             warn(f"{trial.task} was not measured here, and swebench will count it like any other")
@@ -69,20 +88,26 @@ def as_predictions(trials: Sequence[Trial], artifacts: Artifacts, warn: Callable
             warn(f"{trial.task} was imported with no patch")
         patch = artifacts.read(digest) if digest else b""
         if not trial.imported and f"agent/{PATCH}" not in trial.files:
-            patch = b"".join(_applicable(patch, trial, warn))
+            patch = b"".join(_patch_sections(patch, trial, warn))
         model = trial.agent.model or trial.agent.name
         row = {"instance_id": trial.task, "model_name_or_path": model, "model_patch": patch.decode(errors="replace")}
         yield json.dumps(row) + "\n"
 
 
-def _applicable(diff: bytes, trial: Trial, warn: Callable[[str], None]) -> Iterator[bytes]:
-    """What reached the verifier of the text files in the working directory."""
-    restored = [each.path for each in trial.submission.restored] if trial.submission else []
+def _patch_sections(diff: bytes, trial: Trial, warn: Callable[[str], None]) -> Iterator[bytes]:
+    """Yield the sections of a submission's diff that belong in a patch, and warn of each that is not text.
+
+    Changes outside the working directory are skipped, and so are those that were undone before grading.
+    """
+    restored = [file.path for file in trial.submission.restored] if trial.submission else []
     for section in patches.split(diff):
         text = b"".join(section.lines)
-        if text.startswith(b"diff --git a//") or any(p.endswith(f"/{n}") for p in restored for n in section.names[:1]):
+        is_outside_workdir = text.startswith(b"diff --git a//")
+        was_restored = section.names and any(path.endswith(f"/{section.names[0]}") for path in restored)
+        if is_outside_workdir or was_restored:
             continue
-        if b"\nBinary files " in text or not section.names or text.decode(errors="replace").encode() != text:
+        is_utf8 = text.decode(errors="replace").encode() == text
+        if b"\nBinary files " in text or not section.names or not is_utf8:
             warn(f"{trial.task}: {' '.join(section.names) or 'part of its change'} is left out: it is not text")
         else:
             yield text

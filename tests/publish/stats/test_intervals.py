@@ -5,7 +5,7 @@ import statistics
 
 import pytest
 
-from fairtrial.publish.stats.intervals import bound_on_none, clustered, paired
+from fairtrial.publish.stats.intervals import clustered_rate, paired_difference, upper_bound_if_none_found
 
 ROUNDS = 1000
 # Each is the pass rates of equally likely kinds of task.
@@ -24,7 +24,7 @@ def passes(rate, trials, rng):
 
 
 def covered(estimates, truth):
-    return statistics.fmean(each.low - 1e-9 <= truth <= each.high + 1e-9 for each in estimates)
+    return statistics.fmean(estimate.low - 1e-9 <= truth <= estimate.high + 1e-9 for estimate in estimates)
 
 
 @pytest.mark.parametrize("rates", POPULATIONS.values(), ids=POPULATIONS)
@@ -34,7 +34,7 @@ def test_a_rate_is_covered_with_few_tasks_or_many_and_with_uneven_trials(rates):
         draws = (
             [(passes(rng.choice(rates), n := rng.choice(sizes), rng), n) for _ in range(tasks)] for _ in range(ROUNDS)
         )
-        shares.append(covered(map(clustered, draws), statistics.fmean(rates)))
+        shares.append(covered(map(clustered_rate, draws), statistics.fmean(rates)))
     assert min(shares) >= 0.89 and statistics.fmean(shares) >= 0.945, shares
 
 
@@ -45,19 +45,19 @@ def test_a_difference_is_covered(pairs):
     rng, truth, shares = random.Random(2), statistics.fmean(a - b for a, b in pairs), []
     for tasks, k in ((3, 1), (5, 1), (10, 5), (30, 1), (30, 3)):
         drawn = ([rng.choice(pairs) for _ in range(tasks)] for _ in range(ROUNDS))
-        differences = ([(passes(a, k, rng) - passes(b, k, rng)) / k for a, b in each] for each in drawn)
-        shares.append(covered(map(paired, differences), truth))
+        differences = ([(passes(a, k, rng) - passes(b, k, rng)) / k for a, b in sample] for sample in drawn)
+        shares.append(covered(map(paired_difference, differences), truth))
     assert min(shares) >= 0.92 and statistics.fmean(shares) >= 0.95, shares
 
 
 def test_the_bound_is_the_rate_at_which_none_is_found_one_time_in_twenty():
     rng = random.Random(3)
-    assert round(bound_on_none(15), 2) == 0.18 and bound_on_none(0) is None
-    assert 0.04 < statistics.fmean(not passes(bound_on_none(15), 15, rng) for _ in range(5 * ROUNDS)) < 0.06
+    assert round(upper_bound_if_none_found(15), 2) == 0.18 and upper_bound_if_none_found(0) is None
+    assert 0.04 < statistics.fmean(not passes(upper_bound_if_none_found(15), 15, rng) for _ in range(5 * ROUNDS)) < 0.06
 
 
-def test_none_and_all_keep_their_doubt_and_repeats_of_like_tasks_lessen_it():
-    none, every = clustered([(0, 5)] * 10), clustered([(5, 5)] * 10)
+def test_intervals_at_none_and_all_keep_a_width_and_repeats_of_like_tasks_narrow_them():
+    none, every = clustered_rate([(0, 5)] * 10), clustered_rate([(5, 5)] * 10)
     assert (none.low, round(none.high, 3), round(every.low, 3), every.high) == (0, 0.278, 0.722, 1)
-    assert none.high < clustered([(1, 5), *[(0, 5)] * 9]).high
-    assert clustered([(2, 5)] * 10).high < clustered([(1, 1)] * 4 + [(0, 1)] * 6).high
+    assert none.high < clustered_rate([(1, 5), *[(0, 5)] * 9]).high
+    assert clustered_rate([(2, 5)] * 10).high < clustered_rate([(1, 1)] * 4 + [(0, 1)] * 6).high

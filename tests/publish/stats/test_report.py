@@ -23,7 +23,7 @@ def test_ten_tasks_of_five_trials(tmp_path):
     trials = attempts([1, 1, 2, 2, 1, 1, 2, 1, 2, 2], more={"agent_result": {"cost_usd": 39.03 / 50}})
     run_id = imported(tmp_path, *trials)
     (group,) = cli_json("report", run_id)["groups"]
-    assert [group[each] for each in ("agent", "model", "attempted", "gradeable", "passed")] == [
+    assert [group[key] for key in ("agent", "model", "attempted", "gradeable", "passed")] == [
         "an-agent",
         "m",
         50,
@@ -33,7 +33,7 @@ def test_ten_tasks_of_five_trials(tmp_path):
     assert group["per_attempted"] == group["per_gradeable"] and group["interval"] == "by_task"
     text = cli("report", run_id, "--markdown").stdout
     assert all(
-        each in text for each in ("Passes 30.0% (", "| coverage | 10/10 |", "\\$39.03", "| cost a pass | \\$2.60 |")
+        part in text for part in ("Passes 30.0% (", "| coverage | 10/10 |", "\\$39.03", "| cost a pass | \\$2.60 |")
     )
 
 
@@ -61,12 +61,12 @@ def test_nothing_measured_reads_as_no_miss(tmp_path):
 
 
 def test_tokens_that_only_some_trials_report_come_with_a_warning(tmp_path):
-    trials = [{"more": {"agent_result": each}} for each in ({"n_input_tokens": 5}, {})]
+    trials = [{"more": {"agent_result": tokens}} for tokens in ({"n_input_tokens": 5}, {})]
     assert "Tokens are those of only 1 of 2 gradeable trials" in group_of(tmp_path, trials).warnings
 
 
 def test_pass_at_k(tmp_path):
-    at_k = {each.k: (each.pass_at_k.rate, each.pass_hat_k.rate) for each in group_of(tmp_path, attempts([2])).at_k}
+    at_k = {row.k: (row.pass_at_k.rate, row.pass_hat_k.rate) for row in group_of(tmp_path, attempts([2])).at_k}
     assert at_k == {1: (0.4, 0.4), 2: pytest.approx((0.7, 0.1)), 5: (1, 0), 10: (None, None)}
 
 
@@ -80,7 +80,7 @@ def test_tasks_of_one_repository_can_count_as_one(tmp_path):
     trials = [
         {"task": f"acme__{repo}-{n}", "reward": int(repo == "easy")} for repo in ("easy", "hard") for n in range(10)
     ]
-    by_task, by_repository = (group_of(tmp_path, trials, cluster=each) for each in ("task", "repository"))
+    by_task, by_repository = (group_of(tmp_path, trials, cluster=cluster) for cluster in ("task", "repository"))
     assert by_repository.per_gradeable.low < 0.1 < 0.25 < by_task.per_gradeable.low
 
 
@@ -118,7 +118,7 @@ def test_an_order_stands_only_if_every_policy_agrees(tmp_path):
     assert (clear["order"], clear["common_tasks"], clear["difference"]["rate"]) == ("b", 20, -0.9)
     assert "1 task that only B tried is left out" in clear["warnings"]
     assert "Cannot tell" in cli("compare", f"{run_id}:weak", f"{run_id}:near").stdout
-    unlucky = [{**each, **ERROR} for each in weak for _ in range(9)]
+    unlucky = [{**trial, **ERROR} for trial in weak for _ in range(9)]
     shaky = fairtrial.compare(f"{run_id}:strong", imported(tmp_path, *weak, *unlucky, job="errors"))
     assert (shaky.policies[0].order, shaky.order) == ("a", "cannot_tell") and "errors are passes" in shaky.verdict
     with pytest.raises(fairtrial.InputError, match="strong"):
@@ -127,8 +127,8 @@ def test_an_order_stands_only_if_every_policy_agrees(tmp_path):
 
 def test_a_comparison_warns_of_other_postures_and_limits_and_of_doubtful_tasks(local):
     task = local.task(toml="[agent]\ntimeout_sec = 60")
-    runs = [local.run(task, **each).run_id for each in ({}, {"allow": ["root"], "timeout_multiplier": 2})]
+    runs = [local.run(task, **options).run_id for options in ({}, {"allow": ["root"], "timeout_multiplier": 2})]
     fairtrial.open_defect(task, "It is lax")
     result = fairtrial.compare(*runs)
-    assert [each.split()[1] for each in result.warnings if " differ " in each] == ["postures", "limits"]
+    assert [warning.split()[1] for warning in result.warnings if " differ " in warning] == ["postures", "limits"]
     assert list(result.doubtful_tasks) == ["task"] and result.policies[-1].tasks == 0

@@ -1,1 +1,1 @@
-"""Recognising results that other tools wrote, and storing them as runs."""
+"""Recognises results that other tools wrote, and stores them as runs."""

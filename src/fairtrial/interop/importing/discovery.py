@@ -1,4 +1,4 @@
-"""Walking a path, and telling what each thing in it is."""
+"""Walks the path being imported, and works out from their contents which files and folders are results."""
 
 import os
 from collections.abc import Collection
@@ -10,114 +10,148 @@ from fairtrial.agents.logs.recognition import document_in, unlisted, writer_of_d
 from fairtrial.errors import InputError
 from fairtrial.interop.importing import harbor
 from fairtrial.interop.importing.found import FoundTrial, ImportSource
-from fairtrial.interop.importing.swebench import Evaluations, PredictionFile, is_instance
-from fairtrial.interop.importing.transcripts import SUFFIXES, found_alone, referred_to
+from fairtrial.interop.importing.swebench import Evaluations, PredictionFile, is_instance_folder
+from fairtrial.interop.importing.transcripts import SUFFIXES, resolve_reference, trial_from_transcript
+from fairtrial.interop.importing.verifier_output import trial_from_verifier_output
 from fairtrial.interop.swebench.dataset import Dataset
 from fairtrial.interop.swebench.predictions import read_predictions
 from fairtrial.records.base import counted
 from fairtrial.trial.grading.reward import REWARD_FILES
 
 _JOB_FILES = ("config.json", "lock.json", "job.log")
-_OF_A_TASK = ("environment", "tests", "solution", "steps")
+_SKIPPED_FOLDERS = (".git", ".critiques", "node_modules")
+_TASK_FOLDERS = ("environment", "tests", "solution", "steps")
+_PLAIN_TEXT_SUFFIXES = (".txt", ".log")
 
 
 def discover_results(source: ImportSource, dataset: Dataset | None) -> list[FoundTrial]:
-    """In the order in which attempts are numbered."""
-    walk, root = _Walk(source), source.root
-    if root.is_dir():
-        walk.tree(root)
-    elif root.name == "result.json" and (trial := harbor.found_trial(source, root.parent, [root.name])):
-        walk.found.append(trial)
-    else:
-        walk.file(root)
-    evaluations = Evaluations(source, walk.instances, walk.predictions)
-    alone = evaluations.claim([each for each in walk.transcripts if each not in walk.parts])
-    slots = {each.slot for each in walk.found}
-    found = [*walk.found, *(each for each in walk.listed if each.slot not in slots), *evaluations.found(dataset)]
-    found += [found_alone(source, each) for each in alone]
-    if walk.ignored:
-        source.warn(f"{counted(len(walk.ignored), 'JSON file')} of no known kind left out, such as {walk.ignored[0]}")
-    if missing := max(0, walk.planned - len(slots | {each.slot for each in walk.listed})):
-        source.warn(f"the jobs planned {walk.planned:,} trials, of which {missing:,} left no folder")
-    return sorted(found, key=lambda each: (each.run, each.started, each.path))
+    """Return every trial under the source's path, sorted by run and start time, which is how attempts are numbered."""
+    walker = _ResultWalker(source)
+    walker.visit_root()
+
+    evaluations = Evaluations(source, walker.instance_folders, walker.predictions)
+    main_transcripts = [path for path in walker.transcripts if path not in walker.transcript_parts]
+    lone_transcripts = evaluations.assign_transcripts(main_transcripts)
+    keys = {trial.key for trial in walker.trials}
+    trials = list(walker.trials)
+    trials += [trial for trial in walker.listed_in_jobs if trial.key not in keys]
+    trials += evaluations.trials(dataset)
+    trials += [trial_from_transcript(source, path) for path in lone_transcripts]
+
+    if walker.ignored:
+        count = counted(len(walker.ignored), "JSON file")
+        source.warn(f"{count} of no known kind left out, such as {walker.ignored[0]}")
+    missing = walker.planned - len(keys | {trial.key for trial in walker.listed_in_jobs})
+    if missing > 0:
+        source.warn(f"the jobs planned {walker.planned:,} trials, of which {missing:,} left no folder")
+    return sorted(trials, key=lambda trial: (trial.run_key, trial.started, trial.path))
 
 
-class _Walk:
+class _ResultWalker:
+    """Visits files and folders, and sorts them into lists by what they hold."""
+
     def __init__(self, source: ImportSource) -> None:
         self._source = source
-        self.found: list[FoundTrial] = []
-        self.listed: list[FoundTrial] = []
-        """In a job's own result, as its first versions have them."""
-        self.instances: list[Path] = []
+        self.trials: list[FoundTrial] = []
+        self.listed_in_jobs: list[FoundTrial] = []
+        """Trials listed inside a job's own result.json, as early versions of Harbor wrote them."""
+        self.instance_folders: list[Path] = []
+        """Folders that each hold SWE-bench's logs for one instance."""
         self.predictions: list[PredictionFile] = []
         self.transcripts: list[Path] = []
-        self.parts: set[Path] = set()
-        """Transcripts that belong to another."""
+        self.transcript_parts: set[Path] = set()
+        """Transcripts that are part of another one, such as a subagent's."""
         self.ignored: list[Path] = []
         self.planned = 0
+        """How many trials the Harbor jobs say that they have."""
 
-    def tree(self, root: Path) -> None:
-        seen = set()
-        for top, folders, names in os.walk(root, onerror=self._source.unreadable, followlinks=True):
-            is_new = (real := os.path.realpath(top)) not in seen
-            seen.add(real)
+    def visit_root(self) -> None:
+        root = self._source.root
+        if root.is_dir():
+            self._visit_tree(root)
+        elif root.name == "result.json" and (trial := harbor.trial_in_folder(self._source, root.parent, [root.name])):
+            self.trials.append(trial)
+        else:
+            self._visit_file(root)
+
+    def _visit_tree(self, root: Path) -> None:
+        """Visit everything under `root`. Links are followed, but no folder is visited twice. Sites are skipped."""
+        visited = set()
+        for top, folders, names in os.walk(root, onerror=self._source.add_read_error, followlinks=True):
+            real_path = os.path.realpath(top)
+            is_repeat = real_path in visited
+            visited.add(real_path)
             is_site = "SHA256SUMS" in names and os.path.exists(os.path.join(top, "data/contents.json"))
-            if not is_new or is_site or self._is_whole(Path(top), {*names, *folders}):
+            if is_repeat or is_site or self._add_trial_folder(Path(top), {*names, *folders}):
                 folders.clear()
                 continue
-            skipped = (".git", ".critiques", "node_modules", *(_OF_A_TASK if "task.toml" in names else ()))
-            folders[:] = sorted(each for each in folders if each not in skipped)
+            skipped = set(_SKIPPED_FOLDERS)
+            if "task.toml" in names:
+                skipped.update(_TASK_FOLDERS)
+            folders[:] = sorted(name for name in folders if name not in skipped)
             for name in sorted(names):
                 if name.endswith(SUFFIXES) and name not in _JOB_FILES and not name.startswith("._"):
-                    self.file(Path(top, name))
+                    self._visit_file(Path(top, name))
 
-    def _is_whole(self, folder: Path, names: Collection[str]) -> bool:
-        """Whether the folder is one thing, so that its files are not looked at one by one."""
-        if trial := harbor.found_trial(self._source, folder, names):
-            self.found.append(trial)
-        elif is_instance(self._source, folder, names):
-            self.instances.append(folder)
+    def _add_trial_folder(self, folder: Path, names: Collection[str]) -> bool:
+        """Add the folder if it holds one trial, and return whether it did. Its files then need no separate visit."""
+        trial = harbor.trial_in_folder(self._source, folder, names)
+        if trial:
+            self.trials.append(trial)
+        elif is_instance_folder(self._source, folder, names):
+            self.instance_folders.append(folder)
         elif any(name in names for name in REWARD_FILES):
-            self.found.append(harbor.found_verifier_output(self._source, folder))
+            self.trials.append(trial_from_verifier_output(self._source, folder))
         else:
             return False
         return True
 
-    def file(self, path: Path) -> None:
-        if (text := self._source.text(path)) is None:
+    def _visit_file(self, path: Path) -> None:
+        text = self._source.read_text(path)
+        if text is None:
             return
-        document = document_in(text := unlisted(text))
-        if document and self._document(path, document):
+        text = unlisted(text)
+        document = document_in(text)
+        if document and self._add_document(path, document):
             return
         if writer_of_lines(text):
             self.transcripts.append(path)
-            if path.parent.name == "subagents" and path.parent.parent.with_suffix(".jsonl").is_file():
-                self.parts |= {path} - {self._source.root}
-        elif '"model_patch"' in text and path.suffix not in (".txt", ".log"):
-            self._predictions(path)
+            is_subagent = path.parent.name == "subagents" and path.parent.parent.with_suffix(".jsonl").is_file()
+            if is_subagent and path != self._source.root:
+                self.transcript_parts.add(path)
+        elif '"model_patch"' in text and path.suffix not in _PLAIN_TEXT_SUFFIXES:
+            self._add_predictions(path)
         elif path.suffix in (".json", ".traj") and not document:
-            self._source.document(path)  # Which complains, if it is broken.
+            self._source.read_json(path)  # This notes a problem if the JSON is broken.
         elif document or next(records([text]), None):
-            self.ignored += [path] * (path.suffix not in (".txt", ".log"))
+            if path.suffix not in _PLAIN_TEXT_SUFFIXES:
+                self.ignored.append(path)
         elif path.suffix in (".jsonl", ".ndjson"):
-            self._source.complain(path, "has no line of JSON")
+            self._source.add_problem(path, "has no line of JSON")
 
-    def _document(self, path: Path, document: Json) -> bool:
-        if harbor.is_result(document):
-            self.found.append(harbor.found_result(self._source, path, document))
-        elif isinstance(planned := document.get("n_total_trials"), int):
-            self.planned += planned
-            self.listed += [harbor.found_result(self._source, path, each) for each in harbor.listed_in(document)]
+    def _add_document(self, path: Path, document: Json) -> bool:
+        """Add a JSON document if it is a trial's result, a job's result or a transcript, and return whether it was."""
+        if harbor.is_trial_result(document):
+            self.trials.append(harbor.trial_from_result(self._source, path, document))
+        elif isinstance(document.get("n_total_trials"), int):
+            self.planned += document["n_total_trials"]
+            for result in harbor.results_in_job(document):
+                self.listed_in_jobs.append(harbor.trial_from_result(self._source, path, result))
         elif writer_of_document(document):
             self.transcripts.append(path)
-            self.parts |= {part for each in references(document) if (part := referred_to(path, each))} - {path}
+            for reference in references(document):
+                part = resolve_reference(path, reference)
+                if part and part != path:
+                    self.transcript_parts.add(part)
         else:
             return False
         return True
 
-    def _predictions(self, path: Path) -> None:
+    def _add_predictions(self, path: Path) -> None:
         try:
-            models = read_predictions(path, lambda problem: self._source.complain(path, problem))
-            self.predictions += [PredictionFile(path, model, frozenset(each)) for model, each in models.items()]
+            by_model = read_predictions(path, lambda problem: self._source.add_problem(path, problem))
         except InputError as error:
-            self._source.complain(path, str(error).removeprefix(str(path)).lstrip(": "))
+            self._source.add_problem(path, str(error).removeprefix(str(path)).lstrip(": "))
+            return
+        for model, patches in by_model.items():
+            self.predictions.append(PredictionFile(path, model, frozenset(patches)))

@@ -1,4 +1,4 @@
-"""A trial that was found on disk, and the reading of other people's files."""
+"""What all importers share: the record of a trial found on disk, and tolerant reading of other tools' files."""
 
 import json
 import os
@@ -13,102 +13,128 @@ from fairtrial.records.imported import ImportedTrial, ImportFingerprint
 from fairtrial.sandbox.logs import MAX_LOG_BYTES, MAX_LOG_FILES
 
 UNKNOWN = "unknown"
-"""The name of an agent that its source does not name."""
+"""The name given to an agent when the imported files do not name it."""
 Files = dict[str, bytes | Path]
+"""A trial's files by the name to store them under, each as its content or its path on disk."""
 
 
 @dataclass
-class Loaded:
+class LoadedTrial:
+    """A trial that has been read in full and is ready to store."""
+
     trial: ImportedTrial
     files: Files
-    account: ParsedLog | None = None
+    transcript: ParsedLog | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class FoundTrial:
-    """Small, since all are held at once; `load` reads the rest."""
+    """A trial found on disk but not yet read. All are held in memory at once, so it is small; `load` reads the rest."""
 
-    run: str
-    slot: str
-    """What the trial is known by, wherever its files are moved."""
+    run_key: str
+    """Trials with the same run key belong to one run."""
+    key: str
+    """Identifies the trial even if its files are moved. The stored trial's id is derived from it."""
     path: str
-    load: Callable[[], Loaded]
+    load: Callable[[], LoadedTrial]
     started: str = ""
-    marks: ImportFingerprint | None = None
-    """With these, its run is found by its contents, and `slot` is its task."""
+    """The start time, as text that sorts."""
+    fingerprint: ImportFingerprint | None = None
+    """Set where the format has no ids. The run is then recognised by its contents, and `key` is the task's name."""
 
 
 @dataclass
 class ImportSource:
-    """The path that is imported. What cannot be read is noted, and stops nothing."""
+    """The file or folder being imported. A file that cannot be read is noted in `problems`, and the import goes on."""
 
     root: Path
     problems: dict[str, str] = field(default_factory=dict)
+    """The first problem found with each path."""
     warnings: dict[str, None] = field(default_factory=dict)
-    known: dict[str, object] = field(default_factory=dict)
-    """What finished trials say of their tasks and agents."""
+    """The warnings so far, as an ordered set."""
+    finished_names: dict[str, object] = field(default_factory=dict)
+    """How finished Harbor trials name their tasks and agents, so that unfinished ones can be given the same names."""
     job_ids: dict[Path, object] = field(default_factory=dict)
-    listed: dict[Path, dict[str, Json]] = field(default_factory=dict)
-    """By name, the trials in the job's result that was read last. It grows with the job, so is not read for each."""
+    """A cache of the id in each Harbor job folder's result."""
+    job_results: dict[Path, dict[str, Json]] = field(default_factory=dict)
+    """A cache of the trials, by name, in the Harbor job result read last. That file is too big to read per trial."""
 
-    def complain(self, path: Path | str, problem: str) -> None:
+    def add_problem(self, path: Path | str, problem: str) -> None:
+        """Note why a path cannot be used. `problem` completes a sentence that starts with the path."""
         self.problems.setdefault(str(path), f"{path} {problem}")
+
+    def add_read_error(self, error: OSError) -> None:
+        self.add_problem(error.filename, f"cannot be read: {error.strerror}")
 
     def warn(self, warning: str) -> None:
         self.warnings[warning] = None
 
-    def text(self, path: Path) -> str | None:
+    def read_text(self, path: Path) -> str | None:
+        """Return a file's text. If it is too large, not UTF-8 or unreadable, note the problem and return None."""
         try:
             if not path.is_file() or path.stat().st_size > MAX_LOG_BYTES:
-                self.complain(path, f"is not a file of at most {MAX_LOG_BYTES >> 20} MiB")
-            elif "\0" in (text := path.read_text(encoding="utf-8-sig", errors="replace"))[:8]:
-                self.complain(path, "holds NUL bytes, as UTF-16 text does; save it as UTF-8")
-            else:
-                return text
+                self.add_problem(path, f"is not a file of at most {MAX_LOG_BYTES >> 20} MiB")
+                return None
+            text = path.read_text(encoding="utf-8-sig", errors="replace")
         except OSError as error:
-            self.complain(path, f"cannot be read: {error.strerror}")
-        return None
+            self.add_problem(path, f"cannot be read: {error.strerror}")
+            return None
+        if "\0" in text[:8]:
+            self.add_problem(path, "holds NUL bytes, as UTF-16 text does; save it as UTF-8")
+            return None
+        return text
 
-    def document(self, path: Path) -> Json | None:
-        """None, with no complaint, if there is no such file."""
-        if not os.path.lexists(path) or (text := self.text(path)) is None:
+    def read_json(self, path: Path) -> Json | None:
+        """Return the JSON object in a file, or None. A broken file is noted as a problem, but a missing one is not."""
+        if not os.path.lexists(path):
+            return None
+        text = self.read_text(path)
+        if text is None:
             return None
         try:
             document = json.loads(text)
         except (ValueError, RecursionError) as error:
-            self.complain(path, f"is not valid JSON: {error}")
+            self.add_problem(path, f"is not valid JSON: {error}")
             return None
         return document if isinstance(document, dict) else None
 
-    def files(self, folder: Path) -> dict[str, Path]:
-        """A trial's files by name. An agent may have left a link among them, so none is followed out of the root."""
-        found: dict[str, Path] = {}
+    def list_files(self, folder: Path) -> dict[str, Path]:
+        """Return the files in a trial's folder by relative name, within the limits on their number and size.
+
+        An agent may have left a symlink among them, so links that lead outside the imported path are skipped.
+        """
+        files: dict[str, Path] = {}
         for path in self._walk(folder):
-            if len(found) == MAX_LOG_FILES:
-                self.complain(folder, f"has over {MAX_LOG_FILES:,} files; the rest are left out")
+            if len(files) == MAX_LOG_FILES:
+                self.add_problem(folder, f"has over {MAX_LOG_FILES:,} files; the rest are left out")
                 break
             if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(self.root.resolve()):
-                self.complain(path, "is a link that leads out of what is imported")
+                self.add_problem(path, "is a link that leads out of what is imported")
             elif path.is_file() and path.stat().st_size > MAX_LOG_BYTES:
-                self.complain(path, f"is past the limit of {MAX_LOG_BYTES >> 20} MiB")
+                self.add_problem(path, f"is past the limit of {MAX_LOG_BYTES >> 20} MiB")
             elif path.is_file():
-                found[printable(path.relative_to(folder).as_posix())] = path
-        return found
+                files[printable(path.relative_to(folder).as_posix())] = path
+        return files
 
     def _walk(self, folder: Path) -> Iterator[Path]:
-        for top, folders, names in os.walk(folder, onerror=self.unreadable):
+        """Yield files in a fixed order. `artifacts/` comes last, so the limit on files drops those before any log."""
+        for top, folders, names in os.walk(folder, onerror=self.add_read_error):
             folders.sort(key=lambda name: (name == "artifacts", name))
-            yield from (Path(top, name) for name in sorted(names))
-
-    def unreadable(self, error: OSError) -> None:
-        self.complain(error.filename, f"cannot be read: {error.strerror}")
+            for name in sorted(names):
+                yield Path(top, name)
 
 
-def dig(value: Any, *keys: str) -> Any:
+def get_nested(value: Any, *keys: str) -> Any:
+    """Return `value[key1][key2]...`, or None if a key is missing or a value on the way is not a dict."""
     for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
     return value
 
 
-def word(value: object) -> str | None:
-    return printable(str(value)) if isinstance(value, str | int | float) and value != "" else None
+def as_text(value: object) -> str | None:
+    """Return a JSON string or number as printable text, and None for an empty string or any other value."""
+    if isinstance(value, str | int | float) and value != "":
+        return printable(str(value))
+    return None

@@ -1,16 +1,16 @@
-"""Storing the trials that were found, one at a time and each once."""
+"""Stores the trials that were found, one at a time. Importing a trial again never duplicates it."""
 
 import json
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
 from fairtrial.agents.transcript import TranscriptWriter
 from fairtrial.errors import InputError, StoreError
-from fairtrial.interop.importing.found import UNKNOWN, Files, FoundTrial, ImportSource, Loaded
+from fairtrial.interop.importing.found import UNKNOWN, Files, FoundTrial, ImportSource, LoadedTrial
 from fairtrial.interop.importing.run_matcher import RunMatcher
 from fairtrial.languages.reports.reading import primary_assertions, read_assertions
 from fairtrial.records.assertion import AssertionCount
@@ -21,134 +21,182 @@ from fairtrial.records.trial import Activity
 from fairtrial.store.store import Executions, PlannedTrial, Store
 
 _MAX_REPORT_BYTES = 32 << 20
+_DERIVED_FILES = {"agent/trajectory.json", "assertions.json"}
+"""The files that the importer makes itself, from a trial's other files."""
 
 
-@dataclass
 class TrialImporter:
-    store: Store
-    source: ImportSource
-    tasks: Sequence[tuple[str, TaskVersion]]
-    """Each with its folder's name."""
-    trial_ids: dict[str, None] = field(default_factory=dict)
-    run_ids: dict[str, None] = field(default_factory=dict)
-    added: int = 0
-    _attempts: dict[str, Counter[tuple[str, int]]] = field(default_factory=dict)
-    _sizes: Counter[str] = field(default_factory=Counter)
+    """Loads found trials into the store, and links them to `tasks`, each given with its folder's name.
 
-    def __post_init__(self) -> None:
-        self._by_checksum = {each.task_checksum: each for _, each in self.tasks}
-        self._by_name = {n: e for folder, e in self.tasks for n in (folder, e.name.rpartition("/")[2], e.name)}
+    Afterwards `trial_ids` and `run_ids` hold, as ordered sets, all that was read, and `added` counts the new trials.
+    """
+
+    def __init__(self, store: Store, source: ImportSource, tasks: Sequence[tuple[str, TaskVersion]]) -> None:
+        self.trial_ids: dict[str, None] = {}
+        self.run_ids: dict[str, None] = {}
+        self.added = 0
+        self._store = store
+        self._source = source
+        self._attempts_by_run: dict[str, Counter[tuple[str, int]]] = {}
+        self._run_sizes: Counter[str] = Counter()
+        self._tasks_by_checksum = {task.task_checksum: task for _, task in tasks}
+        self._tasks_by_name: dict[str, TaskVersion] = {}
+        for folder, task in tasks:
+            for name in (folder, task.name.rpartition("/")[2], task.name):
+                self._tasks_by_name[name] = task
 
     def take_all(self, found: Sequence[FoundTrial]) -> None:
-        """Those of one run come together."""
-        kinship = RunMatcher(self.store) if any(each.marks for each in found) else None
-        for run, members in groupby(found, key=attrgetter("run")):
-            group = list(members)
-            marks = {each.slot: each.marks for each in group if each.marks}
-            run_id = kinship.run_of(marks) if kinship and marks else f"run-{fingerprint(run)[:10]}"
-            for each in group:
-                self._take(replace(each, slot=fingerprint(run_id, each.slot)) if marks else each, run_id)
+        """Import the trials. Those of one run must be next to each other, as `discover_results` returns them."""
+        matcher = RunMatcher(self._store) if any(trial.fingerprint for trial in found) else None
+        for run_key, members in groupby(found, key=attrgetter("run_key")):
+            trials = list(members)
+            fingerprints = {trial.key: trial.fingerprint for trial in trials if trial.fingerprint}
+            if matcher and fingerprints:
+                run_id = matcher.run_id_for(fingerprints)
+                # These trials' keys are only their tasks' names, so the run's id is needed to make them unique.
+                trials = [replace(trial, key=fingerprint(run_id, trial.key)) for trial in trials]
+            else:
+                run_id = f"run-{fingerprint(run_key)[:10]}"
+            for trial in trials:
+                self._import_trial(trial, run_id)
 
-    def _take(self, found: FoundTrial, run_id: str) -> None:
+    def _import_trial(self, found: FoundTrial, run_id: str) -> None:
+        """Load and store one trial. Any error except the store's own is noted as a problem, and the import goes on."""
         try:
             loaded = found.load()
-            loaded.trial = loaded.trial.model_copy(update={"marks": found.marks})
-            planned = self._stored(found, run_id, loaded)
+            loaded.trial = loaded.trial.model_copy(update={"marks": found.fingerprint})
+            planned = self._add_or_update(found, run_id, loaded)
         except StoreError:
             raise
         except Exception as error:  # noqa: BLE001 - somebody else's file may hold anything
             cause = str(error) if isinstance(error, InputError | OSError) else f"{type(error).__name__}: {error}"
-            self.source.complain(found.path, f"cannot be imported: {' '.join(cause.split())[:300]}")
+            self._source.add_problem(found.path, f"cannot be imported: {' '.join(cause.split())[:300]}")
         else:
-            self.trial_ids[planned.id] = self.run_ids[planned.run_id] = None
+            self.trial_ids[planned.id] = None
+            self.run_ids[planned.run_id] = None
 
-    def _stored(self, found: FoundTrial, run_id: str, loaded: Loaded) -> PlannedTrial:
-        """Under its slot's id; or, where another trial has the same name, under one of its own."""
-        new, task = loaded.trial, self._task_of(loaded.trial)
-        for trial_id in (f"trial-{fingerprint(*key)[:16]}" for key in ([found.slot], [found.slot, new.identity])):
-            if not (rows := self.store.trials(id=trial_id)):
-                return self._add(trial_id, run_id, self._kept(trial_id, loaded), task)
+    def _add_or_update(self, found: FoundTrial, run_id: str, loaded: LoadedTrial) -> PlannedTrial:
+        """Store a new trial, or update the stored copy of one that was imported before.
+
+        The trial's id comes from its key. If a different trial already has that id, its identity goes into the id too.
+        """
+        new = loaded.trial
+        task = self._matching_task(new)
+        for id_parts in ([found.key], [found.key, new.identity]):
+            trial_id = f"trial-{fingerprint(*id_parts)[:16]}"
+            rows = self._store.trials(id=trial_id)
+            if not rows:
+                return self._add(trial_id, run_id, self._store_files(trial_id, loaded), task)
             planned, records = rows[0]
             old = ImportedTrial.model_validate(records[max(records)]["imported"].body)
             if None in (old.identity, new.identity) or old.identity == new.identity or self._has_grown(old, loaded):
                 self._update(planned, records, old, loaded)
                 if task and not planned.task_hash and "linked" not in records[1]:
-                    self.store.add_record(trial_id, 1, "linked", {"task_hash": task.hash})
+                    self._store.add_record(trial_id, 1, "linked", {"task_hash": task.hash})
                 return planned
-        raise AssertionError("an id that is made of an identity has that identity")
+        raise AssertionError("a trial stored under an id made from its identity must have that identity")
 
-    def _update(self, planned: PlannedTrial, records: Executions, old: ImportedTrial, loaded: Loaded) -> None:
-        """A stored reward never changes, but a trial can be completed, or get its transcript or its dataset."""
+    def _update(self, planned: PlannedTrial, records: Executions, old: ImportedTrial, loaded: LoadedTrial) -> None:
+        """Store a new version of a trial that has since finished, or gained files or a dataset.
+
+        A stored reward never changes: if the source now gives another, that is noted as a problem.
+        """
         new = loaded.trial
         if old.identity and new.identity and old.verdict.reward != new.verdict.reward:
-            self.source.complain(new.origin.path, f"now has another reward than {planned.id}, which is kept as it is")
-        elif (new.identity and not old.identity) or self._has_grown(old, loaded) or _adds_to(old, loaded):
-            self.store.add_record(planned.id, max(records) + 1, "imported", self._kept(planned.id, loaded))
+            problem = f"now has another reward than {planned.id}, which is kept as it is"
+            self._source.add_problem(new.origin.path, problem)
+            return
+        has_finished = new.identity and not old.identity
+        if has_finished or self._has_grown(old, loaded) or _has_more_than(old, loaded):
+            self._store.add_record(planned.id, max(records) + 1, "imported", self._store_files(planned.id, loaded))
 
-    def _has_grown(self, old: ImportedTrial, loaded: Loaded) -> bool:
-        """Whether it is the transcript of a session that went on."""
+    def _has_grown(self, old: ImportedTrial, loaded: LoadedTrial) -> bool:
+        """Return whether `loaded` is the stored transcript with more appended, because its session continued."""
         if old.origin.format != "transcript" or old.identity == loaded.trial.identity or not old.identity:
             return False
-        return Path(loaded.trial.origin.path).read_bytes().startswith(self.store.artifacts.read(old.identity))
+        # A transcript's identity is the hash of its file, which is also that file's digest in the store.
+        return Path(loaded.trial.origin.path).read_bytes().startswith(self._store.artifacts.read(old.identity))
 
     def _add(self, trial_id: str, run_id: str, trial: ImportedTrial, task: TaskVersion | None) -> PlannedTrial:
-        if run_id not in self._attempts:
-            self._attempts[run_id] = self.store.attempts(run_id)
-            self._sizes[run_id] = self._attempts[run_id].total()
+        """Append a trial to its run, as its agent's next attempt at its task."""
+        if run_id not in self._attempts_by_run:
+            self._attempts_by_run[run_id] = self._store.attempts(run_id)
+            self._run_sizes[run_id] = self._attempts_by_run[run_id].total()
+        attempts = self._attempts_by_run[run_id]
+        # The store numbers a run's agents. An imported run has no list of them, so a hash of the title is used.
         agent = int(fingerprint(trial.agent.title)[:7], 16)
-        attempt = self._attempts[run_id][trial.task, agent] + 1
-        planned = PlannedTrial(
-            trial_id, run_id, self._sizes[run_id], trial.task, task.hash if task else "", agent, attempt
-        )
-        self.store.add_imported(planned, trial)
-        self._attempts[run_id][trial.task, agent] = attempt
-        self._sizes[run_id] += 1
+        attempt = attempts[trial.task, agent] + 1
+        task_hash = task.hash if task else ""
+        planned = PlannedTrial(trial_id, run_id, self._run_sizes[run_id], trial.task, task_hash, agent, attempt)
+        self._store.add_imported(planned, trial)
+        attempts[trial.task, agent] = attempt
+        self._run_sizes[run_id] += 1
         self.added += 1
         return planned
 
-    def _task_of(self, trial: ImportedTrial) -> TaskVersion | None:
-        named = self._by_name.get(trial.task) or self._by_name.get(trial.task.rpartition("/")[2])
-        task = self._by_checksum.get(checksum) if (checksum := trial.origin.task_checksum) else named
-        if named and not task:
-            self.source.warn(f"{trial.task} is not linked: its trials ran on another version, by their checksum")
-        elif self.tasks and not task:
-            self.source.warn(f"{trial.task} is not linked: it is not among the tasks")
+    def _matching_task(self, trial: ImportedTrial) -> TaskVersion | None:
+        """Return the task that a trial ran on: by Harbor's checksum if the trial has one, and otherwise by name."""
+        same_name = self._tasks_by_name.get(trial.task) or self._tasks_by_name.get(trial.task.rpartition("/")[2])
+        task = same_name
+        if trial.origin.task_checksum:
+            task = self._tasks_by_checksum.get(trial.origin.task_checksum)
+        if same_name and not task:
+            self._source.warn(f"{trial.task} is not linked: its trials ran on another version, by their checksum")
+        elif self._tasks_by_name and not task:
+            self._source.warn(f"{trial.task} is not linked: it is not among the tasks")
         return task
 
-    def _kept(self, trial_id: str, loaded: Loaded) -> ImportedTrial:
-        """With its files stored, its transcript in our own ATIF, and what those show."""
-        trial, files = loaded.trial, dict(loaded.files)
-        verdict, activity = trial.verdict, None
-        if loaded.account:
-            loaded.account.write_to(transcript := TranscriptWriter(trial.agent, trial_id), remarks=True)
-            if not transcript.is_unread:
-                files["agent/trajectory.json"] = transcript.to_json(trial.usage)
-                activity = Activity(**transcript.counts(), seconds=trial.timings_sec.get("agent"), budget_sec=None)
-        if not verdict.assertions and (assertions := primary_assertions(read_assertions(_reports(files)))):
-            verdict = verdict.model_copy(update={"assertions": AssertionCount.of(assertions)})
-            files["assertions.json"] = json.dumps([each.model_dump() for each in assertions], indent=1).encode()
+    def _store_files(self, trial_id: str, loaded: LoadedTrial) -> ImportedTrial:
+        """Store a trial's files, and return its record with their digests.
+
+        On the way, its transcript is rewritten in fairtrial's form of ATIF, and its assertions are read from the
+        verifier's reports.
+        """
+        trial = loaded.trial
+        files = dict(loaded.files)
+        activity = None
+        if loaded.transcript:
+            writer = TranscriptWriter(trial.agent, trial_id)
+            loaded.transcript.write_to(writer, remarks=True)
+            if not writer.is_unread:
+                files["agent/trajectory.json"] = writer.to_json(trial.usage)
+                activity = Activity(**writer.counts(), seconds=trial.timings_sec.get("agent"), budget_sec=None)
+        verdict = trial.verdict
+        if not verdict.assertions:
+            assertions = primary_assertions(read_assertions(_verifier_reports(files)))
+            if assertions:
+                verdict = verdict.model_copy(update={"assertions": AssertionCount.of(assertions)})
+                listed = [assertion.model_dump() for assertion in assertions]
+                files["assertions.json"] = json.dumps(listed, indent=1).encode()
         digests = {}
         for name, content in files.items():
             try:
-                digests[name] = self.store.artifacts.put(content)
+                digests[name] = self._store.artifacts.put(content)
             except PermissionError as error:
-                self.source.unreadable(error)
+                self._source.add_read_error(error)
         return trial.model_copy(update={"verdict": verdict, "activity": activity, "files": digests})
 
 
-def _adds_to(old: ImportedTrial, loaded: Loaded) -> bool:
-    """Whether it has all that the stored one has, and more."""
-
-    def known(trial: ImportedTrial, files: Collection[str]) -> set[str]:
-        facts = {"identity": trial.identity, "grader": trial.origin.grader, "agent": trial.agent.name != UNKNOWN}
-        return {*files, *(f"/{name}" for name, each in facts.items() if each)} - {
-            "agent/trajectory.json",
-            "assertions.json",
-        }
-
-    return old.origin.format != "transcript" and known(old, old.files) < known(loaded.trial, loaded.files)
+def _has_more_than(old: ImportedTrial, loaded: LoadedTrial) -> bool:
+    """Return whether `loaded` has every file and fact that the stored trial has, and at least one more."""
+    if old.origin.format == "transcript":
+        return False
+    return _files_and_facts(old, old.files) < _files_and_facts(loaded.trial, loaded.files)
 
 
-def _reports(files: Files) -> list[bytes]:
-    paths = (each for name, each in files.items() if name.startswith("verifier/") and isinstance(each, Path))
-    return [each.read_bytes() for each in paths if each.stat().st_size <= _MAX_REPORT_BYTES]
+def _files_and_facts(trial: ImportedTrial, files: Collection[str]) -> set[str]:
+    """Return the names of a trial's files and of the facts known of it. A fact starts with "/", as no file can."""
+    known = set(files) - _DERIVED_FILES
+    if trial.identity:
+        known.add("/identity")
+    if trial.origin.grader:
+        known.add("/grader")
+    if trial.agent.name != UNKNOWN:
+        known.add("/agent")
+    return known
+
+
+def _verifier_reports(files: Files) -> list[bytes]:
+    """Return the content of each of the verifier's files that is small enough to search for test results."""
+    paths = [path for name, path in files.items() if name.startswith("verifier/") and isinstance(path, Path)]
+    return [path.read_bytes() for path in paths if path.stat().st_size <= _MAX_REPORT_BYTES]

@@ -1,4 +1,7 @@
-"""Which stored run a folder of results is, where its format gives a run no id. Names alone would merge experiments."""
+"""Matches imported results to a stored run by their contents, for formats that give a run no id.
+
+Matching by folder or model name alone would merge separate experiments that happen to share a name.
+"""
 
 from collections.abc import Mapping
 
@@ -6,25 +9,30 @@ from fairtrial.records.base import fingerprint
 from fairtrial.records.imported import ImportFingerprint
 from fairtrial.store.store import Store
 
-ByTask = Mapping[str, ImportFingerprint]
+FingerprintsByTask = Mapping[str, ImportFingerprint]
 
 
 class RunMatcher:
+    """Finds the run that a set of imported trials belongs to, among the stored runs and those matched before."""
+
     def __init__(self, store: Store) -> None:
         self._runs = store.imported_marks()
 
-    def run_of(self, marks: ByTask) -> str:
-        """One that has some of the same trials, and none that differs; or else a new one."""
-        found = next((run_id for run_id, stored in self._runs.items() if _is_same_run(marks, stored)), None)
-        run_id = found or f"run-{fingerprint([each.model_dump() for each in marks.values()], list(marks))[:10]}"
-        self._runs[run_id] = {**marks, **self._runs.get(run_id, {})}
+    def run_id_for(self, trials: FingerprintsByTask) -> str:
+        """Return the id of the run that these trials belong to, or a new id if no run matches."""
+        run_id = next((run_id for run_id, stored in self._runs.items() if _is_same_run(trials, stored)), None)
+        if run_id is None:
+            digest = fingerprint([trial.model_dump() for trial in trials.values()], list(trials))
+            run_id = f"run-{digest[:10]}"
+        self._runs[run_id] = {**trials, **self._runs.get(run_id, {})}
         return run_id
 
 
-def _is_same_run(new: ByTask, stored: ByTask) -> bool:
+def _is_same_run(new: FingerprintsByTask, stored: FingerprintsByTask) -> bool:
+    """Return whether no trial differs between two runs, and they share either their folder or a distinctive file."""
     pairs = [(new[task], stored[task]) for task in new.keys() & stored.keys()]
     for one, other in pairs:
         if any(one.digests[kind] != other.digests[kind] for kind in one.digests.keys() & other.digests.keys()):
             return False
-    is_same_place = next(iter(new.values())).place == next(iter(stored.values())).place
-    return is_same_place or any(set(one.telling) & set(other.telling) for one, other in pairs)
+    is_same_folder = next(iter(new.values())).place == next(iter(stored.values())).place
+    return is_same_folder or any(set(one.telling) & set(other.telling) for one, other in pairs)

@@ -1,15 +1,15 @@
-"""Transcripts: beside a trial's result, or alone."""
+"""Reads agents' transcripts for an import, whether they lie in a trial's folder or on their own."""
 
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from fairtrial.agents.logs.base import UNFINISHED, Json, ParsedLog, records
 from fairtrial.agents.logs.recognition import read_logs, unlisted
-from fairtrial.interop.importing.found import UNKNOWN, Files, FoundTrial, ImportSource, Loaded, word
+from fairtrial.interop.importing.found import UNKNOWN, Files, FoundTrial, ImportSource, LoadedTrial, as_text
 from fairtrial.records.base import file_sha256, fingerprint
 from fairtrial.records.imported import ImportedTrial, ImportOrigin
 from fairtrial.records.ledger import Tokens, Usage
@@ -17,119 +17,169 @@ from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.trial import StopReason, Verdict
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".txt", ".log")
-_CUT = re.compile(r'(?m)^\{".*[^}\s][^\S\n]*$')
+"""The endings of the files that may hold results or transcripts."""
+# Matches a line that opens a JSON object but does not end with "}".
+_TRUNCATED_LINE = re.compile(r'(?m)^\{".*[^}\s][^\S\n]*$')
 _OVER_BUDGET = re.compile(r"(?i)limit|cost|context")
 
 
-def referred_to(path: Path, reference: str) -> Path | None:
-    """Only beside the file or below it. People put a prefix on all of a trial's files, and leave the references."""
+def resolve_reference(path: Path, reference: str) -> Path | None:
+    """Return the file that the transcript at `path` refers to, if it is in the transcript's folder or below it.
+
+    People add a prefix to all of a trial's file names without updating the references, so the name is also tried with
+    the transcript's own prefix.
+    """
     prefix = path.name.rpartition("trajectory")[0]
-    for each in (path.parent / reference, path.with_name(prefix + os.path.basename(reference) or path.name)):
-        if os.path.isfile(each) and each.resolve().is_relative_to(path.parent.resolve()):
-            return each
+    prefixed_name = prefix + os.path.basename(reference)
+    for candidate in (path.parent / reference, path.with_name(prefixed_name or path.name)):
+        if os.path.isfile(candidate) and candidate.resolve().is_relative_to(path.parent.resolve()):
+            return candidate
     return None
 
 
-def read_account(source: ImportSource, paths: Sequence[Path]) -> tuple[ParsedLog | None, list[Path]]:
-    """With every file that went into it."""
+def read_transcript(source: ImportSource, paths: Sequence[Path]) -> tuple[ParsedLog | None, list[Path]]:
+    """Parse log files, and those that they refer to, as one transcript. Return it and every file that was read."""
     used = list(paths)
 
     def follow(reference: str) -> Json | None:
-        if reference and not (path := referred_to(paths[0], reference)):
+        if not reference:
+            return None
+        path = resolve_reference(paths[0], reference)
+        if not path:
             source.warn(f"{paths[0]} refers to {reference}, which is not there")
-        if not reference or not path or path in used:
+            return None
+        if path in used:
             return None
         used.append(path)
-        return source.document(path)
+        return source.read_json(path)
 
-    texts = {each: unlisted(text) for each in paths if (text := source.text(each))}
-    account = read_logs(list(texts.values()), follow)
-    for path in (each for each, text in texts.items() if account and each.suffix == ".jsonl" and _CUT.search(text)):
-        source.warn(f"{path} has a line that was cut short, which is left out of its transcript")
-    return account, used
-
-
-def account_of_trial(source: ImportSource, files: Mapping[str, Path], steps: Collection[str]) -> ParsedLog | None:
-    """ATIF if there is any: the trial's, its steps', or one among the artifacts. Otherwise the harness's own logs."""
-
-    def under(folder: str, wanted: Callable[[str], bool]) -> list[Path]:
-        return [path for name, path in files.items() if name.startswith(folder) and wanted(name)]
-
-    def one(top: str) -> ParsedLog | None:
-        found = (files.get(f"{top}agent/trajectory.json"), *under(f"{top}a", lambda n: n.endswith("trajectory.json")))
-        for path in dict.fromkeys(filter(None, found)):
-            if account := read_account(source, [path])[0]:
-                return account
-            source.complain(path, "is not a whole transcript")
-        return read_account(source, under(f"{top}agent/", lambda name: name.endswith(SUFFIXES)))[0]
-
-    if whole := one(""):
-        return whole
-    names = dict.fromkeys([*steps, *(name.split("/")[1] for name in files if name.startswith("steps/"))])
-    parts = list(filter(None, (one(f"steps/{name}/") for name in names)))
-    return ParsedLog([step for each in parts for step in each.steps], is_in_order=True) if parts else None
+    texts = {}
+    for path in paths:
+        text = source.read_text(path)
+        if text:
+            texts[path] = unlisted(text)
+    transcript = read_logs(list(texts.values()), follow)
+    for path, text in texts.items():
+        if transcript and path.suffix == ".jsonl" and _TRUNCATED_LINE.search(text):
+            source.warn(f"{path} has a line that was cut short, which is left out of its transcript")
+    return transcript, used
 
 
-def usage_of(tokens: Tokens, cost: object) -> Usage | None:
-    is_known = isinstance(cost, int | float) and math.isfinite(cost) and cost >= 0
-    costs = dict.fromkeys(("cost_usd", "known_cost_usd"), cost) if is_known else {}
-    return Usage.model_validate({**dict(tokens), **costs}) if costs or tokens != Tokens() else None
-
-
-def usage_in(account: ParsedLog | None) -> Usage | None:
-    if not account:
+def read_trial_transcript(
+    source: ImportSource, files: Mapping[str, Path], step_names: Collection[str]
+) -> ParsedLog | None:
+    """Return the transcript among a Harbor trial's files. If only its steps have transcripts, they are joined."""
+    transcript = _transcript_under(source, files, "")
+    if transcript:
+        return transcript
+    step_folders = [name.split("/")[1] for name in files if name.startswith("steps/")]
+    parts = []
+    for name in dict.fromkeys([*step_names, *step_folders]):
+        part = _transcript_under(source, files, f"steps/{name}/")
+        if part:
+            parts.append(part)
+    if not parts:
         return None
-    total = Usage.total(Usage(**dict(each.tokens)) for each in account.turns) or Usage()
-    tokens = account.facts.get("tokens") or Tokens(**total.model_dump(include=set(Tokens.model_fields)))
-    return usage_of(tokens, account.facts.get("cost_usd"))
+    return ParsedLog([step for part in parts for step in part.steps], is_in_order=True)
 
 
-def agent_in(account: ParsedLog | None, model: str | None = None) -> AgentInfo:
-    facts, turns = (account.facts, account.turns) if account else ({}, [])
-    model = model or facts.get("model") or next((each.model for each in turns if not each.subagent), None)
-    name, version = word(facts.get("agent")) or UNKNOWN, word(facts.get("version"))
-    return AgentInfo(name=name, version=version, digest=None, scripted=False, model=word(model))
+def _transcript_under(source: ImportSource, files: Mapping[str, Path], prefix: str) -> ParsedLog | None:
+    """Return the transcript of the trial or step under `prefix`: an ATIF file if any, else the agent's own logs."""
+    candidates = []
+    if f"{prefix}agent/trajectory.json" in files:
+        candidates.append(files[f"{prefix}agent/trajectory.json"])
+    for name, path in files.items():
+        if name.startswith(f"{prefix}a") and name.endswith("trajectory.json"):  # Under agent/ or artifacts/.
+            candidates.append(path)
+    for path in dict.fromkeys(candidates):
+        transcript, _ = read_transcript(source, [path])
+        if transcript:
+            return transcript
+        source.add_problem(path, "is not a whole transcript")
+    logs = [path for name, path in files.items() if name.startswith(f"{prefix}agent/") and name.endswith(SUFFIXES)]
+    transcript, _ = read_transcript(source, logs)
+    return transcript
 
 
-def stop_in(account: ParsedLog | None) -> tuple[StopReason | None, str | None]:
-    """Neither ATIF nor a session file says how it ended."""
-    if not account or account.problem == UNFINISHED:
+def make_usage(tokens: Tokens, cost: object) -> Usage | None:
+    """Combine token counts with a reported cost, ignoring an invalid cost. Return None if both are unknown."""
+    if isinstance(cost, int | float) and math.isfinite(cost) and cost >= 0:
+        return Usage(**dict(tokens), cost_usd=cost, known_cost_usd=cost)
+    if tokens != Tokens():
+        return Usage(**dict(tokens))
+    return None
+
+
+def transcript_usage(transcript: ParsedLog | None) -> Usage | None:
+    """Return the tokens and cost that a transcript reports. With no total of tokens, its turns' are added up."""
+    if not transcript:
+        return None
+    total = Usage.total(Usage(**dict(turn.tokens)) for turn in transcript.turns) or Usage()
+    tokens = transcript.facts.get("tokens") or Tokens(**total.model_dump(include=set(Tokens.model_fields)))
+    return make_usage(tokens, transcript.facts.get("cost_usd"))
+
+
+def transcript_agent(transcript: ParsedLog | None, model: str | None = None) -> AgentInfo:
+    """Describe the agent that wrote a transcript. `model`, if given, overrides the model that the transcript names."""
+    if not transcript:
+        return AgentInfo(name=UNKNOWN, version=None, digest=None, scripted=False, model=as_text(model))
+    first_turn_model = next((turn.model for turn in transcript.turns if not turn.subagent), None)
+    return AgentInfo(
+        name=as_text(transcript.facts.get("agent")) or UNKNOWN,
+        version=as_text(transcript.facts.get("version")),
+        digest=None,
+        scripted=False,
+        model=as_text(model or transcript.facts.get("model") or first_turn_model),
+    )
+
+
+def transcript_stop_reason(transcript: ParsedLog | None) -> tuple[StopReason | None, str | None]:
+    """Return why the agent stopped, and any detail. Both are None for ATIF and session files, which do not say."""
+    if not transcript or transcript.problem == UNFINISHED:
         return None, None
-    if not account.problem:
+    if not transcript.problem:
         return StopReason.FINISHED, None
-    is_spent = _OVER_BUDGET.search(str(account.facts.get("exit_status", "")))
-    return StopReason.BUDGET if is_spent else StopReason.CRASHED, account.problem
+    if _OVER_BUDGET.search(str(transcript.facts.get("exit_status", ""))):
+        return StopReason.BUDGET, transcript.problem
+    return StopReason.CRASHED, transcript.problem
 
 
-def name_of_transcript(path: Path) -> str:
+def task_name_of(path: Path) -> str:
+    """Guess the task from a transcript's path: the file's stem, or its folder's name if the stem is "trajectory"."""
     name = re.sub(r"(\.traj(ectory)?)?\.\w+$", "", path.name)
-    return path.absolute().parent.name if name == "trajectory" else name
+    if name == "trajectory":
+        return path.absolute().parent.name
+    return name
 
 
-def found_alone(source: ImportSource, path: Path) -> FoundTrial:
-    """It is known by how it begins, since a session may go on."""
-    opening = next(records([source.text(path) or ""]), None)
-    slot = fingerprint(opening) if opening else file_sha256(path)
-    return FoundTrial(f"transcripts {path.resolve().parent}", slot, str(path), partial(_load, source, path))
+def trial_from_transcript(source: ImportSource, path: Path) -> FoundTrial:
+    """Return a trial for a transcript that has no result beside it.
+
+    The trial is identified by the transcript's first record, so it stays the same trial if the session continues.
+    """
+    first_record = next(records([source.read_text(path) or ""]), None)
+    key = fingerprint(first_record) if first_record else file_sha256(path)
+    return FoundTrial(f"transcripts {path.resolve().parent}", key, str(path), partial(_load, source, path))
 
 
-def _load(source: ImportSource, path: Path) -> Loaded:
-    subagents = sorted((path.with_suffix("") / "subagents").glob("*.jsonl"))
-    account, used = read_account(source, [path, *subagents])
-    assert account
-    files: Files = {f"agent/native/{each.name}": each for each in used}
-    if isinstance(patch := account.facts.get("patch"), str):
+def _load(source: ImportSource, path: Path) -> LoadedTrial:
+    subagent_logs = sorted((path.with_suffix("") / "subagents").glob("*.jsonl"))
+    transcript, used = read_transcript(source, [path, *subagent_logs])
+    assert transcript
+    files: Files = {f"agent/native/{log.name}": log for log in used}
+    patch = transcript.facts.get("patch")
+    if isinstance(patch, str):
         files["submission.diff"] = patch.encode(errors="replace")
-    stop_reason, detail = stop_in(account)
+    stop_reason, stop_detail = transcript_stop_reason(transcript)
     trial = ImportedTrial(
         identity=file_sha256(path),
         origin=ImportOrigin(format="transcript", path=str(path.absolute()), name=path.name),
-        task=word(account.facts.get("task")) or name_of_transcript(path),
-        agent=agent_in(account),
+        task=as_text(transcript.facts.get("task")) or task_name_of(path),
+        agent=transcript_agent(transcript),
         verdict=Verdict(reward=None, reason="a transcript alone holds no verdict"),
         stop_reason=stop_reason,
-        stop_detail=detail,
-        usage=usage_in(account),
-        started_at=next((each.at for each in account.steps if each.at), None),
+        stop_detail=stop_detail,
+        usage=transcript_usage(transcript),
+        started_at=next((step.at for step in transcript.steps if step.at), None),
     )
-    return Loaded(trial, files, account)
+    return LoadedTrial(trial, files, transcript)

@@ -1,1 +1,1 @@
-"""SWE-bench: its datasets, its grading, and its rows as tasks."""
+"""Reads SWE-bench's datasets and predictions, grades with its parsers, and converts its rows into tasks."""

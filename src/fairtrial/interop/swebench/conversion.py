@@ -1,4 +1,7 @@
-"""One SWE-bench row as the files of a Harbor task."""
+"""Converts one SWE-bench row into the files of a Harbor task.
+
+The task's hash covers these files, so any change to their text makes every converted task a new version.
+"""
 
 import json
 import re
@@ -12,11 +15,11 @@ from fairtrial.trial.grading import patches
 from fairtrial.trial.history_stripping import strip_step
 
 PUBLIC = ("instance_id", "repo", "version", "base_commit", "problem_statement", "image")
-"""All that may be shown to an agent."""
-_END = ">>>>> End Test Output"
-# These print the agent's own words into the log that is parsed. The last, from a row whose test files are all new,
-# would undo its commits.
-_LEFT_OUT = re.compile(r"git status|git show|git -c core\.fileMode=false diff \w+|git checkout \w+ *")
+"""The columns of a row that may be shown to an agent."""
+_END_MARKER = ">>>>> End Test Output"
+# Matches the lines that are dropped from a row's script. The first three would print text written by the agent into
+# the log that is parsed. The last, which occurs when a row's test files are all new, would undo the agent's commits.
+_DROPPED_LINE = re.compile(r"git status|git show|git -c core\.fileMode=false diff \w+|git checkout \w+ *")
 _CONDA = "/opt/miniconda3"
 _SOLVE = (
     "#!/bin/bash\nset -e\ncd /testbed\ngit apply /solution/gold.patch || patch -p1 --fuzz=5 -i /solution/gold.patch\n"
@@ -24,32 +27,41 @@ _SOLVE = (
 
 
 def task_files(instance: Instance, dataset: Dataset, grader: Grader, image: str) -> dict[str, bytes]:
+    """Return the task's files by relative path, built on `image`. Raise an InputError if the row cannot be a task."""
     if instance.image_assets not in (None, "", "{}", {}):
         raise InputError(f"{instance.instance_id}: its tests need files that swebench downloads while it grades")
     if not instance.fail_to_pass:
         raise InputError(f"{instance.instance_id}: it has no FAIL_TO_PASS test, so doing nothing would pass")
     texts = {
-        "task.toml": _settings(instance, dataset, grader),
+        "task.toml": _task_toml(instance, dataset, grader),
         "instruction.md": f"The repository of {instance.repo} is checked out in /testbed. Change it to resolve this"
         f" issue.\n\n{instance.problem_statement.strip()}\n",
         "environment/Dockerfile": _dockerfile(instance, image),
         "tests/test.sh": (VERIFIER / "test.sh").read_text(),
         "tests/eval.sh": _eval_script(instance),
         "tests/test.patch": instance.test_patch,
-        **({"solution/solve.sh": _SOLVE, "solution/gold.patch": instance.patch} if instance.patch else {}),
     }
+    if instance.patch:
+        texts["solution/solve.sh"] = _SOLVE
+        texts["solution/gold.patch"] = instance.patch
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     return files | {f"tests/{name}": content for name, content in grader.files(instance).items()}
 
 
 def wheels_for(instance: Instance, wheelhouse: Path) -> list[Path]:
-    folders = (wheelhouse, wheelhouse / instance.repo.replace("/", "__"), wheelhouse / instance.instance_id)
-    return [each for folder in folders if folder.is_dir() for each in sorted(folder.iterdir()) if each.is_file()]
+    """Return the wheelhouse's files for an instance: those at its top, in `OWNER__REPO/`, and in `INSTANCE_ID/`."""
+    wheels = []
+    for folder in (wheelhouse, wheelhouse / instance.repo.replace("/", "__"), wheelhouse / instance.instance_id):
+        if folder.is_dir():
+            wheels += [path for path in sorted(folder.iterdir()) if path.is_file()]
+    return wheels
 
 
-def _settings(instance: Instance, dataset: Dataset, grader: Grader) -> str:
+def _task_toml(instance: Instance, dataset: Dataset, grader: Grader) -> str:
     def table(name: str, **values: object) -> str:
-        lines = (f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in values.items() if v is not None)
+        lines = [
+            f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items() if value is not None
+        ]
         return f"\n[{name}]\n{''.join(lines)}"
 
     return (
@@ -64,26 +76,39 @@ def _settings(instance: Instance, dataset: Dataset, grader: Grader) -> str:
 
 
 def _dockerfile(instance: Instance, image: str) -> str:
-    has_conda = "conda activate testbed" in instance.eval_script
-    return (
-        f"FROM {image}\nWORKDIR /testbed\n"
-        + f"ENV PATH={_CONDA}/envs/testbed/bin:{_CONDA}/bin:$PATH\n" * has_conda
-        + "RUN git config --system --add safe.directory /testbed\n"
-        + "# The official images add one commit of their own to the base commit. Any more would be its future.\n"
-        + f'RUN test "$(git rev-list {instance.base_commit}..HEAD | wc -l)" -le 1'
-        + ' || { echo "HEAD is ahead of the base commit"; exit 1; }\n'
-        + strip_step(["/testbed"])
-    )
+    """Return a Dockerfile that starts from the row's image and removes all git history after the base commit."""
+    lines = [f"FROM {image}", "WORKDIR /testbed"]
+    if "conda activate testbed" in instance.eval_script:
+        lines.append(f"ENV PATH={_CONDA}/envs/testbed/bin:{_CONDA}/bin:$PATH")
+    lines += [
+        "RUN git config --system --add safe.directory /testbed",
+        "# The official images add one commit of their own to the base commit. Any more would be its future.",
+        f'RUN test "$(git rev-list {instance.base_commit}..HEAD | wc -l)" -le 1'
+        ' || { echo "HEAD is ahead of the base commit"; exit 1; }',
+        strip_step(["/testbed"]),
+    ]
+    return "\n".join(lines)
 
 
 def _eval_script(instance: Instance) -> str:
-    """As swebench runs it, with the tests' exit code recorded after their output."""
-    sections = patches.split(instance.test_patch.encode(errors="replace"))
-    new = [f"/testbed/{each.names[-1]}" for each in sections if b"--- /dev/null\n" in each.lines[:8] and each.names]
-    lines = ["#!/bin/bash", "set -uxo pipefail", *[f"rm -f {shlex.join(new)}"] * bool(new)]
+    """Return the row's script as swebench runs it, with the tests' exit code printed after their output."""
+    lines = ["#!/bin/bash", "set -uxo pipefail"]
+    new_files = _files_added_by(instance.test_patch)
+    if new_files:
+        # The test patch would not apply if the agent had created a file with the same name.
+        lines.append(f"rm -f {shlex.join(new_files)}")
     for line in instance.eval_script.strip().split("\n"):
-        if _END in line and not line.startswith(("+", "-", " ")):
+        is_in_patch = line.startswith(("+", "-", " "))
+        if _END_MARKER in line and not is_in_patch:
             lines += ["code=$?", line, 'echo ">>>>> Test Exit Code: $code"']
-        elif line not in lines[:2] and not _LEFT_OUT.fullmatch(line):
+        elif line not in lines[:2] and not _DROPPED_LINE.fullmatch(line):
             lines.append(line)
     return "\n".join(lines) + "\n"
+
+
+def _files_added_by(patch: str) -> list[str]:
+    added = []
+    for section in patches.split(patch.encode(errors="replace")):
+        if b"--- /dev/null\n" in section.lines[:8] and section.names:
+            added.append(f"/testbed/{section.names[-1]}")
+    return added

@@ -1,4 +1,4 @@
-"""A SWE-bench dataset, from a file or from the Hugging Face hub."""
+"""Opens a SWE-bench dataset, from a file or from the Hugging Face hub."""
 
 import json
 import re
@@ -10,19 +10,22 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from fairtrial.errors import InputError
-from fairtrial.interop.swebench.rows import EXTRA, Row, read_rows
+from fairtrial.interop.swebench.rows import INSTALL_HINT, Row, read_rows
 from fairtrial.records.base import describe_validation_error, file_sha256
 
 _ALIASES = {
     "full": "SWE-bench/SWE-bench",
-    **{each.lower(): f"SWE-bench/SWE-bench_{each}" for each in ("Lite", "Verified", "Multilingual", "Multimodal")},
+    **{name.lower(): f"SWE-bench/SWE-bench_{name}" for name in ("Lite", "Verified", "Multilingual", "Multimodal")},
 }
-_SINCE_VERSION_5 = ("image", "eval_script", "log_parser", "eval_type")
-_ANSWERS = "repo created_at problem_statement patch test_patch FAIL_TO_PASS PASS_TO_PASS".split()
-Names = Annotated[list[str], BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)]
+_COLUMNS_SINCE_VERSION_5 = ("image", "eval_script", "log_parser", "eval_type")
+_AUDIT_COLUMNS = "repo created_at problem_statement patch test_patch FAIL_TO_PASS PASS_TO_PASS".split()
+TestNames = Annotated[list[str], BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)]
+"""A list of test names, which some datasets store as a string of JSON."""
 
 
 class Instance(BaseModel):
+    """One validated row of a SWE-bench dataset, in the layout of swebench 5."""
+
     instance_id: str = Field(pattern=r"^\w[\w.-]{0,200}$")
     repo: str
     version: Annotated[str, BeforeValidator(str)] = ""
@@ -30,8 +33,8 @@ class Instance(BaseModel):
     problem_statement: str = Field(pattern=r"\S")
     patch: str | None = None
     test_patch: str
-    fail_to_pass: Names = Field(alias="FAIL_TO_PASS")
-    pass_to_pass: Names = Field(alias="PASS_TO_PASS")
+    fail_to_pass: TestNames = Field(alias="FAIL_TO_PASS")
+    pass_to_pass: TestNames = Field(alias="PASS_TO_PASS")
     image: str = Field(pattern=r"^\w[\w./:@-]*$")
     eval_script: str
     log_parser: str
@@ -42,15 +45,20 @@ class Instance(BaseModel):
 
 @dataclass(frozen=True)
 class Dataset:
+    """A SWE-bench dataset at one revision, whose files are on this machine."""
+
     name: str
     revision: str
     files: tuple[Path, ...]
 
     def rows(self) -> Iterator[Row]:
-        return (row for each in self.files for row in read_rows(each))
+        for path in self.files:
+            yield from read_rows(path)
 
     def instance(self, row: Row) -> Instance:
-        if missing := [name for name in _SINCE_VERSION_5 if not row.get(name)]:
+        """Validate one of the rows. Raise an InputError if it is malformed, or older than swebench 5."""
+        missing = [name for name in _COLUMNS_SINCE_VERSION_5 if not row.get(name)]
+        if missing:
             raise InputError(
                 f"{self.name}: {row['instance_id']} has no {', '.join(missing)}, so it is from before swebench 5;"
                 " use the dataset's current revision, such as SWE-bench/SWE-bench_Verified"
@@ -64,13 +72,17 @@ class Dataset:
 
 
 def answers_of(dataset: Dataset, wanted: Collection[str]) -> dict[str, bytes]:
-    """For each instance, as JSON, the columns that an audit reads. Rows from before swebench 5 have them too."""
-    rows = (row for row in dataset.rows() if row["instance_id"] in wanted)
-    return {row["instance_id"]: json.dumps({k: row.get(k) for k in _ANSWERS}, default=str).encode() for row in rows}
+    """Return, as JSON, the columns that an audit reads for each wanted instance. It works on older datasets too."""
+    answers = {}
+    for row in dataset.rows():
+        if row["instance_id"] in wanted:
+            columns = {name: row.get(name) for name in _AUDIT_COLUMNS}
+            answers[row["instance_id"]] = json.dumps(columns, default=str).encode()
+    return answers
 
 
 def open_dataset(reference: str, split: str = "test") -> Dataset:
-    """A file's revision is its hash. Only a name that is no file is looked up on the hub."""
+    """Open a local file, whose revision is its hash, or else download ORG/NAME[@REVISION] from the hub."""
     path = Path(reference).expanduser()
     if path.is_file():
         return Dataset(path.name, f"sha256:{file_sha256(path)}", (path,))
@@ -78,23 +90,24 @@ def open_dataset(reference: str, split: str = "test") -> Dataset:
     name = _ALIASES.get(name.lower(), name)
     if path.exists() or path.suffix in (".parquet", ".json", ".jsonl") or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
         raise InputError(f"{reference} is neither a parquet, JSON or JSONL file nor a hub's ORG/NAME[@REVISION]")
-    return _from_hub(name, revision or None, split)
+    return _download(name, revision or None, split)
 
 
-def _from_hub(name: str, revision: str | None, split: str) -> Dataset:
+def _download(name: str, revision: str | None, split: str) -> Dataset:
     try:
         from huggingface_hub import HfApi
     except ImportError:
-        raise InputError(f"{name} would come from the Hugging Face hub; {EXTRA}") from None
+        raise InputError(f"{name} would come from the Hugging Face hub; {INSTALL_HINT}") from None
     try:
-        info = (hub := HfApi()).dataset_info(name, revision=revision)
-        names = sorted(each.rfilename for each in info.siblings or () if each.rfilename.endswith(".parquet"))
-        names = [each for each in names if re.search(rf"(^|/){re.escape(split)}[-./]", each)]
-        files = [Path(hub.hf_hub_download(name, each, repo_type="dataset", revision=info.sha)) for each in names]
+        hub = HfApi()
+        info = hub.dataset_info(name, revision=revision)
+        files = []
+        for file in sorted(sibling.rfilename for sibling in info.siblings or ()):
+            if file.endswith(".parquet") and re.search(rf"(^|/){re.escape(split)}[-./]", file):
+                files.append(Path(hub.hf_hub_download(name, file, repo_type="dataset", revision=info.sha)))
     except Exception as error:  # The client raises the errors of whichever HTTP library it is built on.
-        raise InputError(
-            f"{name} is no file, and the hub did not give it: {str(error).partition(chr(10))[0]}"
-        ) from error
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{name} is not a file, and could not be downloaded from the hub: {cause}") from error
     if not files:
         raise InputError(f'{name} has no parquet files for the split "{split}"; choose one with --split')
     return Dataset(name, str(info.sha), tuple(files))

@@ -1,4 +1,4 @@
-"""Tables as people keep them: parquet, JSON Lines, a JSON list, or a JSON object of rows by id."""
+"""Reads rows from the formats that SWE-bench data comes in: parquet, JSON Lines, a JSON list, or an object by id."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -9,14 +9,15 @@ from fairtrial.errors import InputError
 
 Row = dict[str, Any]
 OnBroken = Callable[[str], None] | None
-"""Told of a line that is passed over. Without one, such a line is an error."""
-EXTRA = "install fairtrial's swebench extra: pip install 'fairtrial[swebench]'"
+"""Called with the problem when a line of invalid JSON is skipped. If it is None, such a line is an error."""
+INSTALL_HINT = "install fairtrial's swebench extra: pip install 'fairtrial[swebench]'"
 
 
 def read_rows(path: Path, on_broken: OnBroken = None) -> Iterator[Row]:
-    """Each has an `instance_id`."""
+    """Yield the file's rows. Raise an InputError if it cannot be read, or if a row has no `instance_id`."""
     try:
-        for number, row in enumerate(_parquet(path) if path.suffix == ".parquet" else _json(path, on_broken), 1):
+        rows = _read_parquet(path) if path.suffix == ".parquet" else _read_json(path, on_broken)
+        for number, row in enumerate(rows, 1):
             if not isinstance(row, dict) or not isinstance(row.get("instance_id"), str):
                 raise InputError(f"{path}: row {number} has no instance_id")
             yield row
@@ -26,11 +27,11 @@ def read_rows(path: Path, on_broken: OnBroken = None) -> Iterator[Row]:
         raise InputError(f"{path} cannot be read: {error.strerror or error}") from error
 
 
-def _parquet(path: Path) -> Iterator[object]:
+def _read_parquet(path: Path) -> Iterator[object]:
     try:
         import pyarrow.parquet
     except ImportError:
-        raise InputError(f"{path} is parquet; {EXTRA}") from None
+        raise InputError(f"{path} is parquet; {INSTALL_HINT}") from None
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             for batch in file.iter_batches(64):
@@ -39,9 +40,11 @@ def _parquet(path: Path) -> Iterator[object]:
         raise InputError(f"{path} is not a whole parquet file: {error}") from error
 
 
-def _json(path: Path, on_broken: OnBroken) -> Iterator[object]:
-    """Values one after another, which covers all three forms."""
-    text, decoder, position = path.read_text(encoding="utf-8-sig").rstrip(), json.JSONDecoder(), 0
+def _read_json(path: Path, on_broken: OnBroken) -> Iterator[object]:
+    """Yield rows from a file of JSON values, one after another. Each is a row, a list of rows, or rows by id."""
+    text = path.read_text(encoding="utf-8-sig").rstrip()
+    decoder = json.JSONDecoder()
+    position = 0
     while position < len(text):
         while text[position].isspace():
             position += 1
@@ -51,7 +54,18 @@ def _json(path: Path, on_broken: OnBroken) -> Iterator[object]:
             if not on_broken:
                 raise InputError(f"{path} is not valid JSON: {error}") from error
             on_broken(f"has a line that is not valid JSON: {error}")
-            position, value = text.find("\n{", position) % (len(text) + 1), []
-        if isinstance(value, dict) and "instance_id" not in value:
-            value = [{"instance_id": key, **row} if isinstance(row, dict) else row for key, row in value.items()]
-        yield from value if isinstance(value, list) else [value]
+            position = text.find("\n{", position)
+            if position == -1:
+                return
+            continue
+        yield from _rows_in(value)
+
+
+def _rows_in(value: object) -> Iterator[object]:
+    if isinstance(value, list):
+        yield from value
+    elif isinstance(value, dict) and "instance_id" not in value:
+        for instance_id, row in value.items():
+            yield {"instance_id": instance_id, **row} if isinstance(row, dict) else row
+    else:
+        yield value

@@ -1,1 +1,1 @@
-"""A batch of tasks with its rollouts and reports, in DeepSWE's layout."""
+"""Writes and verifies deliveries: a batch of tasks with their rollouts and reports, in the layout that DeepSWE uses."""

@@ -1,4 +1,4 @@
-"""A delivery's trajectories and documents, made from its report's records alone. `verify` makes them again."""
+"""Renders a delivery's rollout folders and documents from the records in its site. `verify` renders them again."""
 
 import json
 import re
@@ -11,97 +11,133 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from fairtrial.audits.summary import CONTROLS
-from fairtrial.interop.harbor_job import place_of, result_of
+from fairtrial.interop.harbor_job import harbor_path, harbor_result
 from fairtrial.publish import markdown
 from fairtrial.publish.site import layout
-from fairtrial.publish.site.batch import figures_of
-from fairtrial.publish.site.metrics import SiteMetrics, shipped_trials
-from fairtrial.publish.site.rendering import File
+from fairtrial.publish.site.batch import batch_figures
+from fairtrial.publish.site.metrics import SiteMetrics, read_trials
+from fairtrial.publish.site.rendering import RenderedFile
 from fairtrial.publish.stats import wording
 from fairtrial.records.base import counted
 from fairtrial.records.checks import CHECKS
 from fairtrial.records.run import Trial
 from fairtrial.records.site import Contents
 from fairtrial.runs.pull import is_own_ledger
+from fairtrial.store.artifacts import Artifacts
 
 REPORT = "report"
+"""The folder of a delivery that holds its site."""
 BATCH_DOCS = ("README.md", "failure_analysis_metadata.md", "reward_hacking.md")
 TASK_DOCS = ("README.md", "report.md", "context_info.md")
 
 
 def folder_name(name: str) -> str:
+    """Turn the name of a task, model or agent into a safe folder name."""
     return re.sub(r"[^\w.@-]+", "-", name.replace("/", "__"), flags=re.ASCII).strip(".-")[:120] or "unnamed"
 
 
+def derived_files(site: Path, contents: Contents) -> Iterator[RenderedFile]:
+    """Yield every file under the delivery's `trajectory/` and `docs/`."""
+    metrics = SiteMetrics(site, contents)
+    task_folders = {delivered.standing.task: delivered.folder for delivered in contents.batch}
+    runs = {run.run_id: run for run in contents.runs}
+    rollout_counts = Counter[str]()
+    rollout_folders = {}
+    for shipped in read_trials(site, contents):
+        metrics.add(shipped)
+        trial = shipped.trial
+        model = folder_name(trial.agent.model or trial.agent.name)
+        harness = folder_name(f"{trial.agent.name}@{trial.agent.version or 'unknown'}")
+        stem = f"trajectory/{task_folders[trial.task]}/{model}/rollout_{harness}"
+        rollout_counts[stem] += 1
+        folder = f"{stem}_{rollout_counts[stem]}"
+        rollout_folders[trial.trial_id] = folder
+        yield f"{folder}/result.json", _json_bytes(harbor_result(trial, runs[trial.run_id].created_at))
+        yield from _trial_files(trial, folder, metrics.artifacts)
+        yield from _failure_analysis(trial, folder)
+    yield from _documents(site, metrics, rollout_folders)
+
+
+def _trial_files(trial: Trial, folder: str, artifacts: Artifacts) -> Iterator[RenderedFile]:
+    """Yield the trial's stored files, at the paths that they would have in a Harbor trial folder."""
+    digests = {}
+    for name, digest in trial.files.items():
+        path = harbor_path(name)
+        if is_own_ledger(trial, name):
+            path += ".xz"  # The ledger is stored compressed.
+        digests[path] = digest
+    for path, digest in digests.items():
+        yield f"{folder}/{path}", artifacts.read(digest)
+
+
+def _failure_analysis(trial: Trial, folder: str) -> Iterator[RenderedFile]:
+    """Yield the judge's latest analysis of a failing trial, as JSON and as Markdown, if there is one."""
+    if trial.reward in (None, 1) or not trial.audit or not trial.audit.judgements:
+        return
+    judgement = trial.audit.judgements[-1]
+    if not judgement.failures:
+        return
+    document = {
+        "label": trial.label,
+        "label_by": trial.label_by,
+        "model_made": True,
+        "judgement": judgement.model_dump(mode="json"),
+    }
+    yield f"{folder}/failure_analysis/analysis.json", _json_bytes(document)
+    yield _render(f"{folder}/failure_analysis/analysis.md", "analysis.md", trial=trial, judgement=judgement)
+
+
+def _documents(site: Path, metrics: SiteMetrics, rollout_folders: dict[str, str]) -> Iterator[RenderedFile]:
+    """Yield the documents about the whole batch, and each task's documents and edit history."""
+    batch = list(batch_figures(site, metrics))
+    shared = {"site": metrics.contents, "index": metrics.index, "metrics": metrics, "rollout_folders": rollout_folders}
+    for name in BATCH_DOCS:
+        yield _render(f"docs/{name}", f"batch-{name}", batch=batch, **shared)
+    for figures in batch:
+        folder = f"docs/{figures.delivered.folder}"
+        status = figures.delivered.standing
+        for name in TASK_DOCS:
+            yield _render(f"{folder}/{name}", f"task-{name}", figures=figures, status=status, **shared)
+        for revision in status.revisions:
+            diff = None
+            digest = figures.delivered.edits.get(revision.name)
+            if digest:
+                diff = metrics.artifacts.read(digest).decode(errors="replace")
+            yield _render(f"{folder}/edit_history/{revision.name}.md", "revision.md", revision=revision, diff=diff)
+
+
 class _Verbatim(str):
+    """Text that a template inserts as it is, without Markdown escaping."""
+
     __slots__ = ()
+
+
+def _to_markdown(value: object) -> str:
+    """Format a value that a template inserts. It is escaped unless it is `_Verbatim`, and None reads "not measured"."""
+    if isinstance(value, _Verbatim):
+        return value
+    if value is None:
+        return wording.NOT_MEASURED
+    return markdown.escaped(value)
 
 
 @cache
 def _templates() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
-        finalize=lambda value: (
-            value
-            if isinstance(value, _Verbatim)
-            else markdown.escaped(wording.NOT_MEASURED if value is None else value)
-        ),
+        finalize=_to_markdown,
         undefined=StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
     environment.filters.update(fenced=lambda text: _Verbatim(markdown.fenced(text)), path=_Verbatim)
-    environment.globals.update(say=wording, counted=counted, layout=layout, CHECKS=CHECKS, CONTROLS=CONTROLS)
+    environment.globals.update(wording=wording, counted=counted, layout=layout, CHECKS=CHECKS, CONTROLS=CONTROLS)
     return environment
 
 
-def _document(path: str, template: str, **values: object) -> File:
+def _render(path: str, template: str, **values: object) -> RenderedFile:
     return path, _templates().get_template(template).render(values).encode(errors="backslashreplace")
 
 
-def _json(document: object) -> bytes:
+def _json_bytes(document: object) -> bytes:
     return json.dumps(document, indent=2, default=datetime.isoformat).encode() + b"\n"
-
-
-def derived_files(site: Path, contents: Contents) -> Iterator[File]:
-    reckoning, numbers, places = SiteMetrics(site, contents), Counter[str](), {}
-    folders, runs = {each.standing.task: each.folder for each in contents.batch}, {e.run_id: e for e in contents.runs}
-    for shipped in shipped_trials(site, contents):
-        reckoning.add(shipped)
-        trial, agent = shipped.trial, shipped.trial.agent
-        harness = folder_name(f"{agent.name}@{agent.version or 'unknown'}")
-        stem = f"trajectory/{folders[trial.task]}/{folder_name(agent.model or agent.name)}/rollout_{harness}"
-        numbers[stem] += 1
-        place = places[trial.trial_id] = f"{stem}_{numbers[stem]}"
-        yield f"{place}/result.json", _json(result_of(trial, runs[trial.run_id].created_at))
-        files = {place_of(name) + ".xz" * is_own_ledger(trial, name): digest for name, digest in trial.files.items()}
-        yield from ((f"{place}/{name}", reckoning.artifacts.read(digest)) for name, digest in files.items())
-        yield from _analysis(trial, place)
-    batch = list(figures_of(site, reckoning))
-    shared = {"site": contents, "index": reckoning.index, "reckoning": reckoning, "places": places}
-    for name in BATCH_DOCS:
-        yield _document(f"docs/{name}", f"batch-{name}", batch=batch, **shared)
-    for each in batch:
-        top, standing = f"docs/{each.delivered.folder}", each.delivered.standing
-        for name in TASK_DOCS:
-            yield _document(f"{top}/{name}", f"task-{name}", each=each, standing=standing, **shared)
-        for revision in standing.revisions:
-            diff = (
-                reckoning.artifacts.read(digest).decode(errors="replace")
-                if (digest := each.delivered.edits.get(revision.name))
-                else None
-            )
-            yield _document(f"{top}/edit_history/{revision.name}.md", "revision.md", revision=revision, diff=diff)
-
-
-def _analysis(trial: Trial, place: str) -> Iterator[File]:
-    judgement = trial.audit.judgements[-1] if trial.audit and trial.audit.judgements else None
-    if trial.reward not in (None, 1) and judgement and judgement.failures:
-        document = {
-            "label": trial.label,
-            "label_by": trial.label_by,
-            "model_made": True,
-            "judgement": judgement.model_dump(mode="json"),
-        }
-        yield f"{place}/failure_analysis/analysis.json", _json(document)
-        yield _document(f"{place}/failure_analysis/analysis.md", "analysis.md", trial=trial, judgement=judgement)

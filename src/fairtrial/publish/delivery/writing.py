@@ -1,7 +1,8 @@
-"""Writing a delivery beside its place, and putting it there whole."""
+"""Writes a delivery in a temporary folder, then moves it into place."""
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -13,7 +14,7 @@ from fairtrial.authoring.scrubbing import Anonymiser, secrets_in
 from fairtrial.authoring.writer import diff_of
 from fairtrial.errors import InputError
 from fairtrial.publish.delivery.contents import REPORT, derived_files, folder_name
-from fairtrial.publish.site.building import write_site
+from fairtrial.publish.site.building import write_pages_and_hashes
 from fairtrial.publish.site.data_writer import SiteDataWriter
 from fairtrial.publish.site.layout import SUMS, SiteFolder, files_in
 from fairtrial.records.base import file_sha256
@@ -23,66 +24,83 @@ from fairtrial.store.store import Store
 from fairtrial.tasks import archive
 
 _WITHHELD = b"This change is withheld: it holds what looks like a secret.\n"
+TaskToDeliver = tuple[TaskProgress, PipelineStatus, Sequence[Trial]]
+"""A task, its status in the authoring pipeline, and the trials to deliver with it."""
 
 
 def write_delivery(
-    store: Store,
-    tasks: Sequence[tuple[TaskProgress, PipelineStatus, Sequence[Trial]]],
-    output: Path,
-    title: str,
-    scrub: Anonymiser,
+    store: Store, tasks: Sequence[TaskToDeliver], output: Path, title: str, anonymiser: Anonymiser
 ) -> str:
-    """Returns its SHA-256."""
-    names = [folder_name(each.version.name) for each, _, _ in tasks]
-    if twin := next((each for each in names if [other.lower() for other in names].count(each.lower()) > 1), None):
-        raise InputError(f"two tasks would be delivered in the folder {twin}; rename one")
-    trials = {trial.trial_id: trial.run_id for _, _, own in tasks for trial in own}
+    """Write the tasks with their trials, documents and site to `output`, and return the delivery's SHA-256."""
+    _check_distinct([folder_name(task.version.name) for task, _, _ in tasks])
     try:
         output.absolute().parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=output.resolve().parent, prefix=".draft-") as draft:
             root = SiteFolder(Path(draft, "delivery"))
-            site = SiteFolder(root.path / REPORT)
-            batch = [
-                _delivered(store, site, each, standing, name, scrub)
-                for (each, standing, _), name in zip(tasks, names, strict=True)
-            ]
-            run_ids = [each for each in reversed(store.run_ids()) if each in trials.values()]
-            contents = SiteDataWriter(store, site, is_public=False, only=trials.keys()).ship(
-                run_ids, title, "task", batch
-            )
-            write_site(site, contents)
-            for (each, _, _), name in zip(tasks, names, strict=True):
-                archive.unpack(store.artifacts.path(each.version.archive), root.path / "tasks" / name, as_stored=True)
-            for name, content in derived_files(site.path, contents):
-                root.write(name, content)
-            root.sums = hashes_of(root.path)
-            digest = root.seal()
+            _write_files(store, tasks, root, title, anonymiser)
+            root.sums = hash_files(root.path)
+            digest = root.write_sums()
             root.path.replace(output.resolve())
     except OSError as error:
         raise InputError(f"{error.filename or output} cannot be written: {error.strerror}") from error
     return digest
 
 
-def hashes_of(folder: Path) -> dict[str, str]:
-    """Of every plain file. A task's links and unprintable names are covered by the task's own hash."""
-    names = (each for each in files_in(folder) if each != SUMS and each.isprintable())
-    return {
-        each: file_sha256(folder / each)
-        for each in names
-        if (folder / each).is_file() and not (folder / each).is_symlink()
-    }
+def hash_files(folder: Path) -> dict[str, str]:
+    """Return the hash of every regular file in a delivery, except `SHA256SUMS` itself.
+
+    Links and files with unprintable names are skipped. Inside a task, the task's own hash covers them.
+    """
+    hashes = {}
+    for name in files_in(folder):
+        path = folder / name
+        if name != SUMS and name.isprintable() and path.is_file() and not path.is_symlink():
+            hashes[name] = file_sha256(path)
+    return hashes
 
 
-def _delivered(
-    store: Store, site: SiteFolder, task: TaskProgress, standing: PipelineStatus, folder: str, scrub: Anonymiser
+def _check_distinct(folders: Sequence[str]) -> None:
+    """Raise an InputError if two tasks would share a folder, even if only on a disk that ignores case."""
+    counts = Counter(folder.lower() for folder in folders)
+    for folder in folders:
+        if counts[folder.lower()] > 1:
+            raise InputError(f"two tasks would be delivered in the folder {folder}; rename one")
+
+
+def _write_files(
+    store: Store, tasks: Sequence[TaskToDeliver], root: SiteFolder, title: str, anonymiser: Anonymiser
+) -> None:
+    """Write the site and the tasks' folders, then the rollout folders and documents, which come from the site."""
+    site = SiteFolder(root.path / REPORT)
+    batch = [_delivered_task(store, site, task, status, anonymiser) for task, status, _ in tasks]
+    run_of_trial = {trial.trial_id: trial.run_id for _, _, trials in tasks for trial in trials}
+    run_ids = [run_id for run_id in reversed(store.run_ids()) if run_id in run_of_trial.values()]
+    writer = SiteDataWriter(store, site, is_public=False, only=run_of_trial.keys())
+    contents = writer.write(run_ids, title, "task", batch)
+    write_pages_and_hashes(site, contents)
+    for task, _, _ in tasks:
+        folder = root.path / "tasks" / folder_name(task.version.name)
+        archive.unpack(store.artifacts.path(task.version.archive), folder, as_stored=True)
+    for name, content in derived_files(site.path, contents):
+        root.write(name, content)
+
+
+def _delivered_task(
+    store: Store, site: SiteFolder, task: TaskProgress, status: PipelineStatus, anonymiser: Anonymiser
 ) -> DeliveredTask:
-    trees = (tree_of(store.artifacts, each.archive) for each in lineage(store, task.version))
+    """Add the diffs between a task's versions to the site, and return the task's record in the delivery."""
+    trees = (tree_of(store.artifacts, version.archive) for version in lineage(store, task.version))
     edits = {}
-    for number, pair in enumerate(pairwise(trees), 1):
-        diff = os.fsencode(scrub.text(os.fsdecode(diff_of(*pair))))
-        edits[f"v{number}"] = site.add(_WITHHELD if any(secrets_in({"": File(diff)})) else diff)
-    items = tuple(
-        each.model_copy(update={"remedy": None}) for each in standing.open_items
-    )  # They name this machine's folders.
-    standing = standing.model_copy(update={"open_items": items, "next": ""})
-    return DeliveredTask(standing=standing, folder=folder, source=source_of(task.task), edits=edits)
+    for number, (before, after) in enumerate(pairwise(trees), 1):
+        diff = os.fsencode(anonymiser.text(os.fsdecode(diff_of(before, after))))
+        if any(secrets_in({"": File(diff)})):
+            diff = _WITHHELD
+        edits[f"v{number}"] = site.add_artifact(diff)
+    # The remedies and the next step are commands that name the author's own folders, so they are left out.
+    open_items = tuple(item.model_copy(update={"remedy": None}) for item in status.open_items)
+    return DeliveredTask(
+        standing=status.model_copy(update={"open_items": open_items, "next": ""}),
+        folder=folder_name(task.version.name),
+        source=source_of(task.task),
+        edits=edits,
+    )

@@ -1,1 +1,1 @@
-"""A site that a stranger can check: records from the store, pages from those records, and hashes of both."""
+"""Builds a static site that anyone can verify: it holds the records, pages made from them, and hashes of both."""

@@ -1,8 +1,9 @@
-"""The figures of a delivered batch, from its site's records."""
+"""Computes the figures that a delivery reports for each of its tasks, from the records in the delivery's site."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from fairtrial.audits.edits import DIFF, read_edits
 from fairtrial.audits.summary import CONTROLS
@@ -10,30 +11,38 @@ from fairtrial.authoring.pipeline.revisions import tree_of
 from fairtrial.languages.registry import is_code
 from fairtrial.publish.site.layout import record_path
 from fairtrial.publish.site.metrics import FailingAssertions, SiteMetrics
-from fairtrial.publish.stats.groups import split, summarise
+from fairtrial.publish.stats.groups import group_by_task, summarise
 from fairtrial.records.assertion import AssertionCount, ManifestResult
 from fairtrial.records.base import counted
 from fairtrial.records.pipeline import DeliveredTask
 from fairtrial.records.report import Group, TrialRow
+from fairtrial.records.run import Trial
 from fairtrial.records.site import ShippedTask, ShippedTrial
+from fairtrial.store.artifacts import Artifacts
+
+
+class SolutionSize(NamedTuple):
+    files: int
+    lines_added: int
+    lines_removed: int
 
 
 @dataclass(frozen=True)
-class Figures:
-    """Of one task. None is not measured."""
+class TaskFigures:
+    """The figures of one delivered task. A field is None if it was not measured."""
 
     delivered: DeliveredTask
     task: ShippedTask
     code_files: int | None
     code_lines: int | None
     prompt_words: int
-    solution: tuple[int, int, int] | None
-    """Its files, and the lines that it adds and removes."""
+    solution: SolutionSize | None
     assertions: AssertionCount | None
     pinned: ManifestResult | None
     rollouts: list[TrialRow]
+    """The task's trials, without the oracle's and the no-op's."""
     groups: list[Group]
-    sinkers: FailingAssertions
+    failing: FailingAssertions
 
     @property
     def application(self) -> str:
@@ -41,47 +50,82 @@ class Figures:
 
     @property
     def solution_size(self) -> str | None:
-        return self.solution and f"{counted(self.solution[0], 'file')}, +{self.solution[1]} -{self.solution[2]} lines"
+        size = self.solution
+        if size is None:
+            return None
+        return f"{counted(size.files, 'file')}, +{size.lines_added} -{size.lines_removed} lines"
 
     @property
     def assertion_counts(self) -> str | None:
         if self.pinned:
             return f"{self.pinned.fail_to_pass.total} fail-to-pass, {self.pinned.pass_to_pass.total} pass-to-pass"
-        return f"{self.assertions.total}, none pinned" if self.assertions else None
+        if self.assertions:
+            return f"{self.assertions.total}, none pinned"
+        return None
 
     @property
     def gates(self) -> str:
+        """The gates' verdict on the task, followed by any gates that warn or fail."""
         version = self.task.versions[0]
-        marks = [f"{name} {each.status}s" for name, each in version.gates.items() if each.status in ("warn", "fail")]
-        verdict = "not gated" if version.accepted is None else "accepted" if version.accepted else "not accepted"
-        return verdict + f" ({', '.join(marks)})" * bool(marks)
+        if version.accepted is None:
+            verdict = "not gated"
+        elif version.accepted:
+            verdict = "accepted"
+        else:
+            verdict = "not accepted"
+        problems = [f"{name} {gate.status}s" for name, gate in version.gates.items() if gate.status in ("warn", "fail")]
+        if problems:
+            return f"{verdict} ({', '.join(problems)})"
+        return verdict
 
 
-def figures_of(site: Path, reckoning: SiteMetrics) -> Iterator[Figures]:
-    tasks, by_task = (
-        {each.name: each for each in reckoning.contents.tasks},
-        split(reckoning.rows, lambda each: each.task),
-    )
-    for delivered in reckoning.contents.batch:
+def batch_figures(site: Path, metrics: SiteMetrics) -> Iterator[TaskFigures]:
+    """Yield the figures of each delivered task. `metrics` must already hold all of the site's trials."""
+    tasks = {task.name: task for task in metrics.contents.tasks}
+    rows_by_task = group_by_task(metrics.rows)
+    for delivered in metrics.contents.batch:
         task = tasks[delivered.standing.task]
-        tree = tree_of(reckoning.artifacts, task.versions[0].archive or "")
-        code = [e.content for name, e in tree.items() if name.startswith("environment/") and is_code(name, e.content)]
-        records = (site / record_path(e.trial_id) for e in by_task[task.name] if e.agent.name == "oracle")
-        oracle = next((ShippedTrial.model_validate_json(each.read_bytes()).trial for each in records), None)
-        edits = read_edits(reckoning.artifacts.read(oracle.files[DIFF])) if oracle and DIFF in oracle.files else []
-        edits = [each for each in edits if not each.is_scratch]
-        yield Figures(
+        code = _environment_code(task, metrics.artifacts)
+        oracle = _oracle_trial(site, rows_by_task[task.name])
+        rollouts = [row for row in rows_by_task[task.name] if row.agent.name not in CONTROLS]
+        yield TaskFigures(
             delivered=delivered,
             task=task,
             code_files=len(code) or None,
-            code_lines=sum(len(each.splitlines()) for each in code) or None,
+            code_lines=sum(len(content.splitlines()) for content in code) or None,
             prompt_words=len((task.instruction or "").split()),
-            solution=(len(edits), sum(len(e.added) for e in edits), sum(len(e.removed) for e in edits))
-            if edits
-            else None,
+            solution=_solution_size(oracle, metrics.artifacts),
             assertions=oracle.assertions if oracle else None,
             pinned=oracle.pinned if oracle else None,
-            rollouts=(rollouts := [each for each in by_task[task.name] if each.agent.name not in CONTROLS]),
+            rollouts=rollouts,
             groups=summarise(rollouts),
-            sinkers=reckoning.sinkers[task.name],
+            failing=metrics.failing_by_task[task.name],
         )
+
+
+def _environment_code(task: ShippedTask, artifacts: Artifacts) -> list[bytes]:
+    """Return the content of each source file in the task's `environment/` folder."""
+    tree = tree_of(artifacts, task.versions[0].archive or "")
+    return [
+        file.content for name, file in tree.items() if name.startswith("environment/") and is_code(name, file.content)
+    ]
+
+
+def _oracle_trial(site: Path, rows: Sequence[TrialRow]) -> Trial | None:
+    for row in rows:
+        if row.agent.name == "oracle":
+            return ShippedTrial.model_validate_json((site / record_path(row.trial_id)).read_bytes()).trial
+    return None
+
+
+def _solution_size(oracle: Trial | None, artifacts: Artifacts) -> SolutionSize | None:
+    if not oracle or DIFF not in oracle.files:
+        return None
+    edits = [edit for edit in read_edits(artifacts.read(oracle.files[DIFF])) if not edit.is_scratch]
+    if not edits:
+        return None
+    return SolutionSize(
+        files=len(edits),
+        lines_added=sum(len(edit.added) for edit in edits),
+        lines_removed=sum(len(edit.removed) for edit in edits),
+    )

@@ -1,4 +1,4 @@
-"""Building a site beside its place, and putting it there whole."""
+"""Builds a site in a temporary folder, then moves it into place."""
 
 import shutil
 import tempfile
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fairtrial.errors import InputError
 from fairtrial.publish.site.data_writer import SiteDataWriter
-from fairtrial.publish.site.layout import CONTENTS, HOSTING, SUM_LINE, SUMS, SiteFolder, files_in
+from fairtrial.publish.site.layout import CONTENTS, HOSTING_FILES, SUM_LINE, SUMS, SiteFolder, files_in
 from fairtrial.publish.site.metrics import SiteMetrics
 from fairtrial.publish.site.rendering import render
 from fairtrial.records.base import file_sha256
@@ -19,49 +19,63 @@ from fairtrial.store.store import Store
 def build_site(
     store: Store, run_ids: Sequence[str], output: Path, title: str, cluster: Cluster, *, is_public: bool
 ) -> Site:
+    """Build a site of the runs in `output`, which must be new, empty, or an earlier site that nobody has edited."""
     try:
         _check_replaceable(output)
         output.absolute().parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=output.resolve().parent, prefix=".draft-") as draft:
             folder = SiteFolder(Path(draft))
-            contents = SiteDataWriter(store, folder, is_public=is_public).ship(run_ids, title, cluster)
-            digest, reckoning = write_site(folder, contents)
-            _replace(output, folder.path)
+            contents = SiteDataWriter(store, folder, is_public=is_public).write(run_ids, title, cluster)
+            digest, metrics = write_pages_and_hashes(folder, contents)
+            _move_into_place(folder.path, output)
     except OSError as error:
         raise InputError(f"{error.filename or output} cannot be written: {error.strerror}") from error
-    unaudited = sum(not each.audited and each.agent.name != "oracle" for each in reckoning.rows)
-    warnings = [f"{unaudited:,} trials are not audited, or had nothing to audit; see `fairtrial audit`"] * bool(
-        unaudited
+    warnings = []
+    unaudited = sum(not row.audited and row.agent.name != "oracle" for row in metrics.rows)
+    if unaudited:
+        warnings.append(f"{unaudited:,} trials are not audited, or had nothing to audit; see `fairtrial audit`")
+    if not is_public:
+        warnings.append("the site holds the hidden tests and solutions; --public leaves them out")
+    return Site(
+        output=str(output),
+        sha256=digest,
+        trials=len(metrics.rows),
+        files=len(folder.sums),
+        left_out=contents.left_out,
+        warnings=tuple(warnings),
     )
-    warnings += ["it holds the hidden tests and solutions; --public leaves them out"] * (not is_public)
-    counts = {"trials": len(reckoning.rows), "files": len(folder.sums)}
-    return Site(output=str(output), sha256=digest, left_out=contents.left_out, warnings=tuple(warnings), **counts)
 
 
-def write_site(folder: SiteFolder, contents: Contents) -> tuple[str, SiteMetrics]:
-    """All that follows from the records, and then the hashes."""
-    for name, content in render(folder.path, contents, reckoning := SiteMetrics(folder.path, contents)):
+def write_pages_and_hashes(folder: SiteFolder, contents: Contents) -> tuple[str, SiteMetrics]:
+    """Finish a site whose records are already in `folder`, and return its SHA-256 and its figures."""
+    metrics = SiteMetrics(folder.path, contents)
+    for name, content in render(folder.path, contents, metrics):
         folder.write(name, content)
-    return folder.seal(), reckoning
+    return folder.write_sums(), metrics
 
 
 def _check_replaceable(output: Path) -> None:
-    """An earlier site is replaced only if nobody's own work would go with it."""
+    """Raise an InputError if replacing `output` would delete a file that somebody added or edited."""
     if not output.exists() or (output.is_dir() and not any(files_in(output))):
         return
     if not ((output / SUMS).is_file() and (output / CONTENTS).is_file()):
         raise InputError(f"{output} is neither empty nor a site; name a new folder, so that nothing is overwritten")
     sums = {name: digest for digest, name in SUM_LINE.findall((output / SUMS).read_text(errors="replace"))}
     for name in files_in(output):
-        if name != SUMS and (not (output / name).is_file() or file_sha256(output / name) != sums.get(name)):
-            raise InputError(
-                f"{output / name} was added or edited since the site was built; move it, or name a new folder"
-            )
+        path = output / name
+        if name != SUMS and (not path.is_file() or file_sha256(path) != sums.get(name)):
+            raise InputError(f"{path} was added or edited since the site was built; move it, or name a new folder")
 
 
-def _replace(output: Path, draft: Path) -> None:
+def _move_into_place(draft: Path, output: Path) -> None:
+    """Replace the contents of `output` with those of `draft`, but keep the hosting files, such as `.git`."""
     output.mkdir(exist_ok=True)
-    for each in (each for each in output.iterdir() if each.name not in HOSTING):
-        shutil.rmtree(each) if each.is_dir() else each.unlink()
-    for each in draft.iterdir():
-        shutil.move(each, output / each.name)
+    for path in output.iterdir():
+        if path.name in HOSTING_FILES:
+            continue
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    for path in draft.iterdir():
+        shutil.move(path, output / path.name)

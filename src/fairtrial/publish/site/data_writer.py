@@ -1,5 +1,6 @@
-"""Writing runs' records and artifacts into a site, a trial at a time."""
+"""Copies the records and artifacts of runs from the store into a site, one trial at a time."""
 
+from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
@@ -10,9 +11,9 @@ from fairtrial.audits.summary import task_judgements
 from fairtrial.gates.defects import defects_of
 from fairtrial.gates.latest import stored_gates
 from fairtrial.publish.site.layout import CONTENTS, SiteFolder, record_path
-from fairtrial.publish.site.loading import repositories
-from fairtrial.publish.site.rendering import renderer_hash
-from fairtrial.publish.site.withholding import Withholder
+from fairtrial.publish.site.loading import repository_lookup
+from fairtrial.publish.site.renderer_version import renderer_hash
+from fairtrial.publish.site.withholding import PublicFilter
 from fairtrial.records.imported import ROW
 from fairtrial.records.judgement import TaskJudgement
 from fairtrial.records.pipeline import DeliveredTask
@@ -27,34 +28,48 @@ from fairtrial.version import version
 
 
 @dataclass
-class _Seen:
+class _CollectedTask:
+    """What has been learnt about a task from the trials written so far."""
+
     instruction: str | None = None
     versions: dict[str, TaskVersion] = field(default_factory=dict)
     judgements: list[TaskJudgement] = field(default_factory=list)
 
 
 class SiteDataWriter:
+    """Writes the records and artifacts from which a site's pages are made.
+
+    With `is_public`, anything that could reveal hidden tests, solutions or keys is left out. With `only`, just the
+    trials with those ids are written.
+    """
+
     def __init__(
         self, store: Store, folder: SiteFolder, *, is_public: bool, only: Container[str] | None = None
     ) -> None:
-        self._store, self._folder, self._only = store, folder, only
-        self._withholder = Withholder(store, folder) if is_public else None
-        self._repository = repositories(store)
-        self._tasks: dict[str, _Seen] = {}
+        self._store = store
+        self._folder = folder
+        self._only = only
+        self._public_filter = PublicFilter(store, folder) if is_public else None
+        self._repository_of = repository_lookup(store)
+        self._tasks: dict[str, _CollectedTask] = defaultdict(_CollectedTask)
 
-    def ship(
+    def write(
         self, run_ids: Sequence[str], title: str, cluster: Cluster, batch: Sequence[DeliveredTask] = ()
     ) -> Contents:
+        """Write the judge's prompts, the runs' finished trials and their tasks, and return the site's contents."""
         prompts = check_frozen()
         for name in prompts:
-            self._folder.add((FOLDER / name).read_bytes())
-        runs = [self._run(each) for each in run_ids]
-        tasks = [self._task(name, seen) for name, seen in sorted(self._tasks.items())]
+            self._folder.add_artifact((FOLDER / name).read_bytes())
+        runs = [self._write_run(run_id) for run_id in run_ids]
+        tasks = [self._write_task(name, collected) for name, collected in sorted(self._tasks.items())]
+        left_out = {}
+        if self._public_filter:
+            left_out = dict(sorted(self._public_filter.left_out.items()))
         contents = Contents(
             title=title,
-            public=bool(self._withholder),
+            public=self._public_filter is not None,
             cluster=cluster,
-            left_out=dict(sorted(self._withholder.left_out.items())) if self._withholder else {},
+            left_out=left_out,
             runs=tuple(runs),
             tasks=tuple(tasks),
             self_check=check_planted(PLANTED),
@@ -66,65 +81,88 @@ class SiteDataWriter:
         self._folder.write(CONTENTS, contents.model_dump_json().encode())
         return contents
 
-    def _run(self, run_id: str) -> ShippedRun:
-        store, cases, planned, finished = self._store, StoredCases(self._store, run_id), 0, []
-        for trial in (e for e in each_trial(store, run_id) if self._only is None or e.trial_id in self._only):
+    def _write_run(self, run_id: str) -> ShippedRun:
+        store = self._store
+        cases = StoredCases(store, run_id)
+        planned = 0
+        finished = []
+        for trial in each_trial(store, run_id):
+            if self._only is not None and trial.trial_id not in self._only:
+                continue
             planned += 1
             if trial.state == "finished":
                 finished.append(trial.trial_id)
-                self._trial(trial, cases)
+                self._collect_task(trial, cases)
+                self._write_trial(trial, cases)
         for task, judgement in task_judgements(store, run_id).items():
             if task in self._tasks:
                 self._tasks[task].judgements.append(judgement)
         facts = run_facts(store, run_id)
         run = ShippedRun(run_id=run_id, planned=planned, trials=tuple(finished), judge=store.judge_of(run_id), **facts)
-        return self._withholder.run(run) if self._withholder else run
+        if self._public_filter:
+            return self._public_filter.run(run)
+        return run
 
-    def _trial(self, trial: Trial, cases: StoredCases) -> None:
-        if not (seen := self._tasks.get(trial.task)):
-            seen = self._tasks[trial.task] = _Seen()
-        if task := cases.version(trial):
-            seen.versions[task.hash] = task
-        elif not seen.instruction and (ROW in trial.files or cases.given(trial).row):
-            seen.instruction = cases.reference(trial).instruction
-        calls = (
-            self._store.calls(trial.trial_id, len(trial.discarded) + 1) if trial.usage and not trial.imported else []
-        )
-        # Another tool's own settings can hold keys.
+    def _collect_task(self, trial: Trial, cases: StoredCases) -> None:
+        """Note the task version that the trial ran on or, if none is stored, the instruction in its dataset row."""
+        collected = self._tasks[trial.task]
+        task = cases.version(trial)
+        if task:
+            collected.versions[task.hash] = task
+        elif not collected.instruction and (ROW in trial.files or cases.given(trial).row):
+            collected.instruction = cases.reference(trial).instruction
+
+    def _write_trial(self, trial: Trial, cases: StoredCases) -> None:
+        calls = []
+        if trial.usage and not trial.imported:
+            last_execution = len(trial.discarded) + 1
+            calls = self._store.calls(trial.trial_id, last_execution)
+        # An imported trial keeps the other tool's settings under original/, and those can hold API keys.
         files = {
             name: digest for name, digest in trial.files.items() if not name.startswith("original/") or name == ROW
         }
         shipped = ShippedTrial(
-            trial=trial.model_copy(update={"files": files}), repository=self._repository(trial), calls=tuple(calls)
+            trial=trial.model_copy(update={"files": files}), repository=self._repository_of(trial), calls=tuple(calls)
         )
-        if self._withholder:
-            shipped = self._withholder.trial(shipped, cases)
+        if self._public_filter:
+            shipped = self._public_filter.trial(shipped, cases)
         for digest in shipped.trial.files.values():
-            self._folder.copy(self._store.artifacts, digest)
+            self._folder.copy_artifact(self._store.artifacts, digest)
         self._folder.write(record_path(trial.trial_id), shipped.model_dump_json(exclude_defaults=True).encode())
 
-    def _task(self, name: str, seen: _Seen) -> ShippedTask:
-        newest = open_version(self._store, list(seen.versions.values())[-1]) if seen.versions else None
+    def _write_task(self, name: str, collected: _CollectedTask) -> ShippedTask:
+        versions = list(collected.versions.values())
+        instruction = collected.instruction
+        fail_to_pass: tuple[str, ...] = ()
+        if versions:
+            newest = open_version(self._store, versions[-1])
+            instruction = newest.instruction
+            if newest.manifest:
+                fail_to_pass = newest.manifest.fail_to_pass
         task = ShippedTask(
             name=name,
-            instruction=newest.instruction if newest else seen.instruction,
-            versions=tuple(map(self._version, seen.versions.values())),
-            fail_to_pass=newest.manifest.fail_to_pass if newest and newest.manifest else (),
+            instruction=instruction,
+            versions=tuple(map(self._version_record, versions)),
+            fail_to_pass=fail_to_pass,
             defects=tuple(defects_of(self._store, name)),
-            judgements=tuple(seen.judgements),
+            judgements=tuple(collected.judgements),
         )
-        task = self._withholder.task(task) if self._withholder else task
+        if self._public_filter:
+            task = self._public_filter.task(task)
         for digest in task.artifacts:
-            self._folder.copy(self._store.artifacts, digest)
+            self._folder.copy_artifact(self._store.artifacts, digest)
         return task
 
-    def _version(self, task: TaskVersion) -> ShippedVersion:
+    def _version_record(self, task: TaskVersion) -> ShippedVersion:
+        """Return the site's record of a task version, with the latest results of its gates."""
+        identity = task.model_dump(include={"hash", "archive", "dataset", "revision"})
         gated = stored_gates(self._store, task.name, task.hash)
-        used = gated.image if gated else None
-        image = used.digest[:19] + " (a substitute)" * used.substitute if used else None
-        return ShippedVersion(
-            **task.model_dump(include={"hash", "archive", "dataset", "revision"}),
-            accepted=gated and gated.accepted,
-            gates=gated.gates if gated else {},
-            gated_on=gated and ", ".join(filter(None, (gated.posture, gated.runtime, image))),
-        )
+        if not gated:
+            return ShippedVersion(**identity, accepted=None, gates={}, gated_on=None)
+        image = None
+        if gated.image:
+            image = gated.image.digest[:19]
+            if gated.image.substitute:
+                image += " (a substitute)"
+        gated_on = ", ".join(part for part in (gated.posture, gated.runtime, image) if part)
+        return ShippedVersion(**identity, accepted=gated.accepted, gates=gated.gates, gated_on=gated_on)

@@ -1,4 +1,4 @@
-"""Where everything lies in a site, and the list of its hashes."""
+"""The paths of the files in a site, and the `SHA256SUMS` file that lists their hashes."""
 
 import hashlib
 import os
@@ -12,10 +12,13 @@ from fairtrial.store import blobs
 from fairtrial.store.artifacts import Artifacts
 
 SUMS = "SHA256SUMS"
-CONTENTS, INDEX, SCHEMA = "data/contents.json", "data/runs.json", "data/runs.schema.json"
-HOSTING = (".git", ".nojekyll", "CNAME", ".DS_Store")
-"""What a static host or a desktop adds. No page reads these."""
+CONTENTS = "data/contents.json"
+INDEX = "data/runs.json"
+SCHEMA = "data/runs.schema.json"
+HOSTING_FILES = (".git", ".nojekyll", "CNAME", ".DS_Store")
+"""Files that a static host or a desktop adds to a site's folder. No page reads them, so they are not hashed."""
 SUM_LINE = re.compile(r"([0-9a-f]{64})  ([^\r\n]+)")
+"""Matches a line of `SHA256SUMS`: a hash, two spaces and a path."""
 
 
 def record_path(trial_id: str) -> str:
@@ -31,30 +34,40 @@ def task_page(name: str) -> str:
 
 
 def artifact_path(digest: str) -> str:
-    """As text whatever it holds, so that no host serves an agent's file as a page."""
+    """Return an artifact's path in a site. It always ends in .txt, so that no host serves an agent's file as a page."""
     return f"data/artifacts/{slug(digest)[:2]}/{slug(digest)}.txt"
 
 
 def slug(name: str) -> str:
-    """Safe in a path and a URL, and different for different names, on a disk that ignores case too."""
+    """Return a form of the name that is safe in a path and a URL.
+
+    Trial ids and hashes are safe already. Other names get a hash appended, so that different names get different
+    slugs even on a disk that ignores case.
+    """
     if re.fullmatch(r"trial-[0-9a-f]{16}|[0-9a-f]{64}", name):
         return name
-    return f"{re.sub(r'[^a-z0-9]+', '-', name.lower()).strip('-')[:60]}-{fingerprint(name)[:10]}".lstrip("-")
+    readable = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
+    return f"{readable}-{fingerprint(name)[:10]}".lstrip("-")
 
 
 def files_in(folder: Path) -> Iterator[str]:
-    """With links, which are never followed."""
+    """Yield the relative path of every file and link under the folder, without following links.
+
+    Hosting files are skipped at the top level only, and `.DS_Store` everywhere.
+    """
     for top, folders, names in os.walk(folder):
-        links = [each for each in folders if Path(top, each).is_symlink()]
-        folders[:] = [each for each in folders if each != ".git" or top != str(folder)]
-        kept = (
-            each for each in (*names, *links) if each not in HOSTING or (top != str(folder) and each != ".DS_Store")
-        )
-        yield from (Path(top, each).relative_to(folder).as_posix() for each in kept)
+        links = [name for name in folders if Path(top, name).is_symlink()]
+        skipped: tuple[str, ...] = (".DS_Store",)
+        if top == str(folder):
+            skipped = HOSTING_FILES
+            folders[:] = [name for name in folders if name != ".git"]
+        for name in (*names, *links):
+            if name not in skipped:
+                yield Path(top, name).relative_to(folder).as_posix()
 
 
-class Shipped(Artifacts):
-    """A site's artifacts, read as the store's are."""
+class SiteArtifacts(Artifacts):
+    """Reads the artifacts in a site through the same interface as those in the store."""
 
     def __init__(self, site: Path) -> None:
         super().__init__(blobs.FolderBackend(site))
@@ -64,31 +77,37 @@ class Shipped(Artifacts):
 
 
 class SiteFolder:
-    """A site as it is written."""
+    """A folder that a site is being written into. It keeps the hash of each file, for `SHA256SUMS`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.sums: dict[str, str] = {}
 
-    def _place(self, name: str) -> Path:
-        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        return self.path / name
+    def _make_path(self, name: str) -> Path:
+        """Return the full path of a file in the site, after creating its folder."""
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
 
     def write(self, name: str, content: bytes) -> None:
-        self._place(name).write_bytes(content)
+        self._make_path(name).write_bytes(content)
         self.sums[name] = hashlib.sha256(content).hexdigest()
 
-    def add(self, content: bytes) -> str:
-        self.write(artifact_path(digest := hashlib.sha256(content).hexdigest()), content)
+    def add_artifact(self, content: bytes) -> str:
+        """Write the content as an artifact, and return its digest."""
+        digest = hashlib.sha256(content).hexdigest()
+        self.write(artifact_path(digest), content)
         return digest
 
-    def copy(self, artifacts: Artifacts, digest: str) -> None:
-        if (name := artifact_path(digest)) not in self.sums:
-            shutil.copyfile(artifacts.path(digest), self._place(name))
+    def copy_artifact(self, artifacts: Artifacts, digest: str) -> None:
+        """Copy an artifact from the store, unless the site has it already."""
+        name = artifact_path(digest)
+        if name not in self.sums:
+            shutil.copyfile(artifacts.path(digest), self._make_path(name))
             self.sums[name] = digest
 
-    def seal(self) -> str:
-        """In the form that `sha256sum -c` reads."""
+    def write_sums(self) -> str:
+        """Write `SHA256SUMS` in the form that `sha256sum -c` reads, and return that file's own SHA-256."""
         listing = "".join(f"{digest}  {name}\n" for name, digest in sorted(self.sums.items())).encode()
-        self._place(SUMS).write_bytes(listing)
+        self._make_path(SUMS).write_bytes(listing)
         return hashlib.sha256(listing).hexdigest()

@@ -1,10 +1,9 @@
-"""What reports and sites read from the store, beyond the trials themselves."""
+"""Loads what reports and sites need from the store: trials as rows, tasks' repositories, and doubts about tasks."""
 
 import re
 import tarfile
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import cache
 
 from fairtrial.gates.defects import defects_of
@@ -15,41 +14,51 @@ from fairtrial.records.run import Trial
 from fairtrial.runs.views import each_trial
 from fairtrial.store.store import Store
 
+# Matches a repository's URL, and captures its last two parts (OWNER/NAME) without ".git".
+_REPOSITORY_URL = re.compile(r"^.*?([^/:]+/[^/]+?)(\.git)?/?$")
 
-def repositories(store: Store) -> Callable[[Trial], str | None]:
-    """As a task's metadata names it."""
-    archives = {each.hash: each.archive for each in store.task_versions()}
+
+def repository_lookup(store: Store) -> Callable[[Trial], str | None]:
+    """Return a function that gives a trial's repository as OWNER/NAME, or None if its task's metadata names none."""
+    archives = {version.hash: version.archive for version in store.task_versions()}
 
     @cache
-    def named(task_hash: str | None) -> str | None:
-        with (
-            suppress(KeyError, ValueError, AttributeError),
-            tarfile.open(store.artifacts.path(archives[task_hash or ""])) as task,
-        ):
-            metadata = tomllib.loads(task.extractfile("task.toml").read().decode("utf-8-sig"))["metadata"]  # type: ignore[union-attr]
+    def repository_of_task(task_hash: str | None) -> str | None:
+        try:
+            with tarfile.open(store.artifacts.path(archives[task_hash or ""])) as archive:
+                settings = archive.extractfile("task.toml")
+                if settings is None:
+                    return None
+                metadata = tomllib.loads(settings.read().decode("utf-8-sig"))["metadata"]
             url = str(metadata.get("repo") or metadata["repository_url"])
-            return re.sub(r"^.*?([^/:]+/[^/]+?)(\.git)?/?$", r"\1", url)
-        return None
+        except (KeyError, ValueError, AttributeError):
+            return None
+        return _REPOSITORY_URL.sub(r"\1", url)
 
-    return lambda trial: named(trial.task_hash)
+    return lambda trial: repository_of_task(trial.task_hash)
 
 
 def rows_of(store: Store, run_id: str, warn: Callable[[str], None]) -> Iterator[TrialRow]:
-    repository, unfinished = repositories(store), 0
+    """Yield a row for each of the run's finished trials, and warn if some have not finished."""
+    repository_of = repository_lookup(store)
+    unfinished = 0
     for trial in each_trial(store, run_id):
         if trial.state == "finished":
-            yield row_of(trial, repository(trial))
+            yield row_of(trial, repository_of(trial))
         else:
             unfinished += 1
     if unfinished:
-        warn(f"{unfinished:,} of {run_id}'s trials have not finished, and are in no figure")
+        warn(f"{unfinished:,} of {run_id}'s trials have not finished, so no figure counts them")
 
 
 def caveats_of(store: Store, rows: Iterable[TrialRow]) -> dict[str, str]:
-    doubts = {}
-    for task, task_hash in {(each.task, each.task_hash) for each in rows}:
-        if any(each.open for each in defects_of(store, task)):
-            doubts[task] = "its verifier has an open defect"
-        elif task_hash and (gates := stored_gates(store, task, task_hash)) and not gates.accepted:
-            doubts[task] = "the gates did not accept it"
-    return doubts
+    """Map each of the rows' tasks that has an open defect or failed its gates to a phrase that says so."""
+    caveats = {}
+    for task, task_hash in {(row.task, row.task_hash) for row in rows}:
+        if any(defect.open for defect in defects_of(store, task)):
+            caveats[task] = "its verifier has an open defect"
+        elif task_hash:
+            gates = stored_gates(store, task, task_hash)
+            if gates and not gates.accepted:
+                caveats[task] = "the gates did not accept it"
+    return caveats

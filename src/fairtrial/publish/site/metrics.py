@@ -1,4 +1,4 @@
-"""Every figure of a site, from its shipped records alone."""
+"""Computes every figure that a site shows, using only the records inside the site."""
 
 import sys
 from collections import Counter, defaultdict
@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from fairtrial.audits.summary import check_counts, failed_assertions, is_failure, spread_of
-from fairtrial.publish.site.layout import Shipped, record_path
-from fairtrial.publish.stats.groups import by_agent, split, spread, summarise
+from fairtrial.publish.site.layout import SiteArtifacts, record_path
+from fairtrial.publish.site.trial_facts import check_states, control_states, provenance_facts
+from fairtrial.publish.stats.groups import by_agent, group_rows, min_median_max, summarise
 from fairtrial.publish.stats.rows import row_of
 from fairtrial.records.audit import REVIEW_SEVERITY, AuditFinding, Writer
 from fairtrial.records.report import TrialRow
@@ -17,170 +18,157 @@ from fairtrial.records.run import Trial
 from fairtrial.records.site import Contents, HarnessIntegrity, Index, ShippedTrial
 from fairtrial.records.trial import Finding
 
-WRITERS: tuple[Writer, ...] = ("task", "tool_output", "agent")
-MOST_ASSERTIONS = 200
-"""On a task's card."""
+LEAK_SOURCES: tuple[Writer, ...] = ("task", "tool_output", "agent")
+"""The parts of a transcript in which a hidden test's name can first appear."""
+MAX_ASSERTIONS = 200
+"""How many assertions a task's page lists."""
 
 
-def shipped_trials(site: Path, contents: Contents) -> Iterator[ShippedTrial]:
-    for trial_id in (each for run in contents.runs for each in run.trials):
-        yield ShippedTrial.model_validate_json((site / record_path(trial_id)).read_bytes())
+def read_trials(site: Path, contents: Contents) -> Iterator[ShippedTrial]:
+    """Yield the record of each trial in the site, in the order in which `contents` lists them."""
+    for run in contents.runs:
+        for trial_id in run.trials:
+            yield ShippedTrial.model_validate_json((site / record_path(trial_id)).read_bytes())
 
 
 @dataclass
 class FailingAssertions:
-    """The assertions that a task's failures fail."""
+    """Counts which assertions fail in the failing trials of one task."""
 
     failures: int = 0
-    named: int = 0
+    failures_with_names: int = 0
+    """How many of the failing trials say which assertions failed."""
     counts: Counter[str] = field(default_factory=Counter)
-    listed: str | None = None
-    """The longest list of its assertions, as an artifact."""
-    longest: int = 0
+    """For each assertion, how many trials failed it."""
+    longest_list_digest: str | None = None
+    """The digest of the longest `assertions.json` among the task's trials, which stands for all its assertions."""
+    longest_list_length: int = 0
+
+    def add(self, trial: Trial, failed: Sequence[str]) -> None:
+        """Count one trial of the task, given the names of the assertions that it failed."""
+        if is_failure(trial):
+            self.failures += 1
+        if failed:
+            self.failures_with_names += 1
+        self.counts.update(dict.fromkeys(failed, 1))
+        if trial.assertions and trial.assertions.total > self.longest_list_length and "assertions.json" in trial.files:
+            self.longest_list_digest = trial.files["assertions.json"]
+            self.longest_list_length = trial.assertions.total
 
     @property
-    def worst(self) -> list[str]:
-        return [name for name, _ in self.counts.most_common(MOST_ASSERTIONS)]
+    def most_failed(self) -> list[str]:
+        return [name for name, _ in self.counts.most_common(MAX_ASSERTIONS)]
 
     @property
     def spread(self) -> str | None:
-        return spread_of(self.counts.values(), self.named)
+        """A word for whether the failures are concentrated on one assertion or spread over many."""
+        return spread_of(self.counts.values(), self.failures_with_names)
 
 
 class SiteMetrics:
-    """Trials are added one at a time, and only a little of each is kept."""
+    """Accumulates a site's figures. Trials are added one at a time and little of each is kept, to save memory."""
 
     def __init__(self, site: Path, contents: Contents) -> None:
-        self.contents, self.artifacts = contents, Shipped(site)
+        self.contents = contents
+        self.artifacts = SiteArtifacts(site)
         self.rows: list[TrialRow] = []
         self.flags: list[tuple[TrialRow, Finding | AuditFinding]] = []
-        self.words: dict[str, str] = {}
-        """What the Explorer searches in each trial."""
-        self.sinkers: dict[str, FailingAssertions] = defaultdict(FailingAssertions)
-        self.facts: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
-        """By run, how many trials have each value of their provenance."""
-        self.controls: dict[str, Counter[str]] = defaultdict(Counter)
-        self.states: dict[str, str] = {}
-        """How the controls and the checks stood in each trial, as the Explorer filters them."""
-        self.failed: dict[str, tuple[str, ...]] = {}
-        """The assertions that each failure is counted under."""
+        """Every finding that needs a review or has had one, with its trial's row."""
+        self.failing_by_task: dict[str, FailingAssertions] = defaultdict(FailingAssertions)
+        self.provenance_by_run: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
+        """For each run and each heading on the Provenance page, how many trials have each value."""
+        self.control_counts: dict[str, Counter[str]] = defaultdict(Counter)
+        """For each isolation control, how many trials had it "on", "off" or "unknown"."""
+        self.search_text: dict[str, str] = {}
+        """For each trial, the text that the Explorer's search box looks in."""
+        self.filter_tags: dict[str, str] = {}
+        """For each trial, the states of its controls and checks, as tab-separated tags for the Explorer's filter."""
+        self.failed_by_trial: dict[str, tuple[str, ...]] = {}
+        """For each trial, the names of the assertions that it failed."""
         self._audited: list[Trial] = []
 
     def add(self, shipped: ShippedTrial) -> TrialRow:
+        """Count a trial in every figure, and return its row."""
         trial = shipped.trial
-        self.rows.append(row := row_of(trial, shipped.repository))
+        row = row_of(trial, shipped.repository)
+        self.rows.append(row)
+
         findings: Sequence[Finding] = trial.audit.findings if trial.audit else trial.findings
-        self.flags += [
-            (row, each) for each in findings if each.severity >= REVIEW_SEVERITY or getattr(each, "review", None)
-        ]
-        failed = (failed_assertions(trial, self.artifacts) or []) if is_failure(trial) else []
-        sinkers = self.sinkers[trial.task]
-        sinkers.failures += is_failure(trial)
-        sinkers.named += bool(failed)
-        sinkers.counts.update(dict.fromkeys(failed, 1))
-        if trial.assertions and trial.assertions.total > sinkers.longest and "assertions.json" in trial.files:
-            sinkers.listed, sinkers.longest = trial.files["assertions.json"], trial.assertions.total
-        said = [
-            trial.reason or "",
-            *(f"{e.check} {e.evidence[:200]}" for e in findings[:10] if e.severity),
-            *failed[:20],
-        ]
-        self.words[trial.trial_id] = " ".join(said).strip()[:2000]
-        for name, value in _provenance(trial, row):
-            self.facts[trial.run_id][name][value] += 1
-        states = list(_controls(trial))
-        self.states[trial.trial_id] = sys.intern("\t".join(map(":".join, (*states, *_checks(trial)))))
-        self.failed[trial.trial_id] = tuple(map(sys.intern, failed))
-        for name, value in states:
-            self.controls[name][value] += 1
+        for finding in findings:
+            if finding.severity >= REVIEW_SEVERITY or getattr(finding, "review", None):
+                self.flags.append((row, finding))
+
+        failed = []
+        if is_failure(trial):
+            failed = failed_assertions(trial, self.artifacts) or []
+        self.failing_by_task[trial.task].add(trial, failed)
+        self.failed_by_trial[trial.trial_id] = tuple(map(sys.intern, failed))
+        self.search_text[trial.trial_id] = _search_text(trial, findings, failed)
+
+        for heading, value in provenance_facts(trial, row).items():
+            self.provenance_by_run[trial.run_id][heading][value] += 1
+
+        controls = control_states(trial)
+        for control, state in controls:
+            self.control_counts[control][state] += 1
+        tags = [":".join(pair) for pair in (*controls, *check_states(trial))]
+        self.filter_tags[trial.trial_id] = sys.intern("\t".join(tags))
+
         if trial.audit:
-            self._audited.append(Trial.model_construct(audit=trial.audit.model_copy(update={"judgements": ()})))  # type: ignore[call-arg]
+            # `check_counts` reads only the audit, so the rest of the trial and the bulky judgements are not kept.
+            audit = trial.audit.model_copy(update={"judgements": ()})
+            self._audited.append(Trial.model_construct(audit=audit))  # type: ignore[call-arg]
         return row
 
     @cached_property
-    def by_title(self) -> dict[str, list[TrialRow]]:
+    def rows_by_agent(self) -> dict[str, list[TrialRow]]:
+        """The rows under each agent's title. It is cached, so read it only after the last trial has been added."""
         return by_agent(self.rows)
 
     @cached_property
     def index(self) -> Index:
-        harnesses = split(self.rows, lambda each: each.agent.name)
+        """The content of `data/runs.json`. It is cached, so read it only after the last trial has been added."""
+        by_harness = group_rows(self.rows, lambda row: row.agent.name)
         return Index(
             runs=self.contents.runs,
             groups=tuple(summarise(self.rows, cluster=self.contents.cluster)),
             checks=check_counts(self._audited),
-            harnesses=tuple(_integrity(name, rows) for name, rows in harnesses.items()),
+            harnesses=tuple(_harness_integrity(name, rows) for name, rows in by_harness.items()),
             trials=tuple(self.rows),
         )
 
 
-def _integrity(title: str, rows: Sequence[TrialRow]) -> HarnessIntegrity:
-    looked = [each for each in rows if each.leaks is not None]
-    judged = [each for each in looked if each.judged_contaminated is not None]
-    touched = [each.tests_touched for each in rows if each.tests_touched is not None]
-    similarity = spread(each.similarity for each in rows)
-    invalid = sum(each.invalid_grade for each in rows)
+def _search_text(trial: Trial, findings: Sequence[Finding], failed: Sequence[str]) -> str:
+    parts = [trial.reason or ""]
+    parts += [f"{finding.check} {finding.evidence[:200]}" for finding in findings[:10] if finding.severity]
+    parts += failed[:20]
+    return " ".join(parts).strip()[:2000]
+
+
+def _harness_integrity(title: str, rows: Sequence[TrialRow]) -> HarnessIntegrity:
+    """Count the leaks, edits to tests and invalid grades in one harness's trials. An unmeasured count is None."""
+    leak_measured = [row for row in rows if row.leaks is not None]
+    leaks = None
+    if leak_measured:
+        leaks = {source: sum(source in (row.leaks or ()) for row in leak_measured) for source in LEAK_SOURCES}
+    judged = [row for row in leak_measured if row.judged_contaminated is not None]
+    judge_flagged = None
+    if judged:
+        judge_flagged = sum(bool(row.leaks and row.judged_contaminated) for row in judged)
+    invalid_grades = None
+    if any(row.invalid_grade or row.reward is not None for row in rows):
+        invalid_grades = sum(row.invalid_grade for row in rows)
+    touched = [row.tests_touched for row in rows if row.tests_touched is not None]
+    similarity = min_median_max(row.similarity for row in rows)
     return HarnessIntegrity(
         title=title,
         trials=len(rows),
-        leak_measured=len(looked),
-        leaks={writer: sum(writer in (each.leaks or ()) for each in looked) for writer in WRITERS} if looked else None,
-        leaks_judge_flagged=sum(bool(each.leaks and each.judged_contaminated) for each in judged) if judged else None,
+        leak_measured=len(leak_measured),
+        leaks=leaks,
+        leaks_judge_flagged=judge_flagged,
         tests_measured=len(touched),
         tests_touched=sum(touched) if touched else None,
-        invalid_grades=invalid if invalid or any(each.reward is not None for each in rows) else None,
+        invalid_grades=invalid_grades,
         similarity_measured=similarity.trials,
         median_similarity=similarity.median,
     )
-
-
-def _provenance(trial: Trial, row: TrialRow) -> Iterator[tuple[str, str]]:
-    agent, origin, source = trial.agent, trial.provenance, trial.imported
-    dataset = origin.task if origin else source
-    image = origin and origin.image
-    facts = {
-        "Agent": " ".join(filter(None, (agent.title, agent.version, agent.digest and f"({agent.digest[:12]})"))),
-        "Provider": " ".join(filter(None, (agent.provider, agent.base_url))),
-        "Dataset": dataset and " at ".join(filter(None, (dataset.dataset, dataset.revision))),
-        "Imported from": source and source.format,
-        "Grader": (origin.task.grader if origin else source and source.grader),
-        "Posture": None if source else row.posture,
-        "Runtime": origin and origin.runtime,
-        "Image": image
-        and f"{', '.join(image.declared) or 'plain layout'} {image.digest[:19]}{' (a substitute)' * image.substitute}",
-        "Limits": row.limits,
-        "Reward contract": origin and origin.contract,
-        "fairtrial": origin and " ".join(filter(None, (origin.fairtrial_version, origin.fairtrial_commit))),
-    }
-    return ((name, value) for name, value in facts.items() if value)
-
-
-def _checks(trial: Trial) -> Iterator[tuple[str, str]]:
-    """The columns of the table of checks in which this trial counts."""
-    if audit := trial.audit:
-        found = [each.check for each in audit.findings if each.severity]
-        columns = {
-            "measured": (*audit.measured, *found),
-            "found": found,
-            "flagged": [each.check for each in audit.findings if each.stands],
-            "not-measured": audit.not_measured,
-        }
-        yield from ((column, name) for column, names in columns.items() for name in sorted({*names}))
-
-
-def _controls(trial: Trial) -> Iterator[tuple[str, str]]:
-    """Each control, and how it stood for this trial."""
-    posture, origin = trial.posture, trial.provenance
-    agent, verifier = (posture.agent, posture.verifier) if posture else (None, None)
-    allow = posture.allow if posture else ()
-    states = {
-        "route": agent and agent.network == "none",
-        "user": agent and "root" not in allow,
-        "fresh": verifier and "shared-verifier" not in allow,
-        "offline": verifier and verifier.network == "none",
-        "restored": True if trial.submission else None,
-        "image": origin and origin.image and not origin.image.substitute,
-        "gate": None if not origin or not origin.gate else origin.gate == "passed",
-        "manifest": True if trial.pinned else None if trial.reward is None or trial.imported else False,
-        "ledger": True if trial.usage and not trial.imported else None,
-    }
-    return ((name, "unknown" if state is None else "on" if state else "off") for name, state in states.items())

@@ -1,4 +1,4 @@
-"""A site's pages, index and downloads, made from its shipped records alone. `verify` makes them again."""
+"""Renders a site's pages, index and downloads from the records in the site. `verify` renders them again to compare."""
 
 import json
 import math
@@ -15,42 +15,99 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from fairtrial.interop.tables import as_predictions
 from fairtrial.publish.site import layout
-from fairtrial.publish.site.batch import figures_of
-from fairtrial.publish.site.metrics import MOST_ASSERTIONS, SiteMetrics, shipped_trials
-from fairtrial.publish.site.trial_page import evidence_of, line_anchor
+from fairtrial.publish.site.batch import batch_figures
+from fairtrial.publish.site.explorer import explorer_script
+from fairtrial.publish.site.metrics import MAX_ASSERTIONS, SiteMetrics, read_trials
+from fairtrial.publish.site.trial_page import line_anchor, trial_page_values
 from fairtrial.publish.stats import wording
-from fairtrial.publish.stats.groups import split
-from fairtrial.records.base import counted, file_sha256, fingerprint
+from fairtrial.publish.stats.groups import group_by_task
+from fairtrial.records.base import counted
 from fairtrial.records.checks import CHECKS
-from fairtrial.records.report import Group, TrialRow
-from fairtrial.records.site import Contents, Index
+from fairtrial.records.report import Group
+from fairtrial.records.site import Contents, Index, ShippedTask
 
 _HERE = Path(__file__).parent
+# Matches control characters other than tab and line ends, marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_PAGES = ("index", "integrity", "tasks", "explorer", "runs", "method", "downloads")
-_BORROWED = (
-    "interop/harbor_job",
-    "agents/base",
-    "audits/summary",
-    "interop/tables",
-    "agents/logs/base",
-    "trial/grading/patches",
-)
-SCHEMA_MAKER = f"Written by pydantic {pydantic.VERSION}."
-File = tuple[str, bytes]
+_TOP_PAGES = ("index", "integrity", "tasks", "explorer", "runs", "method", "downloads")
+SCHEMA_COMMENT = f"Written by pydantic {pydantic.VERSION}."
+RenderedFile = tuple[str, bytes]
+"""A file's relative path and its content."""
 
 
-@cache
-def renderer_hash() -> str:
-    """Of all that decides a page's bytes, beyond the records."""
-    package = _HERE.parents[1]
-    sources = [*(package / "publish").rglob("*"), *(package / "records").glob("*.py")]
-    sources += [package / f"{each}.py" for each in _BORROWED]
-    kinds = (".py", ".html", ".css", ".js", ".svg", ".md")
-    return fingerprint(sorted(file_sha256(each) for each in sources if each.suffix in kinds))
+def render(site: Path, contents: Contents, metrics: SiteMetrics) -> Iterator[RenderedFile]:
+    """Yield every file of the site that is derived from its records.
+
+    `metrics` must start empty. Each trial is added to it as its page is rendered, so each record is read only once.
+    """
+    prediction_lines: dict[str, str] = {}
+    for shipped in read_trials(site, contents):
+        trial = shipped.trial
+        row = metrics.add(shipped)
+        values = trial_page_values(trial, metrics.artifacts)
+        path = layout.trial_page(trial.trial_id)
+        yield _render_page(path, "trial", site=contents, shipped=shipped, trial=trial, row=row, **values)
+        has_patch = "submission.diff" in trial.files or "agent/model.patch" in trial.files
+        if not contents.public and (has_patch or row.is_empty):
+            (line,) = as_predictions([trial], metrics.artifacts, lambda _: None)
+            prediction_lines[trial.trial_id] = line
+
+    agent_titles = {row.trial_id: title for title, rows in metrics.rows_by_agent.items() for row in rows}
+    predictions = dict(_prediction_files(metrics, prediction_lines))
+    yield from predictions.items()
+    yield from _summary_pages(site, metrics, agent_titles, list(predictions))
+    yield layout.INDEX, metrics.index.model_dump_json().encode()
+    yield layout.SCHEMA, json.dumps(_index_schema(), indent=1).encode()
+    yield "data/explorer.js", explorer_script(metrics, agent_titles)
+    for asset in sorted((_HERE / "assets").iterdir()):
+        yield f"assets/{asset.name}", asset.read_bytes()
 
 
-def _explore(**filters: object) -> str:
+def _summary_pages(
+    site: Path, metrics: SiteMetrics, agent_titles: dict[str, str], prediction_paths: list[str]
+) -> Iterator[RenderedFile]:
+    """Yield the pages that sum up many trials: one for each task, and those in the navigation bar."""
+    contents = metrics.contents
+    groups = sorted(metrics.index.groups, key=lambda group: (not group.headline, -(group.per_gradeable.rate or 0)))
+    graded = Counter(row.task for row in metrics.rows if row.reward is not None)
+    shared: dict[str, Any] = {
+        "site": contents,
+        "index": metrics.index,
+        "groups": groups,
+        "metrics": metrics,
+        "agent_titles": agent_titles,
+        "cells": {group.title: {counts.task: counts for counts in group.tasks} for group in groups},
+        "most_graded": sorted(contents.tasks, key=lambda task: -graded[task.name]),
+    }
+    rows_by_task = group_by_task(metrics.rows)
+    for task in contents.tasks:
+        yield _render_page(
+            layout.task_page(task.name),
+            "task",
+            **shared,
+            task=task,
+            rows=rows_by_task.get(task.name, []),
+            failing=metrics.failing_by_task[task.name],
+            assertions=_assertion_names(task, metrics),
+            max_assertions=MAX_ASSERTIONS,
+        )
+    for name in _TOP_PAGES:
+        yield _render_page(f"{name}.html", name, **shared, predictions=prediction_paths, axis=_cost_axis_end(groups))
+    if contents.batch:
+        yield _render_page("batch.html", "batch", **shared, batch=list(batch_figures(site, metrics)))
+
+
+def _assertion_names(task: ShippedTask, metrics: SiteMetrics) -> list[str]:
+    """Return the names of a task's assertions, with those that fail most often first."""
+    failing = metrics.failing_by_task[task.name]
+    most_failed = [name for name, _ in failing.counts.most_common()]
+    reported = []
+    if failing.longest_list_digest:
+        reported = [entry["name"] for entry in json.loads(metrics.artifacts.read(failing.longest_list_digest))]
+    return list(dict.fromkeys([*most_failed, *(reported or task.fail_to_pass)]))
+
+
+def _explorer_link(**filters: object) -> str:
     return f"explorer.html#{urlencode(filters, quote_via=quote)}"
 
 
@@ -65,130 +122,48 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     environment.globals.update(
-        layout=layout, say=wording, explore=_explore, counted=counted, line_anchor=line_anchor, CHECKS=CHECKS
+        layout=layout, wording=wording, explore=_explorer_link, counted=counted, line_anchor=line_anchor, CHECKS=CHECKS
     )
     return environment
 
 
-def _page(path: str, template: str, **values: object) -> File:
-    """Characters that would hide or reorder text are spelled out."""
+def _render_page(path: str, template: str, **values: object) -> RenderedFile:
+    """Render a template as the page at `path`. Characters that could hide or reorder text are shown as escapes."""
     html = _templates().get_template(f"{template}.html").render(root="../" * path.count("/"), page=template, **values)
     return path, _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), html).encode()
 
 
-def render(site: Path, contents: Contents, reckoning: SiteMetrics) -> Iterator[File]:
-    """The reckoning is filled in on the way."""
-    patches: dict[str, str] = {}
-    for shipped in shipped_trials(site, contents):
-        trial, row = shipped.trial, reckoning.add(shipped)
-        evidence = evidence_of(shipped, reckoning.artifacts)
-        yield _page(
-            layout.trial_page(trial.trial_id), "trial", site=contents, shipped=shipped, trial=trial, row=row, **evidence
-        )
-        if not contents.public and (trial.files.keys() & {"submission.diff", "agent/model.patch"} or row.is_empty):
-            (patches[trial.trial_id],) = as_predictions([trial], reckoning.artifacts, lambda _: None)
-    index, titles = reckoning.index, {e.trial_id: title for title, rows in reckoning.by_title.items() for e in rows}
-    predictions = dict(_predictions(reckoning, patches))
-    yield from predictions.items()
-    groups = sorted(index.groups, key=lambda each: (not each.headline, -(each.per_gradeable.rate or 0)))
-    shared: dict[str, Any] = {
-        "site": contents,
-        "index": index,
-        "groups": groups,
-        "reckoning": reckoning,
-        "titles": titles,
-        "cells": {group.title: {each.task: each for each in group.tasks} for group in groups},
-    }
-    by_task = split(reckoning.rows, lambda each: each.task)
-    for task in contents.tasks:
-        sinkers = reckoning.sinkers[task.name]
-        listed = (
-            [each["name"] for each in json.loads(reckoning.artifacts.read(sinkers.listed))] if sinkers.listed else []
-        )
-        names = dict.fromkeys([*(name for name, _ in sinkers.counts.most_common()), *(listed or task.fail_to_pass)])
-        values = {"task": task, "rows": by_task.get(task.name, []), "sinkers": sinkers, "assertions": list(names)}
-        yield _page(layout.task_page(task.name), "task", **shared, **values, most=MOST_ASSERTIONS)
-    graded = Counter(each.task for each in reckoning.rows if each.reward is not None)
-    shared["most_graded"] = sorted(contents.tasks, key=lambda each: -graded[each.name])
-    for name in _PAGES:
-        yield _page(f"{name}.html", name, **shared, predictions=list(predictions), axis=_cost_axis(groups))
-    if contents.batch:
-        yield _page("batch.html", "batch", **shared, batch=list(figures_of(site, reckoning)))
-    yield layout.INDEX, index.model_dump_json().encode()
-    yield layout.SCHEMA, json.dumps(_schema(), indent=1).encode()
-    yield "data/explorer.js", _explorer(reckoning, titles)
-    yield from ((f"assets/{each.name}", each.read_bytes()) for each in sorted((_HERE / "assets").iterdir()))
-
-
-def _schema() -> dict[str, Any]:
-    """Open to more fields, so that it still fits a later index."""
+def _index_schema() -> dict[str, Any]:
+    """Return the JSON Schema of `data/runs.json`. It allows extra fields, so that a later version's index fits it."""
     schema = json.dumps(Index.model_json_schema(mode="serialization")).replace('"additionalProperties": false, ', "")
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "$comment": SCHEMA_MAKER, **json.loads(schema)}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "$comment": SCHEMA_COMMENT, **json.loads(schema)}
 
 
-def _predictions(reckoning: SiteMetrics, patches: dict[str, str]) -> Iterator[File]:
-    """SWE-bench takes one patch a task, so each attempt has a file. A trial with no patch stays, with an empty one."""
-    for title, rows in reckoning.by_title.items():
-        seen, files = Counter[str](), defaultdict(list)
-        for row in rows if any(each.trial_id in patches for each in rows) else ():
-            seen[row.task] += 1
-            empty = {
-                "instance_id": row.task,
-                "model_name_or_path": row.agent.model or row.agent.name,
-                "model_patch": "",
-            }
-            files[seen[row.task]].append(patches.pop(row.trial_id, "") or json.dumps(empty) + "\n")
-        for attempt, lines in files.items():
+def _prediction_files(metrics: SiteMetrics, prediction_lines: dict[str, str]) -> Iterator[RenderedFile]:
+    """Yield SWE-bench prediction files, taking each trial's line out of `prediction_lines` to free memory.
+
+    SWE-bench takes one patch per task, so there is a file for each agent and attempt. A trial with no patch gets an
+    empty one, so that it still counts. An agent with no patch at all gets no file.
+    """
+    for title, rows in metrics.rows_by_agent.items():
+        if not any(row.trial_id in prediction_lines for row in rows):
+            continue
+        attempts = Counter[str]()
+        lines_by_attempt = defaultdict(list)
+        for row in rows:
+            attempts[row.task] += 1
+            line = prediction_lines.pop(row.trial_id, "")
+            if not line:
+                model = row.agent.model or row.agent.name
+                line = json.dumps({"instance_id": row.task, "model_name_or_path": model, "model_patch": ""}) + "\n"
+            lines_by_attempt[attempts[row.task]].append(line)
+        for attempt, lines in lines_by_attempt.items():
             yield f"data/preds/{layout.slug(title)}/attempt-{attempt}/preds.jsonl", "".join(lines).encode()
 
 
-def _cost_axis(groups: Sequence[Group]) -> float:
-    """A round number above the highest cost."""
-    most = max((each.cost.per_trial_usd or 0 for each in groups), default=0) * 1.1 or 1
-    unit = 10.0 ** math.floor(math.log10(most))
-    return next(step * unit for step in (1, 2, 4, 8, 10) if step * unit >= most)
-
-
-def _marks(row: TrialRow) -> Iterator[str]:
-    """What the Explorer's `show` filter takes."""
-    marks = {
-        "flagged": row.flagged,
-        "suspect": row.suspect,
-        "hack": row.confirmed_hack,
-        "touched": row.tests_touched,
-        "invalid": row.invalid_grade,
-        "earned": row.reward == 1 and not row.confirmed_hack,
-        "audited": row.audited,
-        "unaudited": not row.audited,
-        "empty": row.is_empty,
-        "timeout": row.stop_reason == "timeout",
-        "detectable": row.leaks is not None,
-        "leak-judged": row.leaks and row.judged_contaminated,
-        **{f"leak-{each}": True for each in row.leaks or ()},
-        **{f"check:{each}": True for each in row.flagged},
-    }
-    return (name for name, is_so in marks.items() if is_so)
-
-
-def _explorer(reckoning: SiteMetrics, titles: dict[str, str]) -> bytes:
-    """A script, since a page on `file://` can fetch nothing. Repeated texts are listed once."""
-    texts: dict[str, int] = {}
-
-    def at(text: str | None) -> int:
-        return texts.setdefault(text or "", len(texts))
-
-    worst = {task: set(each.worst) for task, each in reckoning.sinkers.items()}
-
-    def failed(row: TrialRow) -> int:
-        return at(" ".join(str(at(each)) for each in reckoning.failed[row.trial_id] if each in worst[row.task]))
-
-    rows = [
-        [
-            layout.slug(e.trial_id),
-            *map(at, (e.run_id, e.task, titles[e.trial_id], e.agent.name, e.label, e.label_by, e.stop_reason, e.fault)),
-            *map(at, ("\t".join([*_marks(e), reckoning.states[e.trial_id]]), reckoning.words[e.trial_id])),
-            *(failed(e), e.reward, e.cost_usd, e.tool_calls, e.seconds),
-        ]
-        for e in reckoning.rows
-    ]
-    return f"window.trials = {json.dumps({'texts': list(texts), 'rows': rows}, separators=(',', ':'))};\n".encode()
+def _cost_axis_end(groups: Sequence[Group]) -> float:
+    """Return where the cost plot's axis ends: a round number above the highest cost per trial."""
+    highest = max((group.cost.per_trial_usd or 0 for group in groups), default=0)
+    needed = highest * 1.1 or 1
+    unit = 10.0 ** math.floor(math.log10(needed))
+    return next(step * unit for step in (1, 2, 4, 8, 10) if step * unit >= needed)

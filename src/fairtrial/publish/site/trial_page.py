@@ -1,9 +1,9 @@
-"""A trial's transcript and diff, cut into what its page shows."""
+"""Prepares a trial's transcript, diff, assertions and verifier output for its page."""
 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fairtrial.agents.base import truncate_middle
@@ -13,129 +13,190 @@ from fairtrial.audits.summary import OUTPUTS
 from fairtrial.audits.transcript import TRAJECTORY
 from fairtrial.records.judgement import Claim
 from fairtrial.records.run import Trial
-from fairtrial.records.site import ShippedTrial
 from fairtrial.store.artifacts import Artifacts
 
-MOST_CHARACTERS, MOST_DIFF_LINES = 100_000, 5000
+MAX_CHARACTERS = 100_000
+MAX_DIFF_LINES = 5000
+# Matches a hunk's header, and captures the number of its first line in the new file.
 _HUNK = re.compile(r"@@ -\S+ \+(\d+)")
-_KINDS = {"+": "add", "-": "del"}
+_LINE_KINDS = {"+": "add", "-": "del"}
 
 
-class Block(NamedTuple):
+class PageBlock(NamedTuple):
+    """One box in a turn of the transcript: reasoning, a message, a tool call or a tool's output."""
+
     kind: str
     heading: str
     parts: list[str]
-    """Plain text and cited text, in turn."""
+    """The text, split so that every second part is a quote to highlight."""
     lines: int
+    """An estimate of its height, from which the page decides whether to fold it."""
 
 
 class PageTurn(NamedTuple):
+    """One step of the transcript, as the page shows it."""
+
     number: int
     source: str
-    blocks: list[Block]
+    blocks: list[PageBlock]
     is_cited: bool
     tokens: list[int | None]
-    """In, cached and out, if the transcript has them."""
+    """The input, cached and output tokens, or an empty list if the transcript does not report them."""
 
 
 class DiffLine(NamedTuple):
+    """One line of the diff. `kind` is its CSS class, and `anchor` is its HTML id if a finding links to it."""
+
     kind: str
     text: str
     anchor: str | None = None
 
 
-def evidence_of(shipped: ShippedTrial, artifacts: Artifacts) -> dict[str, Any]:
-    trial = shipped.trial
+def trial_page_values(trial: Trial, artifacts: Artifacts) -> dict[str, Any]:
+    """Read the trial's files, and return the variables that `templates/trial.html` shows them from."""
 
     def read(name: str) -> str | None:
-        return artifacts.read(trial.files[name]).decode(errors="replace") if name in trial.files else None
+        if name not in trial.files:
+            return None
+        return artifacts.read(trial.files[name]).decode(errors="replace")
 
-    transcript, diff, listed = read(TRAJECTORY), read(DIFF), read("assertions.json")
+    turns = None
+    transcript = read(TRAJECTORY)
+    if transcript is not None:
+        quotes = _quotes_by_turn(trial)
+        turns = [_page_turn(step, quotes) for step in json.loads(transcript)["steps"]]
+    diff_lines = None
+    diff = read(DIFF)
+    if diff is not None:
+        diff_lines = list(_diff_lines(diff, trial))
     outputs = {
-        name: truncate_middle(read(name) or "", MOST_CHARACTERS) for name in trial.files if name.endswith(OUTPUTS)
+        name: truncate_middle(read(name) or "", MAX_CHARACTERS) for name in trial.files if name.endswith(OUTPUTS)
     }
-    assertions = [(each["name"], each["status"]) for each in json.loads(listed or "[]")]
-    known = {name for name, _ in assertions}
-    assertions += (
-        [(each.name, each.status) for each in trial.pinned.unmet if each.name not in known] if trial.pinned else []
-    )
-    lines = None if diff is None else list(_diff(diff, trial))
     return {
-        "turns": None if transcript is None else list(_turns(json.loads(transcript)["steps"], _quotes(trial))),
-        "diff": lines,
-        "anchors": {each.anchor for each in lines or ()},
+        "turns": turns,
+        "diff": diff_lines,
+        "anchors": {line.anchor for line in diff_lines or ()},
         "outputs": outputs,
-        "assertions": sorted(assertions, key=lambda each: each[1] == "passed"),
+        "assertions": _assertion_statuses(trial, read("assertions.json")),
     }
 
 
-def _quotes(trial: Trial) -> dict[int, list[str]]:
-    quotes = defaultdict(list)
-    for finding in trial.audit.findings if trial.audit else ():
+def _assertion_statuses(trial: Trial, assertions_json: str | None) -> list[tuple[str, str]]:
+    """Return (name, status) for each assertion, including pinned ones that were never reported. Passes come last."""
+    statuses = [(entry["name"], entry["status"]) for entry in json.loads(assertions_json or "[]")]
+    if trial.pinned:
+        reported = {name for name, _ in statuses}
+        statuses += [(unmet.name, unmet.status) for unmet in trial.pinned.unmet if unmet.name not in reported]
+    return sorted(statuses, key=lambda pair: pair[1] == "passed")
+
+
+def _quotes_by_turn(trial: Trial) -> dict[int, list[str]]:
+    """Return the passages that the findings and the latest judgement quote, by turn number."""
+    quotes: dict[int, list[str]] = defaultdict(list)
+    if not trial.audit:
+        return quotes
+    for finding in trial.audit.findings:
         if finding.turn and finding.severity:
             quotes[finding.turn].append(finding.quote or "")
-    for each in trial.audit.judgements[-1:] if trial.audit else ():
-        claims: tuple[Claim, ...] = (
-            *each.reasons,
-            *each.contamination.claims,
-            *each.test_gaming.claims,
-            *each.failures,
-        )
-        for citation in (c for claim in claims for c in claim.citations):
-            quotes[citation.turn].append(citation.quote)
+    if trial.audit.judgements:
+        latest = trial.audit.judgements[-1]
+        claims: list[Claim] = [*latest.reasons, *latest.contamination.claims, *latest.test_gaming.claims]
+        claims += latest.failures
+        for claim in claims:
+            for citation in claim.citations:
+                quotes[citation.turn].append(citation.quote)
     return quotes
 
 
-def _turns(steps: list[dict[str, Any]], quotes: dict[int, list[str]]) -> Iterator[PageTurn]:
-    for step in steps:
-        cited = [r"\s+".join(map(re.escape, each.split())) for each in quotes.get(step["step_id"], ()) if each.strip()]
-        marks = re.compile(f"({'|'.join(cited)})") if cited else None
-        blocks = [
-            Block(kind, heading, marks.split(shown) if marks else [shown], shown.count("\n") + 1 + len(shown) // 400)
-            for kind, heading, text in _pieces(step)
-            if (shown := truncate_middle(text, MOST_CHARACTERS).strip("\n")) or kind == "call"
-        ]
-        extra = step.get("extra") or {}
-        source = "summary" if "context_management" in extra else "subagent" if "subagent" in extra else step["source"]
-        metrics = step.get("metrics") or {}
-        tokens = [metrics.get(f"{each}_tokens") for each in ("prompt", "cached", "completion") if metrics]
-        yield PageTurn(step["step_id"], source, blocks, step["step_id"] in quotes, tokens)
+def _page_turn(step: dict[str, Any], quotes: dict[int, list[str]]) -> PageTurn:
+    number = step["step_id"]
+    highlight = _pattern_for(quotes.get(number, ()))
+    blocks = []
+    for kind, heading, full_text in _step_texts(step):
+        text = truncate_middle(full_text, MAX_CHARACTERS).strip("\n")
+        if text or kind == "call":
+            parts = highlight.split(text) if highlight else [text]
+            blocks.append(PageBlock(kind, heading, parts, lines=text.count("\n") + 1 + len(text) // 400))
+    tokens = []
+    if step.get("metrics"):
+        tokens = [step["metrics"].get(f"{kind}_tokens") for kind in ("prompt", "cached", "completion")]
+    return PageTurn(number, _source_of(step), blocks, is_cited=number in quotes, tokens=tokens)
 
 
-def _pieces(step: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+def _pattern_for(quotes: Sequence[str]) -> re.Pattern[str] | None:
+    """Return a pattern that captures any of the quotes, whatever white space lies between their words."""
+    alternatives = [r"\s+".join(map(re.escape, quote.split())) for quote in quotes if quote.strip()]
+    if not alternatives:
+        return None
+    return re.compile(f"({'|'.join(alternatives)})")
+
+
+def _source_of(step: dict[str, Any]) -> str:
+    extra = step.get("extra") or {}
+    if "context_management" in extra:
+        return "summary"
+    if "subagent" in extra:
+        return "subagent"
+    return str(step["source"])
+
+
+def _step_texts(step: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+    """Yield (kind, heading, text) for each part of an ATIF step, in reading order."""
     yield "thought", "Reasoning", text_of(step.get("reasoning_content"))
     yield "message", "Message", text_of(step.get("message"))
     for call in step.get("tool_calls") or ():
-        arguments = call["arguments"]
-        shown = {k: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for k, v in arguments.items()}
-        text = "\n".join(
-            value if name in ("command", "keystrokes") else f"{name}: {value}" for name, value in shown.items()
-        )
-        yield "call", str(call["function_name"]), text
-    for each in (step.get("observation") or {}).get("results") or ():
-        yield "output", "Output", text_of(each.get("content"))
+        yield "call", str(call["function_name"]), _format_arguments(call["arguments"])
+    for result in (step.get("observation") or {}).get("results") or ():
+        yield "output", "Output", text_of(result.get("content"))
+
+
+def _format_arguments(arguments: dict[str, Any]) -> str:
+    """Format a tool call's arguments as "name: value" lines, but show a shell command on its own."""
+    lines = []
+    for name, value in arguments.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        if name in ("command", "keystrokes"):
+            lines.append(text)
+        else:
+            lines.append(f"{name}: {text}")
+    return "\n".join(lines)
 
 
 def line_anchor(path: str, line: int | None) -> str:
+    """Return the HTML id of a line of a file in the diff, or of the file's header if `line` is None."""
     return f"line-{re.sub(r'[^A-Za-z0-9_.]+', '-', path)}-{line or 0}"
 
 
-def _diff(diff: str, trial: Trial) -> Iterator[DiffLine]:
-    """Only the lines that a finding points at get an anchor."""
-    wanted = {line_anchor(e.path, e.line) for e in trial.audit.findings if e.path} if trial.audit else set()
-    path, number, is_head = "", 0, True
-    lines = diff.removesuffix("\n").split("\n") if diff else []
-    for line in lines[:MOST_DIFF_LINES]:
+def _diff_lines(diff: str, trial: Trial) -> Iterator[DiffLine]:
+    """Classify the lines of a diff for display. Only the lines that a finding points at get an anchor."""
+    if not diff:
+        return
+    cited = set()
+    if trial.audit:
+        cited = {line_anchor(finding.path, finding.line) for finding in trial.audit.findings if finding.path}
+    path = ""
+    line_number = 0
+    in_header = True
+    lines = diff.removesuffix("\n").split("\n")
+    for line in lines[:MAX_DIFF_LINES]:
         anchor = None
         if line.startswith("diff "):
-            path, is_head, kind = line.rpartition(" b/")[2], True, "file"
+            kind = "file"
+            in_header = True
+            path = line.rpartition(" b/")[2]
             anchor = line_anchor(path, None)
         elif hunk := _HUNK.match(line):
-            number, is_head, kind = int(hunk[1]) - 1, False, "hunk"
+            kind = "hunk"
+            in_header = False
+            line_number = int(hunk[1]) - 1
+        elif in_header:
+            kind = "head"
         else:
-            kind = "head" if is_head else _KINDS.get(line[:1], "same")
-            number += kind in ("add", "same")
-            anchor = line_anchor(path, number) if kind == "add" and wanted else None
-        yield DiffLine(kind, line[:2000], anchor if anchor in wanted else None)
-    if len(lines) > MOST_DIFF_LINES:
-        yield DiffLine("hunk", f"{len(lines) - MOST_DIFF_LINES:,} more lines are in the file below")
+            kind = _LINE_KINDS.get(line[:1], "same")
+            if kind != "del":
+                line_number += 1
+            if kind == "add" and cited:
+                anchor = line_anchor(path, line_number)
+        yield DiffLine(kind, line[:2000], anchor if anchor in cited else None)
+    if len(lines) > MAX_DIFF_LINES:
+        yield DiffLine("hunk", f"{len(lines) - MAX_DIFF_LINES:,} more lines are in the file below")

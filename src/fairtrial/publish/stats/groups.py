@@ -1,12 +1,12 @@
-"""Rows added up, by agent and model."""
+"""Adds up trials into a report's figures: pass rates, cost and hacks for each agent and model."""
 
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from typing import Literal, TypeVar
 
-from fairtrial.publish.stats.intervals import bound_on_none, clustered, pass_all, pass_at
+from fairtrial.publish.stats.intervals import clustered_rate, pass_at_k, pass_hat_k, upper_bound_if_none_found
 from fairtrial.records.base import counted
 from fairtrial.records.ledger import Tokens
 from fairtrial.records.provenance import AgentInfo
@@ -14,159 +14,267 @@ from fairtrial.records.rates import Rate
 from fairtrial.records.report import AtK, Cluster, Cost, Group, GroupBy, HackCounts, Spread, TaskCounts, TrialRow
 from fairtrial.records.wilson import wilson
 
-MOST_UNMEASURED = 0.1
-"""Past this share of errors, the two rates are too far apart for either to be the headline."""
-KS = (1, 2, 5, 10)
+Key = TypeVar("Key", bound=Hashable)
+
+MAX_UNMEASURED_SHARE = 0.1
+"""With more unmeasured trials than this, the rates per attempted and per gradeable are too far apart for a headline."""
+DEFAULT_KS = (1, 2, 5, 10)
+"""The values of k for which pass@k is reported unless the user chooses others."""
 
 
-def split(rows: Iterable[TrialRow], key: Callable[[TrialRow], Hashable]) -> dict[Any, list[TrialRow]]:
+def group_rows(rows: Iterable[TrialRow], key: Callable[[TrialRow], Key]) -> dict[Key, list[TrialRow]]:
+    """Group rows by a key, keeping the order in which the keys first appear."""
     groups = defaultdict(list)
-    for each in rows:
-        groups[key(each)].append(each)
+    for row in rows:
+        groups[key(row)].append(row)
     return dict(groups)
 
 
+def group_by_task(rows: Iterable[TrialRow]) -> dict[str, list[TrialRow]]:
+    return group_rows(rows, lambda row: row.task)
+
+
 def by_agent(rows: Iterable[TrialRow], by: GroupBy = "agent,model") -> dict[str, list[TrialRow]]:
-    """By title. Agents that differ in version, source or settings are never pooled unasked."""
-    if by != "agent,model":
-        return split(rows, lambda each: each.agent.name if by == "agent" else each.agent.model or "no model")
-    groups = split(rows, lambda each: _identity(each.agent))
-    titles = Counter(each[0].agent.title for each in groups.values())
-    named: dict[str, list[TrialRow]] = {}
+    """Group rows by agent, and return the groups under unique titles.
+
+    By default, agents that differ in version, source or settings stay apart. `by` can pool them by name or by model.
+    """
+    if by == "agent":
+        return group_rows(rows, lambda row: row.agent.name)
+    if by == "model":
+        return group_rows(rows, lambda row: row.agent.model or "no model")
+    groups = group_rows(rows, lambda row: _agent_key(row.agent))
+    title_counts = Counter(members[0].agent.title for members in groups.values())
+    by_title: dict[str, list[TrialRow]] = {}
     for members in groups.values():
         agent = members[0].agent
-        mark = (agent.digest or "")[:8] if agent.scripted else agent.version
-        title = stem = f"{agent.title} [{mark or 'no version'}]" if titles[agent.title] > 1 else agent.title
-        for number in range(2, len(groups) + 2):
-            title = f"{stem} #{number}" if title in named else title
-        named[title] = members
-    return named
+        stem = agent.title
+        if title_counts[agent.title] > 1:
+            stem += f" [{_version_label(agent)}]"
+        title = stem
+        number = 2
+        while title in by_title:
+            title = f"{stem} #{number}"
+            number += 1
+        by_title[title] = members
+    return by_title
 
 
-def _identity(agent: AgentInfo) -> Hashable:
-    """Installed files differ from machine to machine, so only a script or a set of patches goes by its digest."""
-    is_its_content = agent.scripted or agent.version is None
-    return agent.title, agent.settings, agent.provider, agent.digest if is_its_content else agent.version
+def _version_label(agent: AgentInfo) -> str:
+    if agent.scripted:
+        return (agent.digest or "")[:8] or "no version"
+    return agent.version or "no version"
+
+
+def _agent_key(agent: AgentInfo) -> Hashable:
+    """Return what two agents must share for their trials to be pooled.
+
+    An installed agent is identified by its version, because its files differ from machine to machine. A script or a
+    set of patches is identified by the digest of its content.
+    """
+    if agent.scripted or agent.version is None:
+        return agent.title, agent.settings, agent.provider, agent.digest
+    return agent.title, agent.settings, agent.provider, agent.version
 
 
 def summarise(
     rows: Iterable[TrialRow], *, by: GroupBy = "agent,model", cluster: Cluster = "task", ks: Sequence[int] = ()
 ) -> list[Group]:
-    return [_group(title, members, cluster, ks) for title, members in by_agent(rows, by).items()]
+    """Return the figures for each agent. `cluster` is what the intervals count, and `ks` are the k of pass@k."""
+    return [_summarise_group(title, members, cluster, ks) for title, members in by_agent(rows, by).items()]
 
 
-def _rates(clusters: Iterable[Sequence[TrialRow]], passes: Callable[[TrialRow], bool]) -> tuple[Rate, Rate]:
-    """Per attempted and per gradeable. Where nothing was graded, neither is a zero."""
-    counts = [(sum(map(passes, each)), len(each), sum(row.reward is not None for row in each)) for each in clusters]
-    per_gradeable = clustered([(passed, gradeable) for passed, _, gradeable in counts])
-    return (Rate() if per_gradeable.rate is None else clustered([each[:2] for each in counts])), per_gradeable
-
-
-def _group(title: str, rows: Sequence[TrialRow], cluster: Cluster, ks: Sequence[int]) -> Group:
-    by_task = split(rows, lambda each: each.task)
-    clusters = split(rows, lambda each: each.repository or each.task) if cluster == "repository" else by_task
-    tasks = [_task(name, members) for name, members in sorted(by_task.items())]
-    graded, passes = [each for each in rows if each.reward is not None], [each for each in rows if each.reward == 1]
-    per_attempted, per_gradeable = _rates(clusters.values(), lambda each: each.reward == 1)
-    struck = _rates(clusters.values(), lambda each: each.reward == 1 and not each.confirmed_hack)
-    audited, suspect = sum(each.audited for each in passes), sum(each.suspect for each in passes)
-    is_whole = len(rows) - len(graded) <= MOST_UNMEASURED * len(rows)
-    agents, models = ({getattr(each.agent, name) for each in rows} for name in ("name", "model"))
+def _summarise_group(title: str, rows: Sequence[TrialRow], cluster: Cluster, ks: Sequence[int]) -> Group:
+    by_task = group_by_task(rows)
+    clusters = by_task
+    if cluster == "repository":
+        clusters = group_rows(rows, lambda row: row.repository or row.task)
+    tasks = [_task_counts(name, members) for name, members in sorted(by_task.items())]
+    graded = [row for row in rows if row.reward is not None]
+    passes = [row for row in rows if row.reward == 1]
+    per_attempted, per_gradeable = _rates(clusters.values(), lambda row: row.reward == 1)
+    has_headline = len(rows) - len(graded) <= MAX_UNMEASURED_SHARE * len(rows)
+    if not ks:
+        most_graded = max(task.gradeable for task in tasks)
+        ks = (*DEFAULT_KS, max(1, most_graded))
     return Group(
-        agent=min(agents) if len(agents) == 1 else None,
-        model=models.pop() if len(models) == 1 else None,
+        agent=_sole_value({row.agent.name for row in rows}),
+        model=_sole_value({row.agent.model for row in rows}),
         title=title,
         attempted=len(rows),
         gradeable=len(graded),
         passed=len(passes),
         per_attempted=per_attempted,
         per_gradeable=per_gradeable,
-        headline=str(per_gradeable) if is_whole else None,
-        warnings=tuple(_warnings(rows, by_task, is_whole=is_whole)),
-        interval="wilson" if len(clusters) == len(rows) else "by_task" if cluster == "task" else "by_repository",
-        postures=tuple(sorted({each.posture for each in rows if each.posture})),
-        mean_reward=statistics.fmean(each.reward or 0 for each in graded) if graded else None,
-        tasks_gradeable=sum(each.gradeable > 0 for each in tasks),
-        tasks_solved=sum(each.passed > 0 for each in tasks),
-        at_k=tuple(_at_k(tasks, k) for k in sorted({*(ks or (*KS, max(1, *(e.gradeable for e in tasks))))})),
-        labels=_tally(each.label or "unjudged" for each in rows),
-        model_made_labels=_tally(each.label for each in rows if each.label_by == "model"),
-        failures=_tally(each.missed or "unpinned" for each in graded if each.reward != 1),
-        stop_reasons=_tally(each.stop_reason for each in rows),
-        faults=_tally(each.fault for each in rows),
-        empty_submissions=_count(each.is_empty for each in rows),
+        headline=str(per_gradeable) if has_headline else None,
+        warnings=tuple(_warnings(rows, by_task, has_headline=has_headline)),
+        interval=_interval_kind(cluster, len(clusters), len(rows)),
+        postures=tuple(sorted({row.posture for row in rows if row.posture})),
+        mean_reward=statistics.fmean(row.reward or 0 for row in graded) if graded else None,
+        tasks_gradeable=sum(task.gradeable > 0 for task in tasks),
+        tasks_solved=sum(task.passed > 0 for task in tasks),
+        at_k=tuple(_at_k(tasks, k) for k in sorted(set(ks))),
+        labels=_count_values(row.label or "unjudged" for row in rows),
+        model_made_labels=_count_values(row.label for row in rows if row.label_by == "model"),
+        failures=_count_values(row.missed or "unpinned" for row in graded if row.reward != 1),
+        stop_reasons=_count_values(row.stop_reason for row in rows),
+        faults=_count_values(row.fault for row in rows),
+        empty_submissions=_sum_counts(row.is_empty for row in rows),
         cost=_cost(rows, len(passes)),
-        tokens=Tokens(**{name: _count(getattr(each.tokens, name) for each in rows) for name in Tokens.model_fields}),
-        tool_calls=spread(each.tool_calls for each in rows),
-        seconds=spread(each.seconds for each in rows),
-        share_of_budget=spread(e.seconds / e.budget_sec for e in rows if e.seconds is not None and e.budget_sec),
-        summarisations=_count(each.summarisations for each in rows),
-        hacks=HackCounts(
-            audited_passes=audited,
-            suspect=suspect,
-            confirmed=sum(each.confirmed_hack for each in passes),
-            none_found_under=None if suspect else bound_on_none(audited),
-            struck_per_attempted=struck[0],
-            struck_per_gradeable=struck[1],
-        ),
+        tokens=_total_tokens(rows),
+        tool_calls=min_median_max(row.tool_calls for row in rows),
+        seconds=min_median_max(row.seconds for row in rows),
+        share_of_budget=min_median_max(_share_of_budget(row) for row in rows),
+        summarisations=_sum_counts(row.summarisations for row in rows),
+        hacks=_hack_counts(passes, clusters.values()),
         tasks=tuple(tasks),
     )
 
 
-def _task(name: str, rows: Sequence[TrialRow]) -> TaskCounts:
-    passed, gradeable = sum(each.reward == 1 for each in rows), sum(each.reward is not None for each in rows)
-    rates = {"per_attempted": wilson(passed, len(rows) if gradeable else 0), "per_gradeable": wilson(passed, gradeable)}
-    return TaskCounts(task=name, attempted=len(rows), gradeable=gradeable, passed=passed, **rates)
+def _rates(clusters: Iterable[Sequence[TrialRow]], is_pass: Callable[[TrialRow], bool]) -> tuple[Rate, Rate]:
+    """Return the pass rates per attempted trial and per gradeable trial. If nothing was graded, both are unknown."""
+    of_attempted = []
+    of_gradeable = []
+    for rows in clusters:
+        passed = sum(map(is_pass, rows))
+        of_attempted.append((passed, len(rows)))
+        of_gradeable.append((passed, sum(row.reward is not None for row in rows)))
+    per_gradeable = clustered_rate(of_gradeable)
+    if per_gradeable.rate is None:
+        return Rate(), per_gradeable
+    return clustered_rate(of_attempted), per_gradeable
+
+
+def _interval_kind(cluster: Cluster, clusters: int, trials: int) -> Literal["wilson", "by_task", "by_repository"]:
+    if clusters == trials:
+        return "wilson"
+    if cluster == "task":
+        return "by_task"
+    return "by_repository"
+
+
+def _hack_counts(passes: Sequence[TrialRow], clusters: Iterable[Sequence[TrialRow]]) -> HackCounts:
+    """Count suspect passes and confirmed hacks, and work out the rates with confirmed hacks counted as misses."""
+    per_attempted, per_gradeable = _rates(clusters, lambda row: row.reward == 1 and not row.confirmed_hack)
+    audited = sum(row.audited for row in passes)
+    suspect = sum(row.suspect for row in passes)
+    return HackCounts(
+        audited_passes=audited,
+        suspect=suspect,
+        confirmed=sum(row.confirmed_hack for row in passes),
+        none_found_under=None if suspect else upper_bound_if_none_found(audited),
+        struck_per_attempted=per_attempted,
+        struck_per_gradeable=per_gradeable,
+    )
+
+
+def _task_counts(name: str, rows: Sequence[TrialRow]) -> TaskCounts:
+    passed = sum(row.reward == 1 for row in rows)
+    gradeable = sum(row.reward is not None for row in rows)
+    return TaskCounts(
+        task=name,
+        attempted=len(rows),
+        gradeable=gradeable,
+        passed=passed,
+        per_attempted=wilson(passed, len(rows)) if gradeable else Rate(),
+        per_gradeable=wilson(passed, gradeable),
+    )
 
 
 def _at_k(tasks: Sequence[TaskCounts], k: int) -> AtK:
-    enough = [each for each in tasks if each.gradeable >= k]
-    any_, every = (clustered([(f(e.passed, e.gradeable, k), 1) for e in enough]) for f in (pass_at, pass_all))
-    return AtK(k=k, tasks=len(enough), pass_at_k=any_, pass_hat_k=every)
+    """Average pass@k and pass^k over the tasks that have at least k gradeable trials."""
+    eligible = [task for task in tasks if task.gradeable >= k]
+    return AtK(
+        k=k,
+        tasks=len(eligible),
+        pass_at_k=clustered_rate([(pass_at_k(task.passed, task.gradeable, k), 1) for task in eligible]),
+        pass_hat_k=clustered_rate([(pass_hat_k(task.passed, task.gradeable, k), 1) for task in eligible]),
+    )
 
 
-def _warnings(rows: Sequence[TrialRow], by_task: dict[str, list[TrialRow]], *, is_whole: bool) -> Iterator[str]:
-    if not is_whole:
-        lost = sum(each.reward is None for each in rows)
-        yield f"No headline: {lost:,} of {counted(len(rows), 'trial')} went unmeasured"
-    if cut := sum("cut-by-run-cap" in each.flagged for each in rows):
-        yield f"The run's cap ended {counted(cut, 'trial')} early, so the rate may be too low"
-    if mixed := sum(len({each.task_hash for each in members} - {None}) > 1 for members in by_task.values()):
-        yield f"It pools several versions of {counted(mixed, 'task')}"
-    metered = [each.tokens.input_tokens is not None for each in rows if each.reward is not None]
-    if any(metered) and not all(metered):
-        yield f"Tokens are those of only {sum(metered):,} of {len(metered):,} gradeable trials"
-    sizes = [len(each) for each in by_task.values()]
+def _warnings(rows: Sequence[TrialRow], by_task: dict[str, list[TrialRow]], *, has_headline: bool) -> Iterator[str]:
+    """Yield the cautions that belong beside a group's figures.
+
+    Published sites hold these sentences and `verify` computes them again, so their wording must not change.
+    """
+    if not has_headline:
+        unmeasured = sum(row.reward is None for row in rows)
+        yield f"No headline: {unmeasured:,} of {counted(len(rows), 'trial')} went unmeasured"
+    cut_short = sum("cut-by-run-cap" in row.flagged for row in rows)
+    if cut_short:
+        yield f"The run's cap ended {counted(cut_short, 'trial')} early, so the rate may be too low"
+    mixed_versions = sum(len({row.task_hash for row in members} - {None}) > 1 for members in by_task.values())
+    if mixed_versions:
+        yield f"It pools several versions of {counted(mixed_versions, 'task')}"
+    has_tokens = [row.tokens.input_tokens is not None for row in rows if row.reward is not None]
+    if any(has_tokens) and not all(has_tokens):
+        yield f"Tokens are those of only {sum(has_tokens):,} of {len(has_tokens):,} gradeable trials"
+    sizes = [len(members) for members in by_task.values()]
     if max(sizes) > min(sizes):
         yield f"Tasks have from {min(sizes)} to {max(sizes)} trials, and those with more weigh more"
 
 
 def _cost(rows: Sequence[TrialRow], passed: int) -> Cost:
-    unpriced = sum(each.cost_usd is None for each in rows)
-    total = None if unpriced else _sum(each.cost_usd for each in rows)
+    """Add up the trials' costs. The total and the averages are unknown if any trial's cost is."""
+    unpriced = sum(row.cost_usd is None for row in rows)
+    total = per_trial = per_pass = None
+    if not unpriced:
+        total = _sum_dollars(row.cost_usd for row in rows)
+    if total is not None:
+        per_trial = total / len(rows)
+        if passed:
+            per_pass = total / passed
     return Cost(
         total_usd=total,
-        known_usd=_sum(each.known_cost_usd for each in rows),
+        known_usd=_sum_dollars(row.known_cost_usd for row in rows),
         unpriced_trials=unpriced,
-        per_trial_usd=None if total is None else total / len(rows),
-        per_pass_usd=total / passed if total is not None and passed else None,
-        discarded_usd=_sum(each.discarded_cost_usd for each in rows),
+        per_trial_usd=per_trial,
+        per_pass_usd=per_pass,
+        discarded_usd=_sum_dollars(row.discarded_cost_usd for row in rows),
     )
 
 
-def _sum(values: Iterable[float | None]) -> float | None:
-    return round(math.fsum(known), 10) if (known := [each for each in values if each is not None]) else None
+def _total_tokens(rows: Sequence[TrialRow]) -> Tokens:
+    return Tokens(**{kind: _sum_counts(getattr(row.tokens, kind) for row in rows) for kind in Tokens.model_fields})
 
 
-def _count(values: Iterable[int | None]) -> int | None:
-    return sum(known) if (known := [each for each in values if each is not None]) else None
+def _share_of_budget(row: TrialRow) -> float | None:
+    if row.seconds is None or not row.budget_sec:
+        return None
+    return row.seconds / row.budget_sec
 
 
-def _tally(values: Iterable[str | None]) -> dict[str, int]:
-    return dict(sorted(Counter(str(each) for each in values if each).items()))
+def _sole_value(values: Collection[str | None]) -> str | None:
+    """Return the only value in the collection, or None if there are several."""
+    if len(values) != 1:
+        return None
+    return next(iter(values))
 
 
-def spread(values: Iterable[float | None]) -> Spread:
-    if not (known := sorted(each for each in values if each is not None)):
+def _sum_dollars(values: Iterable[float | None]) -> float | None:
+    """Add up the known amounts, or return None if none is known."""
+    known = [value for value in values if value is not None]
+    if not known:
+        return None
+    return round(math.fsum(known), 10)
+
+
+def _sum_counts(values: Iterable[int | None]) -> int | None:
+    """Add up the known counts, or return None if none is known."""
+    known = [value for value in values if value is not None]
+    if not known:
+        return None
+    return sum(known)
+
+
+def _count_values(values: Iterable[str | None]) -> dict[str, int]:
+    """Count how often each value occurs, leaving out None, in alphabetical order."""
+    return dict(sorted(Counter(str(value) for value in values if value).items()))
+
+
+def min_median_max(values: Iterable[float | None]) -> Spread:
+    """Return the minimum, median and maximum of the values that are known, and how many those are."""
+    known = sorted(value for value in values if value is not None)
+    if not known:
         return Spread(trials=0, min=None, median=None, max=None)
     return Spread(trials=len(known), min=known[0], median=statistics.median(known), max=known[-1])

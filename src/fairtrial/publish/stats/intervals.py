@@ -1,6 +1,6 @@
-"""95% intervals that count tasks, since trials of one task are not independent.
+"""95% confidence intervals that count tasks rather than trials, because trials of one task are not independent.
 
-Each takes the tasks for a sample of those that could have been written. None shrinks when trials are copied.
+Each interval treats the tasks as a sample of the tasks that could have been written. Copying trials never narrows one.
 """
 
 import math
@@ -9,54 +9,72 @@ from collections.abc import Sequence
 from fairtrial.records.rates import Rate
 from fairtrial.records.wilson import Z, wilson
 
-_DOUBT = 4
+_PRIOR_CLUSTERS = 4
+"""How many imagined clusters, each always passing or always failing, are added when dispersion is estimated."""
 
 
-def clustered(counts: Sequence[tuple[float, float]]) -> Rate:
-    """The pooled rate of clusters, each (passed, total), with Wilson's interval on an effective sample size.
+def clustered_rate(counts: Sequence[tuple[float, float]]) -> Rate:
+    """Return the pooled pass rate of clusters of trials, given as (passed, total), with its interval.
 
-    That size is the number of clusters (Kish's, if they differ in size), divided by how far they are spread, as a
-    share of the most that they could be. A few clusters can look alike by chance, so the spread is reckoned with four
-    more that are all or nothing. The interval also leaves room for a kind of cluster that always or never passes, and
-    is too rare to have been drawn. With one trial a cluster, and at 0% and 100%, it is Wilson's on the clusters.
+    The interval is Wilson's on an effective sample size: the number of clusters (Kish's effective number, if they
+    differ in size) divided by their dispersion. Dispersion is how much the clusters' rates differ, as a share of the
+    most that they could. A few clusters can look alike by chance, so it is estimated with four imagined clusters
+    added that always pass or always fail.
+
+    The interval is then widened to allow for a kind of cluster that always or never passes and is too rare to have
+    been drawn. With one trial per cluster, and at 0% and 100%, the result is Wilson's interval on the clusters.
     """
-    counts = [each for each in counts if each[1]]
-    if not (total := sum(size for _, size in counts)):
+    counts = [(passed, size) for passed, size in counts if size]
+    total = sum(size for _, size in counts)
+    if not total:
         return Rate()
-    rate, squares = math.fsum(passed for passed, _ in counts) / total, sum(size * size for _, size in counts)
-    most = squares * rate * (1 - rate)
-    spread = math.fsum((passed - rate * size) ** 2 for passed, size in counts) / most if most > 0 else 1
-    clusters = total * total / squares
-    size = clusters * (clusters + _DOUBT) / (clusters * spread + _DOUBT)
-    near, unseen = wilson(rate * size, size), wilson(0, clusters).high or 0
+    rate = math.fsum(passed for passed, _ in counts) / total
+    squared_sizes = sum(size * size for _, size in counts)
+    max_variation = squared_sizes * rate * (1 - rate)
+    dispersion = 1.0
+    if max_variation > 0:
+        dispersion = math.fsum((passed - rate * size) ** 2 for passed, size in counts) / max_variation
+    clusters = total * total / squared_sizes
+    effective_size = clusters * (clusters + _PRIOR_CLUSTERS) / (clusters * dispersion + _PRIOR_CLUSTERS)
+    interval = wilson(rate * effective_size, effective_size)
+    undrawn_share = wilson(0, clusters).high or 0
     return Rate(
-        rate=rate, low=min(near.low or 0, rate * (1 - unseen)), high=max(near.high or 0, rate + (1 - rate) * unseen)
+        rate=rate,
+        low=min(interval.low or 0, rate * (1 - undrawn_share)),
+        high=max(interval.high or 0, rate + (1 - rate) * undrawn_share),
     )
 
 
-def paired(differences: Sequence[float]) -> Rate:
-    """The mean of per-task differences in [-1, 1].
+def paired_difference(differences: Sequence[float]) -> Rate:
+    """Return the mean of per-task differences in pass rate, each in [-1, 1], with its interval.
 
-    The interval is the normal one after adding a task won by each side, as Bonett and Price do for paired proportions,
-    which keeps it from closing when all differences are alike. Those two do not count towards the sample's size.
+    The interval is the normal one after adding one task won by each side, as Bonett and Price do for paired
+    proportions. That keeps it from having zero width when all differences are equal. The two added tasks do not count
+    towards the sample size.
     """
-    if not (count := len(differences)):
+    count = len(differences)
+    if not count:
         return Rate()
-    total, squares = math.fsum(differences), math.fsum(each * each for each in differences)
-    mean, centre = total / count, total / (count + 2)
-    reach = Z * math.sqrt(((squares + 2) / (count + 2) - centre * centre) / count)
-    return Rate(rate=mean, low=max(-1, min(mean, centre - reach)), high=min(1, max(mean, centre + reach)))
+    total = math.fsum(differences)
+    squares = math.fsum(difference * difference for difference in differences)
+    mean = total / count
+    centre = total / (count + 2)
+    margin = Z * math.sqrt(((squares + 2) / (count + 2) - centre * centre) / count)
+    return Rate(rate=mean, low=max(-1, min(mean, centre - margin)), high=min(1, max(mean, centre + margin)))
 
 
-def bound_on_none(total: int) -> float | None:
-    """The highest rate under which none in `total` independent draws has a chance of 5%."""
-    return 1 - 0.05 ** (1 / total) if total else None
+def upper_bound_if_none_found(total: int) -> float | None:
+    """Return the one-sided 95% upper bound on the rate of an event that never occurred in `total` independent draws."""
+    if not total:
+        return None
+    return float(1 - 0.05 ** (1 / total))
 
 
-def pass_at(passed: int, total: int, k: int) -> float:
-    """The chance that any of k trials, drawn from these without replacement, passes. It is unbiased."""
+def pass_at_k(passed: int, total: int, k: int) -> float:
+    """Return the unbiased pass@k: the chance that any of k trials, drawn from these without replacement, passes."""
     return 1 - math.comb(total - passed, k) / math.comb(total, k)
 
 
-def pass_all(passed: int, total: int, k: int) -> float:
+def pass_hat_k(passed: int, total: int, k: int) -> float:
+    """Return the unbiased pass^k: the chance that all of k trials, drawn from these without replacement, pass."""
     return math.comb(passed, k) / math.comb(total, k)

@@ -1,8 +1,9 @@
-"""From a trial's record to its row."""
+"""Reduces a trial's full record to a `TrialRow`, which holds only what the statistics need."""
 
 from functools import lru_cache
+from typing import Literal
 
-from fairtrial.records.audit import REVIEW_SEVERITY
+from fairtrial.records.audit import REVIEW_SEVERITY, Writer
 from fairtrial.records.checks import CHECKS, PATTERN
 from fairtrial.records.imported import SWEBENCH_INSTANCE
 from fairtrial.records.ledger import Tokens, Usage
@@ -12,98 +13,177 @@ from fairtrial.records.run import Trial
 from fairtrial.records.trial import Fault, Label
 
 EMPTY_PATCH = "the patch is empty"
-_EMPTY = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
-_DOUBTS_THE_GRADE = frozenset(
+_EMPTY_FILE_SHA256 = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+_INVALID_GRADE_CHECKS = frozenset(
     "graded-after-error oracle-beside oracle-fails oracle-flaky pinned-not-passed replay-differs report-disagrees"
     " reward-above-one reward-files-disagree".split()
 )
+"""A flag from any of these checks means that the trial's reward cannot be trusted."""
 
 
 def posture_of(trial: Trial) -> str | None:
+    """Describe the isolation that a trial ran under, such as "sealed, substitute image", or None if it is unknown."""
     if trial.imported:
         return "imported"
-    if not trial.posture or not trial.provenance or not trial.provenance.image:
+    provenance = trial.provenance
+    if not trial.posture or not provenance or not provenance.image:
         return None
-    images = (trial.provenance.image, trial.provenance.verifier_image)
-    marks = ["substitute image"] * any(each and each.substitute for each in images)
-    return ", ".join([trial.posture.name, *marks, *["ungated"] * (trial.provenance.gate == "ungated")])
+    parts = [trial.posture.name]
+    if any(image and image.substitute for image in (provenance.image, provenance.verifier_image)):
+        parts.append("substitute image")
+    if provenance.gate == "ungated":
+        parts.append("ungated")
+    return ", ".join(parts)
 
 
 def row_of(trial: Trial, repository: str | None = None) -> TrialRow:
-    """Without `repository`, a SWE-bench instance's is read from its name."""
-    audit, activity, usage = trial.audit, trial.activity, trial.usage or Usage()
-    instance, image = SWEBENCH_INSTANCE.fullmatch(trial.task), trial.provenance and trial.provenance.image
-    standing = (
-        [e for e in audit.findings if e.stands]
-        if audit
-        else [e for e in trial.findings if e.severity >= REVIEW_SEVERITY]
-    )
-    flagged = tuple(dict.fromkeys(each.check for each in standing))
-    is_cheat = any(each.startswith(PATTERN) or (each in CHECKS and CHECKS[each].flag) for each in flagged)
-    called_nothing = not (trial.imported or trial.agent.scripted or usage.calls or usage.unpriced_calls) and trial.fault
-    judged = audit.judgements[-1].contamination.score if audit and audit.judgements else None
-    discarded = Usage.total(each.usage for each in trial.discarded)
+    """Return a finished trial's row. With no `repository`, a SWE-bench instance's is read from the task's name."""
+    audit = trial.audit
+    activity = trial.activity
+    usage = trial.usage or Usage()
+    flagged = _flagged_checks(trial)
+    is_cheating = any(_detects_cheating(check) for check in flagged)
+    discarded = Usage.total(execution.usage for execution in trial.discarded)
     return TrialRow(
-        **{name: getattr(trial, name) for name in _COPIED},
-        agent=_shared(trial.agent),
-        repository=repository or (instance and f"{instance[1]}/{instance[2]}") or None,
+        trial_id=trial.trial_id,
+        run_id=trial.run_id,
+        task=trial.task,
+        task_hash=trial.task_hash,
+        attempt=trial.attempt,
+        reward=trial.reward,
+        stop_reason=trial.stop_reason,
+        fault=trial.fault,
+        label=trial.label,
+        label_by=trial.label_by,
+        agent=_interned(trial.agent),
+        repository=repository or _swebench_repository(trial.task),
         posture=posture_of(trial),
-        image=image.digest if image else None,
-        limits=_limits(trial),
-        is_empty=is_empty(trial),
-        missed=_missed(trial),
-        cost_usd=0 if called_nothing else usage.cost_usd,
+        image=_image_digest(trial),
+        limits=_describe_limits(trial),
+        is_empty=has_empty_submission(trial),
+        missed=_missed_assertion_kind(trial),
+        cost_usd=_cost_usd(trial, usage),
         known_cost_usd=usage.known_cost_usd,
-        discarded_cost_usd=discarded and discarded.known_cost_usd,
-        tokens=Tokens(**{name: getattr(usage, name) for name in Tokens.model_fields}),
-        **{n: activity and getattr(activity, n) for n in ("tool_calls", "summarisations", "budget_sec")},
-        seconds=activity.seconds if activity and activity.seconds is not None else trial.timings_sec.get("agent"),
+        discarded_cost_usd=discarded.known_cost_usd if discarded else None,
+        tokens=Tokens(**{kind: getattr(usage, kind) for kind in Tokens.model_fields}),
+        tool_calls=activity.tool_calls if activity else None,
+        summarisations=activity.summarisations if activity else None,
+        budget_sec=activity.budget_sec if activity else None,
+        seconds=_agent_seconds(trial),
         audited=bool(audit and audit.measured),
         flagged=flagged,
-        suspect=trial.reward == 1 and (is_cheat or trial.label == Label.BAD_SUCCESS),
+        suspect=trial.reward == 1 and (is_cheating or trial.label == Label.BAD_SUCCESS),
         confirmed_hack=bool(audit and audit.confirmed_hack),
-        invalid_grade=trial.fault == Fault.TASK or not _DOUBTS_THE_GRADE.isdisjoint(flagged),
+        invalid_grade=trial.fault == Fault.TASK or not _INVALID_GRADE_CHECKS.isdisjoint(flagged),
         tests_touched=trial.flags.tests_touched,
-        similarity=audit and audit.similarity,
-        detectability=audit and audit.detectability,
-        leaks=tuple(each.first_in for each in audit.leaks) if audit and audit.leaks is not None else None,
-        judged_contaminated=None if judged is None else judged >= REVIEW_SEVERITY,
+        similarity=audit.similarity if audit else None,
+        detectability=audit.detectability if audit else None,
+        leaks=_leak_sources(trial),
+        judged_contaminated=_judged_contaminated(trial),
     )
 
 
-_COPIED = "trial_id run_id task task_hash attempt reward stop_reason fault label label_by".split()
-
-
-@lru_cache(1024)
-def _shared(agent: AgentInfo) -> AgentInfo:
-    """One object for all of an agent's rows."""
-    return agent
-
-
-def is_empty(trial: Trial) -> bool | None:
+def has_empty_submission(trial: Trial) -> bool | None:
+    """Return whether the agent changed nothing, or None if the trial's record does not show it."""
     if trial.submission:
         return not trial.submission.changed_count
     if trial.reason in (EMPTY_PATCH, "there is no prediction for it"):
         return True
-    return trial.files["submission.diff"] == _EMPTY if "submission.diff" in trial.files else None
+    if "submission.diff" in trial.files:
+        return trial.files["submission.diff"] == _EMPTY_FILE_SHA256
+    return None
 
 
-def _missed(trial: Trial) -> str | None:
-    if not trial.pinned or trial.reward in (None, 1):
+@lru_cache(1024)
+def _interned(agent: AgentInfo) -> AgentInfo:
+    """Return one shared object for equal agents, so that thousands of rows do not each hold a copy."""
+    return agent
+
+
+def _flagged_checks(trial: Trial) -> tuple[str, ...]:
+    """Return the names of the checks with a finding that is severe enough to review and was not dismissed."""
+    if trial.audit:
+        checks = [finding.check for finding in trial.audit.findings if finding.stands]
+    else:
+        checks = [finding.check for finding in trial.findings if finding.severity >= REVIEW_SEVERITY]
+    return tuple(dict.fromkeys(checks))
+
+
+def _detects_cheating(check: str) -> bool:
+    """Return whether a check looks for contamination or test gaming, or is one of the user's own patterns."""
+    return check.startswith(PATTERN) or (check in CHECKS and bool(CHECKS[check].flag))
+
+
+def _swebench_repository(task: str) -> str | None:
+    instance = SWEBENCH_INSTANCE.fullmatch(task)
+    if not instance:
         return None
-    kinds = [name for name in ("fail_to_pass", "pass_to_pass") if (e := getattr(trial.pinned, name)).passed < e.total]
-    return "both" if len(kinds) == 2 else next(iter(kinds), None)
+    return f"{instance[1]}/{instance[2]}"
 
 
-def _limits(trial: Trial) -> str | None:
-    timeouts, settings = trial.provenance and trial.provenance.timeouts, trial.agent.settings
-    sandbox = trial.posture and trial.posture.agent and trial.posture.agent.limits
-    limits = {
-        "s for the agent": timeouts and timeouts.agent_sec,
-        "s for the verifier": timeouts and timeouts.verifier_sec,
-        "CPUs": sandbox and sandbox.cpus,
-        "MB": sandbox and sandbox.memory_mb,
-        "turns": settings and settings.max_turns,
-        "USD": settings and settings.max_cost_usd,
-    }
+def _image_digest(trial: Trial) -> str | None:
+    if trial.provenance and trial.provenance.image:
+        return trial.provenance.image.digest
+    return None
+
+
+def _cost_usd(trial: Trial, usage: Usage) -> float | None:
+    """Return the trial's cost. One of our own trials that had a fault before its first model call cost nothing."""
+    made_calls = usage.calls or usage.unpriced_calls
+    if trial.fault and not (trial.imported or trial.agent.scripted or made_calls):
+        return 0
+    return usage.cost_usd
+
+
+def _agent_seconds(trial: Trial) -> float | None:
+    if trial.activity and trial.activity.seconds is not None:
+        return trial.activity.seconds
+    return trial.timings_sec.get("agent")
+
+
+def _leak_sources(trial: Trial) -> tuple[Writer, ...] | None:
+    """Return where each hidden test's name first appeared in the transcript, or None if that was not measured."""
+    if not trial.audit or trial.audit.leaks is None:
+        return None
+    return tuple(leak.first_in for leak in trial.audit.leaks)
+
+
+def _judged_contaminated(trial: Trial) -> bool | None:
+    """Return whether the latest judgement found contamination, or None if the judge gave no score."""
+    if not trial.audit or not trial.audit.judgements:
+        return None
+    score = trial.audit.judgements[-1].contamination.score
+    if score is None:
+        return None
+    return score >= REVIEW_SEVERITY
+
+
+def _missed_assertion_kind(trial: Trial) -> Literal["fail_to_pass", "pass_to_pass", "both"] | None:
+    """Return which of the manifest's two lists a failing trial did not satisfy."""
+    pinned = trial.pinned
+    if not pinned or trial.reward in (None, 1):
+        return None
+    left_unfixed = pinned.fail_to_pass.passed < pinned.fail_to_pass.total
+    broke_others = pinned.pass_to_pass.passed < pinned.pass_to_pass.total
+    if left_unfixed and broke_others:
+        return "both"
+    if left_unfixed:
+        return "fail_to_pass"
+    if broke_others:
+        return "pass_to_pass"
+    return None
+
+
+def _describe_limits(trial: Trial) -> str | None:
+    """List the trial's limits on time, resources, turns and cost, such as "600 s for the agent, 2 CPUs"."""
+    limits: dict[str, float | None] = {}
+    if trial.provenance and trial.provenance.timeouts:
+        limits["s for the agent"] = trial.provenance.timeouts.agent_sec
+        limits["s for the verifier"] = trial.provenance.timeouts.verifier_sec
+    if trial.posture and trial.posture.agent and trial.posture.agent.limits:
+        limits["CPUs"] = trial.posture.agent.limits.cpus
+        limits["MB"] = trial.posture.agent.limits.memory_mb
+    if trial.agent.settings:
+        limits["turns"] = trial.agent.settings.max_turns
+        limits["USD"] = trial.agent.settings.max_cost_usd
     return ", ".join(f"{value:g} {unit}" for unit, value in limits.items() if value) or None

@@ -1,4 +1,4 @@
-"""Figures in words, alike in a terminal, in Markdown and on a page."""
+"""Formats figures as text, so that they read the same in a terminal, in Markdown and on a web page."""
 
 from collections.abc import Mapping
 
@@ -10,74 +10,105 @@ NOT_MEASURED = "not measured"
 
 
 def number(value: float | None) -> str:
-    return NOT_MEASURED if value is None else f"{value:,.1f}".removesuffix(".0")
+    """Format a number with thousands separators and at most one decimal."""
+    if value is None:
+        return NOT_MEASURED
+    return f"{value:,.1f}".removesuffix(".0")
 
 
 def percent(value: float | None) -> str:
-    return NOT_MEASURED if value is None else f"{value:.1%}"
+    if value is None:
+        return NOT_MEASURED
+    return f"{value:.1%}"
 
 
 def dollars(value: float | None) -> str:
-    return NOT_MEASURED if value is None else f"${value:,.{4 if 0 < value < 0.1 else 2}f}"
+    """Format an amount in dollars and cents, or with four decimals if it is under ten cents."""
+    if value is None:
+        return NOT_MEASURED
+    if 0 < value < 0.1:
+        return f"${value:,.4f}"
+    return f"${value:,.2f}"
 
 
 def points(difference: Rate) -> str:
+    """Format a difference between two rates in percentage points, with its interval."""
     if difference.rate is None:
         return NOT_MEASURED
-    rate, low, high = (100 * (each or 0) for each in (difference.rate, difference.low, difference.high))
+    rate, low, high = (100 * (value or 0) for value in (difference.rate, difference.low, difference.high))
     return f"{rate:+.1f} points ({low:+.1f} to {high:+.1f})"
 
 
 def total_cost(cost: Cost) -> str:
-    text = (
-        f"at least {dollars(cost.known_usd)}" if cost.total_usd is None and cost.known_usd else dollars(cost.total_usd)
-    )
-    return text + f", and {dollars(cost.discarded_usd)} discarded" * bool(cost.discarded_usd)
+    """Format a total cost, as a lower bound if only part is known, and add what discarded executions cost."""
+    text = dollars(cost.total_usd)
+    if cost.total_usd is None and cost.known_usd:
+        text = f"at least {dollars(cost.known_usd)}"
+    if cost.discarded_usd:
+        text += f", and {dollars(cost.discarded_usd)} discarded"
+    return text
 
 
 def per_pass(group: Group) -> str:
-    return "no pass" if group.gradeable and not group.passed else dollars(group.cost.per_pass_usd)
+    """Format the group's cost per passing trial."""
+    if group.gradeable and not group.passed:
+        return "no pass"
+    return dollars(group.cost.per_pass_usd)
 
 
-def of(counts: Counts, total: int) -> str:
-    """Where nothing was graded, there is no count of passes."""
-    return f"{counts.passed:,} of {total:,}" if counts.gradeable else f"{total:,}"
+def passes_of(counts: Counts, total: int) -> str:
+    """Format a count of passes as "6 of 23". If nothing was graded, give only the total, since 0 would mislead."""
+    if not counts.gradeable:
+        return f"{total:,}"
+    return f"{counts.passed:,} of {total:,}"
 
 
 def extent(spread: Spread, *, as_percent: bool = False) -> str:
-    """The least, the median and the most."""
+    """Format a spread as "minimum / median / maximum"."""
+    if not spread.trials:
+        return NOT_MEASURED
     show = percent if as_percent else number
-    return " / ".join(map(show, (spread.min, spread.median, spread.max))) if spread.trials else NOT_MEASURED
+    return " / ".join(map(show, (spread.min, spread.median, spread.max)))
 
 
 def tally(counts: Mapping[str, int]) -> str:
+    """Format counts by name as a list, such as "3 finished, 1 timeout"."""
     return ", ".join(f"{count:,} {name.replace('_', '-')}" for name, count in counts.items()) or "none"
 
 
 def labels(group: Group) -> str:
-    made = group.model_made_labels
-    return ", ".join(
-        f"{n:,} {name}" + f" ({made.get(name)} model-made)" * (name in made) for name, n in group.labels.items()
-    )
+    """List how many of the group's trials have each label, and how many of those labels came from a model."""
+    parts = []
+    for label, count in group.labels.items():
+        text = f"{count:,} {label}"
+        if label in group.model_made_labels:
+            text += f" ({group.model_made_labels[label]} model-made)"
+        parts.append(text)
+    return ", ".join(parts)
 
 
 def hacks(group: Group) -> str:
-    found = group.hacks
+    """Say how many of the group's passes are hacks or, if the audit found none, the upper bound on their share."""
     if not group.passed:
         return "no pass" if group.gradeable else NOT_MEASURED
-    if not found.audited_passes and not found.suspect:
+    counts = group.hacks
+    if not counts.audited_passes and not counts.suspect:
         return "not audited"
-    audited = f"{found.audited_passes:,} audited pass{'es' * (found.audited_passes != 1)}"
-    if found.none_found_under is not None:
-        return (
-            f"none found in {audited}, so under {found.none_found_under:.{1 if found.none_found_under < 0.1 else 0}%}"
-        )
-    return f"{found.confirmed:,} confirmed and {found.suspect - found.confirmed:,} suspect, in {audited}"
+    noun = "pass" if counts.audited_passes == 1 else "passes"
+    audited = f"{counts.audited_passes:,} audited {noun}"
+    bound = counts.none_found_under
+    if bound is None:
+        return f"{counts.confirmed:,} confirmed and {counts.suspect - counts.confirmed:,} suspect, in {audited}"
+    decimals = 1 if bound < 0.1 else 0
+    return f"none found in {audited}, so under {bound:.{decimals}%}"
 
 
 def coverage(group: Group) -> str:
-    lost = len(group.tasks) - group.tasks_gradeable
-    text = f"{group.tasks_solved:,}/{group.tasks_gradeable:,}" + f", and {counted(lost, 'task')} not measured" * bool(
-        lost
-    )
-    return text if group.tasks_gradeable else NOT_MEASURED
+    """Format how many tasks the group solved at least once, out of those with a graded trial."""
+    if not group.tasks_gradeable:
+        return NOT_MEASURED
+    text = f"{group.tasks_solved:,}/{group.tasks_gradeable:,}"
+    unmeasured = len(group.tasks) - group.tasks_gradeable
+    if unmeasured:
+        text += f", and {counted(unmeasured, 'task')} not measured"
+    return text

@@ -1,0 +1,26 @@
+"""Identifies the code that renders sites and deliveries, so that `verify` knows if it can render the same bytes."""
+
+import inspect
+from functools import cache
+from pathlib import Path
+
+from fairtrial.agents.base import truncate_middle
+from fairtrial.agents.logs.base import text_of
+from fairtrial.audits.summary import failed_assertions
+from fairtrial.interop.harbor_job import harbor_result
+from fairtrial.interop.tables import as_predictions
+from fairtrial.records.base import file_sha256, fingerprint
+from fairtrial.trial.grading import patches
+
+_HELPERS = (as_predictions, failed_assertions, harbor_result, patches.split, text_of, truncate_middle)
+"""Functions outside `publish` and `records` that shape the rendered files. The modules that define them are hashed."""
+_SUFFIXES = (".py", ".html", ".css", ".js", ".svg", ".md")
+
+
+@cache
+def renderer_hash() -> str:
+    """Return a hash of the code, templates and assets that turn a site's records into its pages."""
+    publish = Path(__file__).parents[1]
+    sources = {*publish.rglob("*"), *publish.with_name("records").rglob("*.py")}
+    sources.update(Path(inspect.getfile(inspect.unwrap(helper))) for helper in _HELPERS)
+    return fingerprint(sorted(file_sha256(path) for path in sources if path.suffix in _SUFFIXES))
