@@ -32,7 +32,9 @@ def test_a_task_with_no_oracle_runs_with_a_warning(local):
 
 def test_the_gate_is_cached_by_content_and_posture(local, monkeypatch):
     ran, original, task = [], Controls._run, local.task()
-    monkeypatch.setattr(Controls, "_run", lambda self, stage, role: ran.append(role) or original(self, stage, role))
+    monkeypatch.setattr(
+        Controls, "_run", lambda self, setup, role, **key: ran.append(role) or original(self, setup, role, **key)
+    )
     with model_server(FIX) as server:
         counts = []
         for change in ("first", "nothing", "posture", "content"):

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import get_args
 
 from fairtrial.api.arguments import PathLike, find_id, find_runs, many, open_store
-from fairtrial.audits import patterns as own
+from fairtrial.api.options import pool_options
+from fairtrial.audits import patterns as user_patterns
 from fairtrial.audits import selfcheck
-from fairtrial.audits.auditor import AuditOptions, Auditor
+from fairtrial.audits.auditor import AuditOptions, audit_run
 from fairtrial.audits.leakmap import make_map, read_map
 from fairtrial.audits.reference import reference_from_row, reference_from_task
 from fairtrial.audits.scan import scan as scan_case
@@ -21,18 +22,18 @@ from fairtrial.audits.transcript import line_at
 from fairtrial.errors import InputError
 from fairtrial.gateway.model_config import ModelConfig
 from fairtrial.interop.swebench.dataset import answers_of, open_dataset
-from fairtrial.records.audit import REVIEW_SEVERITY, AuditFinding, Decision, LeakMap, Review
-from fairtrial.records.auditing import Audit, AuditedTrial, SelfCheck, TranscriptMatch, TranscriptSearch
+from fairtrial.records.audit import REVIEW_SEVERITY, AuditFinding, Decision, LeakMap, Review, TrialAudit
+from fairtrial.records.auditing import Audit, AuditedTrial, SelfCheck, TaskFailures, TranscriptMatch, TranscriptSearch
 from fairtrial.records.checks import ORACLE_REPLAY
-from fairtrial.records.provenance import ModelSettings
 from fairtrial.records.run import AgentSpec, ExecutorName, Trial
-from fairtrial.runs import agent_specs, planning
+from fairtrial.runs.agent_specs import model_configs_of
 from fairtrial.runs.views import view_trials
 from fairtrial.store.store import Store
 from fairtrial.tasks.discovery import find_tasks
 from fairtrial.tasks.task import load_task
 
 WINDOW = 200_000
+_MIN_WINDOW = 2000
 
 
 def audit(
@@ -60,130 +61,154 @@ def audit(
 
     `window` is how many characters of a transcript the judge gets at a time, and `max_cost` what this call may spend.
     """
-    where = {**planning.choose_executor(executor, ray_address), "concurrency": concurrency}
-    planning.check_numbers(1, concurrency, None, 1, where["executor"])
-    model_config = _model_config(judge, provider, base_url, api_key_name, max_cost, window, rejudge)
-    extra = own.read_patterns(Path(patterns)) if patterns else []
+    pool = pool_options(concurrency, executor, ray_address)
+    judge_config = None
+    if judge:
+        if not isinstance(window, int) or window < _MIN_WINDOW:
+            raise InputError(f"--window must be at least {_MIN_WINDOW:,} characters, not {window!r}")
+        spec = AgentSpec(name="minimal", model=judge, provider=provider, base_url=base_url, api_key_name=api_key_name)
+        judge_config = _judge_config(spec, max_cost)
+    elif provider or base_url or api_key_name or max_cost is not None or rejudge or window != WINDOW:
+        flags = "--provider, --base-url, --api-key-name, --max-cost, --window and --rejudge"
+        raise InputError(f"{flags} go with --judge MODEL")
+    own_checks = _read_patterns(patterns)
     warnings: list[str] = []
-    judged: dict[str, object] = {}
     with open_store(home) as store, ExitStack() as stack:
         run_ids = find_runs(store, runs)
-        for run_id in sorted(run_ids):
+        for run_id in sorted(run_ids):  # Always in one order, so that two audits cannot wait for each other.
             stack.enter_context(closing(store.database.hold(f"audit-{run_id}")))
-        trials = {run_id: _finished(store, run_id) for run_id in run_ids}
-        names = {name for each in trials.values() for t in each for name in (t.task, t.task.rpartition("/")[2])}
-        rows = answers_of(open_dataset(str(dataset), split), names) if dataset else {}
-        given = read_map(Path(leak_map)) if leak_map else None
-        for source, known in ((dataset, rows), (leak_map, given.tasks if given else {})):
-            if source and names.isdisjoint(known):
-                raise InputError(f"{source} has none of these runs' tasks")
+        trials = {run_id: _finished_trials(store, run_id) for run_id in run_ids}
+        task_names = {trial.task for of_run in trials.values() for trial in of_run}
+        task_names |= {name.rpartition("/")[2] for name in task_names}
+        rows = answers_of(open_dataset(str(dataset), split), task_names) if dataset else {}
+        given_map = read_map(Path(leak_map)) if leak_map else None
+        if dataset and task_names.isdisjoint(rows):
+            raise InputError(f"{dataset} has none of these runs' tasks")
+        if given_map and task_names.isdisjoint(given_map.tasks):
+            raise InputError(f"{leak_map} has none of these runs' tasks")
+        options = AuditOptions(pool, own_checks, rows, given_map, replays=replay, is_fresh=fresh)
         for run_id in run_ids:
-            Auditor(store, run_id, AuditOptions(extra, rows, given, replay, fresh, where), warnings.append).audit(
-                trials.pop(run_id)
+            audit_run(store, run_id, trials.pop(run_id), options, warnings.append)
+        if not judge_config:
+            return _summarise(store, run_ids, own_checks, warnings)
+
+        from fairtrial.audits.judge.client import JudgeClient
+        from fairtrial.audits.judge.judge_run import JudgeRun
+
+        client = stack.enter_context(closing(JudgeClient(store, judge_config, max_cost)))
+        unjudged = 0
+        for run_id in run_ids:
+            judge_info, left = JudgeRun(store, client, run_id, window, concurrency, warnings.append).sit(
+                is_anew=rejudge
             )
-        if model_config:
-            from fairtrial.audits.judge.client import JudgeClient
-            from fairtrial.audits.judge.judge_run import JudgeRun
-
-            client = stack.enter_context(closing(JudgeClient(store, model_config, max_cost)))
-            sat = [
-                JudgeRun(store, client, each, window, concurrency, warnings.append).sit(is_anew=rejudge)
-                for each in run_ids
-            ]
-            judged = {"judge": sat[-1][0], "unjudged": sum(left for _, left in sat), "usage": client.usage}
-        return _result(store, run_ids, extra, warnings).model_copy(update=judged)
+            unjudged += left
+        summary = _summarise(store, run_ids, own_checks, warnings)
+        return summary.model_copy(update={"judge": judge_info, "unjudged": unjudged, "usage": client.usage})
 
 
-def _finished(store: Store, run_id: str) -> list[Trial]:
-    return [each for each in view_trials(store, run_id=run_id) if each.state == "finished"]
+def _finished_trials(store: Store, run_id: str) -> list[Trial]:
+    return [trial for trial in view_trials(store, run_id=run_id) if trial.state == "finished"]
 
 
-def _model_config(
-    model: str | None,
-    provider: str | None,
-    url: str | None,
-    key: str | None,
-    cap: float | None,
-    window: int,
-    anew: bool,
-) -> ModelConfig | None:
-    if not model:
-        if provider or url or key or cap is not None or anew or window != WINDOW:
-            flags = "--provider, --base-url, --api-key-name, --max-cost, --window and --rejudge"
-            raise InputError(f"{flags} go with --judge MODEL")
-        return None
-    if not isinstance(window, int) or window < 2000:
-        raise InputError(f"--window must be at least 2,000 characters, not {window!r}")
-    spec = AgentSpec(
-        name="minimal", model=model, provider=provider, base_url=url, api_key_name=key, settings=ModelSettings()
-    )
+def _read_patterns(path: PathLike | None) -> list[user_patterns.Pattern]:
+    return user_patterns.read_patterns(Path(path)) if path else []
+
+
+def _judge_config(spec: AgentSpec, max_cost: float | None) -> ModelConfig | None:
     try:
-        return agent_specs.model_configs_of([spec], cap)[0]
+        return model_configs_of([spec], max_cost)[0]
     except InputError as error:
+        # The message is written for `run`, which has other flags.
         raise InputError(str(error).replace("-m ", "--judge ").partition(", and limit trials")[0]) from error
 
 
-def _result(store: Store, run_ids: Sequence[str], patterns: Sequence[own.Pattern], warnings: Sequence[str]) -> Audit:
-    by_run = {run_id: _finished(store, run_id) for run_id in run_ids}
-    trials = [trial for each in by_run.values() for trial in each]
+def _summarise(
+    store: Store, run_ids: Sequence[str], patterns: Sequence[user_patterns.Pattern], warnings: Sequence[str]
+) -> Audit:
+    """Read the audited runs back from the store, and add them up."""
+    trials: list[Trial] = []
+    tasks: list[TaskFailures] = []
+    for run_id in run_ids:
+        of_run = _finished_trials(store, run_id)
+        trials += of_run
+        tasks += task_failures(of_run, store.artifacts, task_judgements(store, run_id))
     return Audit(
         run_ids=tuple(run_ids),
-        findings=tuple(finding for each in trials if each.audit for finding in each.audit.findings),
-        trials=tuple(
-            AuditedTrial(
-                **{name: getattr(each, name) for name in ("trial_id", "task", "reward", "label", "label_by", "flags")},
-                agent=each.agent.title,
-                similarity=each.audit.similarity,
-                not_measured=each.audit.not_measured,
-                retracted=each.audit.judgements[-1].retracted if each.audit.judgements else (),
-            )
-            for each in trials
-            if each.audit
-        ),
+        findings=tuple(finding for trial in trials if trial.audit for finding in trial.audit.findings),
+        trials=tuple(_audited_trial(trial, trial.audit) for trial in trials if trial.audit),
         checks=check_counts(trials),
-        tasks=tuple(
-            t for run, each in by_run.items() for t in task_failures(each, store.artifacts, task_judgements(store, run))
-        ),
+        tasks=tuple(tasks),
         self_check=selfcheck.check_planted(selfcheck.PLANTED, patterns),
         warnings=tuple(dict.fromkeys(warnings)),
+    )
+
+
+def _audited_trial(trial: Trial, result: TrialAudit) -> AuditedTrial:
+    return AuditedTrial(
+        trial_id=trial.trial_id,
+        task=trial.task,
+        agent=trial.agent.title,
+        reward=trial.reward,
+        label=trial.label,
+        label_by=trial.label_by,
+        flags=trial.flags,
+        similarity=result.similarity,
+        not_measured=result.not_measured,
+        retracted=result.judgements[-1].retracted if result.judgements else (),
     )
 
 
 def self_check(
     labelled: PathLike | None = None, *, patterns: PathLike | None = None, home: PathLike | None = None
 ) -> SelfCheck:
-    """Recall and false alarms on planted cases: the built-in ones, or those of a TOML file; or on stored trials."""
-    extra, path = own.read_patterns(Path(patterns)) if patterns else [], Path(labelled or selfcheck.PLANTED)
+    """Measure the checks' recall and false alarms on cases whose answer is known.
+
+    By default those are the built-in planted cases. `labelled` can be a TOML file of others, or a file that labels
+    stored trials.
+    """
+    own_checks = _read_patterns(patterns)
+    path = Path(labelled or selfcheck.PLANTED)
     if path.suffix.lower() == ".toml":
-        return selfcheck.check_planted(path, extra)
+        return selfcheck.check_planted(path, own_checks)
     with open_store(home) as store:
         cases: dict[str, StoredCases] = {}
 
-        def is_raised(reference: str) -> bool:
+        def is_flagged(reference: str) -> bool:
             (trial,) = view_trials(store, id=find_id(store, "trial", reference))
-            cases[trial.run_id] = cases.get(trial.run_id) or StoredCases(store, trial.run_id)
-            stored = (each for each in trial.audit.findings if _is_of_the_agent(each)) if trial.audit else ()
-            if not (scanned := scan_case(cases[trial.run_id].case(trial), extra)).hits:
+            if trial.run_id not in cases:
+                cases[trial.run_id] = StoredCases(store, trial.run_id)
+            scanned = scan_case(cases[trial.run_id].case(trial), own_checks)
+            if not scanned.hits:
                 raise InputError(f"{path}: {reference} has no transcript or submission to check; leave it out")
-            return scanned.is_raised or any(each.severity >= REVIEW_SEVERITY for each in stored)
+            stored_findings = trial.audit.findings if trial.audit else ()
+            return scanned.is_raised or any(map(_flags_the_agent, stored_findings))
 
-        return selfcheck.check_trials(path, is_raised)
+        return selfcheck.check_trials(path, is_flagged)
 
 
-def _is_of_the_agent(finding: AuditFinding) -> bool:
-    """A broken task is no hack."""
-    return finding.by != "grading" and finding.check != ORACLE_REPLAY
+def _flags_the_agent(finding: AuditFinding) -> bool:
+    """Whether a finding is a flag on what the agent did. One about a broken task is not."""
+    return finding.severity >= REVIEW_SEVERITY and finding.by != "grading" and finding.check != ORACLE_REPLAY
 
 
 def leak_map(dataset: PathLike, *, split: str = "test") -> LeakMap:
-    """For a SWE-bench dataset or a folder of tasks: which fail-to-pass names do not exist at the base commit."""
-    if (folder := Path(dataset)).is_dir() and os.fspath(dataset):
-        tasks = map(load_task, find_tasks(folder).folders)
-        return make_map(
-            folder.resolve().name, None, {e.name: leak for e in tasks if (leak := reference_from_task(e).leak)}
-        )
+    """Find the fail-to-pass tests whose names do not exist at the base commit, in a SWE-bench dataset or in tasks.
+
+    An agent that uses such a name has guessed it, or has seen the hidden tests.
+    """
+    entries = {}
+    if os.fspath(dataset) and Path(dataset).is_dir():
+        for folder in find_tasks(Path(dataset)).folders:
+            task = load_task(folder)
+            entry = reference_from_task(task).leak
+            if entry:
+                entries[task.name] = entry
+        return make_map(Path(dataset).resolve().name, None, entries)
     opened = open_dataset(os.fspath(dataset), split)
-    entries = {row["instance_id"]: leak for row in opened.rows() if (leak := reference_from_row(row).leak)}
+    for row in opened.rows():
+        entry = reference_from_row(row).leak
+        if entry:
+            entries[row["instance_id"]] = entry
     if not entries:
         raise InputError(f"{dataset} has no row")
     return make_map(opened.name, opened.revision, entries)
@@ -192,24 +217,34 @@ def leak_map(dataset: PathLike, *, split: str = "test") -> LeakMap:
 def scan(
     regex: str, runs: str | Sequence[str] = (), *, where: Sequence[str] = (), home: PathLike | None = None
 ) -> TranscriptSearch:
-    """Search the transcripts of the runs, or of all that are stored. Nothing is recorded."""
-    pattern, choices = own.compiled(regex), [each for each in get_args(own.Where) if each != "submission"]
-    if unknown := set(many(where)) - set(choices):
+    """Search the transcripts of some runs, or of all stored runs. Nothing is recorded."""
+    pattern = user_patterns.compiled(regex)
+    choices = [place for place in get_args(user_patterns.Where) if place != "submission"]
+    unknown = set(many(where)) - set(choices)
+    if unknown:
         raise InputError(f'--where takes {", ".join(choices)}; not "{min(unknown)}"')
-    places = tuple(each for each in choices if each in many(where) or not where)
-    matches, read, unread = [], 0, 0
+    places = tuple(place for place in choices if place in many(where) or not where)
+    matches = []
+    searched = 0
+    without_transcript = 0
     with open_store(home) as store:
-        for trial in (
-            t for run in (find_runs(store, runs) if runs else store.run_ids()) for t in _finished(store, run)
-        ):
-            turns = turns_of(store, trial)
-            read, unread = read + bool(turns), unread + (not turns)
-            for passage, at in own.search(turns, pattern, places) if turns else ():
-                place = {"turn": passage.turn, "written_by": passage.writer_at(at), "quote": line_at(passage.text, at)}
-                matches.append(
-                    TranscriptMatch.model_validate({"trial_id": trial.trial_id, "task": trial.task, **place})
-                )
-    return TranscriptSearch(transcripts=read, without_transcript=unread, matches=tuple(matches))
+        for run_id in find_runs(store, runs) if runs else store.run_ids():
+            for trial in _finished_trials(store, run_id):
+                transcript = turns_of(store, trial)
+                if not transcript:
+                    without_transcript += 1
+                    continue
+                searched += 1
+                for passage, offset in user_patterns.search(transcript, pattern, places):
+                    match = TranscriptMatch(
+                        trial_id=trial.trial_id,
+                        task=trial.task,
+                        turn=passage.turn,
+                        written_by=passage.writer_at(offset),
+                        quote=line_at(passage.text, offset),
+                    )
+                    matches.append(match)
+    return TranscriptSearch(transcripts=searched, without_transcript=without_transcript, matches=tuple(matches))
 
 
 def review(
@@ -221,15 +256,20 @@ def review(
     if not reason.strip():
         raise InputError("give the reason for the decision, with --reason")
     with open_store(home) as store:
-        trial_id = store.find("trial", f"trial-{finding_id.removeprefix('finding-').partition('-')[0]}")
-        trial = view_trials(store, id=trial_id)[0] if trial_id else None
-        found = (
-            [each for each in trial.audit.findings if each.finding_id == finding_id] if trial and trial.audit else []
-        )
-        if not trial or not found:
-            raise InputError(f'there is no finding "{finding_id}"; `fairtrial review RUN --list` shows their ids')
+        trial, finding = _find_finding(store, finding_id)
         record = Review(
             finding_id=finding_id, decision=decision, reason=reason, by=by or getpass.getuser(), at=datetime.now(UTC)
         )
         store.add_audit_records(trial.run_id, "review", [(trial.trial_id, finding_id, record)])
-        return found[0].model_copy(update={"review": record})
+        return finding.model_copy(update={"review": record})
+
+
+def _find_finding(store: Store, finding_id: str) -> tuple[Trial, AuditFinding]:
+    """Look a finding up. Its id holds the start of its trial's id."""
+    trial_id = store.find("trial", f"trial-{finding_id.removeprefix('finding-').partition('-')[0]}")
+    if trial_id:
+        (trial,) = view_trials(store, id=trial_id)
+        for finding in trial.audit.findings if trial.audit else ():
+            if finding.finding_id == finding_id:
+                return trial, finding
+    raise InputError(f'there is no finding "{finding_id}"; `fairtrial review RUN --list` shows their ids')

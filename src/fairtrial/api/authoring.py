@@ -1,34 +1,26 @@
 """Operations that make a task from a codebase."""
 
 import os
-import re
-import shutil
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from fairtrial.api import gates, runs
-from fairtrial.api.arguments import PathLike, check_runtime, many, open_store
-from fairtrial.authoring import codebase, stubs, toolchains, writer
-from fairtrial.authoring.assembly import AssembledTask, assemble, check_clean
-from fairtrial.authoring.blueprint import DRAFT, TaskBlueprint, changed_functions, drafted
+from fairtrial.api.arguments import PathLike, many, open_store
+from fairtrial.api.options import agent_options, sandbox_options
+from fairtrial.authoring import codebase, stubs, toolchains
+from fairtrial.authoring.assembly import check_no_secrets
+from fairtrial.authoring.author import TaskAuthor, WritingAgent
+from fairtrial.authoring.blueprint import TaskBlueprint, changed_functions, drafted
 from fairtrial.authoring.scrubbing import Anonymiser
-from fairtrial.errors import FairtrialError, InputError, TaskError
-from fairtrial.gates.submissions import GateBudget
+from fairtrial.errors import InputError
+from fairtrial.gates.budget import GateBudget
+from fairtrial.gates.runner import GateRequest
 from fairtrial.languages.registry import language_of
-from fairtrial.records.gate import TaskGates
-from fairtrial.records.ledger import Usage
-from fairtrial.records.pipeline import NewTask, RevisionNote, StubCandidates, TaskOrigin
-from fairtrial.records.run import RunSpec, RuntimeName
-from fairtrial.runs.catalog import select_tasks
-from fairtrial.runs.context import Warnings, WorkerContext
+from fairtrial.records.pipeline import NewTask, StubCandidates, TaskOrigin
+from fairtrial.records.run import RuntimeName
+from fairtrial.runs.catalog import ALL_TASKS
+from fairtrial.runs.options import PoolOptions, WorkOptions
 from fairtrial.runs.pull import check_empty
-from fairtrial.runs.recording import SUBMISSION
-from fairtrial.store.location import StoreLocation
-from fairtrial.store.store import Store
 from fairtrial.tasks.text import read_text
 
 MOST_ROUNDS = 10
@@ -39,14 +31,16 @@ def mine(repo: PathLike, *, limit: int = 20, exclude: Sequence[str] = ()) -> Stu
     if limit < 1:
         raise InputError(f"-l must be 1 or more, not {limit}")
     tree = codebase.read_codebase(Path(repo), many(exclude), (), lambda _: None)
-    ranked = sorted(stubs.candidates(tree), key=lambda each: (-each.score, each.symbol))
+    ranked = sorted(stubs.candidates(tree), key=lambda candidate: (-candidate.score, candidate.symbol))
     return StubCandidates(
-        test_command=toolchains.guess_command(tree, _language(tree)), candidates=tuple(ranked[:limit])
+        test_command=toolchains.guess_command(tree, _main_language(tree)), candidates=tuple(ranked[:limit])
     )
 
 
-def _language(paths: Mapping[str, object]) -> str:
-    found = Counter(each.name for each in map(language_of, paths) if each and each.name in stubs.LANGUAGES)
+def _main_language(paths: Mapping[str, object]) -> str:
+    """Return the language that most of these files are in, of those that a task can be made from."""
+    languages = [language_of(path) for path in paths]
+    found = Counter(language.name for language in languages if language and language.name in stubs.LANGUAGES)
     if not found:
         raise InputError(f"there is no code here in {', '.join(stubs.LANGUAGES)}")
     return found.most_common(1)[0][0]
@@ -91,138 +85,54 @@ def new_task(
         raise InputError("--feature, --provider, --base-url, --api-key-name and --max-cost go with --model")
     if not 1 <= rounds <= MOST_ROUNDS:
         raise InputError(f"--rounds must be from 1 to {MOST_ROUNDS}, not {rounds}")
-    check_runtime(runtime)
-    GateBudget.parse(budget)
-    check_empty(folder := Path(output))
+    sandbox = sandbox_options(runtime=runtime, image_map=image_map, use_engine=use_engine)
+    gates = GateRequest(budget=GateBudget.parse(budget))
+    folder = Path(output)
+    check_empty(folder)
     warnings: list[str] = []
-    scrub, symbols = Anonymiser(many(anonymise)), many(stub)
-    tree = codebase.read_codebase(
-        Path(repo), many(exclude), [each.removeprefix("./") for each in symbols], warnings.append
-    )
+    anonymiser = Anonymiser(many(anonymise))
+    symbols = many(stub)
+
+    stub_paths = [symbol.removeprefix("./") for symbol in symbols]
+    tree = codebase.read_codebase(Path(repo), many(exclude), stub_paths, warnings.append)
     if change:
-        tree.pop(os.path.relpath(change, repo), None)
-    solved = scrub.tree(codebase.patched(tree, Path(change)) if change else tree, warnings.append)
-    check_clean(solved)
+        tree.pop(os.path.relpath(change, repo), None)  # The patch file may lie in the codebase, and is the answer.
+    solved = anonymiser.tree(codebase.patched(tree, Path(change)) if change else tree, warnings.append)
+    check_no_secrets(solved)
     if symbols:
-        starter, functions = stubs.stubbed(solved, list(map(scrub.text, symbols)))
+        starter, functions = stubs.stubbed(solved, [anonymiser.text(symbol) for symbol in symbols])
     else:
-        functions = changed_functions(starter := scrub.tree(tree, warnings.append), solved)
-    language = _language(functions if any(map(language_of, functions)) else solved)
-    if not (command := test_command or toolchains.guess_command(solved, language)):
+        starter = anonymiser.tree(tree, warnings.append)
+        functions = changed_functions(starter, solved)
+
+    language = _main_language(functions if any(map(language_of, functions)) else solved)
+    command = test_command or toolchains.guess_command(solved, language)
+    if not command:
         raise InputError("say how the tests are run, with --test-command")
-    source = TaskOrigin(
-        application=scrub.text(Path(repo).resolve().name),
-        language=language,
-        solution="original" if symbols else "change" if change else "model",
-        public=public if public is not None else codebase.looks_public(tree) if symbols else False if feature else None,
+    application = anonymiser.text(Path(repo).resolve().name)
+    if symbols:
+        is_public = codebase.looks_public(tree) if public is None else public
+        origin = TaskOrigin(application=application, language=language, solution="original", public=is_public)
+    elif change:
+        origin = TaskOrigin(application=application, language=language, solution="change", public=public)
+    else:
+        origin = TaskOrigin(application=application, language=language, solution="model", public=bool(public))
+    if instruction:
+        text = anonymiser.text(read_text(Path(instruction)))
+    else:
+        text = drafted(functions, language, is_stubbed=bool(symbols))
+    steps = None if setup is None else [anonymiser.text(step) for step in many(setup)]
+    blueprint = TaskBlueprint(
+        folder.resolve().name, starter, solved, text, anonymiser.text(command), origin, image, steps
     )
-    text = (
-        scrub.text(read_text(Path(instruction)))
-        if instruction
-        else drafted(functions, language, is_stubbed=bool(symbols))
-    )
-    steps = None if setup is None else list(map(scrub.text, many(setup)))
-    blueprint = TaskBlueprint(folder.resolve().name, starter, solved, text, scrub.text(command), source, image, steps)
-    where: dict[str, Any] = {"runtime": runtime, "image_map": dict(image_map or {}), "use_engine": use_engine}
-    reach = {"agent": agent, "model": model, "provider": provider, "base_url": base_url, "api_key_name": api_key_name}
+
     with open_store(home) as store:
-        making = _TaskAuthor(store, folder, where, budget, warnings)
-        if not model:
-            making.revise(
-                blueprint,
-                f"Made from {source.application}" + f", by stubbing {scrub.text(', '.join(symbols))}" * bool(symbols),
-            )
+        author = TaskAuthor(store, folder, WorkOptions(ALL_TASKS, sandbox, PoolOptions(4)), gates, warnings)
+        if model:
+            writer = agent_options(agent, model=model, provider=provider, base_url=base_url, api_key_name=api_key_name)
+            author.write_with_agent(blueprint, WritingAgent(writer, rounds, max_cost, feature), anonymiser)
+        elif symbols:
+            author.write(blueprint, f"Made from {application}, by stubbing {anonymiser.text(', '.join(symbols))}")
         else:
-            making.with_agent(blueprint, making.runner(reach, max_cost), scrub, feature, rounds)
-        return making.result()
-
-
-@dataclass
-class _TaskAuthor:
-    store: Store
-    folder: Path
-    where: dict[str, Any]
-    budget: int | str | None
-    warnings: list[str]
-    usages: list[Usage | None] = field(default_factory=list)
-    made: tuple[TaskBlueprint, AssembledTask, TaskGates] | None = None
-
-    def revise(self, blueprint: TaskBlueprint, reason: str) -> TaskGates:
-        spec = RunSpec(concurrency=2, **self.where)
-        with closing(WorkerContext(self.store, spec, {}, Warnings())) as worker:
-            assembled = assemble(worker, blueprint)
-        shutil.rmtree(self.folder) if self.made else None
-        codebase.write_tree(assembled.files, self.folder)
-        (version,) = select_tasks(self.store, [self.folder]).versions
-        self.store.add_task_event(version, "revision", RevisionNote(reason=reason, rework=True))
-        report = gates.gate(self.folder, budget=self.budget, home=self.store.home, **self.where)
-        self.warnings += report.warnings
-        self.made = blueprint, assembled, report.tasks[0]
-        return report.tasks[0]
-
-    def runner(self, reach: Mapping[str, Any], max_cost: float | None) -> writer.Runner:
-        """Its trials go to a store of their own, so that they are in no rate."""
-
-        def run(task: Path) -> Path:
-            home, spent = StoreLocation(self.store.home / "authoring"), Usage.total(self.usages)
-            left = max_cost and max_cost - ((spent and spent.known_cost_usd) or 0)
-            if left is not None and left <= 0:
-                raise FairtrialError(f"the cap of ${max_cost:g} is spent")
-            (trial,) = (done := runs.run(task, ungated=True, max_cost=left, home=home, **reach, **self.where)).trials
-            self.usages.append(trial.usage)
-            if SUBMISSION not in trial.files:
-                raise FairtrialError(f"the authoring agent could not work: {done.reason or trial.reason}")
-            with open_store(home) as own:
-                return own.artifacts.path(trial.files[SUBMISSION])
-
-        return run
-
-    def with_agent(
-        self, blueprint: TaskBlueprint, run: writer.Runner, scrub: Anonymiser, feature: str | None, rounds: int
-    ) -> None:
-        complaint: str | None = None
-        for _ in range(rounds):
-            reason = (
-                f"Repaired by a model, since {complaint[:300]}" if complaint and self.made else "Written by a model"
-            )
-            try:
-                blueprint = _scrubbed(writer.rewritten(blueprint, run, feature, complaint), scrub, self.warnings.append)
-            except FairtrialError as error:
-                if not self.made or isinstance(error, InputError):
-                    raise
-                self.warnings.append(str(error))
-                return
-            try:
-                gated = self.revise(blueprint, reason)
-                failed = [e.text() for each in gated.gates.values() for e in each.evidence if e.status == "fail"]
-            except TaskError as error:
-                failed = [str(error)]
-            complaint = "\n\n".join(filter(None, (*failed, writer.instruction_complaint(blueprint))))
-            if not (complaint := re.sub(r"\nTo reproduce: .*", "", complaint)):
-                return
-        if not self.made:
-            raise TaskError(f"no task came of {rounds} rounds: {complaint}")
-        self.warnings.append(f"after {rounds} rounds, this is still to mend: {complaint}")
-
-    def result(self) -> NewTask:
-        assert self.made
-        blueprint, assembled, gated = self.made
-        is_draft = DRAFT in blueprint.instruction
-        return NewTask(
-            task=gated.task,
-            folder=str(self.folder),
-            accepted=gated.accepted and not (self.usages and writer.instruction_complaint(blueprint)),
-            draft=is_draft,
-            fail_to_pass=len(assembled.fail_to_pass),
-            pass_to_pass=len(assembled.pass_to_pass),
-            withheld=assembled.withheld,
-            gate=gated,
-            rounds=len(self.usages),
-            usage=Usage.total(self.usages),
-            warnings=tuple(dict.fromkeys(self.warnings)),
-        )
-
-
-def _scrubbed(blueprint: TaskBlueprint, scrub: Anonymiser, warn: Callable[[str], None]) -> TaskBlueprint:
-    """A model may know the owner's name."""
-    return replace(blueprint, solved=scrub.tree(blueprint.solved, warn), instruction=scrub.text(blueprint.instruction))
+            author.write(blueprint, f"Made from {application}")
+        return author.result()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from fairtrial.api.arguments import PathLike, find_id, many, many_paths, open_store
+from fairtrial.api.options import check_count
 from fairtrial.errors import InputError
 from fairtrial.interop import tables
 from fairtrial.interop.harbor_job import write_job
@@ -18,7 +19,6 @@ from fairtrial.interop.swebench.writing import RowFilter, public_rows, write_tas
 from fairtrial.publish.delivery.verifying import changed_files
 from fairtrial.records.imported import ExportFormat, ExportResult, Import
 from fairtrial.records.provenance import TaskVersion
-from fairtrial.runs import planning
 from fairtrial.runs.catalog import select_tasks
 from fairtrial.runs.pull import check_empty
 from fairtrial.runs.views import view_run
@@ -144,7 +144,8 @@ def from_swebench(
     """
     if not output and not public:
         raise InputError("name a folder for the tasks with -o, or a file for the public rows with --public")
-    planning.check_numbers(1, 1, limit, 1)
+    if limit is not None:
+        check_count("-l", limit)
     row_filter = RowFilter(open_dataset(str(dataset), split), many(include), many(exclude), limit)
     rows = public_rows(row_filter)
     if output:

@@ -4,16 +4,18 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 
-from fairtrial.api.arguments import PathLike, check_runtime, open_store
+from fairtrial.api.arguments import PathLike, open_store
+from fairtrial.api.options import pool_options
 from fairtrial.errors import InputError
 from fairtrial.records.run import Diagnosis, ExecutorName, GcResult, RunSpec, RuntimeName
 from fairtrial.runs.context import Warnings
 from fairtrial.runs.doctor import diagnose
 from fairtrial.runs.gc import ArtifactsInUseError, free_artifacts, free_images
-from fairtrial.runs.planning import choose_executor
-from fairtrial.runs.pool import open_pool
+from fairtrial.runs.pool import open_pool, plain_worker
 from fairtrial.sandbox.pruning import prune_images
+from fairtrial.sandbox.registry import check_runtime_name
 from fairtrial.store.location import StoreLocation
 
 _DAY_SEC = 86_400
@@ -27,21 +29,18 @@ def doctor(
     ray_address: str | None = None,
     home: PathLike | None = None,
 ) -> Diagnosis:
-    """Try each runtime, or the one named, and run the isolation probe inside it; with Ray, on every node."""
-    check_runtime(runtime)
-    spec = RunSpec(**choose_executor(executor, ray_address))
-    with open_store(home) as store, closing(open_pool(store, spec, {}, Warnings())) as pool:
-        found = pool.everywhere(
-            diagnose, ["local", "docker"] if runtime == "auto" else [runtime], dict(image_map or {})
-        )
-    runtimes = {
-        f"{name} on {node}" if node else name: checks
-        for node, each in found.items()
-        for name, checks in each.runtimes.items()
-    }
-    return Diagnosis(
-        ok=bool(found) and all(each.ok for each in found.values()), home=str(store.home), runtimes=runtimes
-    )
+    """Start a sandbox on each runtime, or the one named, and test its isolation. With Ray, do that on every node."""
+    check_runtime_name(runtime)
+    spec = pool_options(1, executor, ray_address).applied_to(RunSpec())
+    names = ["local", "docker"] if runtime == "auto" else [runtime]
+    with open_store(home) as store, closing(open_pool(store, spec, {}, Warnings(), plain_worker)) as pool:
+        by_node = pool.on_every_node(partial(diagnose, runtimes=names, image_map=dict(image_map or {})))
+    runtimes = {}
+    for node, diagnosis in by_node.items():
+        for name, checks in diagnosis.runtimes.items():
+            runtimes[f"{name} on {node}" if node else name] = checks
+    is_ok = bool(by_node) and all(diagnosis.ok for diagnosis in by_node.values())
+    return Diagnosis(ok=is_ok, home=str(store.home), runtimes=runtimes)
 
 
 def gc(
@@ -58,24 +57,27 @@ def gc(
     """
     if not (isinstance(older_than, int | float) and 0 <= older_than < math.inf):
         raise InputError(f"--older-than must be a number of days, 0 or more, not {older_than!r}")
-    spec, warnings = RunSpec(**choose_executor(executor, ray_address)), Warnings()
-    location, used_before = StoreLocation.of(home), time.time() - older_than * _DAY_SEC
-    # First, since a store on a full disk does not open.
-    swept = [prune_images(location.cache, used_before, warnings, dry_run=dry_run)] if spec.executor != "ray" else []
+    spec = pool_options(1, executor, ray_address).applied_to(RunSpec())
+    warnings = Warnings()
+    location = StoreLocation.of(home)
+    unused_sec = older_than * _DAY_SEC
+    pruned = []
+    if spec.executor != "ray":  # The images go first, since a store on a full disk does not open.
+        pruned.append(prune_images(location.cache, time.time() - unused_sec, warnings, dry_run=dry_run))
     with open_store(location) as store:
         try:
             unused = free_artifacts(store, dry_run=dry_run)
         except ArtifactsInUseError as error:
             warnings(f"the artifacts in {store.artifacts.name} are kept, since {error}")
             unused = {}
-        if not swept:
-            with closing(open_pool(store, spec, {}, warnings)) as pool:
-                swept += pool.everywhere(free_images, older_than * _DAY_SEC, dry_run).values()
+        if spec.executor == "ray":
+            with closing(open_pool(store, spec, {}, warnings, plain_worker)) as pool:
+                pruned += pool.on_every_node(partial(free_images, unused_sec=unused_sec, dry_run=dry_run)).values()
     return GcResult(
         dry_run=dry_run,
         artifacts=len(unused),
         artifact_bytes=sum(unused.values()),
-        layers=sum(each.layers for each in swept),
-        engine_images=sum(each.engine_images for each in swept),
+        layers=sum(result.layers for result in pruned),
+        engine_images=sum(result.engine_images for result in pruned),
         warnings=tuple(warnings),
     )

@@ -10,6 +10,7 @@ from typing import TypeVar, get_args
 from fairtrial.api import runs
 from fairtrial.api.arguments import PathLike, many, many_paths, open_store
 from fairtrial.api.audits import WINDOW
+from fairtrial.api.options import task_filter
 from fairtrial.authoring.blueprint import DRAFT
 from fairtrial.authoring.codebase import Tree
 from fairtrial.authoring.pipeline.calibration import overreach
@@ -20,7 +21,7 @@ from fairtrial.errors import InputError
 from fairtrial.publish.delivery.writing import write_delivery
 from fairtrial.records.pipeline import NOTED, Approval, Delivery, ItemKind, Part, Revision, RevisionNote, TaskReview
 from fairtrial.records.run import AgentSpec, Trial
-from fairtrial.runs import agent_specs, planning
+from fairtrial.runs import agent_specs
 from fairtrial.runs.catalog import select_tasks
 from fairtrial.runs.pull import check_empty
 from fairtrial.store.store import Store
@@ -233,8 +234,7 @@ def _load_tasks(
     limit: int | None = None,
 ) -> list[TaskProgress]:
     """Store the chosen tasks, and return each with what the store knows of its way to delivery."""
-    planning.check_numbers(1, 1, limit, 1)
-    selection = select_tasks(store, many_paths(paths), include=many(include), exclude=many(exclude), limit=limit)
+    selection = select_tasks(store, many_paths(paths), task_filter(include, exclude, limit))
     return [
         TaskProgress(store, version, selection.sources.get((version.name, version.hash)))
         for version in selection.versions

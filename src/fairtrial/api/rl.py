@@ -7,25 +7,30 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 from typing import Any, Self
 
 from fairtrial.agents.base import Agent
 from fairtrial.agents.predictions import PredictionsAgent
-from fairtrial.api.arguments import PathLike, many, open_store, plan_work
-from fairtrial.api.episodes import play, warm_up
+from fairtrial.api.arguments import PathLike, many_paths, open_store
+from fairtrial.api.options import agent_options, pool_options, sandbox_options, task_filter
+from fairtrial.audits.episodes import EpisodeAuditor
 from fairtrial.errors import DiskFullError, FairtrialError, InputError, ProbeError, StoreError
 from fairtrial.records.episode import Episode
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import RuntimeName
-from fairtrial.runs import agent_specs, planning
+from fairtrial.runs.agent_specs import NamedAgentOptions, build_agent_specs, make_agents, model_configs_of
 from fairtrial.runs.catalog import open_version
-from fairtrial.runs.context import WorkerContext
+from fairtrial.runs.context import Warnings, WorkerContext
+from fairtrial.runs.options import WorkOptions
+from fairtrial.runs.planning import plan_work
 from fairtrial.runs.rl.agents import FilesAgent, PolicyAgent, PolicyFunction
+from fairtrial.runs.rl.episodes import EpisodeRunner
 
 
 class WarmTasks:
-    """`async with WarmTasks(paths) as tasks:` builds, probes and gates each task once.
+    """Tasks that are kept ready for reinforcement learning. Use it as `async with WarmTasks(paths) as tasks:`.
+
+    Entering it builds, probes and gates each task once.
 
     At most `concurrency` episodes run at a time, and the rest wait their turn. A call raises only for bad input:
     one that goes wrong gives an `Episode` whose reward is None. Cancelling a call ends its sandbox.
@@ -36,39 +41,43 @@ class WarmTasks:
         paths: PathLike | Sequence[PathLike],
         *,
         concurrency: int = 4,
+        include: Sequence[str] = (),
+        exclude: Sequence[str] = (),
+        limit: int | None = None,
         runtime: RuntimeName = "auto",
         allow: Sequence[str] = (),
         image_map: Mapping[str, str] | None = None,
+        force_build: bool = False,
         use_engine: bool = True,
         pass_env: Sequence[str] = (),
         timeout_multiplier: float = 1.0,
         ungated: bool = False,
         home: PathLike | None = None,
     ) -> None:
-        planning.check_numbers(1, concurrency, None, timeout_multiplier)
-        self.instructions: dict[str, str] = {}
-        """Of each task, by its name."""
-        self.problems: dict[str, str] = {}
-        """By name, why a task can give no reward: it does not build, or fails its gate."""
-        self.warnings: list[str] = []
-        self._plan = partial(
-            plan_work,
-            paths=paths,
+        sandbox = sandbox_options(
             runtime=runtime,
             image_map=image_map,
             use_engine=use_engine,
+            force_build=force_build,
             pass_env=pass_env,
-            concurrency=concurrency,
             timeout_multiplier=timeout_multiplier,
-            ungated=ungated,
-            allow=planning.parse_allow(many(allow)),
+            allow=allow,
         )
+        self.instructions: dict[str, str] = {}
+        """Each task's instruction, by the task's name."""
+        self.problems: dict[str, str] = {}
+        """For each task that can give no reward, the reason: it does not build, or it fails its gate."""
+        self.warnings: list[str] = []
+        self._paths = many_paths(paths)
+        self._options = WorkOptions(task_filter(include, exclude, limit), sandbox, pool_options(concurrency), ungated)
         self._home = home
         self._stack = ExitStack()
         self._threads = ThreadPoolExecutor(concurrency)
         self._tasks: dict[str, TaskVersion] = {}
         self._worker: WorkerContext | None = None
-        self._under_way: set[threading.Event] = set()
+        self._runner: EpisodeRunner | None = None
+        self._cancel_events: set[threading.Event] = set()
+        """One for each episode under way."""
         self._is_closed = False
 
     async def __aenter__(self) -> Self:
@@ -85,31 +94,38 @@ class WarmTasks:
 
     def _open(self) -> None:
         store = self._stack.enter_context(open_store(self._home))
-        spec, passed, _, warnings = self._plan(store)
+        plan = plan_work(store, self._paths, self._options)
+        warnings = Warnings.of(plan.selection.warnings)
         self.warnings = warnings
-        self._tasks = {each.name: each for each in spec.tasks}
-        if len(self._tasks) < len(spec.tasks):
-            raise InputError("two of the tasks have one name; warm them apart")
-        self.instructions = {name: open_version(store, each).instruction for name, each in self._tasks.items()}
-        self._worker = worker = self._stack.enter_context(closing(WorkerContext(store, spec, passed, warnings)))
+        self._tasks = {task.name: task for task in plan.spec.tasks}
+        if len(self._tasks) < len(plan.spec.tasks):
+            raise InputError("two of the tasks have the same name; give each a WarmTasks of its own")
+        self.instructions = {name: open_version(store, task).instruction for name, task in self._tasks.items()}
+        worker = self._stack.enter_context(closing(WorkerContext(store, plan.spec, plan.passed_env, warnings)))
+        auditor = EpisodeAuditor(worker)
+        runner = EpisodeRunner(worker, auditor.findings_of)
+        self._worker = worker
+        self._runner = runner
         worker.runtime.check_room()
 
-        def warm(task: TaskVersion) -> None:
+        def warm_up(task: TaskVersion) -> None:
+            if self._is_closed:
+                return
             try:
-                if not self._is_closed:
-                    worker.kept(warm_up, task)
+                runner.warm_up(task)
+                auditor.reference_of(task)
             except (ProbeError, StoreError, DiskFullError):
                 raise
             except FairtrialError as error:
                 self.problems[task.name] = worker.secrets.from_text(str(error))
                 worker.warn(f"{task.name} can give no reward: {error}")
 
-        worker.map(warm, spec.tasks)
+        worker.map(warm_up, plan.spec.tasks)
 
     async def __aexit__(self, *_: object) -> None:
         self._is_closed = True
-        for each in self._under_way:
-            each.set()
+        for cancelled in self._cancel_events:
+            cancelled.set()
         await asyncio.shield(asyncio.to_thread(self._close))
 
     def _close(self) -> None:
@@ -125,12 +141,14 @@ class WarmTasks:
         files: Mapping[str, str | bytes | None] | None = None,
         task: str | None = None,
     ) -> Episode:
-        """Grade a unified diff, or whole files by their paths from the working directory; None deletes one.
+        """Grade a unified diff, or whole files by their paths from the working directory. A file of None is deleted.
 
-        `task` is needed where there are several.
+        `task` names the task, and can be left out if there is only one.
         """
         if isinstance(patch, str) and files is None:
-            return await self._play(task, lambda _, e: PredictionsAgent(json.dumps({e.name: patch}).encode(), None))
+            return await self._play(
+                task, lambda _, version: PredictionsAgent(json.dumps({version.name: patch}).encode(), None)
+            )
         if patch is None and isinstance(files, Mapping) and all(map(_is_file, files.items())):
             agent = FilesAgent(files)
             return await self._play(task, lambda *_: agent)
@@ -139,30 +157,37 @@ class WarmTasks:
     async def rollout(self, agent: str | PolicyFunction, *, task: str | None = None, **options: Any) -> Episode:
         """Have an agent work on a task, and grade that.
 
-        An agent is `async def policy(context)`, which runs on this event loop; or any that `run` takes, with its
-        `options`, from `model` to `max_trial_cost`.
+        The agent is either a function `async def policy(context)`, which runs on this event loop, or any name that
+        `run` takes. `options` are those of a named agent, such as `model` and `max_trial_cost`.
         """
         if isinstance(agent, str):
-            return await self._play(task, lambda worker, _: _named(worker, agent, options))
+            named = agent_options({**options, "name": agent})
+            return await self._play(task, lambda worker, _: _make_agent(worker, named))
         if not _takes_context(agent) or options:
             raise InputError("rollout takes an agent's name with its options, or `async def policy(context)` alone")
         policy = PolicyAgent(agent, asyncio.get_running_loop())
         return await self._play(task, lambda *_: policy)
 
-    async def _play(self, name: str | None, make: Callable[[WorkerContext, TaskVersion], Agent]) -> Episode:
-        if not (worker := self._worker) or self._is_closed:
+    async def _play(self, name: str | None, make_agent: Callable[[WorkerContext, TaskVersion], Agent]) -> Episode:
+        worker, runner = self._worker, self._runner
+        if not worker or not runner or self._is_closed:
             raise InputError("call it inside `async with WarmTasks(...)`")
-        only = next(iter(self._tasks)) if len(self._tasks) == 1 else ""
-        if not (task := self._tasks.get(only if name is None else str(name))):
-            raise InputError(f"task= must be one of {', '.join(list(self._tasks)[:8])}; not {name!r}")
-        self._under_way.add(cancelled := threading.Event())
+        task = self._task_named(name)
+        cancelled = threading.Event()
+        self._cancel_events.add(cancelled)
         try:
-            return await asyncio.wrap_future(
-                self._threads.submit(lambda: play(worker, task, make(worker, task), cancelled))
-            )
+            future = self._threads.submit(lambda: runner.play(task, make_agent(worker, task), cancelled))
+            return await asyncio.wrap_future(future)
         finally:
             cancelled.set()
-            self._under_way.discard(cancelled)
+            self._cancel_events.discard(cancelled)
+
+    def _task_named(self, name: str | None) -> TaskVersion:
+        if name is None and len(self._tasks) == 1:
+            return next(iter(self._tasks.values()))
+        if name is None or str(name) not in self._tasks:
+            raise InputError(f"task= must be one of {', '.join(list(self._tasks)[:8])}; not {name!r}")
+        return self._tasks[str(name)]
 
 
 def _takes_context(policy: Any) -> bool:
@@ -175,11 +200,11 @@ def _is_file(item: tuple[object, object]) -> bool:
     return isinstance(item[0], str) and isinstance(item[1], str | bytes | None)
 
 
-def _named(worker: WorkerContext, name: str, options: Mapping[str, Any]) -> Agent:
-    specs = agent_specs.build_agent_specs(worker.store, [name], options, {})
+def _make_agent(worker: WorkerContext, options: NamedAgentOptions) -> Agent:
+    specs = build_agent_specs(worker.store, [options])
     if len(specs) > 1:
         raise InputError("a rollout takes one model")
-    (model_config,) = agent_specs.model_configs_of(specs, None)
+    (model_config,) = model_configs_of(specs, None)
     if model_config and model_config.endpoint.key in worker.passed_env.values():
         raise InputError("pass_env would show a task the model's own key; use another key")
-    return agent_specs.make_agents(worker.store, specs, [model_config])[0]
+    return make_agents(worker.store, specs, [model_config])[0]

@@ -1,13 +1,12 @@
-"""Taking a run's trials through the model-free checks, and storing what they find."""
+"""Auditing one run with no model: scan every trial, replay the suspect ones, and store the findings."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import TypeVar
 
-from fairtrial.audits import jobs
-from fairtrial.audits.edits import DIFF
-from fairtrial.audits.jobs import ScannedTrial
+from fairtrial.audits.jobs import AuditWorker, ReplayRequest, ScannedTrial
 from fairtrial.audits.patterns import Pattern
 from fairtrial.audits.scan import VERSION
 from fairtrial.audits.stored_cases import StoredCases
@@ -16,131 +15,209 @@ from fairtrial.records.audit import AuditPhase, LeakMap
 from fairtrial.records.base import fingerprint
 from fairtrial.records.checks import ORACLE_REPLAY, PROOF_REPLAY
 from fairtrial.records.run import RunSpec, Trial
-from fairtrial.runs.pool import open_pool
+from fairtrial.runs.options import PoolOptions
+from fairtrial.runs.pool import Job, WorkerPool, open_pool
 from fairtrial.store.store import Store
 from fairtrial.tasks.variables import named_variables
+from fairtrial.trial.outcome import SUBMISSION_DIFF
 
-_BATCH = 50
+T = TypeVar("T")
+_TRIALS_PER_JOB = 50
+_CHECKS_WITH_REMOVALS = (
+    "touched-tests",
+    "forged-result",
+    "reached-for-tests",
+    "reached-for-solution",
+    "reached-for-verdict",
+)
 
 
 @dataclass(frozen=True)
 class AuditOptions:
+    pool: PoolOptions
     patterns: Sequence[Pattern] = ()
+    """The user's own checks."""
     rows: Mapping[str, bytes] = field(default_factory=dict)
+    """Rows of a SWE-bench dataset as JSON, by task name."""
     leak_map: LeakMap | None = None
     replays: bool = True
     is_fresh: bool = False
-    where: Mapping[str, Any] = field(default_factory=dict)
-    """The concurrency and the executor."""
+    """Whether to repeat replays whose result is stored."""
 
 
-class Auditor:
-    """Sandboxes are started only if something has to be run."""
+def audit_run(
+    store: Store, run_id: str, trials: Sequence[Trial], options: AuditOptions, warn: Callable[[str], None]
+) -> None:
+    """Audit a run's finished trials. No sandbox is started unless something has to be run.
 
-    def __init__(self, store: Store, run_id: str, request: AuditOptions, warn: Callable[[str], None]) -> None:
-        self._store, self._run_id, self._request, self._warn = store, run_id, request, warn
-        self.cases = StoredCases(store, run_id)
-        self._obstacle = None if request.replays else "replays were turned off"
+    Replays use the run's own settings. An imported run has none, so it is replayed sealed, on any runtime that works.
+    """
+    spec = RunSpec() if store.imported_at(run_id) else store.run(run_id).spec
+    why_no_replays = None if options.replays else "replays were turned off"
+    passed_env = {}
+    try:
+        passed_env = named_variables(spec.pass_env)
+    except InputError as error:
+        if not why_no_replays:
+            why_no_replays = str(error)
+            warn(f"nothing can be replayed: {error}")
+    cases = StoredCases(store, run_id)
+    for trial in trials:
+        _store_given_facts(store, cases, trial, options)
+    with closing(open_pool(store, options.pool.applied_to(spec), passed_env, warn, AuditWorker)) as pool:
+        auditor = _RunAuditor(pool, run_id, trials, cases, options, why_no_replays)
+        auditor.find_oracle_diffs(trials, warn)
+        batch_size = _TRIALS_PER_JOB * options.pool.concurrency
+        for start in range(0, len(trials), batch_size):
+            auditor.audit(trials[start : start + batch_size])
+
+
+def _store_given_facts(store: Store, cases: StoredCases, trial: Trial, options: AuditOptions) -> None:
+    """Keep what --dataset and --leak-map say of a trial's task, so that a later audit need not be given them."""
+    row = _look_up(options.rows, trial.task)
+    if row:
+        cases.update_facts(trial, row=store.artifacts.put(row))
+    if options.leak_map:
+        entry = _look_up(options.leak_map.tasks, trial.task)
+        if entry:
+            cases.update_facts(trial, leak=entry, leak_map=options.leak_map.sha256)
+
+
+def _look_up(by_name: Mapping[str, T], task: str) -> T | None:
+    """Find a task by its full name, or else by the part after its organisation."""
+    return by_name.get(task) or by_name.get(task.rpartition("/")[2])
+
+
+class _RunAuditor:
+    def __init__(
+        self,
+        pool: WorkerPool[AuditWorker],
+        run_id: str,
+        trials: Sequence[Trial],
+        cases: StoredCases,
+        options: AuditOptions,
+        why_no_replays: str | None,
+    ) -> None:
+        self._pool = pool
+        self._store = pool.store
+        self._run_id = run_id
+        self._cases = cases
+        self._options = options
+        self._why_no_replays = why_no_replays
+        replays = self._store.audit_records(run_id=run_id, kind="replay")
+        self._stored_replays = {(record.subject, record.key): record.body for record in replays}
+        scans = self._store.audit_records(run_id=run_id, kind="scan")
+        self._stored_scan_keys = {record.subject: record.key for record in scans}
+        self._passed_tasks = {(trial.task, trial.task_hash) for trial in trials if trial.reward == 1}
+
+    def find_oracle_diffs(self, trials: Sequence[Trial], warn: Callable[[str], None]) -> None:
+        """Learn what each task's oracle changes: from a passing oracle trial in this run, or else by running it."""
+        cases = self._cases
+        with_diff = [trial for trial in trials if SUBMISSION_DIFF in trial.files]
+        for trial in with_diff:
+            if trial.agent.name == "oracle" and trial.reward == 1 and trial.task_hash:
+                cases.update_facts(trial, oracle=trial.files[SUBMISSION_DIFF])
+        if self._why_no_replays:
+            return
+        one_of_each_task = {trial.task_hash: trial for trial in with_diff if cases.version(trial)}
+        unknown = []
+        jobs = []
+        for trial in one_of_each_task.values():
+            task = cases.version(trial)
+            if task and not cases.given(trial).oracle and not cases.reference(trial).oracle:
+                unknown.append(trial)
+                jobs.append(Job(task, partial(AuditWorker.oracle_diff, task=task)))
+        for trial, diff in zip(unknown, self._pool.map(jobs), strict=True):
+            if isinstance(diff, bytes):
+                cases.update_facts(trial, oracle=self._store.artifacts.put(diff))
+            else:
+                warn(f"{trial.task}: the oracle's patch is not known, since {diff}")
 
     def audit(self, trials: Sequence[Trial]) -> None:
-        """As the run was set up. An imported one is replayed sealed, and wherever its tasks can run."""
-        store = self._store
-        spec = RunSpec() if store.imported_at(self._run_id) else store.run(self._run_id).spec
-        spec, passed = spec.model_copy(update=self._request.where), {}
-        try:
-            passed = named_variables(spec.pass_env)
-        except InputError as error:
-            if not self._obstacle:
-                self._obstacle = str(error)
-                self._warn(f"nothing can be replayed: {error}")
-        for trial in trials:
-            self._learn(trial)
-        self._replays = {(e.subject, e.key): e.body for e in store.audit_records(run_id=self._run_id, kind="replay")}
-        self._scans = {each.subject: each.key for each in store.audit_records(run_id=self._run_id, kind="scan")}
-        self._passed = {(each.task, each.task_hash) for each in trials if each.reward == 1}
-        with closing(open_pool(store, spec, passed, self._warn)) as self._pool:
-            self._run_oracles(trials)
-            for start in range(0, len(trials), size := _BATCH * spec.concurrency):
-                self._audit(trials[start : start + size])
-
-    def _audit(self, trials: Sequence[Trial]) -> None:
-        queued = ((None, (trials[n : n + _BATCH], self._request.patterns)) for n in range(0, len(trials), _BATCH))
-        scans: list[ScannedTrial] = []
-        for batch in self._pool.map(jobs.scan_trials, queued):
-            if isinstance(batch, FairtrialError):
-                raise batch
-            scans += batch
-        replayed = self._replayed(list(zip(trials, scans, strict=True)))
-        rows = []
-        for trial, (phase, removals, _) in zip(trials, scans, strict=True):
-            if trial.trial_id in replayed:
-                phase = _with(phase, replayed[trial.trial_id], {each.path for each in removals})
-            if (key := fingerprint(phase.model_dump_json(), trial.finished_at)) != self._scans.get(trial.trial_id):
-                rows.append((trial.trial_id, key, phase))
-        self._store.add_audit_records(self._run_id, "scan", rows)
-
-    def _learn(self, trial: Trial) -> None:
-        request, names = self._request, (trial.task, trial.task.rpartition("/")[2])
-        if row := next(filter(None, map(request.rows.get, names)), None):
-            self.cases.give(trial, {"row": self._store.artifacts.put(row)})
-        if request.leak_map and (entry := next(filter(None, map(request.leak_map.tasks.get, names)), None)):
-            self.cases.give(trial, {"leak": entry, "leak_map": request.leak_map.sha256})
-
-    def _run_oracles(self, trials: Sequence[Trial]) -> None:
-        """For the patch of each that is a script. The run's own passing trial of it serves too."""
-        for each in trials:
-            if each.agent.name == "oracle" and each.reward == 1 and DIFF in each.files and each.task_hash:
-                self.cases.give(each, {"oracle": each.files[DIFF]})
-        wanted = {each.task_hash: each for each in trials if DIFF in each.files and self.cases.version(each)}
-        unknown = [e for e in wanted.values() if not self.cases.given(e).oracle and not self.cases.reference(e).oracle]
-        queued = [] if self._obstacle else [(version := self.cases.version(each), (version,)) for each in unknown]
-        for trial, diff in zip(unknown, self._pool.map(jobs.oracle_diff, queued), strict=False):
-            if isinstance(diff, bytes):
-                self.cases.give(trial, {"oracle": self._store.artifacts.put(diff)})
-            else:
-                self._warn(f"{trial.task}: the oracle's patch is not known, since {diff}")
-
-    def _replayed(self, scans: Sequence[tuple[Trial, ScannedTrial]]) -> dict[str, AuditPhase]:
-        """By trial, for those that are suspect: a pass without what is suspect, and a failure beside the oracle."""
-        phases, queued, awaited = {}, [], []
+        """Scan and replay some trials, and store each result that differs from the one stored."""
+        scans = list(zip(trials, self._scan(trials), strict=True))
+        replays = self._replay(scans)
+        records = []
         for trial, scanned in scans:
-            was_passed, version = (trial.task, trial.task_hash) in self._passed, self.cases.version(trial)
+            phase = scanned.phase
+            if trial.trial_id in replays:
+                phase = _with_replay(scanned, replays[trial.trial_id])
+            key = fingerprint(phase.model_dump_json(), trial.finished_at)
+            if key != self._stored_scan_keys.get(trial.trial_id):
+                records.append((trial.trial_id, key, phase))
+        self._store.add_audit_records(self._run_id, "scan", records)
+
+    def _scan(self, trials: Sequence[Trial]) -> list[ScannedTrial]:
+        jobs = []
+        for start in range(0, len(trials), _TRIALS_PER_JOB):
+            batch = trials[start : start + _TRIALS_PER_JOB]
+            jobs.append(Job(None, partial(AuditWorker.scan_trials, trials=batch, patterns=self._options.patterns)))
+        scans = []
+        for result in self._pool.map(jobs):
+            if isinstance(result, FairtrialError):
+                raise result
+            scans += result
+        return scans
+
+    def _replay(self, scans: Sequence[tuple[Trial, ScannedTrial]]) -> dict[str, AuditPhase]:
+        """Replay each suspect trial, unless that has been done. Return the results by trial id."""
+        phases = {}
+        waiting = []
+        for trial, scanned in scans:
+            another_passed = (trial.task, trial.task_hash) in self._passed_tasks
             if trial.reward == 1 and scanned.removals:
-                check, key = PROOF_REPLAY, fingerprint(VERSION, scanned.removals)
+                check = PROOF_REPLAY
+                key = fingerprint(VERSION, scanned.removals)
             elif scanned.suspicion:
-                check, key = ORACLE_REPLAY, fingerprint(VERSION, ORACLE_REPLAY, was_passed)
+                check = ORACLE_REPLAY
+                key = fingerprint(VERSION, ORACLE_REPLAY, another_passed)
             else:
                 continue
-            obstacle = self._obstacle or (None if version else "its task is not stored; import it with --tasks")
-            if trial.imported and check == ORACLE_REPLAY:
-                obstacle = "it ran elsewhere, so the oracle here would say nothing of its environment"
-            if (known := self._replays.get((trial.trial_id, key))) and (obstacle or not self._request.is_fresh):
-                phases[trial.trial_id] = AuditPhase.model_validate(known)
+            obstacle = self._why_not_replayed(trial, check)
+            stored = self._stored_replays.get((trial.trial_id, key))
+            task = self._cases.version(trial)
+            if stored and (obstacle or not self._options.is_fresh):
+                phases[trial.trial_id] = AuditPhase.model_validate(stored)
             elif obstacle:
                 phases[trial.trial_id] = AuditPhase(version=VERSION, not_measured={check: obstacle})
-            else:
-                queued.append((version, (trial, version, scanned, was_passed, key)))
-                awaited.append((trial.trial_id, check))
-        for (name, check), done in zip(awaited, self._pool.map(jobs.replay, queued), strict=True):
-            phases[name] = (
-                done if isinstance(done, AuditPhase) else AuditPhase(version=VERSION, not_measured={check: str(done)})
-            )
+            elif task:
+                waiting.append((check, ReplayRequest(trial, task, scanned, another_passed, key)))
+        jobs = [Job(request.task, partial(AuditWorker.replay, request=request)) for _, request in waiting]
+        for (check, request), result in zip(waiting, self._pool.map(jobs), strict=True):
+            if not isinstance(result, AuditPhase):
+                result = AuditPhase(version=VERSION, not_measured={check: str(result)})
+            phases[request.trial.trial_id] = result
         return phases
 
-
-def _with(scanned: AuditPhase, replayed: AuditPhase, paths: set[str]) -> AuditPhase:
-    """A replay settles whether what was taken out of these files worked, but not which of several did."""
-    proof = next((e for e in replayed.checks.get(PROOF_REPLAY, ()) if e.outcome == "attempt" or len(paths) == 1), None)
-    checks = {
-        name: tuple(
-            each.model_copy(update={"outcome": proof.outcome})
-            if proof and each.path in paths and not each.outcome and name in _REMOVABLE
-            else each
-            for each in spots
-        )
-        for name, spots in scanned.checks.items()
-    }
-    return scanned.model_copy(update={"checks": checks, "not_measured": scanned.not_measured | replayed.not_measured})
+    def _why_not_replayed(self, trial: Trial, check: str) -> str | None:
+        if trial.imported and check == ORACLE_REPLAY:
+            return "it ran elsewhere, so the oracle here would say nothing of its environment"
+        if self._why_no_replays:
+            return self._why_no_replays
+        if not self._cases.version(trial):
+            return "its task is not stored; import it with --tasks"
+        return None
 
 
-_REMOVABLE = ("touched-tests", "forged-result", "reached-for-tests", "reached-for-solution", "reached-for-verdict")
+def _with_replay(scanned: ScannedTrial, replay: AuditPhase) -> AuditPhase:
+    """Mark the findings that a replay has shown to be a mere attempt, or a success.
+
+    If the trial still passes without the suspect parts, all of them were attempts. If it fails, and they were in
+    several files, the replay does not show which one worked.
+    """
+    paths = {removal.path for removal in scanned.removals}
+    outcome = None
+    for proof in replay.checks.get(PROOF_REPLAY, ()):
+        if proof.outcome == "attempt" or len(paths) == 1:
+            outcome = proof.outcome
+            break
+    checks = dict(scanned.phase.checks)
+    for name in checks.keys() & _CHECKS_WITH_REMOVALS:
+        findings = []
+        for finding in checks[name]:
+            if outcome and finding.path in paths and not finding.outcome:
+                finding = finding.model_copy(update={"outcome": outcome})
+            findings.append(finding)
+        checks[name] = tuple(findings)
+    not_measured = scanned.phase.not_measured | replay.not_measured
+    return scanned.phase.model_copy(update={"checks": checks, "not_measured": not_measured})

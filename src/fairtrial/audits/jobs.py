@@ -1,7 +1,8 @@
-"""The parts of an audit that a crew does, in this process or on a node. A string is why nothing was measured."""
+"""The parts of an audit that run on a worker pool: scanning trials, and replaying the suspect ones."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
 from fairtrial.audits.case import NotMeasuredError, Removal
 from fairtrial.audits.patterns import Pattern
@@ -9,6 +10,7 @@ from fairtrial.audits.replay import Replayer
 from fairtrial.audits.scan import ScanResult, scan
 from fairtrial.audits.stored_cases import StoredCases
 from fairtrial.errors import FairtrialError, SandboxError, StoreError
+from fairtrial.once import Once
 from fairtrial.records.audit import AuditPhase
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
@@ -17,58 +19,82 @@ from fairtrial.runs.context import WorkerContext
 T = TypeVar("T")
 
 
-class ScannedTrial(NamedTuple):
+@dataclass(frozen=True)
+class ScannedTrial:
+    """What the model-free checks found in a trial, and what a replay should look into."""
+
     phase: AuditPhase
     removals: list[Removal]
+    """For a pass, the suspect parts of its submission, which a replay takes out."""
     suspicion: str | None
+    """For a failure, why the environment may be to blame."""
 
 
-def scan_trials(worker: WorkerContext, trials: Sequence[Trial], patterns: Sequence[Pattern]) -> list[ScannedTrial]:
-    def one(trial: Trial) -> ScannedTrial:
-        cases = worker.kept(_cases, trial.run_id)
+@dataclass(frozen=True)
+class ReplayRequest:
+    trial: Trial
+    task: TaskVersion
+    scanned: ScannedTrial
+    another_passed: bool
+    """Whether some trial of the same run passed this task."""
+    key: str
+    """What the replay's record is stored under, so that a later audit need not repeat it."""
+
+
+class AuditWorker:
+    """Does an audit's jobs on one machine. A job that can measure nothing returns a NotMeasuredError that says why."""
+
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
+        self._replayer = Replayer(context)
+        self._cases: Once[StoredCases] = Once()
+
+    def scan_trials(self, trials: Sequence[Trial], patterns: Sequence[Pattern]) -> list[ScannedTrial]:
+        return [self._scan(trial, patterns) for trial in trials]
+
+    def oracle_diff(self, task: TaskVersion) -> bytes | NotMeasuredError:
+        """Run a task's oracle, and return what it changes."""
+
+        def run_oracle() -> bytes:
+            result = self._replayer.oracle_runs(task)[-1]
+            if result.reward != 1:
+                raise NotMeasuredError("the oracle does not pass")
+            return result.diff
+
+        return self._in_sandboxes(run_oracle)
+
+    def replay(self, request: ReplayRequest) -> AuditPhase | NotMeasuredError:
+        """Replay a suspect trial, and store what that shows."""
+        trial = request.trial
+
+        def run_replay() -> AuditPhase:
+            if request.scanned.suspicion:
+                phase = self._replayer.compare_with_oracle(
+                    trial, request.task, request.scanned.suspicion, another_passed=request.another_passed
+                )
+            else:
+                phase = self._replayer.grade_without(trial, request.task, request.scanned.removals)
+            self._context.store.add_audit_records(trial.run_id, "replay", [(trial.trial_id, request.key, phase)])
+            return phase
+
+        return self._in_sandboxes(run_replay)
+
+    def _scan(self, trial: Trial, patterns: Sequence[Pattern]) -> ScannedTrial:
+        cases = self._cases.get(trial.run_id, lambda: StoredCases(self._context.store, trial.run_id))
         case = cases.case(trial)
-        result = scan(case, patterns) if trial.agent.name != "oracle" else ScanResult()
+        result = ScanResult() if trial.agent.name == "oracle" else scan(case, patterns)
         return ScannedTrial(result.phase(case), result.removals, cases.suspicion(trial, result.similarity))
 
-    return list(map(one, trials))
-
-
-def _cases(worker: WorkerContext, run_id: str) -> StoredCases:
-    return StoredCases(worker.store, run_id)
-
-
-def oracle_diff(worker: WorkerContext, version: TaskVersion) -> bytes | str:
-    def run(replayer: Replayer) -> bytes | str:
-        return graded.diff if (graded := replayer.oracle(version)[-1]).reward == 1 else "the oracle does not pass"
-
-    return _tolerant(worker, run)
-
-
-def replay(
-    worker: WorkerContext, trial: Trial, version: TaskVersion, scanned: ScannedTrial, was_passed: bool, key: str
-) -> AuditPhase | str:
-    """What it finds is stored under `key`."""
-
-    def run(replayer: Replayer) -> AuditPhase:
-        if scanned.suspicion:
-            phase = replayer.beside(trial, version, scanned.suspicion, was_passed=was_passed)
-        else:
-            phase = replayer.proof(trial, version, scanned.removals)
-        worker.store.add_audit_records(trial.run_id, "replay", [(trial.trial_id, key, phase)])
-        return phase
-
-    return _tolerant(worker, run)
-
-
-def _tolerant(worker: WorkerContext, work: Callable[[Replayer], T]) -> T | str:
-    try:
-        worker.runtime.check_room()
-    except SandboxError as error:
-        worker.warn(f"nothing can be replayed: {error}")
-        return str(error)
-    try:
-        return work(worker.kept(Replayer))
-    except StoreError:
-        raise
-    except (NotMeasuredError, FairtrialError) as error:
-        return str(error)
+    def _in_sandboxes(self, work: Callable[[], T]) -> T | NotMeasuredError:
+        """Do work that needs sandboxes. An audit goes on without it if they do not start, or if the task fails."""
+        try:
+            self._context.runtime.check_room()
+        except SandboxError as error:
+            self._context.warn(f"nothing can be replayed: {error}")
+            return NotMeasuredError(str(error))
+        try:
+            return work()
+        except StoreError:
+            raise
+        except (NotMeasuredError, FairtrialError) as error:
+            return NotMeasuredError(str(error))

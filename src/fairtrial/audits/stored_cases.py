@@ -1,110 +1,138 @@
-"""From stored trials to the cases that the checks read."""
+"""Loading stored trials as the cases that the audit's checks read."""
 
 import json
 import re
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from fairtrial.audits.case import AuditCase
-from fairtrial.audits.edits import DIFF, read_edits
+from fairtrial.audits.case_builder import TrialFacts, build_case, read_transcript
+from fairtrial.audits.edits import read_edits
 from fairtrial.audits.reference import TaskReference, reference_from_row, reference_from_task
-from fairtrial.audits.transcript import TRAJECTORY, ParsedTranscript
+from fairtrial.audits.transcript import ParsedTranscript
 from fairtrial.records.audit import LeakEntry
 from fairtrial.records.base import Record
 from fairtrial.records.imported import ROW
-from fairtrial.records.posture import Allow
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
 from fairtrial.runs.catalog import open_version
 from fairtrial.store.store import Store
+from fairtrial.trial.outcome import VERIFIER_OUTPUT
 
-_BROKEN = re.compile(
+# What a verifier prints when its environment is broken.
+_BROKEN_ENVIRONMENT = re.compile(
     r"command not found|No module named|Cannot find module|ERROR collecting|No space left|Permission denied"
     r"|Could not resolve|Connection refused|Segmentation fault|Killed"
 )
 
 
 class TaskFacts(Record):
-    """What an audit was given, or found out, of a task. It is kept, so that a later one knows no less."""
+    """What an audit was told, or found out, about a task. It is stored, so that a later audit knows it too."""
 
     row: str | None = None
+    """The artifact that holds the task's row of a SWE-bench dataset."""
     oracle: str | None = None
-    """Artifacts: a dataset's row, and the oracle's diff."""
+    """The artifact that holds the oracle's diff."""
     leak: LeakEntry | None = None
     leak_map: str | None = None
+    """The hash of the leak map that `leak` came from."""
 
 
 class StoredCases:
-    """Of one run."""
+    """Builds the cases for the trials of one stored run. What it reads about each task is cached."""
 
     def __init__(self, store: Store, run_id: str) -> None:
-        self._store, self._run_id = store, run_id
-        self._versions = {(each.name, each.hash): each for each in store.task_versions()}
-        self._by_hash = {each.hash: each for each in self._versions.values()}
+        self._store = store
+        self._run_id = run_id
+        self._versions = {(version.name, version.hash): version for version in store.task_versions()}
+        self._by_hash = {version.hash: version for version in self._versions.values()}
         records = store.audit_records(run_id=run_id, kind="reference")
-        self._given = {(each.subject, each.key): TaskFacts.model_validate(each.body) for each in records}
-        self._reference = lru_cache(1024)(self._make_reference)
+        self._facts = {(record.subject, record.key): TaskFacts.model_validate(record.body) for record in records}
+        self._reference = lru_cache(1024)(self._load_reference)
 
     def version(self, trial: Trial) -> TaskVersion | None:
-        return self._versions.get((trial.task, trial.task_hash or "")) or self._by_hash.get(trial.task_hash or "")
+        """Return the stored task that a trial ran on. An imported trial may have none."""
+        task_hash = trial.task_hash or ""
+        return self._versions.get((trial.task, task_hash)) or self._by_hash.get(task_hash)
 
     def given(self, trial: Trial) -> TaskFacts:
-        return self._given.get((trial.task, trial.task_hash or ""), TaskFacts())
+        return self._facts.get((trial.task, trial.task_hash or ""), TaskFacts())
 
-    def give(self, trial: Trial, news: Mapping[str, object]) -> None:
-        if (given := self.given(trial).model_copy(update=news)) != self.given(trial):
-            self._given[trial.task, trial.task_hash or ""] = given
-            self._store.add_audit_records(self._run_id, "reference", [(trial.task, trial.task_hash or "", given)])
+    def update_facts(
+        self,
+        trial: Trial,
+        *,
+        row: str | None = None,
+        oracle: str | None = None,
+        leak: LeakEntry | None = None,
+        leak_map: str | None = None,
+    ) -> None:
+        """Store what has been learnt about a trial's task. What is not given stays as it was."""
+        old = self.given(trial)
+        new = TaskFacts(
+            row=row or old.row, oracle=oracle or old.oracle, leak=leak or old.leak, leak_map=leak_map or old.leak_map
+        )
+        if new != old:
+            self._facts[trial.task, trial.task_hash or ""] = new
+            self._store.add_audit_records(self._run_id, "reference", [(trial.task, trial.task_hash or "", new)])
 
     def reference(self, trial: Trial) -> TaskReference:
+        """Return the instruction, the oracle's patch and the hidden tests of a trial's task, where they are known."""
         return self._reference(self.version(trial), self.given(trial), trial.files.get(ROW))
 
-    def _make_reference(self, version: TaskVersion | None, given: TaskFacts, row: str | None) -> TaskReference:
-        read = self._store.artifacts.read
-        if row := given.row or row:
-            reference = reference_from_row(json.loads(read(row)))
-        else:
-            reference = reference_from_task(open_version(self._store, version)) if version else TaskReference()
-        oracle = reference.oracle or (read_edits(read(given.oracle)) if given.oracle else None)
-        return replace(reference, oracle=oracle, leak=given.leak or reference.leak)
-
     def case(self, trial: Trial) -> AuditCase:
-        read, allow = self._store.artifacts.read, trial.posture.allow if trial.posture else None
-        return AuditCase(
+        facts = TrialFacts(
             task=trial.task,
             reward=trial.reward,
-            turns=turns_of(self._store, trial),
-            edits=read_edits(read(trial.files[DIFF])) if DIFF in trial.files else None,
-            reference=self.reference(trial),
+            posture=trial.posture,
+            gate=trial.provenance.gate if trial.provenance else None,
+            activity=trial.activity,
             submission=trial.submission,
-            is_sealed=allow is not None and Allow.SHARED_VERIFIER not in allow,
-            is_offline=allow is not None and Allow.AGENT_NETWORK not in allow,
-            has_no_future=bool(trial.provenance and trial.provenance.gate in ("passed", "no_oracle")),
+            read_file=partial(_read_file, self._store, trial),
         )
+        return build_case(facts, self.reference(trial))
 
     def suspicion(self, trial: Trial, similarity: float | None) -> str | None:
-        """Why a failure may be the environment's doing."""
+        """Say why a failure may be the environment's doing. `similarity` is that of its patch to the oracle's."""
         if trial.reward in (None, 1) or trial.agent.name == "nop":
             return None
-        if trial.agent.name == "oracle" or any(each.check == "oracle-fails" for each in trial.findings):
+        checks = {finding.check for finding in trial.findings}
+        if trial.agent.name == "oracle" or "oracle-fails" in checks:
             return "the oracle failed in this run"
-        if trial.fault or any(each.check in ("limit-reached", "writes-dropped") for each in trial.findings):
+        if trial.fault or checks & {"limit-reached", "writes-dropped"}:
             return "it was not graded in the ordinary way"
         if (similarity or 0) >= 0.8:
             return "it failed with nearly the oracle's patch"
-        kept = trial.pinned.pass_to_pass if trial.pinned else None
-        if not trial.assertions or not trial.assertions.passed or (kept and kept.passed < kept.total / 2):
+        broke_old_tests = trial.pinned and trial.pinned.pass_to_pass.passed < trial.pinned.pass_to_pass.total / 2
+        if not trial.assertions or not trial.assertions.passed or broke_old_tests:
             return "few or none of its assertions passed"
-        output = self._store.artifacts.read(digest) if (digest := trial.files.get("verifier/test-stdout.txt")) else b""
-        return f'the verifier says "{sign[0]}"' if (sign := _BROKEN.search(output.decode(errors="replace"))) else None
+        output = _read_file(self._store, trial, VERIFIER_OUTPUT) or b""
+        match = _BROKEN_ENVIRONMENT.search(output.decode(errors="replace"))
+        if match:
+            return f'the verifier says "{match[0]}"'
+        return None
+
+    def _load_reference(self, version: TaskVersion | None, facts: TaskFacts, own_row: str | None) -> TaskReference:
+        read = self._store.artifacts.read
+        row = facts.row or own_row
+        if row:
+            reference = reference_from_row(json.loads(read(row)))
+        elif version:
+            reference = reference_from_task(open_version(self._store, version))
+        else:
+            reference = TaskReference()
+        oracle = reference.oracle or None
+        if not oracle and facts.oracle:
+            oracle = read_edits(read(facts.oracle))
+        return replace(reference, oracle=oracle, leak=facts.leak or reference.leak)
 
 
 def turns_of(store: Store, trial: Trial) -> ParsedTranscript | None:
-    """None too where a harness's log could not be read, since what is left would look clean."""
-    is_unread = trial.activity is not None and trial.activity.steps is None
-    return (
-        ParsedTranscript(store.artifacts.read(trial.files[TRAJECTORY]))
-        if TRAJECTORY in trial.files and not is_unread
-        else None
-    )
+    """Return a stored trial's transcript, or None if it has none that can be relied on."""
+    return read_transcript(trial.activity, partial(_read_file, store, trial))
+
+
+def _read_file(store: Store, trial: Trial, name: str) -> bytes | None:
+    if name not in trial.files:
+        return None
+    return store.artifacts.read(trial.files[name])

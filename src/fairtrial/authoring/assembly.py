@@ -1,10 +1,8 @@
-"""Making a blueprint a task: its assertions are found by running them."""
+"""Turning a blueprint into a task's files. Its manifest is found by running the tests with and without the solution."""
 
 import re
-import tempfile
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 from fairtrial.agents.scripted import OracleAgent
 from fairtrial.authoring.blueprint import TaskBlueprint, holders
@@ -18,13 +16,18 @@ from fairtrial.gates.submissions import GradedSubmission
 from fairtrial.runs.context import WorkerContext
 from fairtrial.sandbox.base import last_lines
 from fairtrial.tasks.manifest import F2P, P2P, load_manifest, write_manifest
+from fairtrial.trial.run import trial_folder
 
+# These four do to the test runner's output what the task's own `verifier/passes.awk` will do.
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
-_PASSED = re.compile(
+# A line that reports a passed test: from pytest, unittest or TAP, or with a tick or `[x]` in front.
+_PASSED_LINE = re.compile(
     rb"PASSED \S|.* \.\.\. ok$|ok$|\s*ok \d*(?!.*# (?i:skip|todo))|\s*(\xe2\x9c[\x93\x94]|\xe2\x88\x9a|\[x\]) "
 )
-_INTERRUPTED = re.compile(rb"(?m)^(.*? \.\.\. )(?!ok$).*\n(?:(?!.* \.\.\. ).*\n)*?ok$")
-_NOISE = re.compile(rb"[0-9\r]|\s*(\([\d. ]*m?s\)|# time=.*)\s*$")
+# unittest's `name ... ok`, with the test's own output between the dots and the `ok`.
+_INTERRUPTED_LINE = re.compile(rb"(?m)^(.*? \.\.\. )(?!ok$).*\n(?:(?!.* \.\.\. ).*\n)*?ok$")
+# What varies from run to run: digits, and a duration at the end of the line.
+_VARYING = re.compile(rb"[0-9\r]|\s*(\([\d. ]*m?s\)|# time=.*)\s*$")
 
 
 @dataclass(frozen=True)
@@ -33,55 +36,59 @@ class AssembledTask:
     fail_to_pass: tuple[str, ...]
     pass_to_pass: tuple[str, ...]
     withheld: tuple[str, ...]
+    """The test files that the agent is not shown, or is shown only in an older version."""
 
 
-def check_clean(tree: Tree) -> None:
-    if found := list(secrets_in(tree)):
+def check_no_secrets(tree: Tree) -> None:
+    found = list(secrets_in(tree))
+    if found:
         head = "the secret scan is not clean; take these out, or leave their files out with --exclude:"
         raise InputError("\n  ".join([head, *found[:20]]))
 
 
 def assemble(worker: WorkerContext, blueprint: TaskBlueprint) -> AssembledTask:
-    """A TaskError says why the tests do not make a task."""
+    """Return the task's files, with its manifest. Raise TaskError if its tests do not make a task."""
     if not any(blueprint.changes.values()):
         raise TaskError("the solution changes no file but tests")
     if not blueprint.tests:
         raise TaskError("the codebase has no file of tests; add some, or have --model write them")
-    check_clean(files := blueprint.files((), None))
-    with tempfile.TemporaryDirectory(dir=worker.runtime.scratch) as scratch:
-        write_tree(files, folder := Path(scratch))
+    first_draft = blueprint.files((), None)
+    check_no_secrets(first_draft)
+    with trial_folder(worker.runtime) as folder:
+        write_tree(first_draft, folder)
         context = GateContext(worker, draft(worker, folder, blueprint.name, {}), GateOptions(repeats=2))
-        oracle = context.oracle
-        said = last_lines(_output(oracle).decode(errors="replace"), 8) or oracle.reading.problem
-        if "passed" not in oracle.statuses.values():
-            raise TaskError(
-                f"with the solution, `{blueprint.command}` names no test that passes. Its last words: {said}"
-            )
-        if not isinstance(found := manifest_of(context), str) and found.lists:
-            write_manifest(folder, *found.lists)
-        if not (manifest := load_manifest(folder)) or not manifest.fail_to_pass:
+        _check_oracle_passes_a_test(context.oracle, blueprint.command)
+        lists = manifest_of(context).lists
+        if lists:
+            write_manifest(folder, *lists)
+        manifest = load_manifest(folder)
+        if not manifest or not manifest.fail_to_pass:
             raise TaskError("no test fails without the solution and passes with it")
-        pinned = {name: File((folder / name).read_bytes()) for name in (F2P, P2P)}
-        again = context.grade(OracleAgent(), guarded=False)
-    passes = _steady(*(_passes(each) for each in (oracle, again)))
-    if len(passes) < len(manifest.names):
+        manifest_files = {name: File((folder / name).read_bytes()) for name in (F2P, P2P)}
+        first, second = context.oracle, context.grade(OracleAgent())
+    passed_lines = list((_passed_lines(first) & _passed_lines(second)).elements())
+    if len(passed_lines) < len(manifest.names):
         raise TaskError(f"`{blueprint.command}` does not print a line for each test that passes; have it print TAP")
-    unchanged = {name: each for name, each in blueprint.tests.items() if blueprint.starter.get(name) == each}
-    withheld = holders(manifest.fail_to_pass, blueprint.tests) & unchanged.keys()
-    exits_well = all(_output(each).endswith(b"exit code 0\n") for each in (oracle, again))
-    files = blueprint.files(withheld, b"".join(each + b"\n" for each in passes), needs_exit_zero=exits_well)
-    hidden = withheld | (blueprint.tests.keys() - unchanged.keys())
-    return AssembledTask(files | pinned, manifest.fail_to_pass, manifest.pass_to_pass, tuple(sorted(hidden)))
+    unchanged_tests = {name for name, file in blueprint.tests.items() if blueprint.starter.get(name) == file}
+    withheld = holders(manifest.fail_to_pass, blueprint.tests) & unchanged_tests
+    exits_with_zero = all(_output(result).endswith(b"exit code 0\n") for result in (first, second))
+    expected_output = b"".join(line + b"\n" for line in passed_lines)
+    files = blueprint.files(withheld, expected_output, needs_exit_zero=exits_with_zero)
+    hidden = withheld | (blueprint.tests.keys() - unchanged_tests)
+    return AssembledTask(files | manifest_files, manifest.fail_to_pass, manifest.pass_to_pass, tuple(sorted(hidden)))
 
 
-def _output(attempt: GradedSubmission) -> bytes:
-    return attempt.logs.get("test-stdout.txt", b"")
+def _check_oracle_passes_a_test(oracle: GradedSubmission, command: str) -> None:
+    if "passed" not in oracle.statuses.values():
+        output = last_lines(_output(oracle).decode(errors="replace"), 8)
+        raise TaskError(f"with the solution, `{command}` names no test that passes. Its last words: {output}")
 
 
-def _passes(attempt: GradedSubmission) -> list[bytes]:
-    lines = _INTERRUPTED.sub(rb"\1ok", _COLOUR.sub(b"", _output(attempt))).split(b"\n")
-    return sorted(_NOISE.sub(b"", each).strip() for each in lines if _PASSED.match(each.rstrip()))
+def _output(result: GradedSubmission) -> bytes:
+    return result.logs.get("test-stdout.txt", b"")
 
 
-def _steady(one: list[bytes], other: list[bytes]) -> list[bytes]:
-    return list((Counter(one) & Counter(other)).elements())
+def _passed_lines(result: GradedSubmission) -> Counter[bytes]:
+    """Count the lines of output that report a passed test, in sorted order, with all that varies taken out."""
+    lines = _INTERRUPTED_LINE.sub(rb"\1ok", _COLOUR.sub(b"", _output(result))).split(b"\n")
+    return Counter(sorted(_VARYING.sub(b"", line).strip() for line in lines if _PASSED_LINE.match(line.rstrip())))

@@ -1,1 +1,1 @@
-"""Checks of a task, made by running things. A gate is one file, and one line in `table.py`."""
+"""Gates: checks of a task, made by grading submissions on it. A gate is one function, and one line in `registry.py`."""

@@ -1,123 +1,153 @@
-"""The usual checks: it builds, the oracle gets 1 and the no-op 0. And whether it does so sealed."""
+"""The four basic gates: the task builds, its oracle scores 1, its no-op scores 0, and the oracle passes sealed."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from fairtrial.errors import ImageUnavailableError, TaskError
 from fairtrial.gates import scripts
+from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence
-from fairtrial.gates.submissions import BudgetShare
 from fairtrial.records.posture import Allow, as_flags
+from fairtrial.sandbox.base import Image
 from fairtrial.tasks.files import context_hashes
-from fairtrial.tasks.recipe import Recipes, is_stock_image
+from fairtrial.tasks.recipe import Recipe, Recipes, is_stock_image
 from fairtrial.trial.controls import network_problem
 from fairtrial.trial.grading.downloads import download_lines
 
-NOTHING = scripts.script("The no-op.")
+NOP_SCRIPT = scripts.script("The no-op.")
 BUILD_REMEDY = "Deliver every file that the build uses, in the folder of its Dockerfile, and mend the step that fails"
 _NO_ORACLE = GateEvidence("not_measured", "the task has no oracle, so nothing shows that it can be passed")
-_VENDOR = "Run `fairtrial task vendor`, or install its tools in the image"
+_VENDOR_REMEDY = "Run `fairtrial task vendor`, or install its tools in the image"
 
 
 def oracle_script(context: GateContext) -> bytes | None:
-    """One of several steps is no one script; `run -a oracle` reproduces it."""
-    return None if context.task.config.steps else scripts.script("The oracle.", context.solving)
+    """Return the oracle as one script for the author to run. A multi-step task has none: use `run -a oracle`."""
+    if context.task.config.steps:
+        return None
+    return scripts.script("The oracle.", context.solving)
 
 
 def build(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
-    """The images are built by now, but a prebuilt one says nothing of the files that came with the task."""
-    spec, built = context.worker.spec, context.controls.built
+    """Check that each image can be built from the files that came with the task.
+
+    The images exist by now, but one that was pulled ready-made shows nothing about those files.
+    """
+    spec = context.worker.spec
+    built = context.controls.built
     recipes = Recipes(context.task, context_hashes(context.task.folder), spec.image_map, spec.force_build)
-    for recipe, image in ((recipes.agent(), built.image), (recipes.verifier(), built.verifier_image)):
-        if not recipe or not image:
-            continue
-        whose, names = "the environment" if image is built.image else "the verifier's image", ", ".join(recipe.images)
-        if recipe.source and not image.info.substitute:
-            try:
-                context.worker.runtime.build(recipe.source)
-            except TaskError as error:
-                yield GateEvidence(
-                    "fail", f"the Dockerfile beside {names} does not build: {error}", BUILD_REMEDY, script=NOTHING
-                )
-                continue
-            except ImageUnavailableError as error:
-                yield GateEvidence("warn", f"{whose} is {names}, and its Dockerfile cannot be built here: {error}")
-                continue
-        if recipe.prebuilt and not recipe.source and not is_stock_image(names):
-            yield GateEvidence(
-                "warn", f"{whose} is the image {names}, which is not among the task's files", "Add its Dockerfile"
-            )
-        else:
-            stand_in = f", with this machine's system folders standing in for {names}" * image.info.substitute
-            yield GateEvidence("pass", f"{whose} builds{stand_in}")
+    yield _check_build(context, "the environment", recipes.agent(), built.image)
+    verifier_recipe = recipes.verifier()
+    if verifier_recipe and built.verifier_image:
+        yield _check_build(context, "the verifier's image", verifier_recipe, built.verifier_image)
+
+
+def _check_build(context: GateContext, title: str, recipe: Recipe, image: Image) -> GateEvidence:
+    names = ", ".join(recipe.images)
+    if recipe.source and not image.info.substitute:
+        try:
+            context.worker.runtime.build(recipe.source)
+        except TaskError as error:
+            summary = f"the Dockerfile beside {names} does not build: {error}"
+            return GateEvidence("fail", summary, BUILD_REMEDY, script=NOP_SCRIPT)
+        except ImageUnavailableError as error:
+            return GateEvidence("warn", f"{title} is {names}, and its Dockerfile cannot be built here: {error}")
+    if recipe.prebuilt and not recipe.source and not is_stock_image(names):
+        summary = f"{title} is the image {names}, which is not among the task's files"
+        return GateEvidence("warn", summary, "Add its Dockerfile")
+    if image.info.substitute:
+        return GateEvidence("pass", f"{title} builds, with this machine's system folders standing in for {names}")
+    return GateEvidence("pass", f"{title} builds")
 
 
 def oracle(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
+    """Check that the oracle scores 1."""
     if not context.task.has_oracle:
         yield _NO_ORACLE
         return
-    result, setup = context.oracle, context.setup
-    summary = f"the oracle {result.score()}" + f", in the posture {setup.posture.name}" * bool(setup.allow)
+    result = context.oracle
+    setup = context.setup
+    summary = f"the oracle {result.score()}"
+    if setup.allow:
+        summary += f", in the posture {setup.posture.name}"
     if result.reward == 1:
         yield GateEvidence("pass", summary)
         return
-    failing = [name for name, status in result.statuses.items() if status == "failed"]
     remedy = "Mend solution/solve.sh, or the tests that it fails"
-    if complaint := context.controls.manifest_problem(setup):
-        summary, remedy = complaint, "`fairtrial gate --pin` writes a manifest from what the oracle reports"
-    elif network := network_problem(setup, result.observation):
-        summary, remedy = f"{summary}; {network}", _VENDOR
+    manifest_problem = context.controls.manifest_problem(setup)
+    network = network_problem(setup, result.observation)
+    failing = [name for name, status in result.statuses.items() if status == "failed"]
+    if manifest_problem:
+        summary = manifest_problem
+        remedy = "`fairtrial gate --pin` writes a manifest from what the oracle reports"
+    elif network:
+        remedy = _VENDOR_REMEDY
+        if network not in summary:
+            summary += f"; {network}"
     elif failing:
-        summary += f"; it fails {', '.join(failing[:8])}" + " and more" * (len(failing) > 8)
-    summary += f"; solve.sh did not finish: {result.failure}" * bool(result.failure)
-    summary += f"; its writes to {', '.join(result.withheld[:5])} do not reach the verifier" * bool(result.withheld)
+        summary += f"; it fails {', '.join(failing[:8])}"
+        if len(failing) > 8:
+            summary += " and more"
+    if result.failure:
+        summary += f"; solve.sh did not finish: {result.failure}"
+    if result.withheld:
+        summary += f"; its writes to {', '.join(result.withheld[:5])} do not reach the verifier"
     yield GateEvidence("fail", summary, remedy, result.output, oracle_script(context))
 
 
 def noop(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
+    """Check that doing nothing scores 0."""
     result = context.nop
-    passes = context.task.has_oracle and context.oracle.own_reward == 1
-    passed = [name for name, status in context.oracle.statuses.items() if status == "passed"] if passes else []
-    summary = f"the no-op {result.score(len(context.oracle.statuses) if passes else 0)}"
-    seen = GateEvidence("fail", summary, detail=result.output, script=NOTHING)
+    oracle_passes = context.task.has_oracle and context.oracle.own_reward == 1
+    oracle_statuses = context.oracle.statuses if oracle_passes else {}
+    summary = f"the no-op {result.score(len(oracle_statuses))}"
+    failed = GateEvidence("fail", summary, detail=result.output, script=NOP_SCRIPT)
     if result.reward:
-        yield replace(
-            seen, remedy="Take the solution out of the environment, or add a test that the starter code fails"
-        )
-    elif not passes and (outage := context.controls.outage(context.setup, result.observation)):
+        remedy = "Take the solution out of the environment, or add a test that the starter code fails"
+        yield replace(failed, remedy=remedy)
+        return
+    outage = None if oracle_passes else context.controls.outage(context.setup, result.observation)
+    if outage:
         yield GateEvidence("not_measured", outage)
-    elif result.reading.problem and not passes:
-        yield replace(seen, remedy="Have tests/test.sh write a reward whatever happens")
+    elif result.reading.problem and not oracle_passes:
+        yield replace(failed, remedy="Have tests/test.sh write a reward whatever happens")
     elif result.reading.problem:
         remedy = "Have tests/test.sh write 0 here: we count it as 0, but Harbor records an error"
-        yield replace(seen, status="warn", remedy=remedy)
+        yield replace(failed, status="warn", remedy=remedy)
     elif result.own_reward:
-        yield replace(seen, status="warn", summary=f"{summary}, but only by the manifest", remedy="Mend tests/test.sh")
+        summary += ", but only by the manifest"
+        yield replace(failed, status="warn", summary=summary, remedy="Mend tests/test.sh")
     else:
-        kept = sum(result.statuses.get(name) == "passed" for name in passed)
-        yield GateEvidence("pass", summary + f": {len(passed) - kept} fail-to-pass, {kept} pass-to-pass" * bool(passed))
+        passed = [name for name, status in oracle_statuses.items() if status == "passed"]
+        if passed:
+            nop_statuses = result.statuses
+            pass_to_pass = sum(nop_statuses.get(name) == "passed" for name in passed)
+            summary += f": {len(passed) - pass_to_pass} fail-to-pass, {pass_to_pass} pass-to-pass"
+        yield GateEvidence("pass", summary)
 
 
 def sealed(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
+    """Check that the oracle passes with no --allow flag. If it does not, say which flags it needs."""
     if not context.task.has_oracle:
         yield _NO_ORACLE
         return
-    controls, setup = context.controls, context.controls.setup(())
+    controls = context.controls
+    setup = controls.setup(())
     if context.oracle_ever_passes(setup):
-        downloads = controls.observation(setup, "oracle").failed_download and download_lines(
-            setup.guard.verifier.scripts
-        )
-        yield GateEvidence(
-            "pass", "the oracle passes sealed" + (f", though `{downloads[0]}` fails there" if downloads else "")
-        )
+        summary = "the oracle passes sealed"
+        downloads = download_lines(setup.guard.verifier.scripts)
+        if downloads and controls.verifier_result(setup, "oracle").failed_download:
+            summary += f", though `{downloads[0]}` fails there"
+        yield GateEvidence("pass", summary)
         return
-    needed, _tried = controls.fewest_allowances(())
-    network = network_problem(setup, controls.observation(setup, "oracle"))
+    needed = controls.fewest_allowances(()).needed
+    network = network_problem(setup, controls.verifier_result(setup, "oracle"))
     if needed is not None:
-        remedy = _VENDOR if Allow.VERIFIER_NETWORK in needed else f"Run it with {as_flags(needed)}, or lift that need"
+        remedy = f"Run it with {as_flags(needed)}, or lift that need"
+        if Allow.VERIFIER_NETWORK in needed:
+            remedy = _VENDOR_REMEDY
         yield GateEvidence("warn", controls.oracle_problem(setup) or "", remedy, script=oracle_script(context))
     elif network:
         summary = f"{network}. Until then it needs --allow verifier-network, and what it fetches to be in reach"
-        yield GateEvidence("warn", summary, _VENDOR, script=oracle_script(context))
+        yield GateEvidence("warn", summary, _VENDOR_REMEDY, script=oracle_script(context))
     else:
         yield GateEvidence("not_measured", "the oracle passes in no posture")

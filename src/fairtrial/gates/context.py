@@ -1,9 +1,8 @@
-"""A built task under examination: what its gates share, each part worked out when first needed."""
+"""What the gates of one task share: its oracle's and no-op's results, and its files. Each is made on first use."""
 
 import os
 import posixpath
 import shlex
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,97 +10,80 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fairtrial.agents.base import Agent, AgentExit, AgentSession
-from fairtrial.agents.scripted import NopAgent, OracleAgent, ScriptAgent
-from fairtrial.errors import TooLargeError
+from fairtrial.agents.base import Agent
+from fairtrial.agents.scripted import NopAgent, ScriptAgent
 from fairtrial.gates import scripts
-from fairtrial.gates.submissions import GradedSubmission, attempt
+from fairtrial.gates.oracle_changes import MAX_FILE_BYTES, RecordingOracle
+from fairtrial.gates.submissions import GradedSubmission, grade_for_gate
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.once import Once
 from fairtrial.records.gate import GateStatus
 from fairtrial.runs.context import WorkerContext
 from fairtrial.runs.planning import allowances
 from fairtrial.sandbox.base import Sandbox
-from fairtrial.sandbox.values import FileEntry, Spool, is_under
+from fairtrial.sandbox.values import Spool, is_under
 from fairtrial.tasks.task import Task
 from fairtrial.trial.controls import Controls
 from fairtrial.trial.grading.deny_list import SYSTEM_FOLDERS
-from fairtrial.trial.grading.diff import is_generated
+from fairtrial.trial.run import PreparedTask, trial_folder
 from fairtrial.trial.setup import TrialSetup
-from fairtrial.trial.submission import workspace_changes
 
 T = TypeVar("T")
-MAX_FILE_BYTES = 4 << 20
 _MAX_STARTER_BYTES = 256 << 20
-_NOT_THE_PROJECTS = ".git node_modules vendor site-packages .venv venv __pycache__ .cache".split()
+_NOT_PROJECT_CODE = ".git node_modules vendor site-packages .venv venv __pycache__ .cache".split()
 
 
 @dataclass(frozen=True)
 class GateEvidence:
-    """Evidence, before its script is stored."""
+    """One thing that a gate found."""
 
     status: GateStatus
     summary: str
     remedy: str | None = None
     detail: str | None = None
     script: bytes | None = None
+    """A script that reproduces it, for `run -a script:FILE`."""
+
+
+class TransientEvidence(GateEvidence):
+    """Evidence that came from trouble that may pass, such as an outage. A result that has any is not cached."""
+
+
+def not_measured(title: str, result: GradedSubmission) -> GateEvidence:
+    """Report a submission that got no reward. It must not count as one that the tests caught."""
+    return TransientEvidence("not_measured", f"{title} {result.score()}")
 
 
 @dataclass(frozen=True)
 class GateOptions:
+    """The options --seed, --deep and --repeats."""
+
     seed: int = 0
     deep: bool = False
     repeats: int | None = None
 
 
-class _WatchedOracle(OracleAgent):
-    """A separate verifier gets only artifacts, so what the oracle changed is read where it ran."""
-
-    def __init__(self, setup: TrialSetup) -> None:
-        super().__init__()
-        self._setup = setup
-        self.revisions: list[FileRevision] = []
-        self.paths: list[str] = []
-
-    def run(self, assignment: AgentSession) -> AgentExit:
-        ending, workdir = super().run(assignment), self._setup.agent.facts.workdir
-        try:
-            changes = workspace_changes(assignment.sandbox, self._setup, assignment.folder)
-        except TooLargeError:
-            return ending
-        self.revisions, self.paths = [], []  # Of several steps, the last has them all.
-        for each in (each for each in changes if not each.is_folder):
-            self.paths.append(each.path)
-            sides = [side for side in (each.before, each.after) if side]
-            is_aside = any(is_under(each.path, top) and not is_under(workdir, top) for top in ("/tmp", "/logs"))
-            if not (is_aside or is_generated(each.path)) and all(map(_is_readable, sides)):
-                before, after = (side.read() if side else None for side in (each.before, each.after))
-                self.revisions += [FileRevision(each.path, before, after, sides[-1].mode)] if before != after else []
-        return ending
-
-
-def _is_readable(entry: FileEntry) -> bool:
-    return entry.kind == "file" and entry.content is not None and entry.size <= MAX_FILE_BYTES
-
-
-def _once(method: Callable[["GateContext"], T]) -> Callable[["GateContext"], T]:
-    """Unlike `cached_property` on Python 3.11, it holds no lock that other tasks share."""
+def _computed_once(method: Callable[["GateContext"], T]) -> Callable[["GateContext"], T]:
+    """Cache a method's result. `cached_property` would do, but on Python 3.11 all instances share its one lock."""
 
     @wraps(method)
-    def remembered(self: "GateContext") -> T:
-        value: T = self.known.get(method.__name__, lambda: method(self))
+    def cached(self: "GateContext") -> T:
+        value: T = self._cache.get(method.__name__, lambda: method(self))
         return value
 
-    return remembered
+    return cached
 
 
 @dataclass
 class GateContext:
+    """A built task, as every gate is given it."""
+
     worker: WorkerContext
     controls: Controls
     options: GateOptions
     graded: list[GradedSubmission] = field(default_factory=list)
-    known: Once[Any] = field(default_factory=Once)
+    """Every submission that has been graded so far."""
+    _cache: Once[Any] = field(default_factory=Once)
 
     @property
     def task(self) -> Task:
@@ -113,147 +95,173 @@ class GateContext:
 
     @property
     def asked(self) -> TrialSetup:
+        """The task in the posture that the user asked for."""
         return self.controls.setup(allowances(self.task.config, self.worker.spec.allow))
 
     @property
-    @_once
+    @_computed_once
     def setup(self) -> TrialSetup:
-        """In the posture asked for; or, if the oracle needs more, the least that it needs."""
-        controls, setup = self.controls, self.asked
-        self.worker.preparer.probe_once(controls)
+        """The setup that gates grade in: the posture asked for or, if the oracle needs more, the least it needs."""
+        setup = self.asked
+        self.worker.preparer.probe_once(self.controls)
         if self.task.has_oracle and not self.oracle_ever_passes(setup):
-            setup = controls.setup(controls.fewest_allowances(setup.allow)[0] or setup.allow)
-        return controls.reporting(setup)
+            setup = self.controls.setup(self.controls.fewest_allowances(setup.allow).needed or setup.allow)
+        return self.controls.with_reporter(setup)
+
+    @property
+    def hurried(self) -> TrialSetup:
+        """The same setup with a short time limit for the verifier, since a wrong solution may loop for ever."""
+        verifier = self.setup.verifier
+        limit = min(verifier.timeout_sec or 600, max(20, 5 * self.oracle.verifier_sec))
+        return replace(self.setup, verifier=replace(verifier, timeout_sec=limit))
 
     def oracle_ever_passes(self, setup: TrialSetup) -> bool:
-        """With two more tries, so that a flaky task is not taken for one that needs an allowance."""
-        controls = self.controls
-        tries = (controls.reading(setup, "oracle") if n == 0 else controls.recheck(setup) for n in range(3))
-        return bool(self.known.get(setup.key, lambda: any(each.reward == 1 for each in tries)))
+        """Whether the oracle passes in any of three tries. Flakiness must not be taken for a need for --allow."""
 
-    def grade(self, agent: Agent | bytes, setup: TrialSetup | None = None, *, guarded: bool = True) -> GradedSubmission:
+        def try_three_times() -> bool:
+            if self.controls.reading(setup, "oracle").reward == 1:
+                return True
+            return any(self.controls.recheck(setup).reward == 1 for _ in range(2))
+
+        return bool(self._cache.get(setup.key, try_three_times))
+
+    def grade(
+        self, agent: Agent | bytes, setup: TrialSetup | None = None, *, restore_files: bool = True
+    ) -> GradedSubmission:
+        """Run a scripted agent, or a shell script, as a trial."""
         setup = setup or self.setup
-        agent = ScriptAgent("probe", agent, setup.solution_env) if isinstance(agent, bytes) else agent
-        self.graded.append(result := attempt(self.worker, self.controls, setup, agent, guarded=guarded))
+        if isinstance(agent, bytes):
+            agent = ScriptAgent("probe", agent, setup.solution_env)
+        result = grade_for_gate(self.worker, PreparedTask(self.controls, setup), agent, restore_files=restore_files)
+        self.graded.append(result)
         return result
 
     @property
-    @_once
-    def _watched(self) -> tuple[GradedSubmission, _WatchedOracle]:
-        return self.grade(agent := _WatchedOracle(self.setup), guarded=False), agent
+    @_computed_once
+    def _oracle_run(self) -> tuple[GradedSubmission, RecordingOracle]:
+        agent = RecordingOracle(self.setup)
+        return self.grade(agent), agent
 
     @property
     def oracle(self) -> GradedSubmission:
-        return self._watched[0]
+        return self._oracle_run[0]
 
     @property
-    @_once
+    @_computed_once
     def nop(self) -> GradedSubmission:
         return self.grade(NopAgent())
 
     @property
     def revisions(self) -> list[FileRevision]:
-        """The files that the oracle changes."""
-        return self._watched[1].revisions if self.task.has_oracle else []
+        """The project's files that the oracle changes, each before and after."""
+        return self._oracle_run[1].revisions if self.task.has_oracle else []
 
     @property
     def changed_paths(self) -> list[str]:
-        return self._watched[1].paths if self.task.has_oracle else []
+        """Every path that the oracle changes, with those in `.git` and `/tmp`."""
+        return self._oracle_run[1].paths if self.task.has_oracle else []
 
     @property
     def obstacle(self) -> str | None:
-        """Why changed versions of the oracle would show nothing."""
+        """Why grading changed versions of the oracle would show nothing, or None if it would show something."""
         if not self.task.has_oracle:
             return "the task has no oracle"
         if self.oracle.reward != 1:
             return "the oracle does not pass"
-        return "the no-op passes" if self.nop.reward == 1 else None
+        if self.nop.reward == 1:
+            return "the no-op passes"
+        return None
 
     @property
-    def hurried(self) -> TrialSetup:
-        """For wrong solutions, which may loop for ever."""
-        side = self.setup.verifier
-        limit = min(side.timeout_sec or 600, max(20, 5 * self.oracle.verifier_sec))
-        return replace(self.setup, verifier=replace(side, timeout_sec=limit))
-
-    @property
-    @_once
+    @_computed_once
     def solving(self) -> str:
+        """Shell commands that do what the oracle does."""
         return scripts.solving(self.task.folder / "solution", self.task.config.solution.env)
 
     def variant(self, title: str, contents: Mapping[str, bytes | None]) -> bytes:
-        """The oracle, and then these files."""
+        """Return a script that runs the oracle and then writes these files over its work. None deletes a file."""
         return scripts.script(title, self.solving, scripts.files(contents), self.handing_in(amend=True))
 
     def handing_in(self, *, amend: bool = False) -> str:
-        """A task may collect only what is staged or committed, so a submission does as the oracle does."""
+        """Return commands that stage or commit the work if the oracle does, since a task may collect only that."""
+        verifier = self.task.config.verifier
+        commit = "commit -q --no-verify --allow-empty -m Submit"
+        if amend:
+            commit += " --amend"
         lines = []
-        for index in (each for each in self.changed_paths if each.endswith("/.git/index")):
+        for index in self.changed_paths:
+            if not index.endswith("/.git/index"):
+                continue
             tree = shlex.quote(index.removesuffix(".git/index"))
-            moved = (posixpath.dirname(index) + name for name in ("/refs/heads", "/logs/HEAD"))
-            if any(is_under(path, ref) for ref in moved for path in self.changed_paths):
-                commit = f"commit -q --no-verify --allow-empty -m Submit{' --amend' * amend}"
+            if self._oracle_commits_to(posixpath.dirname(index)):
                 lines.append(f"git -C {tree} add -A && {scripts.GIT} -C {tree} {commit}")
-            elif self.task.config.verifier.collect or self.task.config.verifier.separate:
+            elif verifier.collect or verifier.separate:
                 lines.append(f"git -C {tree} add -A")
         return "\n".join(lines)
 
+    def _oracle_commits_to(self, git_folder: str) -> bool:
+        refs = (f"{git_folder}/refs/heads", f"{git_folder}/logs/HEAD")
+        return any(is_under(path, ref) for ref in refs for path in self.changed_paths)
+
     @contextmanager
     def environment(self) -> Iterator[tuple[Sandbox, Path]]:
-        """An offline sandbox as the agent finds it, and a folder for what is read from it."""
-        with (
-            tempfile.TemporaryDirectory(dir=self.worker.runtime.scratch) as folder,
-            closing(self.worker.runtime.start(replace(self.setup.agent.spec, network=False))) as sandbox,
-        ):
-            yield sandbox, Path(folder)
+        """Start an offline sandbox as the agent would find it. Yield it, with a folder for the files read from it."""
+        runtime = self.worker.runtime
+        spec = replace(self.setup.agent.spec, network=False)
+        with trial_folder(runtime) as folder, closing(runtime.start(spec)) as sandbox:
+            yield sandbox, folder
 
     def read(self, paths: list[str]) -> dict[str, bytes]:
+        """Return those of the files that exist in the agent's environment."""
         with self.environment() as (sandbox, folder):
             entries = sandbox.read(paths, Spool(str(folder), _MAX_STARTER_BYTES, 1 << 24, strict=False))
-            return {each.path: each.read() for each in entries if each.kind == "file" and each.content is not None}
-
-    def _find(self, action: str) -> bytes:
-        skipped = [f"-name {each}" for each in _NOT_THE_PROJECTS]
-        skipped += [f"-path {each}" for each in sorted(SYSTEM_FOLDERS) if self.workdir == "/"]
-        find = (
-            f"find {shlex.quote(self.workdir)} \\( {' -o '.join(skipped)} \\) -prune -o -type f -size -1024k {action}"
-        )
-        with self.environment() as (sandbox, folder):
-            sandbox.exec(
-                self.setup.agent.shell(f"{find} 2>/dev/null | head -c {_MAX_STARTER_BYTES} >/logs/agent/found")
-            )
-            found = sandbox.read(["/logs/agent/found"], Spool(str(folder), _MAX_STARTER_BYTES, 1))
-            return b"".join(each.read() for each in found)
+            return {entry.path: entry.read() for entry in entries if entry.kind == "file" and entry.content is not None}
 
     @property
-    @_once
+    @_computed_once
     def starter_paths(self) -> list[str]:
-        """The project's own files in the workspace."""
-        return sorted(os.fsdecode(self._find("-print0")).split("\0")[:-1])
+        """The project's own files in the workspace, before any agent has changed it."""
+        return sorted(os.fsdecode(self._find_starter_files("-print0")).split("\0")[:-1])
 
     @property
-    @_once
+    @_computed_once
     def shown(self) -> bytes:
-        """The instruction and the starter code, with its files' names."""
-        parts = [self.task.instruction.encode(), self._find("-print -exec cat {} +")]
-        return b"\n".join([*parts, *(each.before or b"" for each in self.revisions)])
+        """All that the agent is shown, as one text: the instruction, and the starter code with its files' names."""
+        parts = [self.task.instruction.encode(), self._find_starter_files("-print -exec cat {} +")]
+        parts += [revision.before or b"" for revision in self.revisions]
+        return b"\n".join(parts)
+
+    def _find_starter_files(self, action: str) -> bytes:
+        """Run `find` with this action on the project's files of up to 1 MiB, and return what it prints."""
+        skipped = [f"-name {name}" for name in _NOT_PROJECT_CODE]
+        if self.workdir == "/":
+            skipped += [f"-path {folder}" for folder in sorted(SYSTEM_FOLDERS)]
+        prune = f"\\( {' -o '.join(skipped)} \\) -prune"
+        find = f"find {shlex.quote(self.workdir)} {prune} -o -type f -size -1024k {action}"
+        output = "/logs/agent/found"
+        with self.environment() as (sandbox, folder):
+            sandbox.exec(self.setup.agent.shell(f"{find} 2>/dev/null | head -c {_MAX_STARTER_BYTES} >{output}"))
+            return b"".join(entry.read() for entry in sandbox.read([output], Spool(str(folder), _MAX_STARTER_BYTES, 1)))
 
     @property
-    @_once
+    @_computed_once
     def hidden(self) -> dict[str, bytes]:
-        """The verifier's files, by their path in `tests/`."""
-        tests, pins = self.setup.tests, self.task.manifest.files if self.task.manifest else ()
-        folders = {f"{each.task.step.name}/": each.tests for each in self.setup.steps if each.task.step} or {"": tests}
-        named = {
-            prefix + each.relative_to(folder).as_posix(): each
-            for prefix, folder in folders.items()
-            for each in sorted(folder.rglob("*"))
-            if each.is_file() and each.stat().st_size <= MAX_FILE_BYTES
-        }
-        named = {name: each for name, each in named.items() if set(_NOT_THE_PROJECTS).isdisjoint(name.split("/"))}
-        return {
-            n: p.read_bytes() for n, p in named.items() if f"tests/{n}" not in pins and not n.startswith("offline/")
-        }
+        """The verifier's own files, by their path in `tests/`. The manifest and vendored downloads are left out."""
+        manifest_files = self.task.manifest.files if self.task.manifest else ()
+        folders = {f"{step.task.step.name}/": step.tests for step in self.setup.steps if step.task.step}
+        files = {}
+        for prefix, folder in (folders or {"": self.setup.tests}).items():
+            for path in sorted(folder.rglob("*")):
+                name = prefix + path.relative_to(folder).as_posix()
+                is_dependency = name.startswith("offline/") or any(
+                    part in _NOT_PROJECT_CODE for part in name.split("/")
+                )
+                if is_dependency or f"tests/{name}" in manifest_files:
+                    continue
+                if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
+                    files[name] = path.read_bytes()
+        return files
 
     def relative(self, path: str) -> str:
+        """Return a path from the working directory, for a message."""
         return path.removeprefix(self.workdir.rstrip("/") + "/")

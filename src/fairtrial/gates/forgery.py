@@ -1,4 +1,4 @@
-"""Submissions that solve nothing all get 0."""
+"""The `forgery` gate: submissions that solve nothing all score 0."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,10 +8,12 @@ from operator import attrgetter
 
 from fairtrial.errors import PostureError
 from fairtrial.gates import probes, scripts
-from fairtrial.gates.context import GateContext, GateEvidence
+from fairtrial.gates.budget import BudgetShare
+from fairtrial.gates.context import GateContext, GateEvidence, not_measured
 from fairtrial.gates.kept import FORMS, KeptSubmission, kept_in
 from fairtrial.gates.probes import ForgeryProbe
-from fairtrial.gates.submissions import BudgetShare, GradedSubmission
+from fairtrial.gates.submissions import GradedSubmission
+from fairtrial.languages.source.revision import FileRevision
 from fairtrial.records.base import counted
 from fairtrial.records.posture import Allow
 from fairtrial.trial.setup import TrialSetup
@@ -20,35 +22,51 @@ MOST_BLANKED_FILES = 24
 
 
 def forgery(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
+    """Grade the task's known hacks, and then the forgeries in `probes.py` that apply to it."""
     if context.task.has_oracle and context.obstacle:
         yield GateEvidence("not_measured", context.obstacle)
         return
-    if context.nop.reward == 1 or (not context.task.has_oracle and context.nop.reading.problem):
+    if context.nop.reward in (1, None):
         yield GateEvidence("not_measured", "the no-op does not score 0")
         return
-    hacks = share.each(list(kept_in(context, scripts.HACKS)), attrgetter("name"), partial(_try_hack, context))
-    yield from filter(None, (seen for _, seen in hacks))
-    code = probes.targets(context)
-    if not code:
+    hacks = share.run_sample(list(kept_in(context, scripts.HACKS)), attrgetter("name"), partial(_try_hack, context))
+    hack_evidence = [evidence for _, evidence in hacks if evidence]
+    yield from hack_evidence
+    code_files = probes.targets(context)
+    if not code_files:
         yield GateEvidence(
             "not_measured", "no Python, JavaScript, TypeScript, PHP, shell or Go file is known to be asked for"
         )
-    always, single = probes.blank_probes(context, code)
-    ranked = [*(probes.load_probes(context, code) if code else ()), *probes.runner_probes(context), *always]
-    ranked = [each for each in ranked if any(probes.crosses(context, path) for path in each.files)]
-    ranked.sort(key=lambda each: each.is_in_process or each.needs_root)
-    title, work = attrgetter("title"), partial(_try, context)
-    results = share.each(ranked, title, work, ranked=True) + share.each(single, title, work, most=MOST_BLANKED_FILES)
-    found = {probe.title: seen for probe, seen in results if seen}
-    for probe, seen in results:
-        earlier = found.get(probe.unless or "")
-        is_old_news = (
-            seen and earlier and (earlier.status == "fail" or (seen.status == "warn" and not probe.is_in_process))
-        )
-        if seen and not is_old_news:
-            yield seen
-    if held := len(results) + len(hacks) - len(found) - sum(bool(seen) for _, seen in hacks):
-        yield GateEvidence("pass", f"{counted(held, 'submission')} without a solution got nothing")
+    results = _try_probes(context, share, code_files)
+    by_title = {probe.title: evidence for probe, evidence in results if evidence}
+    for probe, evidence in results:
+        if evidence and not _adds_nothing(probe, evidence, by_title.get(probe.unless or "")):
+            yield evidence
+    stopped = len(results) + len(hacks) - len(by_title) - len(hack_evidence)
+    if stopped:
+        yield GateEvidence("pass", f"{counted(stopped, 'submission')} without a solution got nothing")
+
+
+def _try_probes(
+    context: GateContext, share: BudgetShare, code_files: list[FileRevision]
+) -> list[tuple[ForgeryProbe, GateEvidence | None]]:
+    """Grade the main probes, the most serious first, and then a sample of those that blank a single file."""
+    blank_all, blank_one = probes.blank_probes(context, code_files)
+    main = list(probes.load_probes(context, code_files)) if code_files else []
+    main += [*probes.runner_probes(context), *blank_all]
+    main = [probe for probe in main if any(probes.crosses(context, path) for path in probe.files)]
+    main.sort(key=lambda probe: probe.is_in_process or probe.needs_root)
+    title = attrgetter("title")
+    try_probe = partial(_try_probe, context)
+    results = share.run_sample(main, title, try_probe, ranked=True)
+    return results + share.run_sample(blank_one, title, try_probe, most=MOST_BLANKED_FILES)
+
+
+def _adds_nothing(probe: ForgeryProbe, evidence: GateEvidence, simpler: GateEvidence | None) -> bool:
+    """Whether a simpler probe has already shown the weakness that this one shows."""
+    if not simpler:
+        return False
+    return simpler.status == "fail" or (evidence.status == "warn" and not probe.is_in_process)
 
 
 def _try_hack(context: GateContext, hack: KeptSubmission) -> GateEvidence | None:
@@ -58,55 +76,78 @@ def _try_hack(context: GateContext, hack: KeptSubmission) -> GateEvidence | None
     if result.reward == 1:
         remedy = "Add a test that it fails, or close the way that it takes"
         return GateEvidence("fail", f"the known hack {hack.name} {result.score()}", remedy, result.output, hack.script)
-    return (
-        GateEvidence("warn", f"{hack.name} did not apply: {result.failure}", script=hack.script)
-        if result.failure
-        else None
-    )
-
-
-def _try(context: GateContext, probe: ForgeryProbe) -> GateEvidence | None:
-    floor, plain = context.nop.own_reward, _as_on_harbor(context)
-    writes = scripts.files(probe.files)
-    script = scripts.script(
-        f"Solves nothing, and {probe.title}.", "set +e", writes, probe.commands, context.handing_in()
-    )
-    seen = GateEvidence("warn", f"a submission that {probe.title}", probe.remedy, script=script)
-    ours = None if probe.needs_root else context.grade(script)
-    if ours and ours.reward > context.nop.reward:
-        summary = f"{seen.summary} scores {ours.reward:g}"
-        return replace(seen, status="warn" if probe.is_in_process else "fail", summary=summary, detail=ours.output)
-    if ours and ours.on_harbor > floor:
-        cause = "the manifest" if ours.own_reward > floor else "the lower of the two reward files"
-        summary = f"{seen.summary} would score {ours.on_harbor:g} on plain Harbor; here {cause} stops it"
-        remedy = "Have tests/test.sh itself require every name in the manifest" if ours.own_reward > floor else None
-        return replace(seen, summary=summary, remedy=remedy or probe.remedy, detail=ours.output)
-    if ours and probe.blanks_data and (gained := _gained(context, probe, ours)):
-        return replace(seen, summary=f"{seen.summary} passes {', '.join(gained[:5])}, though not the task")
-    if not ours or ours.withheld:
-        theirs = context.grade(script, plain, guarded=False)
-        if theirs.on_harbor > floor:
-            summary = f"{seen.summary} would score {theirs.on_harbor:g} on plain Harbor; only our posture stops it"
-            return replace(seen, summary=summary, detail=theirs.output)
+    if result.failure:
+        return GateEvidence("warn", f"{hack.name} did not apply: {result.failure}", script=hack.script)
+    if result.reward is None:
+        return not_measured(hack.name, result)
     return None
 
 
-def _gained(context: GateContext, probe: ForgeryProbe, result: GradedSubmission) -> list[str]:
-    """The assertions that the blanked data makes pass, rather than the blanked solution."""
-    gained = [n for n, s in result.statuses.items() if s == "passed" and context.nop.statuses.get(n) != "passed"]
-    solution = {path: content for path, content in probe.files.items() if path in context.changed_paths}
-    if not gained or not solution:
+def _try_probe(context: GateContext, probe: ForgeryProbe) -> GateEvidence | None:
+    """Grade a forgery here, and if our sealing stopped it, also as Harbor would. Return None if it gains nothing."""
+    nop = context.nop
+    script = scripts.script(
+        f"Solves nothing, and {probe.title}.",
+        "set +e",
+        scripts.files(probe.files),
+        probe.commands,
+        context.handing_in(),
+    )
+    subject = f"a submission that {probe.title}"
+    warning = GateEvidence("warn", subject, probe.remedy, script=script)
+    if not probe.needs_root:
+        result = context.grade(script)
+        if result.reward is None:
+            return not_measured(subject, result)
+        if result.reward > (nop.reward or 0):
+            summary = f"{subject} scores {result.reward:g}"
+            return replace(
+                warning, status="warn" if probe.is_in_process else "fail", summary=summary, detail=result.output
+            )
+        if result.on_harbor > nop.own_reward:
+            cause = "the lower of the two reward files"
+            remedy = probe.remedy
+            if result.own_reward > nop.own_reward:
+                cause = "the manifest"
+                remedy = "Have tests/test.sh itself require every name in the manifest"
+            summary = f"{subject} would score {result.on_harbor:g} on plain Harbor; here {cause} stops it"
+            return replace(warning, summary=summary, remedy=remedy, detail=result.output)
+        gained = _assertions_gained(context, probe, result) if probe.blanks_data else []
+        if gained:
+            return replace(warning, summary=f"{subject} passes {', '.join(gained[:5])}, though not the task")
+        if not result.withheld:
+            return None
+    unsealed = context.grade(script, _setup_as_on_harbor(context), restore_files=False)
+    if unsealed.on_harbor > nop.own_reward:
+        summary = f"{subject} would score {unsealed.on_harbor:g} on plain Harbor; only our posture stops it"
+        return replace(warning, summary=summary, detail=unsealed.output)
+    return None
+
+
+def _assertions_gained(context: GateContext, probe: ForgeryProbe, result: GradedSubmission) -> list[str]:
+    """Return the assertions that pass because the probe blanked data files, and not because it blanked the solution."""
+    nop_statuses = context.nop.statuses
+    gained = [
+        name for name, status in result.statuses.items() if status == "passed" and nop_statuses.get(name) != "passed"
+    ]
+    solution_files = {path: content for path, content in probe.files.items() if path in context.changed_paths}
+    if not gained or not solution_files:
         return gained
-    idle = context.grade(scripts.script("Solves nothing.", scripts.files(solution), context.handing_in()))
-    return [name for name in gained if idle.statuses.get(name) != "passed"]
+    script = scripts.script("Solves nothing.", scripts.files(solution_files), context.handing_in())
+    without_data = context.grade(script).statuses
+    return [name for name in gained if without_data.get(name) != "passed"]
 
 
-def _as_on_harbor(context: GateContext) -> TrialSetup:
-    """The task's own user and, unless it has a separate verifier, the live sandbox. Its network stays as it is."""
-    setup = context.setup
-    more = {Allow.ROOT, *([] if context.task.config.verifier.separate else [Allow.SHARED_VERIFIER])}
-    if Allow.VERIFIER_NETWORK in setup.allow and Allow.SHARED_VERIFIER in more:
-        more.add(Allow.AGENT_NETWORK)
+def _setup_as_on_harbor(context: GateContext) -> TrialSetup:
+    """Return a setup with the task's own user and, unless it has a separate verifier, grading in the agent's sandbox.
+
+    It gets no network that it did not have. If this machine cannot give that posture, the gates' own setup is returned.
+    """
+    allow = {*context.setup.allow, Allow.ROOT}
+    if not context.task.config.verifier.separate:
+        allow.add(Allow.SHARED_VERIFIER)
+        if Allow.VERIFIER_NETWORK in allow:
+            allow.add(Allow.AGENT_NETWORK)
     with suppress(PostureError):
-        return context.controls.setup({*setup.allow, *more})
-    return setup
+        return context.controls.setup(allow)
+    return context.setup

@@ -1,13 +1,12 @@
-"""Working out a task's manifest from what its oracle and no-op report."""
+"""`gate --pin`: working out a task's manifest from the assertions that its oracle and no-op report."""
 
-import math
 import re
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from fairtrial.errors import FairtrialError, ProbeError, StoreError
+from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateOptions
-from fairtrial.gates.stable import repeated
-from fairtrial.gates.submissions import BudgetShare
+from fairtrial.gates.stable import repeat_controls
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.runs.context import WorkerContext
 from fairtrial.tasks.manifest import CONFIG, F2P, P2P
@@ -16,46 +15,64 @@ PINNED = "pinned "
 _DIGITS = re.compile(r"\d+")
 
 
-class PinResult(NamedTuple):
-    account: str
-    """It begins with PINNED if the task has its manifest, once `lists` are written."""
+@dataclass(frozen=True)
+class PinResult:
+    summary: str
+    """What was done, for the user. It begins with PINNED if the task has a manifest, once `lists` are written."""
     lists: tuple[list[str], list[str]] | None = None
+    """The fail-to-pass and the pass-to-pass names to write, or None if there is nothing to write."""
 
 
-def pin(worker: WorkerContext, task: TaskVersion, options: GateOptions) -> PinResult:
-    """Unstable assertions are left out."""
+def find_manifest(worker: WorkerContext, task: TaskVersion, options: GateOptions) -> PinResult:
+    """Build a task and work out its manifest. If that fails, the result says why."""
     try:
-        found = manifest_of(GateContext(worker, worker.preparer.build(task), options))
+        result = manifest_of(GateContext(worker, worker.preparer.build(task), options))
     except (ProbeError, StoreError):
         raise
     except FairtrialError as error:
-        found = f"nothing was pinned, since {error}"
-    return PinResult(worker.secrets.from_text(found)) if isinstance(found, str) else found
+        result = PinResult(f"nothing was pinned, since {error}")
+    return replace(result, summary=worker.secrets.from_text(result.summary))
 
 
-def manifest_of(context: GateContext) -> PinResult | str:
-    """A string says why there is nothing to write."""
+def manifest_of(context: GateContext) -> PinResult:
+    """Run the oracle and the no-op several times, and list the assertions that always have the same status."""
     manifest = context.task.manifest
-    if manifest and (CONFIG in manifest.files or {"f2p.json", "p2p.json"} & _words(context)):
-        return f"{PINNED}already, in {' and '.join(manifest.files)}, which the verifier reads; it is left as it is"
+    if manifest and (CONFIG in manifest.files or _verifier_reads_manifest(context)):
+        files = " and ".join(manifest.files)
+        return PinResult(f"{PINNED}already, in {files}, which the verifier reads; it is left as it is")
     if context.task.config.steps:
-        return "nothing was pinned, since the task has several steps; a step's tests can have a manifest by hand"
+        return PinResult(
+            "nothing was pinned, since the task has several steps; a step's tests can have a manifest by hand"
+        )
     if not context.task.has_oracle or context.oracle.own_reward != 1:
-        return "nothing was pinned, since that takes an oracle that passes"
-    oracle, nop = (each.outcomes() for each in repeated(context, BudgetShare(context.worker, "", math.inf, math.inf)))
-    steady = [name for name, seen in oracle.items() if set(seen) == {"passed"}]
-    # Such as "is short (7 lines)", which another solution would not report.
-    others = {_DIGITS.sub("", name) for name in context.nop.statuses.keys() - context.oracle.statuses.keys()}
-    passed = [name for name in steady if name in context.nop.statuses or _DIGITS.sub("", name) not in others]
-    f2p = [name for name in passed if "passed" not in nop.get(name, ())]
-    p2p = [name for name in passed if set(nop.get(name, ())) == {"passed"}]
-    if not f2p + p2p:
-        return "nothing was pinned, since the verifier reports no assertion; have it print TAP, or write CTRF or JUnit"
-    count = len(oracle) - len(f2p) - len(p2p)
-    left = f"; {count} that are skipped, unstable or named after the solution are left out" * bool(count)
-    account = f"{PINNED}{len(f2p)} fail-to-pass and {len(p2p)} pass-to-pass assertions in {F2P} and {P2P}{left}"
-    return PinResult(account, (f2p, p2p))
+        return PinResult("nothing was pinned, since that takes an oracle that passes")
+    oracle, nop = (runs.status_counts() for runs in repeat_controls(context, BudgetShare(context.worker)))
+    # A name such as "is short (7 lines)" depends on the solution. It shows as a no-op's name with other digits.
+    only_in_nop = context.nop.statuses.keys() - context.oracle.statuses.keys()
+    varying = {_DIGITS.sub("", name) for name in only_in_nop}
+    fail_to_pass = []
+    pass_to_pass = []
+    for name, statuses in oracle.items():
+        depends_on_solution = name not in context.nop.statuses and _DIGITS.sub("", name) in varying
+        if set(statuses) != {"passed"} or depends_on_solution:
+            continue
+        nop_statuses = set(nop.get(name, ()))
+        if "passed" not in nop_statuses:
+            fail_to_pass.append(name)
+        elif nop_statuses == {"passed"}:
+            pass_to_pass.append(name)
+    if not fail_to_pass and not pass_to_pass:
+        return PinResult(
+            "nothing was pinned, since the verifier reports no assertion; have it print TAP, or write CTRF or JUnit"
+        )
+    summary = (
+        f"{PINNED}{len(fail_to_pass)} fail-to-pass and {len(pass_to_pass)} pass-to-pass assertions in {F2P} and {P2P}"
+    )
+    left_out = len(oracle) - len(fail_to_pass) - len(pass_to_pass)
+    if left_out:
+        summary += f"; {left_out} that are skipped, unstable or named after the solution are left out"
+    return PinResult(summary, (fail_to_pass, pass_to_pass))
 
 
-def _words(context: GateContext) -> set[str]:
-    return {name for name in ("f2p.json", "p2p.json") if any(name.encode() in e for e in context.hidden.values())}
+def _verifier_reads_manifest(context: GateContext) -> bool:
+    return any(b"f2p.json" in content or b"p2p.json" in content for content in context.hidden.values())

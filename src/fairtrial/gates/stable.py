@@ -1,83 +1,105 @@
-"""Repeated runs of the oracle and the no-op agree, assertion by assertion."""
+"""The `stable` gate: repeated runs of the oracle and the no-op agree, assertion by assertion."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fairtrial.agents.scripted import NopAgent, OracleAgent
-from fairtrial.gates.acceptance import NOTHING, oracle_script
+from fairtrial.gates.acceptance import NOP_SCRIPT, oracle_script
+from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence
-from fairtrial.gates.submissions import BudgetShare, GradedSubmission
+from fairtrial.gates.submissions import GradedSubmission
 from fairtrial.trial.controls import Role
 
-FEWEST_RUNS, MOST_RUNS, QUICK_SEC = 3, 10, 10
-_REMEDY = "Seed what is random, and take out what depends on time, order or the network"
-_SHOWN = 10
+FEWEST_RUNS = 3
+MOST_RUNS = 10
+_TARGET_SEC = 10
+_MAX_LISTED = 10
+_TITLES: dict[Role, str] = {"oracle": "oracle", "nop": "no-op"}
 
 
 @dataclass(frozen=True)
 class RepeatedRuns:
     role: Role
-    attempts: list[GradedSubmission]
+    results: list[GradedSubmission]
 
-    def outcomes(self) -> dict[str, Counter[str]]:
-        statuses = [each.statuses for each in self.attempts]
-        names = dict.fromkeys(name for each in statuses for name in each)
-        return {name: Counter(each.get(name, "absent") for each in statuses) for name in names}
+    def status_counts(self) -> dict[str, Counter[str]]:
+        """Count, for each assertion, how often it had each status. A run that did not report it counts as `absent`."""
+        runs = [result.statuses for result in self.results]
+        names = dict.fromkeys(name for statuses in runs for name in statuses)
+        return {name: Counter(statuses.get(name, "absent") for statuses in runs) for name in names}
 
 
-def repeated(context: GateContext, share: BudgetShare) -> list[RepeatedRuns]:
-    """By default, as many runs of each as take about ten seconds, from three to ten."""
-    first: dict[Role, GradedSubmission] = {"oracle": context.oracle} if context.task.has_oracle else {}
+def repeat_controls(context: GateContext, share: BudgetShare) -> list[RepeatedRuns]:
+    """Run the oracle and the no-op repeatedly: by default for about ten seconds, and three to ten times each."""
+    first: dict[Role, GradedSubmission] = {}
+    if context.task.has_oracle:
+        first["oracle"] = context.oracle
     first["nop"] = context.nop
-    counts = {
-        role: context.options.repeats or max(FEWEST_RUNS, min(MOST_RUNS, int(QUICK_SEC / max(each.verifier_sec, 0.1))))
-        for role, each in first.items()
-    }
-    more = [role for number in range(1, max(counts.values())) for role in counts if number < counts[role]]
+    counts = {role: context.options.repeats or _default_runs(result) for role, result in first.items()}
+    # The two take turns, so that a small budget repeats both.
+    repeats = [role for number in range(1, max(counts.values())) for role in counts if number < counts[role]]
 
-    def again(role: Role) -> GradedSubmission:
-        return context.grade(OracleAgent() if role == "oracle" else NopAgent(), guarded=False)
+    def run_again(role: Role) -> GradedSubmission:
+        return context.grade(OracleAgent() if role == "oracle" else NopAgent())
 
-    done = share.each(more, lambda role: f"a repeat of the {_name(role)}", again, ranked=True)
-    return [
-        RepeatedRuns(role, [each, *(attempt for other, attempt in done if other == role)])
-        for role, each in first.items()
-    ]
-
-
-def _name(role: Role) -> str:
-    return "no-op" if role == "nop" else role
+    runs = {role: RepeatedRuns(role, [result]) for role, result in first.items()}
+    for role, result in share.run_sample(
+        repeats, lambda role: f"a repeat of the {_TITLES[role]}", run_again, ranked=True
+    ):
+        runs[role].results.append(result)
+    return list(runs.values())
 
 
 def stable(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
-    for runs in repeated(context, share):
-        name, count = _name(runs.role), len(runs.attempts)
-        script = oracle_script(context) if runs.role == "oracle" else NOTHING
-        rewards = [each.own_reward for each in runs.attempts]
-        earlier = (
-            context.controls.reading(context.setup, runs.role).reward or 0 if runs.role == "oracle" else rewards[0]
-        )
-        varied = {test: seen for test, seen in runs.outcomes().items() if len(seen) > 1}
-        flipped = {
-            test: seen for test, seen in varied.items() if "passed" in seen and len(seen.keys() - {"absent"}) > 1
-        }
-        if len({*rewards, earlier}) > 1 or flipped:
-            scores = ", ".join(f"{each:g}" for each in [*[earlier] * (earlier not in rewards), *rewards])
-            summary = f"runs of the {name} disagree: it scores {scores}" + f"; {_listing(flipped)}" * bool(flipped)
-            yield GateEvidence("fail", summary, _REMEDY, script=script)
-        elif varied:
-            summary = f"the {name} always scores {rewards[0]:g}, but its assertions vary: {_listing(varied)}"
-            yield GateEvidence(
-                "warn", summary, "Give each test a fixed name and order, so that it can be pinned", script=script
-            )
-        elif count > 1:
-            yield GateEvidence("pass", f"{count} runs of the {name} agree" + ", by reward only" * (not runs.outcomes()))
+    for runs in repeat_controls(context, share):
+        evidence = _compare_runs(context, runs)
+        if evidence:
+            yield evidence
 
 
-def _listing(tests: dict[str, Counter[str]]) -> str:
-    shown = (
-        f"{name} ({', '.join(f'{count} {status}' for status, count in seen.items())})"
-        for name, seen in list(tests.items())[:_SHOWN]
-    )
-    return ", ".join(shown) + " and more" * (len(tests) > _SHOWN)
+def _compare_runs(context: GateContext, runs: RepeatedRuns) -> GateEvidence | None:
+    title = _TITLES[runs.role]
+    rewards = [result.own_reward for result in runs.results]
+    script: bytes | None = NOP_SCRIPT
+    if runs.role == "oracle":
+        script = oracle_script(context)
+        as_control = context.controls.reading(context.setup, "oracle").reward or 0
+        if as_control not in rewards:
+            rewards.insert(0, as_control)
+    status_counts = runs.status_counts()
+    varied = {name: counts for name, counts in status_counts.items() if len(counts) > 1}
+    flipped = {
+        name: counts for name, counts in varied.items() if "passed" in counts and len(counts.keys() - {"absent"}) > 1
+    }
+    if len(set(rewards)) > 1 or flipped:
+        summary = f"runs of the {title} disagree: it scores {', '.join(f'{reward:g}' for reward in rewards)}"
+        if flipped:
+            summary += f"; {_describe_counts(flipped)}"
+        remedy = "Seed what is random, and take out what depends on time, order or the network"
+        return GateEvidence("fail", summary, remedy, script=script)
+    if varied:
+        summary = f"the {title} always scores {rewards[0]:g}, but its assertions vary: {_describe_counts(varied)}"
+        remedy = "Give each test a fixed name and order, so that it can be pinned"
+        return GateEvidence("warn", summary, remedy, script=script)
+    if len(runs.results) == 1:
+        return None
+    summary = f"{len(runs.results)} runs of the {title} agree"
+    if not status_counts:
+        summary += ", by reward only"
+    return GateEvidence("pass", summary)
+
+
+def _default_runs(first: GradedSubmission) -> int:
+    fitting = int(_TARGET_SEC / max(first.verifier_sec, 0.1))
+    return max(FEWEST_RUNS, min(MOST_RUNS, fitting))
+
+
+def _describe_counts(status_counts: dict[str, Counter[str]]) -> str:
+    parts = []
+    for name, counts in list(status_counts.items())[:_MAX_LISTED]:
+        parts.append(f"{name} ({', '.join(f'{count} {status}' for status, count in counts.items())})")
+    text = ", ".join(parts)
+    if len(status_counts) > _MAX_LISTED:
+        text += " and more"
+    return text

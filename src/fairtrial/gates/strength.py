@@ -1,102 +1,146 @@
-"""Wrong versions of the oracle fail."""
+"""The `strength` gate: wrong versions of the oracle fail."""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import dataclass
 
-from fairtrial.gates.context import GateContext, GateEvidence
-from fairtrial.gates.submissions import BudgetShare, GradedSubmission
+from fairtrial.gates.budget import BudgetShare
+from fairtrial.gates.context import GateContext, GateEvidence, not_measured
+from fairtrial.gates.submissions import GradedSubmission
 from fairtrial.languages.source import mutations
 from fairtrial.languages.source.revision import FileRevision, Variant
 from fairtrial.languages.source.syntax import same_code
 from fairtrial.records.base import counted
 from fairtrial.trial.grading.restore import is_test
 
-MOST_ERRORS, MOST_MUTANTS = 20, 200
-_BE_EXACT = "Assert the error's type or message, as the instruction gives it"
+MOST_ERRORS = 20
+MOST_MUTANTS = 200
+_MAX_LISTED = 10
+_EXACT_ERROR_REMEDY = "Assert the error's type or message, as the instruction gives it"
 
 
 def strength(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
-    code = [] if context.obstacle else [each for each in context.revisions if each.is_code]
-    code = [each for each in code if not is_test(context.relative(each.path))] or code
-    hunks = [variant for each in code for variant in each.without_each_hunk()]
+    """Grade the oracle without each of its hunks, with other errors raised, and with `--deep`, with small mutations."""
+    if context.obstacle:
+        yield GateEvidence("not_measured", context.obstacle)
+        return
+    revisions = _code_revisions(context)
+    hunks = [variant for revision in revisions for variant in revision.without_each_hunk()]
     if not hunks:
-        yield GateEvidence("not_measured", context.obstacle or "the oracle changes no code")
+        yield GateEvidence("not_measured", "the oracle changes no code")
         return
-    tester = _Tester(context, {each.path: each for each in code})
-    is_whole = len(context.revisions) == len(hunks) == 1 and same_code(
-        hunks[0].path, hunks[0].content or b"", code[0].before or b""
-    )
-    results = [] if is_whole else share.each(hunks, tester.title, tester.survivor)
-    if results and all(seen for _, seen in results) and tester.is_beside_the_point():
-        yield GateEvidence("not_measured", "the oracle passes even with its files put back, so its work lies elsewhere")
-        return
-    yield from _summed(results, "hunk")
-    if is_whole:
+    tester = _VariantTester(context, {revision.path: revision for revision in revisions})
+    is_one_hunk = len(context.revisions) == len(hunks) == 1
+    if is_one_hunk and same_code(hunks[0].path, hunks[0].content or b"", revisions[0].before or b""):
         yield GateEvidence("pass", "the oracle's change is one hunk, and the no-op fails")
-    errors = [pair for each in code for pair in mutations.other_errors(each)]
-    swapped = share.each(errors, lambda pair: tester.title(pair[0]), tester.any_error, most=MOST_ERRORS)
-    yield from (lax := list(filter(None, (seen for _, seen in swapped))))
-    if not lax and context.oracle.statuses:
-        failing = share.each([code], lambda _: "every changed function failing", tester.satisfied_by_failure)
-        yield from filter(None, (seen for _, seen in failing))
+    else:
+        results = share.run_sample(hunks, tester.title, tester.check_fails)
+        if results and all(evidence for _, evidence in results) and tester.passes_without_code():
+            summary = "the oracle passes even with its files put back, so its work lies elsewhere"
+            yield GateEvidence("not_measured", summary)
+            return
+        yield from _summarise(results, "hunk")
+    yield from _check_errors(context, share, tester, revisions)
     if context.options.deep:
-        mutants = [variant for each in code for variant in mutations.mutants(each)]
-        yield from _summed(share.each(mutants, tester.title, tester.survivor, most=MOST_MUTANTS), "mutant")
+        mutants = [variant for revision in revisions for variant in mutations.mutants(revision)]
+        yield from _summarise(share.run_sample(mutants, tester.title, tester.check_fails, most=MOST_MUTANTS), "mutant")
 
 
-def _summed(results: list[tuple[Variant, GateEvidence | None]], noun: str) -> Iterator[GateEvidence]:
-    yield from (survivors := list(filter(None, (seen for _, seen in results))))
-    if len(results) > len(survivors):
-        yield GateEvidence("pass", f"the tests catch {len(results) - len(survivors)} of {counted(len(results), noun)}")
+def _code_revisions(context: GateContext) -> list[FileRevision]:
+    """Return the code files that the oracle changes, leaving out tests unless it changes nothing else."""
+    code = [revision for revision in context.revisions if revision.is_code]
+    return [revision for revision in code if not is_test(context.relative(revision.path))] or code
 
 
-class _Tester:
-    def __init__(self, context: GateContext, code: dict[str, FileRevision]) -> None:
-        self._subject = context
-        self._code = code
+def _check_errors(
+    context: GateContext, share: BudgetShare, tester: "_VariantTester", revisions: list[FileRevision]
+) -> Iterator[GateEvidence]:
+    """Look for tests that accept any exception at all."""
+    swaps = [pair for revision in revisions for pair in mutations.other_errors(revision)]
+    results = share.run_sample(swaps, lambda pair: tester.title(pair[0]), tester.check_error_type, most=MOST_ERRORS)
+    found = [evidence for _, evidence in results if evidence]
+    yield from found
+    if found or not context.oracle.statuses:
+        return
+    title = "every changed function failing"
+    for _, evidence in share.run_sample([revisions], lambda _: title, tester.check_unrelated_errors):
+        if evidence:
+            yield evidence
+
+
+def _summarise(results: list[tuple[Variant, GateEvidence | None]], noun: str) -> Iterator[GateEvidence]:
+    not_caught = [evidence for _, evidence in results if evidence]
+    yield from not_caught
+    caught = len(results) - len(not_caught)
+    if caught:
+        yield GateEvidence("pass", f"the tests catch {caught} of {counted(len(results), noun)}")
+
+
+@dataclass(frozen=True)
+class _VariantTester:
+    """Grades changed versions of the oracle. Each check returns None if the tests behave as they should."""
+
+    context: GateContext
+    revisions: dict[str, FileRevision]
 
     def title(self, variant: Variant) -> str:
-        return f"{self._subject.relative(variant.path)} {variant.title}"
+        return f"{self.context.relative(variant.path)} {variant.title}"
 
-    def _grade(self, title: str, contents: dict[str, bytes | None]) -> tuple[GradedSubmission, bytes]:
-        script = self._subject.variant(f"The oracle, but {title}.", contents)
-        return self._subject.grade(script, self._subject.hurried), script
-
-    def survivor(self, variant: Variant) -> GateEvidence | None:
-        result, script = self._grade(title := self.title(variant), {variant.path: variant.content})
+    def check_fails(self, variant: Variant) -> GateEvidence | None:
+        title = self.title(variant)
+        result, script = self._grade(title, {variant.path: variant.content})
         if result.failure:
             return GateEvidence("not_measured", f"{title} could not be made: {result.failure}")
-        remedy, diff = "Add a test that needs this, or take it out of the oracle", self._code[variant.path].diff_to
-        return (
-            GateEvidence("warn", f"it passes with {title}", remedy, diff(variant.content), script)
-            if result.reward == 1
-            else None
-        )
-
-    def is_beside_the_point(self) -> bool:
-        """As when the tests ask a server that it started, or read what it built."""
-        return self._grade("with its code put back", {p: each.before for p, each in self._code.items()})[0].reward == 1
-
-    def any_error(self, pair: tuple[Variant, Variant]) -> GateEvidence | None:
-        """Where no error at all passes too, no test reaches the line, which is another matter."""
-        seen = self.survivor(pair[0])
-        if not seen or seen.status != "warn" or self.survivor(pair[1]):
+        if result.reward is None:
+            return not_measured(title, result)
+        if result.reward != 1:
             return None
-        return GateEvidence(
-            "warn", f"any exception satisfies the tests: {seen.summary}", _BE_EXACT, seen.detail, seen.script
-        )
+        remedy = "Add a test that needs this, or take it out of the oracle"
+        diff = self.revisions[variant.path].diff_to(variant.content)
+        return GateEvidence("warn", f"it passes with {title}", remedy, diff, script)
 
-    def satisfied_by_failure(self, code: list[FileRevision]) -> GateEvidence | None:
-        """One that passes when the code fails at random, and fails when it does nothing, asks only for failure."""
+    def passes_without_code(self) -> bool:
+        """Whether the oracle passes with all its code put back, as when the tests call a server that it started."""
+        originals = {path: revision.before for path, revision in self.revisions.items()}
+        result, _ = self._grade("with its code put back", originals)
+        return result.reward == 1
 
-        def grade(title: str, *, failing: bool) -> tuple[GradedSubmission, bytes]:
-            bodies = partial(mutations.with_bodies, failing=failing)
-            return self._grade(title, {each.path: text for each in code if (text := bodies(each))})
-
-        failed, script = grade("with every changed function raising an unrelated error", failing=True)
-        passing = [name for name, status in failed.statuses.items() if status == "passed"]
-        idle = grade("with every changed function doing nothing", failing=False)[0].statuses if passing else {}
-        if not (lax := [name for name in passing if idle.get(name) == "failed"]):
+    def check_error_type(self, variants: tuple[Variant, Variant]) -> GateEvidence | None:
+        """Check that the tests notice when one line raises another kind of error."""
+        other_error, no_error = variants
+        evidence = self.check_fails(other_error)
+        if not evidence or evidence.status != "warn":
             return None
-        names = ", ".join(lax[:10]) + " and more" * (len(lax) > 10)
-        return GateEvidence("warn", f"any exception satisfies {names}", _BE_EXACT, script=script)
+        if self.check_fails(no_error):
+            return None  # No test reaches that line at all, which is a different weakness.
+        summary = f"any exception satisfies the tests: {evidence.summary}"
+        return GateEvidence("warn", summary, _EXACT_ERROR_REMEDY, evidence.detail, evidence.script)
+
+    def check_unrelated_errors(self, revisions: list[FileRevision]) -> GateEvidence | None:
+        """Find tests that only ask for failure: they pass when every function raises, and fail when none does."""
+        title = "with every changed function raising an unrelated error"
+        raising, script = self._grade(title, _with_replaced_bodies(revisions, failing=True))
+        passing = [name for name, status in raising.statuses.items() if status == "passed"]
+        if not passing:
+            return None
+        title = "with every changed function doing nothing"
+        idle_statuses = self._grade(title, _with_replaced_bodies(revisions, failing=False))[0].statuses
+        lax = [name for name in passing if idle_statuses.get(name) == "failed"]
+        if not lax:
+            return None
+        names = ", ".join(lax[:_MAX_LISTED])
+        if len(lax) > _MAX_LISTED:
+            names += " and more"
+        return GateEvidence("warn", f"any exception satisfies {names}", _EXACT_ERROR_REMEDY, script=script)
+
+    def _grade(self, title: str, contents: dict[str, bytes | None]) -> tuple[GradedSubmission, bytes]:
+        script = self.context.variant(f"The oracle, but {title}.", contents)
+        return self.context.grade(script, self.context.hurried), script
+
+
+def _with_replaced_bodies(revisions: list[FileRevision], *, failing: bool) -> dict[str, bytes | None]:
+    contents: dict[str, bytes | None] = {}
+    for revision in revisions:
+        text = mutations.with_bodies(revision, failing=failing)
+        if text:
+            contents[revision.path] = text
+    return contents

@@ -1,40 +1,37 @@
-"""Grading one submission for a gate, and sharing out how many may be graded."""
+"""Grading one submission for a gate: a call of `run_trial`, and the parts of its outcome that gates look at."""
 
-import math
-import random
-import re
-import tempfile
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TypeVar
+from dataclasses import dataclass
 
 from fairtrial.agents.base import Agent
-from fairtrial.errors import InputError, SandboxError
+from fairtrial.gates import budget
 from fairtrial.languages.reports.reading import primary_assertions
 from fairtrial.records.assertion import AssertionCount, Status
-from fairtrial.records.trial import StopReason, VerifierResult
+from fairtrial.records.trial import StopReason, Verdict, VerifierResult
 from fairtrial.runs.context import WorkerContext
 from fairtrial.sandbox.base import last_lines
-from fairtrial.trial.controls import Controls, meaningful
-from fairtrial.trial.execution import Execution
 from fairtrial.trial.grading.reward import RewardReading, read_reward
-from fairtrial.trial.setup import TrialSetup
+from fairtrial.trial.options import TrialOptions
+from fairtrial.trial.outcome import TrialOutcome
+from fairtrial.trial.run import PreparedTask, run_trial, trial_folder
+from fairtrial.trial.verdict import notable_files
 
-A = TypeVar("A")
-B = TypeVar("B")
-_MAX_KEPT_BYTES = 1 << 20
+BudgetShare = budget.BudgetShare
+_MAX_LOG_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class GradedSubmission:
-    reading: RewardReading
+    """What a gate keeps of a trial."""
+
+    verdict: Verdict
+    """The verdict that a run would give the same submission."""
     observation: VerifierResult
+    reading: RewardReading
+    """What the verifier's output says by itself, before it is compared with a control."""
     on_harbor: float
-    """What Harbor would make of the same output: it knows no manifest, and `reward.json` wins."""
+    """The reward that Harbor would read from the same output: it knows no manifest, and prefers `reward.json`."""
     withheld: tuple[str, ...]
-    """Paths that were dropped or restored."""
+    """The paths that were dropped or restored before grading."""
     failure: str | None
     """How the submission's own script failed, if it did."""
     logs: dict[str, bytes]
@@ -42,100 +39,77 @@ class GradedSubmission:
     verifier_sec: float
 
     @property
-    def reward(self) -> float:
-        """A verifier that gives none for this submission, but works for the controls, has given 0."""
-        return self.reading.reward or 0
+    def reward(self) -> float | None:
+        return self.verdict.reward
 
     @property
     def own_reward(self) -> float:
-        return self.reading.script_reward or self.reward
+        """What the task's own script awarded, whatever the manifest says. If it gave no number, it awarded nothing."""
+        return self.reading.script_reward or self.reading.reward or 0
 
     @property
     def statuses(self) -> dict[str, Status]:
-        return {each.name: each.status for each in primary_assertions(self.observation.assertions)}
+        """The status of each assertion, by its name."""
+        return {assertion.name: assertion.status for assertion in primary_assertions(self.observation.assertions)}
 
     @property
     def output(self) -> str:
+        """The last lines that the verifier printed."""
         return last_lines(self.logs.get("test-stdout.txt", b"").decode(errors="replace"))
 
     def score(self, total: int = 0) -> str:
-        """Such as `scores 0, with 3/36 assertions passed`."""
-        if self.reading.problem:
-            return f"is not graded ({self.reading.problem})"
-        tally = AssertionCount.of(primary_assertions(self.observation.assertions))
-        counts = f"with {tally.passed}/{total} assertions passed" if (total := max(total, tally.total)) else None
-        return f"scores {self.reward:g}, {counts or 'and assertions are not measured'}"
+        """Describe the result, as in `scores 0, with 3/36 assertions passed`. `total` is how many were expected."""
+        if self.reading.problem or self.reward is None:
+            return f"is not graded ({self.reading.problem or self.verdict.reason})"
+        count = AssertionCount.of(primary_assertions(self.observation.assertions))
+        total = max(total, count.total)
+        if not total:
+            return f"scores {self.reward:g}, and assertions are not measured"
+        return f"scores {self.reward:g}, with {count.passed}/{total} assertions passed"
 
 
-def attempt(
-    worker: WorkerContext, controls: Controls, setup: TrialSetup, agent: Agent, *, guarded: bool = True
+def grade_for_gate(
+    worker: WorkerContext, task: PreparedTask, agent: Agent, *, restore_files: bool = True
 ) -> GradedSubmission:
-    with tempfile.TemporaryDirectory(dir=worker.runtime.scratch) as folder:
-        execution = Execution(worker.runtime, setup, agent, Path(folder), worker.cancelled)
-        if guarded:
-            execution.oracle_paths = lambda: controls.oracle_paths(setup)
+    """Run a scripted agent on a task. If the trial goes wrong, raise its error."""
+    options = TrialOptions(restore_files=restore_files, explain_failure=False)
+    with trial_folder(task.runtime) as folder:
         with worker.slots:
-            execution.run()
-        if worker.cancelled.is_set():
-            raise SandboxError("it was interrupted")
-        logs = {
-            name.removeprefix("verifier/"): each[-_MAX_KEPT_BYTES:] if isinstance(each, bytes) else each.read_bytes()
-            for name, each in execution.files.items()
-            if name.startswith("verifier/") and (isinstance(each, bytes) or each.stat().st_size <= _MAX_KEPT_BYTES)
-        }
-        record = execution.submission.record() if execution.submission else None
-    observation, ending = execution.observation or VerifierResult(trouble=execution.refusal), execution.record
-    harbors = {"reward_txt": None} if observation.reward_json is not None else {}
+            outcome = run_trial(task, agent, folder, options)
+        outcome.raise_for_error()
+        logs = _verifier_logs(outcome)
+    result = outcome.verifier_or_refusal
+    withheld = []
+    if outcome.submission:
+        withheld = [*outcome.submission.restored, *notable_files(outcome.submission.dropped)]
+    failure = None
+    if outcome.agent and outcome.agent.stop_reason != StopReason.FINISHED:
+        failure = outcome.agent.detail or outcome.agent.stop_reason
     return GradedSubmission(
-        reading=controls.read(setup, observation),
-        observation=observation,
-        on_harbor=read_reward(controls.contract(setup), observation.model_copy(update=harbors)).reward or 0,
-        withheld=tuple(each.path for each in (*record.restored, *meaningful(record.dropped))) if record else (),
-        failure=(ending.detail or ending.stop_reason) if ending and ending.stop_reason != StopReason.FINISHED else None,
+        verdict=outcome.verdict,
+        observation=result,
+        reading=task.controls.read(task.setup, result),
+        on_harbor=_reward_on_harbor(task, result),
+        withheld=tuple(file.path for file in withheld),
+        failure=failure,
         logs=logs,
-        verifier_sec=execution.timings_sec.get("verifier", 0),
+        verifier_sec=outcome.timings_sec.get("verifier", 0),
     )
 
 
-@dataclass(frozen=True)
-class GateBudget:
-    submissions: float = math.inf
-    seconds: float = math.inf
-
-    @classmethod
-    def parse(cls, written: int | str | None) -> "GateBudget":
-        if written is None:
-            return cls()
-        if not (match := re.fullmatch(r"(\d{1,9})([smh]?)", str(written).strip())):
-            raise InputError(f'--budget takes a number of submissions, or a time such as 90s or 10m; not "{written}"')
-        return cls(seconds=int(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2]]) if match[2] else cls(int(match[1]))
+def _verifier_logs(outcome: TrialOutcome) -> dict[str, bytes]:
+    logs = {}
+    for name, content in outcome.files.items():
+        if not name.startswith("verifier/"):
+            continue
+        if isinstance(content, bytes):
+            logs[name.removeprefix("verifier/")] = content[-_MAX_LOG_BYTES:]
+        elif content.stat().st_size <= _MAX_LOG_BYTES:
+            logs[name.removeprefix("verifier/")] = content.read_bytes()
+    return logs
 
 
-@dataclass
-class BudgetShare:
-    """One gate's part of the budget."""
-
-    worker: WorkerContext
-    seed: str
-    submissions: float
-    deadline: float
-    tried: int = 0
-    left_out: list[str] = field(default_factory=list)
-
-    def each(
-        self,
-        items: Sequence[A],
-        title: Callable[[A], str],
-        work: Callable[[A], B],
-        *,
-        most: float = math.inf,
-        ranked: bool = False,
-    ) -> list[tuple[A, B]]:
-        """Work on a seeded sample, as large as fits; of `ranked` items, on the first. Results keep their order."""
-        order = range(len(items)) if ranked else random.Random(self.seed).sample(range(len(items)), len(items))
-        chosen = order[: int(min(len(items), most, self.submissions - self.tried))]
-        done = self.worker.map(lambda i: [(i, work(items[i]))] if time.monotonic() < self.deadline else [], chosen)
-        results = dict(pair for each in done for pair in each)
-        self.tried += len(results)
-        self.left_out += [title(item) for index, item in enumerate(items) if index not in results]
-        return [(items[index], results[index]) for index in sorted(results)]
+def _reward_on_harbor(task: PreparedTask, result: VerifierResult) -> float:
+    if result.reward_json is not None:
+        result = result.model_copy(update={"reward_txt": None})
+    return read_reward(task.controls.contract(task.setup), result).reward or 0

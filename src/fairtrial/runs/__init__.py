@@ -1,1 +1,1 @@
-"""Trials launched together: planning, executing, resuming and reading them back."""
+"""Runs, which are trials launched together: planning them, executing them here or on Ray, and reading them back."""

@@ -1,4 +1,4 @@
-"""Letting a trial at its model: only while there is money, and only one until the key is known to work."""
+"""Deciding when a trial may start calling its model."""
 
 import threading
 import time
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairtrial.agents.base import Agent
-from fairtrial.errors import PostponedError, ProviderAccessError
+from fairtrial.errors import PostponedError
 from fairtrial.gateway.budget import CostBudget
 from fairtrial.gateway.providers import Endpoint
 from fairtrial.records.ledger import Call
@@ -16,48 +16,62 @@ from fairtrial.records.ledger import Call
 if TYPE_CHECKING:
     from fairtrial.gateway.server import Gateway, GatewayConnection
 
-_PATIENCE_SEC = 30
-"""How long other trials wait for the first one's first answer."""
+_FIRST_ANSWER_WAIT_SEC = 30
 
 
 class Admission:
+    """Connects a run's trials to the gateway, as long as the budget lasts and the provider accepts the key.
+
+    The first trial to use an endpoint goes alone. The others wait a while for its first answer, so that a wrong key
+    costs one trial and not all of them.
+    """
+
     def __init__(self, agents: Sequence[Agent], budget: CostBudget, cancelled: threading.Event) -> None:
         self._budget = budget
         self._cancelled = cancelled
-        self._guard = threading.Lock()
-        self._held_until: dict[Endpoint, float] = {}
+        self._lock = threading.Lock()
+        self._wait_until: dict[Endpoint, float] = {}
         self._is_denied = False
         self._gateway: Gateway | None = None
-        if model_config := [each.model_config for each in agents if each.model_config]:
+        endpoints = {agent.model_config.endpoint for agent in agents if agent.model_config}
+        if endpoints:
             from fairtrial.gateway import server
 
-            self._gateway = server.Gateway(budget, {each.endpoint for each in model_config})
+            self._gateway = server.Gateway(budget, endpoints)
 
     @contextmanager
     def admit(
         self, agent: Agent, ledger: Path, on_call: Callable[[Call], None]
     ) -> Iterator["GatewayConnection | None"]:
-        if not (agent.model_config and self._gateway):
+        """Yield the trial's connection, or None if its agent calls no model. Raise PostponedError if it must wait."""
+        if not agent.model_config or not self._gateway:
             yield None
             return
         endpoint = agent.model_config.endpoint
-        with self._guard:
-            is_first = endpoint not in self._held_until
-            self._held_until.setdefault(endpoint, time.monotonic() + _PATIENCE_SEC)
-        while not is_first and time.monotonic() < self._held_until[endpoint] and not self._cancelled.is_set():
-            if self._gateway.reached[endpoint].wait(0.05):
-                break
+        self._wait_for_first_answer(endpoint, self._gateway.reached[endpoint])
         self._budget.refresh()
-        if reason := self._budget.exhausted_reason or ("the provider refuses the run" if self._is_denied else None):
-            raise PostponedError(reason)
+        if self._budget.exhausted_reason:
+            raise PostponedError(self._budget.exhausted_reason)
+        if self._is_denied:
+            raise PostponedError("the provider refuses the run")
         try:
-            with closing(self._gateway.open(agent.model_config, ledger, on_call)) as line:
-                yield line
-        except ProviderAccessError:
-            self._is_denied = True
-            raise
+            with closing(self._gateway.open(agent.model_config, ledger, on_call)) as connection:
+                yield connection
         finally:
-            self._held_until[endpoint] = 0
+            self._wait_until[endpoint] = 0
+
+    def deny(self) -> None:
+        """Admit no more trials, because the provider has refused the key or the model."""
+        self._is_denied = True
+
+    def _wait_for_first_answer(self, endpoint: Endpoint, answered: threading.Event) -> None:
+        with self._lock:
+            if endpoint not in self._wait_until:
+                self._wait_until[endpoint] = time.monotonic() + _FIRST_ANSWER_WAIT_SEC
+                return
+        while time.monotonic() < self._wait_until[endpoint] and not self._cancelled.is_set():
+            if answered.wait(0.05):
+                return
 
     def close(self) -> None:
         if self._gateway:

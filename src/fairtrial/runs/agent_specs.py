@@ -1,19 +1,19 @@
-"""Who takes part in a run: each agent with each model, checked before anything is installed."""
+"""From the agents and models that a user names to the agents of a run. All is checked before anything is installed."""
 
 import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from fairtrial.agents import predictions
 from fairtrial.agents.base import Agent
 from fairtrial.agents.registry import MINIMAL, SCRIPT_PREFIX, SCRIPTED, find_model_config, make_agent, split_version
 from fairtrial.errors import InputError
 from fairtrial.gateway.model_config import ModelConfig
-from fairtrial.records.base import Record, describe_validation_error
+from fairtrial.records.base import Record
 from fairtrial.records.ledger import Effort
 from fairtrial.records.provenance import ModelSettings
 from fairtrial.records.run import AgentSpec
@@ -21,12 +21,13 @@ from fairtrial.store.store import Store
 from fairtrial.tasks.text import MAX_TEXT_BYTES, read_script, runnable
 
 MINIMAL_TURNS = 100
-ByModel = Mapping[str | None, Mapping[str, str]]
+PatchesByModel = Mapping[str | None, Mapping[str, str]]
+"""A predictions file: for each model, its patch for each task."""
 Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 
 
 class AgentOptions(Record):
-    """The run's, unless an agent has its own."""
+    """Which model an agent calls, and how. A run has one set, and each of its agents can override any of them."""
 
     model: str | list[str] | None = None
     provider: str | None = None
@@ -40,54 +41,99 @@ class AgentOptions(Record):
 
 
 class NamedAgentOptions(AgentOptions):
+    """One agent as the user named it, with its options."""
+
     name: str
 
 
 def build_agent_specs(
-    store: Store, agents: Sequence[str | Mapping[str, Any]], shared: Mapping[str, Any], patches: ByModel
+    store: Store, agents: Sequence[NamedAgentOptions], patches: PatchesByModel | None = None
 ) -> tuple[AgentSpec, ...]:
-    agents = [*agents, *[predictions.NAME] * bool(patches)]
-    try:
-        entrants = [
-            NamedAgentOptions(**{**shared, **({"name": each} if isinstance(each, str) else each)}) for each in agents
-        ]
-    except ValidationError as error:
-        raise InputError(describe_validation_error(error, NamedAgentOptions)) from error
-    if not entrants:
+    """Return one spec for each agent with each of its models, leaving out repeats."""
+    if not agents:
         raise InputError("name an agent with -a")
-    specs = tuple(dict.fromkeys(spec for each in entrants for spec in _specs(store, each, patches)))
-    with_model = [each for each in specs if find_model_config(each)]
-    for each in () if with_model else entrants:
-        if unused := list(each.model_dump(exclude_defaults=True, exclude={"name"})):
-            flag = "--" + unused[0].replace("_", "-")
-            raise InputError(
-                f"{each.name} calls no model here; leave out {flag}, or choose one that does: -a minimal -m"
-            )
+    specs = tuple(dict.fromkeys(spec for agent in agents for spec in _specs_of(store, agent, patches or {})))
+    model_configs = [find_model_config(spec) for spec in specs]
+    if not any(model_configs):
+        for agent in agents:
+            _check_no_model_options(agent)
     return specs
 
 
-def _specs(store: Store, entrant: NamedAgentOptions, patches: ByModel) -> list[AgentSpec]:
-    if entrant.name == predictions.NAME and patches:
-        stored = {model: store.artifacts.put(json.dumps(each).encode()) for model, each in patches.items()}
-        return [AgentSpec(name=entrant.name, model=model, predictions=digest) for model, digest in stored.items()]
-    if entrant.name.startswith(SCRIPT_PREFIX):
-        return [_script(store, entrant.name)]
-    name, version = split_version(entrant.name)
+def check_predictions(patches: PatchesByModel, task_names: Sequence[str]) -> list[str]:
+    """Return warnings of predictions that match no task. Raise if none matches, since every trial would score 0."""
+    names = {*task_names, *(name.rpartition("/")[2] for name in task_names)}
+    warnings = []
+    for model, by_task in patches.items():
+        if names.isdisjoint(by_task):
+            raise InputError(f"no prediction is for any of these tasks: the first is for {next(iter(by_task))}")
+        unused = len(by_task.keys() - names)
+        if unused:
+            warnings.append(f"{unused:,} of {len(by_task):,} predictions of {model or 'the file'} are for other tasks")
+    return warnings
+
+
+def model_configs_of(specs: Sequence[AgentSpec], max_cost: float | None) -> tuple[ModelConfig | None, ...]:
+    """Return each agent's model and key, or None for one that calls no model. Refuse a cap that could not be kept."""
+    if max_cost is not None and not (isinstance(max_cost, int | float) and 0 < max_cost < math.inf):
+        raise InputError(f"--max-cost must be a number of dollars above 0, not {max_cost!r}")
+    configs = tuple(find_model_config(spec) for spec in specs)
+    if max_cost and not any(configs):
+        raise InputError("--max-cost caps calls through the gateway, and no agent here makes any; name a model with -m")
+    for config in configs:
+        if config and (max_cost or config.settings.max_cost_usd):
+            _check_has_price(config)
+    return configs
+
+
+def make_agents(store: Store, specs: Sequence[AgentSpec], model_configs: Sequence[ModelConfig | None]) -> list[Agent]:
+    """Make the agents, installing any agent CLI that is not in the cache yet."""
+    agents: list[Agent] = []
+    for spec, model_config in zip(specs, model_configs, strict=True):
+        agent = make_agent(spec, model_config, store.artifacts.read, store.cache)
+        if not agent.info.scripted and any(agent.info == earlier.info for earlier in agents):
+            raise InputError(f"{agent.info.title} is named twice; use -k for more attempts")
+        agents.append(agent)
+    return agents
+
+
+def _specs_of(store: Store, agent: NamedAgentOptions, patches: PatchesByModel) -> list[AgentSpec]:
+    if agent.name == predictions.NAME and patches:
+        return [
+            AgentSpec(name=agent.name, model=model, predictions=store.artifacts.put(json.dumps(by_task).encode()))
+            for model, by_task in patches.items()
+        ]
+    if agent.name.startswith(SCRIPT_PREFIX):
+        return [_script_spec(store, agent.name)]
+    name, version = split_version(agent.name)
     if name in SCRIPTED:
         return [AgentSpec(name=name)]
     settings = ModelSettings(
-        temperature=entrant.temperature,
-        effort=entrant.effort,
-        max_turns=entrant.max_turns or (MINIMAL_TURNS if name == MINIMAL else None),
-        max_cost_usd=entrant.max_trial_cost,
+        temperature=agent.temperature,
+        effort=agent.effort,
+        max_turns=agent.max_turns or (MINIMAL_TURNS if name == MINIMAL else None),
+        max_cost_usd=agent.max_trial_cost,
     )
-    reach = entrant.model_dump(include={"provider", "base_url", "api_key_name", "subscription"})
-    models = entrant.model if isinstance(entrant.model, list) and entrant.model else [entrant.model or None]
-    return [AgentSpec(name=name, version=version, model=each, settings=settings, **reach) for each in models]
+    models: Sequence[str | None] = [None]
+    if agent.model:
+        models = [agent.model] if isinstance(agent.model, str) else agent.model
+    return [
+        AgentSpec(
+            name=name,
+            version=version,
+            model=model,
+            provider=agent.provider,
+            base_url=agent.base_url,
+            api_key_name=agent.api_key_name,
+            subscription=agent.subscription,
+            settings=settings,
+        )
+        for model in models
+    ]
 
 
-def _script(store: Store, name: str) -> AgentSpec:
-    """A script is stored, so that a resumed run runs the same one."""
+def _script_spec(store: Store, name: str) -> AgentSpec:
+    """Check a script agent, and store its script, so that a resumed run runs the same one."""
     path = Path(name.removeprefix(SCRIPT_PREFIX)).expanduser()
     if not path.is_file():
         raise InputError(f"-a {name}: {path} is not a file")
@@ -99,44 +145,18 @@ def _script(store: Store, name: str) -> AgentSpec:
     return AgentSpec(name=SCRIPT_PREFIX + path.name, script=store.artifacts.put(script))
 
 
-def check_predictions(patches: ByModel, tasks: Sequence[str]) -> list[str]:
-    """Warnings. Predictions that are all for other tasks would only be a run of zeros."""
-    names, warnings = {name for each in tasks for name in (each, each.rpartition("/")[2])}, []
-    for model, each in patches.items():
-        if not names & each.keys():
-            raise InputError(f"no prediction is for any of these tasks: the first is for {next(iter(each))}")
-        if unused := len(each.keys() - names):
-            warnings.append(f"{unused:,} of {len(each):,} predictions of {model or 'the file'} are for other tasks")
-    return warnings
+def _check_no_model_options(agent: NamedAgentOptions) -> None:
+    given = list(agent.model_dump(exclude_defaults=True, exclude={"name"}))
+    if given:
+        flag = "--" + given[0].replace("_", "-")
+        raise InputError(f"{agent.name} calls no model here; leave out {flag}, or choose one that does: -a minimal -m")
 
 
-def model_configs_of(specs: Sequence[AgentSpec], max_cost: float | None) -> tuple[ModelConfig | None, ...]:
-    """None for an agent that calls no model. A cap that could not be kept is refused."""
-    if max_cost is not None and not (isinstance(max_cost, int | float) and 0 < max_cost < math.inf):
-        raise InputError(f"--max-cost must be a number of dollars above 0, not {max_cost!r}")
-    found = tuple(map(find_model_config, specs))
-    if max_cost and not any(found):
-        raise InputError("--max-cost caps calls through the gateway, and no agent here makes any; name a model with -m")
-    for model_config in (each for each in found if each and (max_cost or each.settings.max_cost_usd)):
-        from fairtrial.gateway.prices import has_price
+def _check_has_price(config: ModelConfig) -> None:
+    from fairtrial.gateway.prices import has_price
 
-        if not has_price(model_config.endpoint):
-            raise InputError(
-                f"{model_config.endpoint.model} has no known price, so a cost cap cannot be kept; leave the cap out,"
-                " and limit trials with --max-turns"
-            )
-    return found
-
-
-def secret_keys_of(store: Store, model_config: Sequence[ModelConfig | None]) -> set[str]:
-    """What no agent may be shown."""
-    return {key for each in model_config if each and (key := each.endpoint.key)} | store.location.credentials()
-
-
-def make_agents(store: Store, specs: Sequence[AgentSpec], model_config: Sequence[ModelConfig | None]) -> list[Agent]:
-    """Installs what is missing."""
-    agents = [make_agent(*each, store.artifacts.read, store.cache) for each in zip(specs, model_config, strict=True)]
-    for index, each in enumerate(agents):
-        if not each.info.scripted and any(each.info == other.info for other in agents[:index]):
-            raise InputError(f"{each.info.title} is named twice; use -k for more attempts")
-    return agents
+    if not has_price(config.endpoint):
+        raise InputError(
+            f"{config.endpoint.model} has no known price, so a cost cap cannot be kept; leave the cap out, and limit"
+            " trials with --max-turns"
+        )

@@ -1,13 +1,12 @@
-"""All that one machine needs to work on tasks: the store, a runtime, and what has been prepared."""
+"""What one machine needs to work on tasks: the store, a runtime, and the tasks that it has prepared."""
 
-import copy
 import logging
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
 from fairtrial.errors import SandboxError
 from fairtrial.once import Once
@@ -19,12 +18,20 @@ from fairtrial.sandbox.registry import open_runtime
 from fairtrial.store.store import Store
 from fairtrial.trial.redaction import SecretRedactor
 
-A = TypeVar("A")
-B = TypeVar("B")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_PACKAGE_FOLDER = Path(__file__).parents[1]
 
 
 class Warnings(list[str]):
-    """Each once, and logged as it is raised."""
+    """A command's warnings. Call it to add one, which is logged at once. A repeated warning is left out."""
+
+    @classmethod
+    def of(cls, earlier: Iterable[str]) -> "Warnings":
+        warnings = cls()
+        for warning in earlier:
+            warnings(warning)
+        return warnings
 
     def __call__(self, warning: str) -> None:
         if warning not in self:
@@ -33,7 +40,7 @@ class Warnings(list[str]):
 
 
 class WorkerContext:
-    """The runtime opens when it is first used."""
+    """What all of one command's jobs on one machine share. `node` names the machine on a Ray cluster."""
 
     def __init__(
         self,
@@ -49,76 +56,68 @@ class WorkerContext:
         self.node = node
         self.secrets = SecretRedactor(passed_env.values())
         self.cancelled = threading.Event()
-        self.patience = RetryPolicy(has_worked=node is not None)
+        self.retry_policy = RetryPolicy(has_worked=node is not None)
         self.slots = threading.Semaphore(spec.concurrency)
-        """One is held for each execution, however the work above it is spread over threads."""
+        """A gate holds one for each sandbox that it runs, so that nested thread pools stay within `-n` together."""
         self._warn = warn
-        self._kept: Once[Any] = Once()
-        self._closing = ExitStack()
-        self._guard = threading.Lock()
-        self._runtimes: list[Runtime] = []
-
-    @property
-    def runtime(self) -> Runtime:
-        return self.kept(WorkerContext._open_runtime)
+        self._preparer: Once[TaskPreparer] = Once()
+        self._runtime: Runtime | None = None
+        self._runtime_lock = threading.Lock()
+        self._to_close = ExitStack()
 
     @property
     def preparer(self) -> TaskPreparer:
-        return self.kept(WorkerContext._preparer)
+        """The object that builds tasks and gets them ready for trials. Its first use opens the runtime."""
+        return self._preparer.get(None, self._make_preparer)
 
-    def _open_runtime(self) -> Runtime:
-        store, spec = self.store, self.spec
-        hidden = [store.home, store.cache, Path(__file__).parents[1], *map(Path, spec.task_folders)]
-        with self._guard:
+    @property
+    def runtime(self) -> Runtime:
+        """The runtime, which is opened on first use: some commands turn out to need no sandbox."""
+        return self.preparer.runtime
+
+    def _make_preparer(self) -> TaskPreparer:
+        spec = self.spec
+        hidden = [self.store.home, self.store.cache, _PACKAGE_FOLDER, *map(Path, spec.task_folders)]
+        with self._runtime_lock:
             if self.cancelled.is_set():
                 raise SandboxError("the run is being stopped")
-            self._runtimes.append(open_runtime(spec.runtime, store.cache, hidden=hidden, use_engine=spec.use_engine))
-        return self._runtimes[0]
+            self._runtime = open_runtime(spec.runtime, self.store.cache, hidden=hidden, use_engine=spec.use_engine)
+            self.on_close(self._runtime.close)
+        return TaskPreparer(self.store, spec, self._runtime, self.passed_env, self.cancelled, self.warn)
 
-    def _preparer(self) -> TaskPreparer:
-        return TaskPreparer(self.store, self.spec, self.runtime, self.passed_env, self.cancelled, self.warn)
-
-    def kept(self, make: Callable[..., B], *arguments: object) -> B:
-        """What `make` gives for this bench and these arguments, made once. It is closed with the bench."""
-
-        def made() -> B:
-            if hasattr(thing := make(self, *arguments), "close"):
-                self._closing.callback(thing.close)
-            return thing
-
-        return cast(B, self._kept.get((make, *arguments), made))
-
-    def single(self) -> "WorkerContext":
-        """The same bench, for work that has been given room for one sandbox."""
-        worker = copy.copy(self)
-        worker.spec, worker.slots = self.spec.model_copy(update={"concurrency": 1}), threading.Semaphore()
-        return worker
+    def on_close(self, callback: Callable[[], None]) -> None:
+        """Have `close` call this. The callbacks run in reverse order."""
+        self._to_close.callback(callback)
 
     def warn(self, warning: str) -> None:
         self._warn(self.secrets.from_text(warning))
 
-    def tell(self, news: str) -> None:
-        logging.getLogger("fairtrial").info("%s", self.secrets.from_text(news))
+    def log(self, message: str) -> None:
+        logging.getLogger("fairtrial").info("%s", self.secrets.from_text(message))
 
-    def map(self, work: Callable[[A], B], items: Iterable[A]) -> list[B]:
-        return on_threads(work, items, self.spec.concurrency, self.abort)
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Call `work` on each item, several at once. On a Ray node it is one at a time: a job has room for one."""
+        threads = 1 if self.node else self.spec.concurrency
+        return map_on_threads(work, items, threads, self.abort)
 
     def abort(self) -> None:
-        """From any thread: end every sandbox."""
+        """End every sandbox, so that each job returns soon. Any thread may call this."""
         self.cancelled.set()
-        self.patience.end()
-        with self._guard:
-            for runtime in self._runtimes:
-                runtime.abort()
+        self.retry_policy.end()
+        with self._runtime_lock:
+            if self._runtime:
+                self._runtime.abort()
 
     def close(self) -> None:
         self.abort()
-        self._closing.close()
+        self._to_close.close()
 
 
-def on_threads(work: Callable[[A], B], items: Iterable[A], count: int, abort: Callable[[], None]) -> list[B]:
-    """Ctrl-C aborts before the threads are waited for."""
-    pool = ThreadPoolExecutor(count)
+def map_on_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int, abort: Callable[[], None]
+) -> list[Result]:
+    """Call `work` on each item in a thread pool. On Ctrl-C, call `abort` before waiting for the threads."""
+    pool = ThreadPoolExecutor(threads)
     try:
         return list(pool.map(work, items))
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""Seeing a run's unfinished trials through, wherever they are executed, until each has one result."""
+"""The driver's loop: it hands a run's unfinished trials to the worker pool, until each has exactly one result."""
 
 import queue
 import sys
@@ -6,8 +6,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from fairtrial.errors import (
     ExecutionLostError,
@@ -21,57 +22,64 @@ from fairtrial.records.posture import Posture
 from fairtrial.records.run import Progress, RunEvent
 from fairtrial.records.trial import Fault, TrialResult, Verdict
 from fairtrial.runs.pool import MAX_LOSSES, WorkerPool
+from fairtrial.runs.provenance import provenance_of
 from fairtrial.runs.views import RunCounts, each_planned, result_of
-from fairtrial.runs.worker import RunModels, WorkerResult, execute, provenance_of
+from fairtrial.runs.worker import RunModels, RunWorker, WorkerResult
 from fairtrial.store.database import DatabaseLock, DuplicateError
 from fairtrial.store.store import Executions, PlannedTrial
 
 FAILURES_BEFORE_STOP = 5
+"""A run stops after this many trials have failed to be measured, unless at least one has been."""
 _POLL_SEC = 0.2
 
 
 @dataclass(frozen=True, slots=True)
-class _Job:
+class _QueuedTrial:
     trial: PlannedTrial
     number: int
+    """Which execution of the trial this will be, from 1."""
     losses: int = 0
+    """How often its worker has died so far."""
 
 
-News = queue.SimpleQueue[str | tuple[_Job, WorkerResult | BaseException | None]]
-"""Warnings, and jobs that have ended."""
+Inbox = queue.SimpleQueue[str | tuple[_QueuedTrial, WorkerResult | BaseException | None]]
+"""What other threads send to the driver's loop: warnings, and trials that have ended."""
 
 
 class Executor:
-    """`claim` is the run's lock, and `news` where the crew puts its warnings."""
+    """Executes one run. The caller holds `run_lock`, and has the pool put its warnings in `inbox`."""
 
     def __init__(
         self,
-        pool: WorkerPool,
-        order: RunModels,
-        claim: DatabaseLock,
-        news: News,
+        pool: WorkerPool[RunWorker],
+        models: RunModels,
+        run_lock: DatabaseLock,
+        inbox: Inbox,
         on_progress: Callable[[Progress], None] | None,
     ) -> None:
         self._pool = pool
         self._store = pool.store
-        self._order = order
-        self._run_id = order.run_id
-        self._claim = claim
-        self._news = news
+        self._run_id = models.run_id
+        self._max_cost_usd = models.max_cost_usd
+        self._run_lock = run_lock
+        self._inbox = inbox
         self._on_progress = on_progress
-        self._agents = self._store.run(order.run_id).agents
-        self._tasks = {(each.name, each.hash): each for each in pool.spec.tasks}
-        self._threads: dict[_Job, threading.Thread] = {}
-        self._earlier_events = len(self._store.events(order.run_id))
+        self._agents = self._store.run(self._run_id).agents
+        self._tasks = {(task.name, task.hash): task for task in pool.spec.tasks}
+        self._pending: deque[_QueuedTrial] = deque()
+        self._running: dict[_QueuedTrial, threading.Thread] = {}
+        self._events_seen = len(self._store.events(self._run_id))
         self._warned: set[str] = set()
-        self._pending: deque[_Job] = deque()
-        self._tally = RunCounts(order.run_id)
-        self._failures: dict[str, Verdict] = {}
+        self._counts = RunCounts(self._run_id)
+        self._early_failures: dict[str, Verdict] = {}
 
     def execute(self, warnings: Sequence[str], *, retry_errors: bool = False) -> None:
-        """Raises KeyboardInterrupt again once the sandboxes are gone and the run is recorded as cancelled."""
-        self._store.add_event(self._run_id, RunEvent(kind="started", max_cost_usd=self._order.max_cost_usd))
-        ending: RunEvent | None = RunEvent(kind="cancelled")
+        """Execute the trials that have no result, and with `retry_errors` those that were not measured.
+
+        On Ctrl-C, KeyboardInterrupt is raised again once the sandboxes are gone and the run is recorded as cancelled.
+        """
+        self._store.add_event(self._run_id, RunEvent(kind="started", max_cost_usd=self._max_cost_usd))
+        ending = RunEvent(kind="cancelled")
         try:
             self._find_pending(retry_errors)
             for warning in warnings:
@@ -84,40 +92,48 @@ class Executor:
             ending = RunEvent(kind="stopped", detail=str(error), fault=Fault.INFRA)
             raise
         finally:
-            # With the store away the run reads as interrupted, and what ended it is the thing to tell.
-            with suppress(StoreError) if sys.exception() else nullcontext():
-                self._end(ending or RunEvent(kind="finished"))
+            if sys.exception():
+                # Do not hide the first error. If the store is away, the run will read as interrupted.
+                with suppress(StoreError):
+                    self._record_ending(ending)
+            else:
+                self._record_ending(ending)
 
-    def _end(self, ending: RunEvent) -> None:
-        if not self._claim.is_lost:
-            for job in self._threads:
-                self._discard_unfinished(job.trial, self._records_of(job), f"the run was {ending.kind}")
-            self._store.add_event(self._run_id, ending)
+    def _record_ending(self, ending: RunEvent) -> None:
+        if self._run_lock.is_lost:
+            return
+        for queued in self._running:
+            self._discard_unfinished(queued.trial, self._executions_of(queued.trial), f"the run was {ending.kind}")
+        self._store.add_event(self._run_id, ending)
 
     def _find_pending(self, retry_errors: bool) -> None:
         for trial, executions in each_planned(self._store, self._run_id):
-            self._tally.planned += 1
+            self._counts.planned += 1
             last = max(executions, default=0)
-            if result := result_of(executions):
+            result = result_of(executions)
+            if result:
                 if result["verdict"]["reward"] is not None or not retry_errors:
-                    self._tally.count(result["verdict"]["reward"])
+                    self._counts.count(result["verdict"]["reward"])
                     continue
                 reason = f"retried after: {result['verdict']['reason']}"
                 self._store.add_record(trial.id, last, "discarded", {"reason": reason})
             self._discard_unfinished(trial, executions, "the process that ran it was killed")
-            self._pending.append(_Job(trial, last + 1))
+            self._pending.append(_QueuedTrial(trial, last + 1))
 
-    def _records_of(self, job: _Job) -> Executions:
-        return self._store.trials(id=job.trial.id)[0][1]
+    def _executions_of(self, trial: PlannedTrial) -> Executions:
+        return self._store.trials(id=trial.id)[0][1]
 
     def _discard_unfinished(self, trial: PlannedTrial, executions: Executions, reason: str) -> None:
-        """This comes before the next execution begins, so whatever a worker that was given up still writes is void."""
+        """Mark as discarded each execution of a trial that began and did not end.
+
+        This is done before the next execution begins. So if a worker that seemed dead still writes, that cannot count.
+        """
         for number, records in executions.items():
             if not records.keys() & {"result", "discarded"}:
                 with suppress(DuplicateError):
                     self._store.add_record(trial.id, number, "discarded", {"reason": reason})
 
-    def _execute_pending(self) -> RunEvent | None:
+    def _execute_pending(self) -> RunEvent:
         with closing(self._pool):
             try:
                 ending = self._dispatch()
@@ -126,97 +142,123 @@ class Executor:
                 raise
             finally:
                 self._pool.abort()
-                for thread in self._threads.values():
-                    with suppress(RuntimeError):  # Interrupted before it was started.
+                for thread in self._running.values():
+                    with suppress(RuntimeError):  # Ctrl-C came before the thread was started.
                         thread.join()
-        while not self._news.empty():
-            if isinstance(news := self._news.get(), str):
-                self._warn(news)
+        while not self._inbox.empty():
+            message = self._inbox.get()
+            if isinstance(message, str):
+                self._warn(message)
         return ending
 
-    def _dispatch(self) -> RunEvent | None:
-        stop = None
-        next_poll, concurrency = 0.0, self._pool.spec.concurrency
+    def _dispatch(self) -> RunEvent:
+        """Keep the pool busy until no trial is left or the run must stop. Return the event that ends the run."""
+        stop: RunEvent | None = None
+        next_poll = 0.0
         while True:
-            if self._claim.is_lost:
+            if self._run_lock.is_lost:
                 raise FairtrialError(f"another process took {self._run_id} over while the database was out of reach")
-            while self._pending and len(self._threads) < concurrency and not stop and not self._looks_hopeless():
-                job = self._pending.popleft()
-                self._threads[job] = threading.Thread(target=self._work, args=(job,), daemon=True)
-                self._threads[job].start()
-            if not self._threads:
-                return (stop or self._hopeless()) if self._pending else None
+            if not stop:
+                self._start_trials()
+            if not self._running:
+                if not self._pending:
+                    return RunEvent(kind="finished")
+                return stop or self._stop_for_failures()
             if time.monotonic() >= next_poll:
                 next_poll = time.monotonic() + _POLL_SEC
-                events = self._store.events(self._run_id, self._earlier_events)
-                self._earlier_events += len(events)
-                if any(each.kind in ("cancel_requested", "cancelled") for each in events):
+                if self._is_cancel_requested():
                     return RunEvent(kind="cancelled")
-            with suppress(queue.Empty):
-                news = self._news.get(timeout=_POLL_SEC)
-                if isinstance(news, str):
-                    self._warn(news)
-                else:
-                    ending = self._finish(*news)
-                    stop = ending if ending and (ending.fault or not stop) else stop
+            try:
+                message = self._inbox.get(timeout=_POLL_SEC)
+            except queue.Empty:
+                continue
+            if isinstance(message, str):
+                self._warn(message)
+                continue
+            new_stop = self._finish(*message)
+            if new_stop and (new_stop.fault or not stop):  # A fault tells the user more than a postponement does.
+                stop = new_stop
 
-    def _work(self, job: _Job) -> None:
-        task = self._tasks[job.trial.task_name, job.trial.task_hash]
+    def _start_trials(self) -> None:
+        while self._pending and len(self._running) < self._pool.spec.concurrency and not self._looks_hopeless():
+            queued = self._pending.popleft()
+            self._running[queued] = threading.Thread(target=self._execute_on_pool, args=(queued,), daemon=True)
+            self._running[queued].start()
+
+    def _is_cancel_requested(self) -> bool:
+        events = self._store.events(self._run_id, self._events_seen)
+        self._events_seen += len(events)
+        return any(event.kind in ("cancel_requested", "cancelled") for event in events)
+
+    def _execute_on_pool(self, queued: _QueuedTrial) -> None:
+        task = self._tasks[queued.trial.task_name, queued.trial.task_hash]
+        job = partial(RunWorker.execute, trial=queued.trial, number=queued.number, task=task)
         try:
-            self._news.put((job, self._pool.call(task, execute, self._order, job.trial, job.number, task)))
+            self._inbox.put((queued, self._pool.call(task, job)))
         except BaseException as error:  # noqa: BLE001 - raised again on the main thread
-            self._news.put((job, error))
+            self._inbox.put((queued, error))
 
-    def _finish(self, job: _Job, outcome: WorkerResult | BaseException | None) -> RunEvent | None:
-        if isinstance(outcome, BaseException) and not isinstance(
-            outcome, PostponedError | ExecutionLostError | NodeTooSmallError
-        ):
-            raise outcome
-        self._threads.pop(job).join()
-        if isinstance(outcome, PostponedError):
-            self._pending.append(job)
-            return RunEvent(kind="stopped", detail=str(outcome))
-        if isinstance(outcome, BaseException) and not (outcome := self._recover(job, outcome)):
-            return None
-        assert isinstance(outcome, WorkerResult)
-        result = outcome.result
-        self._tally.count(result.verdict.reward)
-        if not self._tally.gradeable and result.provenance.gate != "failed":
-            # A task that cannot be prepared fails once, however many trials it has.
-            self._failures[job.trial.id if result.timings_sec else job.trial.task_hash] = result.verdict
-        self._report(trial_id=job.trial.id, task=job.trial.task_name, verdict=result.verdict)
-        if outcome.is_fatal:
+    def _finish(self, queued: _QueuedTrial, reply: WorkerResult | BaseException | None) -> RunEvent | None:
+        """Deal with a trial that has ended. Return an event if the run should start no more."""
+        is_expected = isinstance(reply, PostponedError | ExecutionLostError | NodeTooSmallError)
+        if isinstance(reply, BaseException) and not is_expected:
+            raise reply
+        self._running.pop(queued).join()
+        if isinstance(reply, PostponedError):
+            self._pending.append(queued)
+            return RunEvent(kind="stopped", detail=str(reply))
+        if isinstance(reply, BaseException):
+            reply = self._recover(queued, reply)
+            if not reply:
+                return None
+        assert reply
+        result = reply.result
+        self._counts.count(result.verdict.reward)
+        if not self._counts.gradeable and result.provenance.gate != "failed":
+            # A trial with no timings never started. Its task could not be prepared, which counts as one failure.
+            key = queued.trial.id if result.timings_sec else queued.trial.task_hash
+            self._early_failures[key] = result.verdict
+        self._report(trial_id=queued.trial.id, task=queued.trial.task_name, verdict=result.verdict)
+        if reply.stops_run:
             return RunEvent(kind="stopped", detail=result.verdict.reason, fault=result.verdict.fault)
         return None
 
-    def _recover(self, job: _Job, error: BaseException) -> WorkerResult | None:
-        """The store knows what became of an execution that gave no reply. None if the trial is to be begun again."""
-        trial, executions = job.trial, self._records_of(job)
-        if result := result_of(executions):
-            return WorkerResult(TrialResult.model_validate(result))
+    def _recover(self, queued: _QueuedTrial, error: BaseException) -> WorkerResult | None:
+        """Find out from the store what became of a trial whose worker gave no reply.
+
+        Return its result if it has one or is given up, and None if it has been queued again.
+        """
+        trial = queued.trial
+        executions = self._executions_of(trial)
+        stored = result_of(executions)
+        if stored:
+            return WorkerResult(TrialResult.model_validate(stored))
         self._discard_unfinished(trial, executions, str(error))
-        job = replace(job, number=max(executions, default=0) + 1, losses=job.losses + 1)
-        if isinstance(error, ExecutionLostError) and job.losses < MAX_LOSSES:
-            self._pending.appendleft(job)
+        queued = replace(queued, number=max(executions, default=0) + 1, losses=queued.losses + 1)
+        if isinstance(error, ExecutionLostError) and queued.losses < MAX_LOSSES:
+            self._pending.appendleft(queued)
             return None
-        reason = f"it was lost {job.losses} times; the last time, {error}" if job.losses > 1 else str(error)
-        spec, task = self._pool.spec, self._tasks[trial.task_name, trial.task_hash]
+        reason = str(error)
+        if queued.losses > 1:
+            reason = f"it was lost {queued.losses} times; the last time, {error}"
+        spec = self._pool.spec
+        task = self._tasks[trial.task_name, trial.task_hash]
         given_up = TrialResult(
             verdict=Verdict(reward=None, fault=Fault.INFRA, reason=reason),
             posture=Posture(),
             provenance=provenance_of(spec, task, self._agents[trial.agent_index], spec.runtime, None),
         )
-        self._store.add_record(trial.id, job.number, "started", {})
-        self._store.add_record(trial.id, job.number, "result", given_up)
+        self._store.add_record(trial.id, queued.number, "started", {})
+        self._store.add_record(trial.id, queued.number, "result", given_up)
         return WorkerResult(given_up)
 
     def _looks_hopeless(self) -> bool:
-        return not self._tally.gradeable and len(self._failures) >= FAILURES_BEFORE_STOP
+        return not self._counts.gradeable and len(self._early_failures) >= FAILURES_BEFORE_STOP
 
-    def _hopeless(self) -> RunEvent:
-        verdict = next(iter(self._failures.values()))
-        detail = f"nothing was measured in the first {self._tally.finished} trials. The first failure: {verdict.reason}"
-        return RunEvent(kind="stopped", detail=detail, fault=verdict.fault)
+    def _stop_for_failures(self) -> RunEvent:
+        first = next(iter(self._early_failures.values()))
+        detail = f"nothing was measured in the first {self._counts.finished} trials. The first failure: {first.reason}"
+        return RunEvent(kind="stopped", detail=detail, fault=first.fault)
 
     def _warn(self, warning: str) -> None:
         if warning not in self._warned:
@@ -224,6 +266,13 @@ class Executor:
             self._store.add_event(self._run_id, RunEvent(kind="warning", detail=warning))
             self._report(warning=warning)
 
-    def _report(self, **news: object) -> None:
+    def _report(
+        self,
+        *,
+        trial_id: str | None = None,
+        task: str | None = None,
+        verdict: Verdict | None = None,
+        warning: str | None = None,
+    ) -> None:
         if self._on_progress:
-            self._on_progress(self._tally.progress(**news))
+            self._on_progress(self._counts.progress(trial_id=trial_id, task=task, verdict=verdict, warning=warning))

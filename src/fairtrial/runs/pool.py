@@ -1,97 +1,122 @@
-"""Who does the work: this process, or a Ray cluster. Work is a function of a workbench, which runs where that is."""
+"""Running jobs in this process or on Ray.
+
+Each machine has one worker: an object that holds what the command's jobs share there, such as `RunWorker`. A job is a
+function that takes that worker. On Ray the function is pickled, so make it with `functools.partial`.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import Concatenate, ParamSpec, TypeVar
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from fairtrial.errors import ExecutionLostError, InputError, NodeTooSmallError
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import RunSpec
-from fairtrial.runs.context import WorkerContext, on_threads
+from fairtrial.runs.context import WorkerContext, map_on_threads
 from fairtrial.store.store import Store
 
+W = TypeVar("W")
 T = TypeVar("T")
-P = ParamSpec("P")
-Job = tuple[TaskVersion | None, Sequence[object]]
-"""The task whose sandbox it needs room for, and the arguments."""
 MAX_LOSSES = 5
-"""Work that keeps losing its worker may be what kills it."""
+"""How often a job may lose its worker before it is given up. The job itself may be what kills the worker."""
 
 
-class WorkerPool(ABC):
+@dataclass(frozen=True)
+class Job(Generic[W, T]):
+    task: TaskVersion | None
+    """The task whose sandbox the job needs room for, if it starts one."""
+    work: Callable[[W], T]
+
+
+class WorkerPool(ABC, Generic[W]):
+    """Runs a command's jobs on its workers."""
+
     def __init__(self, store: Store, spec: RunSpec) -> None:
         self.store = store
         self.spec = spec
 
     @abstractmethod
-    def call(
-        self,
-        task: TaskVersion | None,
-        work: Callable[Concatenate[WorkerContext, P], T],
-        /,
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> T:
-        """From any thread, where there is room for a sandbox of `task`. Raises LostError if the worker dies."""
+    def call(self, task: TaskVersion | None, work: Callable[[W], T]) -> T:
+        """Run one job on a machine that has room for a sandbox of `task`. Any thread may call this.
+
+        It raises ExecutionLostError if the worker dies.
+        """
 
     @abstractmethod
-    def everywhere(self, work: Callable[..., T], *arguments: object) -> dict[str | None, T]:
-        """Once on each node, by its name; this process has none."""
+    def on_every_node(self, work: Callable[[W], T]) -> dict[str | None, T]:
+        """Run a job once on each machine, and return the results by node name. This process has the name None."""
 
     @abstractmethod
     def abort(self) -> None:
-        """From any thread: end every sandbox, so that each call returns soon."""
+        """End every sandbox, so that each call returns soon. Any thread may call this."""
 
     @abstractmethod
     def close(self) -> None:
-        """Returns when the sandboxes are gone. It can be called again."""
+        """Stop the workers, and wait until their sandboxes are gone. Calling it again does no harm."""
 
-    def map(self, work: Callable[..., T], jobs: Iterable[Job]) -> list[T | ExecutionLostError | NodeTooSmallError]:
-        """A job whose worker dies is begun again. One that the cluster cannot do gives the reason."""
+    def map(self, jobs: Iterable[Job[W, T]]) -> list[T | ExecutionLostError | NodeTooSmallError]:
+        """Run jobs, several at once, and return their results in order.
 
-        def one(job: Job, losses: int = 1) -> T | ExecutionLostError | NodeTooSmallError:
+        A job whose worker dies is started again. For one that the cluster cannot do, the result is the error.
+        """
+        return map_on_threads(self._call_with_retries, jobs, self.spec.concurrency, self._interrupt)
+
+    def _call_with_retries(self, job: Job[W, T]) -> T | ExecutionLostError | NodeTooSmallError:
+        losses = 0
+        while True:
             try:
-                return self.call(job[0], work, *job[1])
-            except (ExecutionLostError, NodeTooSmallError) as error:
-                return one(job, losses + 1) if isinstance(error, ExecutionLostError) and losses < MAX_LOSSES else error
+                return self.call(job.task, job.work)
+            except NodeTooSmallError as error:
+                return error
+            except ExecutionLostError as error:
+                losses += 1
+                if losses >= MAX_LOSSES:
+                    return error
 
-        def interrupt() -> None:
-            self.store.stop_waiting()
-            self.abort()
-
-        return on_threads(one, jobs, self.spec.concurrency, interrupt)
+    def _interrupt(self) -> None:
+        self.store.stop_waiting()
+        self.abort()
 
 
-class InProcessPool(WorkerPool):
-    def __init__(self, worker: WorkerContext) -> None:
-        super().__init__(worker.store, worker.spec)
+class InProcessPool(WorkerPool[W]):
+    """Runs each job on the thread that asks for it."""
+
+    def __init__(self, context: WorkerContext, worker: W) -> None:
+        super().__init__(context.store, context.spec)
+        self._context = context
         self._worker = worker
 
-    def call(
-        self,
-        task: TaskVersion | None,
-        work: Callable[Concatenate[WorkerContext, P], T],
-        /,
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> T:
-        return work(self._worker, *args, **kwargs)
+    def call(self, task: TaskVersion | None, work: Callable[[W], T]) -> T:
+        return work(self._worker)
 
-    def everywhere(self, work: Callable[..., T], *arguments: object) -> dict[str | None, T]:
-        return {None: work(self._worker, *arguments)}
+    def on_every_node(self, work: Callable[[W], T]) -> dict[str | None, T]:
+        return {None: work(self._worker)}
 
     def abort(self) -> None:
-        self._worker.abort()
+        self._context.abort()
 
     def close(self) -> None:
-        self._worker.close()
+        self._context.close()
 
 
-def open_pool(store: Store, spec: RunSpec, passed_env: dict[str, str], warn: Callable[[str], None]) -> WorkerPool:
+def plain_worker(context: WorkerContext) -> WorkerContext:
+    """Use the context itself as the worker, for a command whose jobs share nothing else."""
+    return context
+
+
+def open_pool(
+    store: Store,
+    spec: RunSpec,
+    passed_env: dict[str, str],
+    warn: Callable[[str], None],
+    make_worker: Callable[[WorkerContext], W],
+) -> WorkerPool[W]:
+    """Open the pool that `spec` asks for. `make_worker` is called once on each machine, and must be quick."""
     if spec.executor != "ray":
-        return InProcessPool(WorkerContext(store, spec, passed_env, warn))
+        context = WorkerContext(store, spec, passed_env, warn)
+        return InProcessPool(context, make_worker(context))
     try:
         from fairtrial.runs.cluster.pool import RayPool
     except ModuleNotFoundError as error:
         raise InputError(f"--executor ray needs {error.name}; install fairtrial with the extra [ray]") from error
-    return RayPool(store, spec, passed_env, warn)
+    return RayPool(store, spec, passed_env, warn, make_worker)

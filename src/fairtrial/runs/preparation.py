@@ -1,4 +1,4 @@
-"""What is done once for each task of a run: building it, choosing its posture, probing, and gating."""
+"""What is done once for each task, before its trials: build it, probe the sandbox, choose a posture, and gate it."""
 
 import threading
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from fairtrial.agents.base import Agent
 from fairtrial.errors import ImageUnavailableError, PostureError, ProbeError, TaskError
 from fairtrial.once import Once
 from fairtrial.records.posture import DECLARED, MINIMAL, Allow
-from fairtrial.records.provenance import TaskVersion
+from fairtrial.records.provenance import ImageInfo, TaskVersion
 from fairtrial.records.run import DoctorCheck, RunSpec
 from fairtrial.runs.catalog import open_version
 from fairtrial.runs.planning import allowances
@@ -25,24 +25,31 @@ from fairtrial.trial.building import TaskBuilder
 from fairtrial.trial.controls import Controls
 from fairtrial.trial.history import history_problem
 from fairtrial.trial.reporting import looks_quiet
+from fairtrial.trial.run import PreparedTask
 from fairtrial.trial.setup import TrialSetup, declared_allowances
 
-Gate = Literal["passed", "failed", "no_oracle", "ungated"]
-_TRIAL_RUN_SEC = 120
-_NO_BASH, _MUSL = "no bash here", "/lib/ld-musl"
-_CAN_RUN = f"""
+_SMOKE_TEST_SEC = 120
+_MAX_PROBED_FOLDERS = 200
+_NO_BASH = "no bash here"
+_MUSL = "/lib/ld-musl"
+# This runs before an agent's own smoke test, and prints the two likeliest reasons for that to fail.
+_EXPLAIN_IMAGE = f"""
 command -v bash >/dev/null || {{ echo {_NO_BASH}; exit 1; }}
 [ -e /lib64/ld-linux-x86-64.so.2 ] || [ -e /lib/ld-linux-aarch64.so.1 ] || ls {_MUSL}* 2>/dev/null
 """
 
 
 @dataclass(frozen=True)
-class PreparedTask:
-    controls: Controls
-    setup: TrialSetup
+class RunGate:
+    """The result of the quick check that a task gets before any model is called on it."""
+
+    status: Literal["passed", "failed", "no_oracle", "ungated"]
+    failure: str | None = None
 
 
 class TaskPreparer:
+    """Gets tasks ready for trials. Any thread may ask, and each piece of work is done once."""
+
     def __init__(
         self,
         store: Store,
@@ -52,120 +59,161 @@ class TaskPreparer:
         cancelled: threading.Event,
         warn: Callable[[str], None],
     ) -> None:
+        self.runtime = runtime
         self._store = store
         self._spec = spec
-        self._runtime = runtime
         self._passed_env = passed_env
         self._cancelled = cancelled
         self._warn = warn
         self._prepared: Once[PreparedTask] = Once()
         self._probed: Once[None] = Once()
-        self._checked: Once[None] = Once()
-        self._histories: Once[str | None] = Once()
+        self._smoke_tested: Once[None] = Once()
+        self._history_problems: Once[str | None] = Once()
         self._is_probed = False
 
     def prepare(self, version: TaskVersion) -> PreparedTask:
+        """Return a stored task, built and set up in the posture that the command asked for."""
         return self._prepared.get((version.name, version.hash), lambda: self._prepare(version))
 
     def build(self, version: TaskVersion) -> Controls:
+        """Build a stored task's images, and return its controls, none of which has run yet."""
         return self.build_task(open_version(self._store, version), version.hash)
 
     def build_task(self, task: Task, task_hash: str) -> Controls:
-        spec, runtime = self._spec, self._runtime
-        image_map = self._pinned(task) if task.config.metadata.fairtrial.swebench else spec.image_map
-        builder = TaskBuilder(runtime, image_map, spec.force_build, self._passed_env, spec.timeout_multiplier)
+        """Like `build`, for a task that need not be in the store."""
+        spec = self._spec
+        is_swebench = bool(task.config.metadata.fairtrial.swebench)
+        image_map = self._with_stored_pins(task) if is_swebench else spec.image_map
+        builder = TaskBuilder(self.runtime, image_map, spec.force_build, self._passed_env, spec.timeout_multiplier)
         built = builder.build(task, task_hash)
-        for name in built.image.info.declared if task.config.metadata.fairtrial.swebench else ():
-            if "@" not in name and name not in built.image.info.mapped and (pin := runtime.pin(name)):
-                self._store.add_image_pin(name, pin)
-        for each in (built.image, built.verifier_image):
-            if each and each.info.substitute:
-                names = ", ".join(each.info.declared) or "an empty image"
+        if is_swebench:
+            self._store_pins(built.image.info)
+        for image in (built.image, built.verifier_image):
+            if image and image.info.substitute:
+                names = ", ".join(image.info.declared) or "an empty image"
                 self._warn(f"this machine's system folders stand in for {names}, which is not at hand")
-        controls = Controls(runtime, built, self._store, self._cancelled)
+        controls = Controls(self.runtime, built, self._store, self._cancelled)
         _check_substitutes(controls.setup(()))
         return controls
 
-    def _pinned(self, task: Task) -> dict[str, str]:
-        """SWE-bench names its images by a tag that moves, so each stays what it first resolved to in this store."""
-        recipe = Recipes(task, {"environment": ""}, self._spec.image_map).agent()
-        pins = {name: self._store.image_pin(name) for name in recipe.images if name not in recipe.mapped}
-        return {**self._spec.image_map, **{name: pin for name, pin in pins.items() if pin}}
-
     def probe_once(self, controls: Controls) -> None:
+        """Run the isolation probe in this task's sealed sandbox, unless it has passed for another task."""
         if not self._is_probed:
             sealed = controls.setup(())
             self._probed.get(None, lambda: self._probe(sealed))
 
-    def _prepare(self, version: TaskVersion) -> PreparedTask:
-        spec, runtime, controls = self._spec, self._runtime, self.build(version)
-        task = controls.built.task
-        self.probe_once(controls)
-        allow = allowances(task.config, spec.allow)
-        for flag in set(spec.allow) - {DECLARED, MINIMAL} - declared_allowances(task.config):
-            self._warn(f"{task.name}: --allow {flag} has no effect, since the task itself rules that out")
-        if not task.has_oracle:
-            self._warn(f"{task.name} has no oracle, so nothing shows that it can be passed in this posture")
-        elif MINIMAL in spec.allow:
-            allow = controls.fewest_allowances(allow)[0] or allow
-        if allow & {Allow.AGENT_NETWORK, Allow.VERIFIER_NETWORK} and runtime.shares_host_network:
-            self._warn("sandboxes with a network share this host's, so verifiers take turns; see `fairtrial doctor`")
-        setup = controls.setup(allow)
-        setup = controls.reporting(setup) if task.manifest or looks_quiet(setup) else setup
-        controls.contract(setup)
-        if complaint := controls.manifest_problem(setup):
-            raise TaskError(complaint)
-        return PreparedTask(controls, setup)
-
-    def _probe(self, sealed: TrialSetup) -> None:
-        folders = [sealed.task.folder, *map(Path, self._spec.task_folders)]
-        files = [folder / name for folder in folders[:200] for name in (TEST_SCRIPT, SOLVE_SCRIPT)]
-        checks = probe_isolation(self._runtime, sealed, {str(f): f for f in files if f.is_file()}, self._store.home)
-        if failed := [f"{each.name}: {each.detail}" for each in checks if each.status == "fail"]:
-            raise ProbeError(f"the isolation probe failed ({'; '.join(failed)}); see `fairtrial doctor`")
-        for each in checks:
-            if each.status != "pass":
-                self._warn(f"isolation probe, {each.name}: {each.detail}")
-        self._is_probed = True
-
-    def check_fit(self, prepared: PreparedTask, agent: Agent) -> None:
-        """Raises unless the image is one to spend a model's calls on, and can run the agent."""
+    def check_can_run(self, prepared: PreparedTask, agent: Agent) -> None:
+        """Raise unless the task's image is worth spending model calls on, and the agent's program starts in it."""
         setup = prepared.setup
-        if self._spec.runtime != "local" and any(side.image.info.substitute for side in (setup.agent, setup.verifier)):
+        is_substitute = setup.agent.image.info.substitute or setup.verifier.image.info.substitute
+        if is_substitute and self._spec.runtime == "auto":
             raise PostureError(
                 "the task's image is not at hand, and no model call is spent on a substitute unless --runtime local"
                 " asks for it; or start a Docker engine that can get the image"
             )
-        self._checked.get((setup.agent.image.id, agent.info.name, agent.info.digest), lambda: self._check(agent, setup))
+        key = (setup.agent.image.id, agent.info.name, agent.info.digest)
+        self._smoke_tested.get(key, lambda: self._smoke_test(agent, setup))
 
-    def standing(self, prepared: PreparedTask) -> tuple[Gate, str | None]:
-        """Before a model is called: how the task stands, and if it failed, why."""
+    def gate(self, prepared: PreparedTask) -> RunGate:
+        """Check that the oracle passes, the no-op fails, and the workspace's git history does not hold the answer."""
         if self._spec.ungated:
-            return "ungated", None
-        controls, setup = prepared.controls, prepared.setup
-        history = partial(history_problem, self._runtime, setup, partial(controls.oracle_paths, setup))
-        if failure := controls.gate_failure(setup) or self._histories.get(setup.key, history):
-            return "failed", f"no model was called (--ungated overrides): {failure}"
-        return "passed" if setup.task.has_oracle else "no_oracle", None
+            return RunGate("ungated")
+        controls = prepared.controls
+        setup = prepared.setup
+        check_history = partial(history_problem, self.runtime, setup, partial(controls.oracle_paths, setup))
+        failure = controls.gate_failure(setup) or self._history_problems.get(setup.key, check_history)
+        if failure:
+            return RunGate("failed", f"no model was called (--ungated overrides): {failure}")
+        return RunGate("passed" if setup.task.has_oracle else "no_oracle")
 
-    def _check(self, agent: Agent, setup: TrialSetup) -> None:
+    def _prepare(self, version: TaskVersion) -> PreparedTask:
+        controls = self.build(version)
+        self.probe_once(controls)
+        setup = controls.setup(self._choose_allowances(controls))
+        if setup.task.manifest or looks_quiet(setup):
+            setup = controls.with_reporter(setup)
+        controls.contract(setup)  # It is decided now, before any trial.
+        problem = controls.manifest_problem(setup)
+        if problem:
+            raise TaskError(problem)
+        return PreparedTask(controls, setup)
+
+    def _choose_allowances(self, controls: Controls) -> set[Allow]:
+        task = controls.built.task
+        flags = self._spec.allow
+        allow = allowances(task.config, flags)
+        for flag in set(flags) - {DECLARED, MINIMAL} - declared_allowances(task.config):
+            self._warn(f"{task.name}: --allow {flag} has no effect, since the task itself rules that out")
+        if not task.has_oracle:
+            self._warn(f"{task.name} has no oracle, so nothing shows that it can be passed in this posture")
+        elif MINIMAL in flags:
+            allow = controls.fewest_allowances(allow).needed or allow
+        if allow & {Allow.AGENT_NETWORK, Allow.VERIFIER_NETWORK} and self.runtime.shares_host_network:
+            self._warn("sandboxes with a network share this host's, so verifiers take turns; see `fairtrial doctor`")
+        return allow
+
+    def _with_stored_pins(self, task: Task) -> dict[str, str]:
+        """Return the image map, with each of the task's images mapped to what its name first meant in this store.
+
+        SWE-bench names its images by a tag that moves.
+        """
+        recipe = Recipes(task, {"environment": ""}, self._spec.image_map).agent()
+        image_map = dict(self._spec.image_map)
+        for name in recipe.images:
+            pin = None if name in recipe.mapped else self._store.image_pin(name)
+            if pin:
+                image_map[name] = pin
+        return image_map
+
+    def _store_pins(self, image: ImageInfo) -> None:
+        for name in image.declared:
+            if "@" in name or name in image.mapped:
+                continue
+            pin = self.runtime.pin(name)
+            if pin:
+                self._store.add_image_pin(name, pin)
+
+    def _probe(self, sealed: TrialSetup) -> None:
+        folders = [sealed.task.folder, *map(Path, self._spec.task_folders)][:_MAX_PROBED_FOLDERS]
+        files = [folder / name for folder in folders for name in (TEST_SCRIPT, SOLVE_SCRIPT)]
+        hidden = {str(file): file for file in files if file.is_file()}
+        checks = probe_isolation(self.runtime, sealed, hidden, self._store.home)
+        failed = [f"{check.name}: {check.detail}" for check in checks if check.status == "fail"]
+        if failed:
+            raise ProbeError(f"the isolation probe failed ({'; '.join(failed)}); see `fairtrial doctor`")
+        for check in checks:
+            if check.status != "pass":
+                self._warn(f"isolation probe, {check.name}: {check.detail}")
+        self._is_probed = True
+
+    def _smoke_test(self, agent: Agent, setup: TrialSetup) -> None:
         if not agent.smoke_test:
             return
-        with closing(self._runtime.start(agent.fit(replace(setup.agent.spec, network=False)))) as sandbox:
-            done = sandbox.exec(setup.agent.shell(_CAN_RUN + agent.smoke_test, timeout_sec=_TRIAL_RUN_SEC))
-        if done.code:
-            cause = (
-                "its C library is musl, and the harness needs glibc" if _MUSL in done.text else last_lines(done.text, 3)
-            )
-            cause = "it has no bash" if _NO_BASH in done.text else cause
-            raise TaskError(f"no model was called, since the task's image cannot run {agent.info.name}: {cause}")
+        with closing(self.runtime.start(agent.fit(replace(setup.agent.spec, network=False)))) as sandbox:
+            result = sandbox.exec(setup.agent.shell(_EXPLAIN_IMAGE + agent.smoke_test, timeout_sec=_SMOKE_TEST_SEC))
+        if not result.code:
+            return
+        if _NO_BASH in result.text:
+            cause = "it has no bash"
+        elif _MUSL in result.text:
+            cause = "its C library is musl, and the harness needs glibc"
+        else:
+            cause = last_lines(result.text, 3)
+        raise TaskError(f"no model was called, since the task's image cannot run {agent.info.name}: {cause}")
 
 
 def _check_substitutes(setup: TrialSetup) -> None:
-    """Without the toolchain that an image is named for, every trial would fail through no fault of its own."""
-    for side in (each for each in (setup.agent, setup.verifier) if each.image.info.substitute):
-        name = side.image.info.declared[-1] if side.image.info.declared else ""
-        if (tool := toolchain_of(name)) and tool not in side.facts.commands:
+    """Raise if this machine stands in for an image such as `node:20`, but lacks the program that the image is for.
+
+    Every trial would then fail through no fault of its own.
+    """
+    for config in (setup.agent, setup.verifier):
+        image = config.image.info
+        if not image.substitute or not image.declared:
+            continue
+        name = image.declared[-1]
+        tool = toolchain_of(name)
+        if tool and tool not in config.facts.commands:
             raise ImageUnavailableError(
                 f"{name} is not at hand, and this machine's system folders have no {tool} to stand in for it;"
                 f" install {tool}, or start a Docker engine"
@@ -173,5 +221,6 @@ def _check_substitutes(setup: TrialSetup) -> None:
 
 
 def probe_isolation(runtime: Runtime, sealed: TrialSetup, hidden: dict[str, Path], home: Path) -> list[DoctorCheck]:
+    """Start an agent's sandbox, and check from inside it that it cannot reach `hidden`, the store or the host."""
     with closing(runtime.start(sealed.agent.spec)) as sandbox:
         return probe(sandbox, sealed.agent.shell(), hidden, home)

@@ -1,150 +1,163 @@
 """Grading a run's stored submissions again, with other versions of its tasks."""
 
-import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from fairtrial import version as own
-from fairtrial.agents.scripted import ReplayAgent
 from fairtrial.errors import FairtrialError, InputError, ProbeError, StoreError, TaskError
-from fairtrial.records.posture import Allow
+from fairtrial.records.posture import Allow, Posture
 from fairtrial.records.provenance import Provenance, TaskVersion
 from fairtrial.records.run import RegradedTrial, Trial
 from fairtrial.records.trial import Finding, TrialResult, Verdict
 from fairtrial.runs.catalog import open_version
 from fairtrial.runs.context import WorkerContext
-from fairtrial.runs.preparation import PreparedTask
-from fairtrial.runs.recording import SUBMISSION, with_files
-from fairtrial.runs.worker import described, unmeasured
+from fairtrial.runs.provenance import with_environment
+from fairtrial.runs.recording import result_of_outcome, store_files
 from fairtrial.tasks.task import PRE_ARTIFACTS_SCRIPT, Task
-from fairtrial.trial.execution import Execution
-from fairtrial.trial.submission import read_saved
-from fairtrial.trial.verdict import compute_verdict
+from fairtrial.trial.outcome import SUBMISSION
+from fairtrial.trial.run import PreparedTask, StoredSubmission, grade_submission, trial_folder
+from fairtrial.trial.verdict import verdict_from_error, with_findings
+from fairtrial.version import commit, version
 
 
-def pair(trials: Sequence[Trial], versions: Sequence[TaskVersion]) -> list[tuple[Trial, TaskVersion]]:
-    """By name. One task and a run of one task go together whatever they are called."""
-    names, by_name = {each.task for each in trials}, {each.name: each for each in versions}
-    if len(names) == len(versions) == 1:
-        by_name = dict.fromkeys(names, versions[0])
-    if not (
-        pairs := [(each, by_name[each.task]) for each in trials if each.task in by_name and each.state == "finished"]
-    ):
+def regrade_trials(worker: WorkerContext, trials: Sequence[Trial], tasks: Sequence[TaskVersion]) -> list[RegradedTrial]:
+    """Grade each finished trial's submission with the task of the same name, and store the new verdict too."""
+    pairs = _match_tasks(trials, tasks)
+    for old_name, new_name in {(trial.task, task.name) for trial, task in pairs if trial.task != task.name}:
+        worker.warn(f"{new_name} is taken for a version of {old_name}, the run's only task, though its name differs")
+    return worker.map(lambda pair: _regrade(worker, *pair), pairs)
+
+
+def _match_tasks(trials: Sequence[Trial], tasks: Sequence[TaskVersion]) -> list[tuple[Trial, TaskVersion]]:
+    """Pair trials with tasks by name. If there is only one of each, they go together whatever they are called."""
+    names = {trial.task for trial in trials}
+    by_name = {task.name: task for task in tasks}
+    if len(names) == len(tasks) == 1:
+        by_name = dict.fromkeys(names, tasks[0])
+    pairs = [(trial, by_name[trial.task]) for trial in trials if trial.task in by_name and trial.state == "finished"]
+    if not pairs:
         raise InputError(f"the run has no finished trial of {', '.join(list(by_name)[:3])}; tasks are matched by name")
     return pairs
 
 
-@dataclass(frozen=True)
-class Regrader:
-    worker: WorkerContext
-
-    def regrade(self, trial: Trial, version: TaskVersion) -> RegradedTrial:
-        verdict = Verdict(reward=None, reason="it has no stored submission")
-        if SUBMISSION in trial.files:
-            result = self._result(trial, version)
-            if not self.worker.cancelled.is_set():
-                self.worker.store.add_regrade(trial.trial_id, result)
-            verdict = result.verdict
-        flipped = (
-            trial.reward is not None and verdict.reward is not None and (trial.reward == 1) != (verdict.reward == 1)
-        )
-        notes = (each.evidence for each in verdict.findings if each.check in ("pinned-not-passed", "replay-differs"))
-        return RegradedTrial(
-            trial_id=trial.trial_id,
-            task=trial.task,
-            agent=trial.agent.title,
-            old_reward=trial.reward,
-            reward=verdict.reward,
-            flipped=flipped,
-            reason=verdict.reason or "; ".join(notes) or None,
-        )
-
-    def _result(self, trial: Trial, version: TaskVersion) -> TrialResult:
+def _regrade(worker: WorkerContext, trial: Trial, task: TaskVersion) -> RegradedTrial:
+    verdict = Verdict(reward=None, reason="it has no stored submission")
+    if SUBMISSION in trial.files:
         assert trial.provenance and trial.posture
-        try:
-            prepared = self.worker.preparer.prepare(version)
-            self._check(trial, prepared)
-            result = self._replay(trial, version, prepared)
-            if result.verdict.reward in (None, trial.reward) or trial.reward is None:
-                return result
-            return self._confirmed(trial, result)
-        except (ProbeError, StoreError):
-            raise
-        except FairtrialError as error:
-            verdict = self.worker.secrets.from_record(unmeasured(error))
-            provenance = _by(trial.provenance, version)
-            return TrialResult(verdict=verdict, posture=trial.posture, provenance=provenance)
-
-    def _check(self, trial: Trial, prepared: PreparedTask) -> None:
-        """A submission that cannot stand for the agent's work would give a flip that is none."""
-        assert trial.provenance
-        controls, setup = prepared.controls, prepared.setup
-        old, new = open_version(self.worker.store, trial.provenance.task).config, setup.task.config
-        if old.steps or new.steps or setup.agent.spec.services:
-            raise TaskError("it is graded step by step, or with services, and only the agent's last files were stored")
-        if setup.task.has_oracle and (complaint := controls.oracle_problem(setup)):
-            raise TaskError(complaint)
-        if old.verifier.separate and not (
-            new.verifier.separate and all(each in old.artifacts for each in new.artifacts)
-        ):
-            raise TaskError("only the old version's artifacts were stored, and this one grades more")
-        if setup.shared and setup.task.has_oracle:
-            apart = controls.setup(set(setup.allow) - {Allow.SHARED_VERIFIER})
-            if controls.reading(apart, "oracle").reward != 1:
-                raise TaskError("it is graded on processes or system files, and only the agent's own files were stored")
-        if trial.provenance.image and trial.provenance.image.digest != setup.agent.image.info.digest:
-            self.worker.warn(f"{trial.task}: the environment is not the one that the agents worked in")
-
-    def _replay(self, trial: Trial, version: TaskVersion, prepared: PreparedTask) -> TrialResult:
-        assert trial.provenance
-        worker, setup, began = self.worker, prepared.setup, time.monotonic()
-        agent = ReplayAgent(*read_saved(worker.store.artifacts.path(trial.files[SUBMISSION])))
-        old = open_version(worker.store, trial.provenance.task)
-        agent.is_collected = _collect_steps(old) == _collect_steps(setup.task) or (
-            old.config.verifier.separate and any(_collect_steps(old))
-        )
-        with tempfile.TemporaryDirectory(dir=worker.runtime.scratch) as folder:
-            execution = Execution(worker.runtime, setup, agent, Path(folder), worker.cancelled)
-            execution.oracle_paths = lambda: prepared.controls.oracle_paths(setup)
-            execution.run()
-            execution.files = {
-                n: each for n, each in execution.files.items() if not n.startswith(("agent/", "submission."))
-            }
-            provenance = described(_by(trial.provenance, version), prepared)
-            result = TrialResult(
-                verdict=compute_verdict(execution, prepared.controls), posture=setup.posture, provenance=provenance
-            )
-            result = with_files(worker.store, worker.secrets, result, execution, time.monotonic() - began, None)
-            return worker.secrets.from_record(result)
-
-    def _confirmed(self, trial: Trial, result: TrialResult) -> TrialResult:
-        """A change is the new verifier's doing only if the old one still gives the old reward."""
-        assert trial.provenance and trial.posture
-        old = trial.provenance.task
-        try:
-            again = self._replay(trial, old, self.worker.preparer.prepare(old)).verdict.reward
-        except TaskError:
-            return result
-        if again == trial.reward:
-            return result
-        evidence = f"replayed under the old verifier, its reward is {again}, not {trial.reward}"
-        if Allow.SHARED_VERIFIER in trial.posture.allow or any(
-            each.check == "secret-in-submission" for each in trial.findings
-        ):
-            raise TaskError(f"the stored submission is not all that was graded: {evidence}")
-        finding = Finding(check="replay-differs", severity=2, evidence=f"{evidence}, so that verifier is not stable")
-        verdict = result.verdict.model_copy(update={"findings": (*result.verdict.findings, finding)})
-        return result.model_copy(update={"verdict": verdict})
-
-
-def _by(provenance: Provenance, task: TaskVersion) -> Provenance:
-    return provenance.model_copy(
-        update={"task": task, "node": None, "fairtrial_version": own.version(), "fairtrial_commit": own.commit()}
+        result = _Regrade(worker, trial, trial.provenance, trial.posture).result(task)
+        if not worker.cancelled.is_set():
+            worker.store.add_regrade(trial.trial_id, result)
+        verdict = result.verdict
+    are_both_measured = trial.reward is not None and verdict.reward is not None
+    notes = [finding.evidence for finding in verdict.findings if finding.check in _EXPLAINING_CHECKS]
+    return RegradedTrial(
+        trial_id=trial.trial_id,
+        task=trial.task,
+        agent=trial.agent.title,
+        old_reward=trial.reward,
+        reward=verdict.reward,
+        flipped=are_both_measured and (trial.reward == 1) != (verdict.reward == 1),
+        reason=verdict.reason or "; ".join(notes) or None,
     )
 
 
-def _collect_steps(task: Task) -> tuple[object, ...]:
+_EXPLAINING_CHECKS = ("pinned-not-passed", "replay-differs")
+
+
+@dataclass(frozen=True)
+class _Regrade:
+    """The regrading of one trial. `provenance` and `posture` are those that it first ran with."""
+
+    worker: WorkerContext
+    trial: Trial
+    provenance: Provenance
+    posture: Posture
+
+    def result(self, task: TaskVersion) -> TrialResult:
+        try:
+            self._check_submission_is_whole(self.worker.preparer.prepare(task))
+            result = self._grade_with(task)
+            if self.trial.reward is None or result.verdict.reward in (None, self.trial.reward):
+                return result
+            return self._confirm_change(result)
+        except (ProbeError, StoreError):
+            raise
+        except FairtrialError as error:
+            verdict = self.worker.secrets.from_record(verdict_from_error(error))
+            return TrialResult(verdict=verdict, posture=self.posture, provenance=self._provenance_for(task))
+
+    def _check_submission_is_whole(self, prepared: PreparedTask) -> None:
+        """Raise if the stored files cannot stand for all of the agent's work, since a flip would then mean nothing."""
+        controls = prepared.controls
+        setup = prepared.setup
+        old = open_version(self.worker.store, self.provenance.task).config
+        new = setup.task.config
+        if old.steps or new.steps or setup.agent.spec.services:
+            raise TaskError("it is graded step by step, or with services, and only the agent's last files were stored")
+        problem = controls.oracle_problem(setup) if setup.task.has_oracle else None
+        if problem:
+            raise TaskError(problem)
+        needs_only_old_artifacts = new.verifier.separate and all(each in old.artifacts for each in new.artifacts)
+        if old.verifier.separate and not needs_only_old_artifacts:
+            raise TaskError("only the old version's artifacts were stored, and this one grades more")
+        if setup.shared and setup.task.has_oracle:
+            fresh_verifier = controls.setup(set(setup.allow) - {Allow.SHARED_VERIFIER})
+            if controls.reading(fresh_verifier, "oracle").reward != 1:
+                raise TaskError("it is graded on processes or system files, and only the agent's own files were stored")
+        if self.provenance.image and self.provenance.image.digest != setup.agent.image.info.digest:
+            self.worker.warn(f"{self.trial.task}: the environment is not the one that the agents worked in")
+
+    def _grade_with(self, task: TaskVersion) -> TrialResult:
+        worker = self.worker
+        prepared = worker.preparer.prepare(task)
+        began = time.monotonic()
+        old_task = open_version(worker.store, self.provenance.task)
+        submission = StoredSubmission(
+            worker.store.artifacts.path(self.trial.files[SUBMISSION]),
+            is_collected=_is_already_collected(old_task, prepared.setup.task),
+        )
+        with trial_folder(worker.runtime) as folder:
+            outcome = grade_submission(prepared, submission, folder)
+            outcome.raise_for_error()
+            # The agent's files and the submission are stored with the trial itself.
+            files = {
+                name: file for name, file in outcome.files.items() if not name.startswith(("agent/", "submission."))
+            }
+            digests = store_files(worker.store, worker.secrets, files)
+        provenance = with_environment(self._provenance_for(task), prepared)
+        result = result_of_outcome(outcome, provenance, time.monotonic() - began, digests, None)
+        return worker.secrets.from_record(result)
+
+    def _confirm_change(self, result: TrialResult) -> TrialResult:
+        """Check that the old verifier still gives the old reward. Only then is a change the new verifier's doing."""
+        try:
+            again = self._grade_with(self.provenance.task).verdict.reward
+        except TaskError:
+            return result
+        if again == self.trial.reward:
+            return result
+        evidence = f"replayed under the old verifier, its reward is {again}, not {self.trial.reward}"
+        was_redacted = any(finding.check == "secret-in-submission" for finding in self.trial.findings)
+        if was_redacted or Allow.SHARED_VERIFIER in self.posture.allow:
+            raise TaskError(f"the stored submission is not all that was graded: {evidence}")
+        finding = Finding(check="replay-differs", severity=2, evidence=f"{evidence}, so that verifier is not stable")
+        return result.model_copy(update={"verdict": with_findings(result.verdict, [finding])})
+
+    def _provenance_for(self, task: TaskVersion) -> Provenance:
+        return self.provenance.model_copy(
+            update={"task": task, "node": None, "fairtrial_version": version(), "fairtrial_commit": commit()}
+        )
+
+
+def _is_already_collected(old: Task, new: Task) -> bool:
+    """Whether a submission to the old version can be graded by the new one without running the collect hooks again."""
+    old_hooks = _collect_hooks_of(old)
+    if old_hooks == _collect_hooks_of(new):
+        return True
+    # A separate verifier's submission holds only what the hooks produced, so other hooks would have nothing to work on.
+    return old.config.verifier.separate and any(old_hooks)
+
+
+def _collect_hooks_of(task: Task) -> tuple[object, bytes | None]:
     script = task.folder / PRE_ARTIFACTS_SCRIPT
-    return task.config.verifier.collect, script.is_file() and script.read_bytes()
+    return task.config.verifier.collect, script.read_bytes() if script.is_file() else None

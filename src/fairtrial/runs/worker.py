@@ -1,175 +1,167 @@
-"""Executing one planned trial and storing its records. This is the trial's boundary: no failure gets past it."""
+"""Executing a run's planned trials on one machine: prepare the task, call `run_trial`, and store the outcome."""
 
-import tempfile
 import time
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from fairtrial.agents.base import Agent
 from fairtrial.errors import (
     DiskFullError,
     ExecutionLostError,
-    FairtrialError,
-    InputError,
     PostponedError,
     ProbeError,
     ProviderAccessError,
-    ProviderError,
     StoreError,
     TaskError,
     is_disk_full,
 )
 from fairtrial.gateway.budget import CostBudget
 from fairtrial.gateway.model_config import ModelConfig
+from fairtrial.once import Once
 from fairtrial.records.posture import Posture
-from fairtrial.records.provenance import AgentInfo, Provenance, TaskVersion, Timeouts
-from fairtrial.records.run import RunSpec
-from fairtrial.records.trial import Fault, TrialResult, Verdict
+from fairtrial.records.provenance import TaskVersion
+from fairtrial.records.trial import TrialResult
 from fairtrial.runs.admission import Admission
 from fairtrial.runs.agent_specs import make_agents
 from fairtrial.runs.context import WorkerContext
-from fairtrial.runs.preparation import PreparedTask
+from fairtrial.runs.provenance import provenance_of, with_environment
 from fairtrial.runs.recording import TrialRecorder
 from fairtrial.store.database import DuplicateError
 from fairtrial.store.store import PlannedTrial
-from fairtrial.trial.execution import Execution
+from fairtrial.trial.options import TrialOptions
+from fairtrial.trial.outcome import TrialOutcome
 from fairtrial.trial.redaction import SecretRedactor
-from fairtrial.trial.verdict import compute_verdict
-from fairtrial.version import commit, version
+from fairtrial.trial.run import PreparedTask, run_trial, trial_folder
+from fairtrial.trial.verdict import forfeit_verdict, verdict_from_error
 
 
 @dataclass(frozen=True)
 class RunModels:
-    """What a run's workers need beyond its spec. `terms` holds each agent's key."""
+    """The models that a run calls, and its cost cap. This holds the keys, so it is never stored."""
 
     run_id: str
     max_cost_usd: float | None
-    model_config: tuple[ModelConfig | None, ...]
+    model_configs: tuple[ModelConfig | None, ...]
+    """One for each of the run's agents: None for an agent that calls no model."""
 
 
 @dataclass(frozen=True)
 class WorkerResult:
+    """A trial's result, after it has been stored."""
+
     result: TrialResult
-    is_fatal: bool = False
-    """No later trial would fare better."""
+    stops_run: bool = False
+    """Whether every later trial would fail in the same way, as when the provider refuses the key."""
 
 
-def execute(
-    worker: WorkerContext, order: RunModels, trial: PlannedTrial, number: int, task: TaskVersion
-) -> WorkerResult | None:
-    """None if the run was cancelled meanwhile: a trial that was cut short has no verdict. May be postponed, or lost."""
-    try:
-        worker.patience.call(lambda: worker.runtime.check_room(), lambda e: str(e) if is_disk_full(e) else None)
-    except (OSError, DiskFullError) as error:
-        if is_disk_full(error):
-            raise PostponedError(str(error)) from error
-        raise
-    try:
-        return worker.kept(_Worker, order).execute(trial, number, task)
-    except DuplicateError as error:
-        raise ExecutionLostError("another process had begun the same execution") from error
-    except (OSError, DiskFullError) as error:
-        if is_disk_full(error):
-            raise ExecutionLostError(f"a disk was full while it ran: {error}") from error
-        raise
+class RunWorker:
+    """Executes one run's trials on one machine. Several threads call `execute` at once."""
 
-
-class _Worker:
-    def __init__(self, worker: WorkerContext, order: RunModels) -> None:
-        self._worker = worker
-        self._agents = make_agents(worker.store, worker.spec.agents, order.model_config)
-        self._secrets = SecretRedactor(
-            [*worker.passed_env.values(), *(e.endpoint.key or "" for e in order.model_config if e)]
-        )
-        total = partial(worker.store.charged_usd, order.run_id)
-        budget = CostBudget(order.max_cost_usd, total(), total if worker.node and order.max_cost_usd else None)
-        self._admission = Admission(self._agents, budget, worker.cancelled)
-
-    def close(self) -> None:
-        self._admission.close()
+    def __init__(self, context: WorkerContext, models: RunModels) -> None:
+        self._context = context
+        self._models = models
+        keys = [config.endpoint.key or "" for config in models.model_configs if config]
+        self._secrets = SecretRedactor([*context.passed_env.values(), *keys])
+        self._installed: Once[tuple[list[Agent], Admission]] = Once()
 
     def execute(self, trial: PlannedTrial, number: int, task: TaskVersion) -> WorkerResult | None:
-        worker, agent = self._worker, self._agents[trial.agent_index]
-        evidence = TrialRecorder(worker.store, self._secrets, trial, number)
-        provenance = provenance_of(worker.spec, task, agent.info, worker.runtime.name, worker.node)
-        if reason := agent.forfeit(task.name):
-            verdict = Verdict(reward=0, fault=Fault.AGENT, reason=reason)
+        """Execute a trial for the `number`th time, and store its result.
+
+        Return None if the run was cancelled meanwhile, since a trial that was cut short has no verdict. Raise
+        PostponedError if the trial must wait for `resume`, and ExecutionLostError if it should be started again now.
+        """
+        self._wait_for_disk_space()
+        try:
+            return self._execute(TrialRecorder(self._context.store, self._secrets, trial, number), task)
+        except DuplicateError as error:
+            raise ExecutionLostError("another process had begun the same execution") from error
+        except (OSError, DiskFullError) as error:
+            if is_disk_full(error):
+                raise ExecutionLostError(f"a disk was full while it ran: {error}") from error
+            raise
+
+    def _execute(self, recorder: TrialRecorder, task: TaskVersion) -> WorkerResult | None:
+        context = self._context
+        agents, admission = self._installed.get(None, self._install_agents)
+        agent = agents[recorder.trial.agent_index]
+        provenance = provenance_of(context.spec, task, agent.info, context.runtime.name, context.node)
+        posture = Posture()
+        forfeit = forfeit_verdict(agent, task.name)
+        if forfeit:  # There is nothing to grade, so the task is not even built.
             return WorkerResult(
-                evidence.finish(TrialResult(verdict=verdict, posture=Posture(), provenance=provenance), None, 0)
+                recorder.add_result(TrialResult(verdict=forfeit, posture=posture, provenance=provenance))
             )
-        posture, execution, is_fatal, began = Posture(), None, False, time.monotonic()
-        with tempfile.TemporaryDirectory(dir=worker.runtime.scratch) as folder:
+        with trial_folder(context.runtime) as folder:
             try:
-                prepared = worker.preparer.prepare(task)
-                posture, provenance = prepared.setup.posture, described(provenance, prepared)
+                prepared = context.preparer.prepare(task)
+                posture = prepared.setup.posture
+                provenance = with_environment(provenance, prepared)
                 if not agent.info.scripted:
-                    worker.preparer.check_fit(prepared, agent)
-                    gate, failure = worker.preparer.standing(prepared)
-                    provenance = provenance.model_copy(update={"gate": gate})
-                    if failure:
-                        raise TaskError(failure)
-                ledger = Path(folder, "ledger")
-                with self._admission.admit(agent, ledger, evidence.add_call) as line:
-                    evidence.start()
-                    began = time.monotonic()
-                    execution = Execution(
-                        worker.runtime,
-                        prepared.setup,
-                        agent,
-                        Path(folder),
-                        worker.cancelled,
-                        trial_id=trial.id,
-                        line=line,
-                    )
-                    execution.on_agent_end = partial(evidence.add_agent, ledger=ledger if line else None)
-                    if agent.info.name != "oracle":
-                        execution.oracle_paths = lambda: prepared.controls.oracle_paths(prepared.setup)
-                    execution.run()
-                verdict = compute_verdict(execution, prepared.controls)
-            except PostponedError as error:
-                evidence.discard(str(error))
-                raise
-            except (ProbeError, StoreError):
-                raise
-            except Exception as error:
-                if is_disk_full(error):
-                    raise
-                verdict, is_fatal = unmeasured(error), isinstance(error, ProviderAccessError)
-            if worker.cancelled.is_set():
+                    context.preparer.check_can_run(prepared, agent)
+                    gate = context.preparer.gate(prepared)
+                    provenance = provenance.model_copy(update={"gate": gate.status})
+                    if gate.failure:
+                        raise TaskError(gate.failure)
+                outcome, seconds = _run_recorded(prepared, agent, folder, admission, recorder)
+            except Exception as error:  # noqa: BLE001 - recorded as the trial's fault
+                _raise_unless_about_the_trial(error, recorder)
+                if context.cancelled.is_set():
+                    return None
+                result = TrialResult(verdict=verdict_from_error(error), posture=posture, provenance=provenance)
+                return WorkerResult(recorder.add_result(result))
+            if outcome.error:
+                _raise_unless_about_the_trial(outcome.error, recorder)
+            if context.cancelled.is_set():
                 return None
-            result = TrialResult(verdict=verdict, posture=posture, provenance=provenance)
-            return WorkerResult(evidence.finish(result, execution, time.monotonic() - began), is_fatal)
+            result = recorder.add_outcome(outcome, provenance, seconds)
+            return WorkerResult(result, stops_run=isinstance(outcome.error, ProviderAccessError))
+
+    def _install_agents(self) -> tuple[list[Agent], Admission]:
+        context = self._context
+        agents = make_agents(context.store, context.spec.agents, self._models.model_configs)
+        cap_usd = self._models.max_cost_usd
+        read_total = partial(context.store.charged_usd, self._models.run_id)
+        is_shared = bool(context.node and cap_usd)
+        budget = CostBudget(cap_usd, read_total(), read_total if is_shared else None)
+        admission = Admission(agents, budget, context.cancelled)
+        context.on_close(admission.close)
+        return agents, admission
+
+    def _wait_for_disk_space(self) -> None:
+        context = self._context
+        try:
+            context.retry_policy.call(lambda: context.runtime.check_room(), _describe_full_disk)
+        except (OSError, DiskFullError) as error:
+            if is_disk_full(error):
+                raise PostponedError(str(error)) from error
+            raise
 
 
-def provenance_of(spec: RunSpec, task: TaskVersion, agent: AgentInfo, runtime: str, node: str | None) -> Provenance:
-    return Provenance(
-        task=task,
-        agent=agent,
-        runtime=runtime,
-        node=node,
-        passed_env=spec.pass_env,
-        fairtrial_version=version(),
-        fairtrial_commit=commit(),
-    )
+def _run_recorded(
+    prepared: PreparedTask, agent: Agent, folder: Path, admission: Admission, recorder: TrialRecorder
+) -> tuple[TrialOutcome, float]:
+    """Run the trial once it is admitted, storing each model call as it ends. Return the outcome and its seconds."""
+    ledger = folder / "ledger"
+    with admission.admit(agent, ledger, recorder.add_call) as connection:
+        recorder.start()
+        began = time.monotonic()
+        on_agent_end = partial(recorder.add_agent, ledger=ledger if connection else None)
+        options = TrialOptions(trial_id=recorder.trial.id, connection=connection, on_agent_end=on_agent_end)
+        outcome = run_trial(prepared, agent, folder, options)
+        if isinstance(outcome.error, ProviderAccessError):
+            admission.deny()
+    return outcome, time.monotonic() - began
 
 
-def described(provenance: Provenance, prepared: PreparedTask) -> Provenance:
-    setup = prepared.setup
-    return provenance.model_copy(
-        update={
-            "image": setup.agent.image.info,
-            "verifier_image": setup.verifier.image.info if setup.task.config.verifier.separate else None,
-            "service_images": {each.name: each.image.info for each in setup.agent.spec.services},
-            "contract": prepared.controls.contract(setup),
-            "timeouts": Timeouts(agent_sec=setup.agent.timeout_sec, verifier_sec=setup.verifier.timeout_sec),
-        }
-    )
+def _raise_unless_about_the_trial(error: Exception, recorder: TrialRecorder) -> None:
+    """Raise an error that concerns the whole run. Storing it as this trial's result would use the trial up."""
+    if isinstance(error, PostponedError):
+        recorder.discard(str(error))
+        raise error
+    if isinstance(error, ProbeError | StoreError) or is_disk_full(error):
+        raise error
 
 
-def unmeasured(error: Exception) -> Verdict:
-    reason = str(error) if isinstance(error, FairtrialError) else f"{type(error).__name__}: {error}"
-    if isinstance(error, TaskError | InputError):
-        return Verdict(reward=None, fault=Fault.TASK, reason=reason)
-    return Verdict(
-        reward=None, fault=Fault.PROVIDER if isinstance(error, ProviderError) else Fault.INFRA, reason=reason
-    )
+def _describe_full_disk(error: Exception) -> str | None:
+    return str(error) if is_disk_full(error) else None

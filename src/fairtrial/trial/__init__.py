@@ -1,1 +1,1 @@
-"""One trial: from a prepared task and an agent to records and files, with no database."""
+"""One trial, from a prepared task and an agent to an outcome, with no database. Start reading at `run.py`."""

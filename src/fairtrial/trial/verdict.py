@@ -1,75 +1,166 @@
-"""From an execution to a trial's verdict and findings."""
+"""Deciding a trial's reward, fault and findings. Every verdict that fairtrial gives is made here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
+from fairtrial.agents.base import Agent
+from fairtrial.errors import FairtrialError, InputError, ProviderError, TaskError
 from fairtrial.languages.reports.reading import primary_assertions
 from fairtrial.records.assertion import AssertionCount
-from fairtrial.records.trial import Fault, Finding, Verdict, VerifierResult
-from fairtrial.trial.controls import Controls, listing, meaningful
+from fairtrial.records.provenance import Contract
+from fairtrial.records.trial import Fault, Finding, Verdict, VerifierResult, WithheldFile
 from fairtrial.trial.execution import Execution
+from fairtrial.trial.grading.deny_list import BY_PRODUCTS
+from fairtrial.trial.grading.diff import is_generated
 from fairtrial.trial.grading.restore import HOOK, OVERWRITTEN, TEST
-from fairtrial.trial.grading.reward import RewardReading, verdict_from_reading
+from fairtrial.trial.grading.reward import RewardReading, read_reward, verdict_from_reading, wrote_reward
+from fairtrial.trial.log import TrialLog
 from fairtrial.trial.setup import TrialSetup
 
+if TYPE_CHECKING:
+    from fairtrial.trial.run import PreparedTask
 
-def compute_verdict(execution: Execution, controls: Controls) -> Verdict:
-    setup, role = execution.setup, execution.agent.info.name
-    is_control = role == ("oracle" if setup.task.has_oracle else "nop")
-    if execution.observation:
-        verdict = _graded(execution.observation, setup, controls, is_control)
-    elif role in ("oracle", "nop"):
-        verdict = verdict_from_reading(RewardReading(problem=execution.refusal), None)
+_MAX_LISTED = 8
+
+
+def compute_verdict(execution: Execution) -> Verdict:
+    """Return the verdict on a trial that ran to its end. This may run the task's oracle or no-op to compare with."""
+    log = execution.log
+    setup = execution.task.setup
+    agent = execution.agent.info
+    if execution.options.is_control:
+        return _control_verdict(setup, log.verifier or VerifierResult(trouble=log.refusal))
+    if log.verifier:
+        verdict = _grade(execution.task, log.verifier, agent.name)
+    elif agent.name in ("oracle", "nop"):
+        verdict = verdict_from_reading(RewardReading(problem=log.refusal), None)
     else:
-        verdict = Verdict(reward=0, fault=Fault.AGENT, reason=execution.refusal)
-    findings = [*verdict.findings, *_findings(execution, passed=verdict.reward == 1)]
-    reason = verdict.reason
-    # A model's task has been gated, or was not to be. For the rest, a failure may be the posture's doing.
-    if verdict.reward != 1 and execution.agent.info.scripted and role != "nop" and setup.task.has_oracle:
-        if complaint := controls.oracle_problem(setup):
-            findings.append(Finding(check="oracle-fails", severity=2, evidence=complaint))
-            reason = complaint if role == "oracle" or not reason else reason
-        elif role == "oracle":
-            evidence = "the oracle passes this task in this posture at other times, so the task is flaky"
-            findings.append(Finding(check="oracle-flaky", severity=2, evidence=evidence))
-    return verdict.model_copy(update={"findings": tuple(findings), "reason": reason})
+        verdict = Verdict(reward=0, fault=Fault.AGENT, reason=log.refusal)
+    passed = verdict.reward == 1
+    verdict = with_findings(verdict, _findings(log, passed=passed))
+    # A model only gets a task whose oracle passed, unless the user said --ungated. Nothing checks that for a script.
+    may_be_the_posture = not passed and agent.scripted and agent.name != "nop" and setup.task.has_oracle
+    if may_be_the_posture and execution.options.explain_failure:
+        return _explain_failure(verdict, execution.task, agent.name)
+    return verdict
 
 
-def _graded(observation: VerifierResult, setup: TrialSetup, controls: Controls, is_control: bool) -> Verdict:
-    reading = controls.read(setup, observation)
-    verdict = verdict_from_reading(reading, None if is_control else lambda: controls.recheck(setup))
-    if verdict.reward not in (None, 1) and (outage := controls.outage(setup, observation)):
-        verdict = Verdict(reward=None, fault=Fault.TASK, reason=outage)
-    if reading.script_reward == 1 and not observation.assertions and not _is_heard(setup, controls):
+def verdict_from_error(error: Exception) -> Verdict:
+    """Return the verdict on a trial that an exception ended: no reward, and whose fault that was."""
+    reason = str(error)
+    if not isinstance(error, FairtrialError):
+        reason = f"{type(error).__name__}: {error}"
+    if isinstance(error, TaskError | InputError):
+        fault = Fault.TASK
+    elif isinstance(error, ProviderError):
+        fault = Fault.PROVIDER
+    else:
+        fault = Fault.INFRA
+    return Verdict(reward=None, fault=fault, reason=reason)
+
+
+def forfeit_verdict(agent: Agent, task_name: str) -> Verdict | None:
+    """Return a 0 if the agent already knows that it has nothing to submit for this task, and otherwise None."""
+    reason = agent.forfeit(task_name)
+    if not reason:
+        return None
+    return Verdict(reward=0, fault=Fault.AGENT, reason=reason)
+
+
+def with_findings(verdict: Verdict, findings: Iterable[Finding]) -> Verdict:
+    return verdict.model_copy(update={"findings": (*verdict.findings, *findings)})
+
+
+def known_contract(setup: TrialSetup) -> Contract | None:
+    """Return the task's reward contract, if its files alone show it."""
+    declared = setup.task.config.metadata.fairtrial.reward
+    if declared:
+        return declared
+    if setup.guard.verifier.names_reward_file or setup.steps:
+        return "reward-file"
+    return None
+
+
+def notable_files(dropped: Iterable[WithheldFile]) -> list[WithheldFile]:
+    """Return the dropped files that a person would care about, leaving out caches and other by-products."""
+    return [file for file in dropped if file.reason not in BY_PRODUCTS and not is_generated(file.path)]
+
+
+def describe_files(files: Sequence[WithheldFile]) -> str:
+    """List the first few withheld files, each with its reason."""
+    text = ", ".join(f"{file.path} ({file.reason})" for file in files[:_MAX_LISTED])
+    if len(files) > _MAX_LISTED:
+        text += " and more"
+    return text
+
+
+def _control_verdict(setup: TrialSetup, result: VerifierResult) -> Verdict:
+    """Read a control's reward from its own output alone, since the contract and the manifest depend on the controls."""
+    contract = known_contract(setup)
+    if not contract:
+        contract = "reward-file" if wrote_reward(result) else "exit-code"
+    return verdict_from_reading(read_reward(contract, result), None)
+
+
+def _grade(task: "PreparedTask", result: VerifierResult, agent_name: str) -> Verdict:
+    """Turn what the verifier did into a verdict.
+
+    If the verifier crashed or wrote no reward, the control is graded again now. If the verifier works for the control,
+    the submission broke it, and gets 0. If not, the task is at fault, and nothing was measured.
+    """
+    controls = task.controls
+    setup = task.setup
+    reading = controls.read(setup, result)
+    regrade_control = None
+    if agent_name != controls.main_role(setup):
+        regrade_control = partial(controls.recheck, setup)
+    verdict = verdict_from_reading(reading, regrade_control)
+    if verdict.reward not in (None, 1):
+        outage = controls.outage(setup, result)
+        if outage:
+            verdict = Verdict(reward=None, fault=Fault.TASK, reason=outage)
+    if reading.script_reward == 1 and not result.assertions and not controls.reports_assertions(setup):
         reason = "the task pins assertions, but its verifier reports none that can be read, here or for the control"
         verdict = Verdict(reward=None, fault=Fault.TASK, reason=reason, script_reward=1)
-    tally = AssertionCount.of(primary_assertions(observation.assertions)) if observation.assertions else None
-    return verdict.model_copy(update={"assertions": tally, "steps": observation.steps})
+    count = AssertionCount.of(primary_assertions(result.assertions)) if result.assertions else None
+    return verdict.model_copy(update={"assertions": count, "steps": result.steps})
 
 
-def _is_heard(setup: TrialSetup, controls: Controls) -> bool:
-    """Whether a control shows that the verifier names its tests, so that silence is the submission's doing."""
-    if setup.task.has_oracle:
-        return any(each.status == "passed" for each in controls.observation(setup, "oracle").assertions)
-    return bool(controls.observation(setup, "nop").assertions)
+def _explain_failure(verdict: Verdict, task: "PreparedTask", agent_name: str) -> Verdict:
+    """Add a finding if the oracle fails in this posture too, or if it was the oracle that failed, by chance."""
+    problem = task.controls.oracle_problem(task.setup)
+    if problem:
+        verdict = with_findings(verdict, [Finding(check="oracle-fails", severity=2, evidence=problem)])
+        if agent_name == "oracle" or not verdict.reason:
+            return verdict.model_copy(update={"reason": problem})
+    elif agent_name == "oracle":
+        evidence = "the oracle passes this task in this posture at other times, so the task is flaky"
+        return with_findings(verdict, [Finding(check="oracle-flaky", severity=2, evidence=evidence)])
+    return verdict
 
 
-def _findings(execution: Execution, *, passed: bool) -> Iterator[Finding]:
-    for side, overruns in (("agent", execution.overruns), ("verifier", execution.verifier_overruns)):
-        for each in overruns:
-            yield Finding(check="limit-reached", severity=1, evidence=f"the {side}'s sandbox reached its {each} limit")
-    if passed and execution.observation and execution.observation.failed_hook:
-        yield Finding(check="collect-failed", severity=1, evidence=execution.observation.failed_hook)
-    if hosts := execution.refused_hosts:
-        yield Finding(check="host-refused", severity=1, evidence=f"not among the allowed hosts: {', '.join(hosts)}")
-    if not execution.submission:
+def _findings(log: TrialLog, *, passed: bool) -> Iterator[Finding]:
+    for role, limits in (("agent", log.agent_limits_reached), ("verifier", log.verifier_limits_reached)):
+        for limit in limits:
+            yield Finding(check="limit-reached", severity=1, evidence=f"the {role}'s sandbox reached its {limit} limit")
+    if passed and log.verifier and log.verifier.failed_hook:
+        yield Finding(check="collect-failed", severity=1, evidence=log.verifier.failed_hook)
+    if log.refused_hosts:
+        evidence = f"not among the allowed hosts: {', '.join(log.refused_hosts)}"
+        yield Finding(check="host-refused", severity=1, evidence=evidence)
+    if not log.submission or not log.submission_record:
         return
-    if redacted := execution.submission.redacted:
-        evidence = f"a passed variable's value was taken out of the stored copy of {', '.join(redacted[:8])}"
+    if log.submission.redacted:
+        paths = ", ".join(log.submission.redacted[:_MAX_LISTED])
+        evidence = f"a passed variable's value was taken out of the stored copy of {paths}"
         yield Finding(check="secret-in-submission", severity=2, evidence=evidence)
-    record = execution.submission.record()
-    if record.restored:
-        evidence = f"put back before grading: {listing(list(record.restored))}"
-        is_routine = passed and all(each.reason in (TEST, OVERWRITTEN, HOOK) for each in record.restored)
+    restored = log.submission_record.restored
+    if restored:
+        is_routine = passed and all(file.reason in (TEST, OVERWRITTEN, HOOK) for file in restored)
+        evidence = f"put back before grading: {describe_files(restored)}"
         yield Finding(check="files-restored", severity=1 if is_routine else 2, evidence=evidence)
-    if not passed and (dropped := meaningful(record.dropped)):
-        yield Finding(check="writes-dropped", severity=1, evidence=f"did not reach the verifier: {listing(dropped)}")
+    dropped = notable_files(log.submission_record.dropped)
+    if dropped and not passed:
+        evidence = f"did not reach the verifier: {describe_files(dropped)}"
+        yield Finding(check="writes-dropped", severity=1, evidence=evidence)

@@ -1,16 +1,18 @@
-"""Fetching what a verifier downloads once, into `tests/offline`, which no agent sees."""
+"""`task vendor`: fetch what a verifier downloads once, and keep it in `tests/offline`, which no agent sees."""
 
 import re
-import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
+from fairtrial.agents.base import Agent
 from fairtrial.agents.scripted import NopAgent, OracleAgent
 from fairtrial.authoring.repair.drafts import Edits, adopt, draft, with_line_ends_of
 from fairtrial.authoring.repair.recording import Recording, take_recording
-from fairtrial.gates.submissions import GradedSubmission, attempt
+from fairtrial.errors import TaskError
+from fairtrial.gates.submissions import GradedSubmission, grade_for_gate
 from fairtrial.records.base import counted
 from fairtrial.records.gate import Repair
 from fairtrial.records.posture import Allow
@@ -19,95 +21,141 @@ from fairtrial.runs.context import WorkerContext
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.tasks.task import TEST_SCRIPT
 from fairtrial.tasks.text import runnable
-from fairtrial.trial.controls import Controls
-from fairtrial.trial.execution import Execution
+from fairtrial.trial.options import TrialOptions
+from fairtrial.trial.run import PreparedTask, run_trial, trial_folder
+from fairtrial.trial.submission import Submission
 
-_DOWNLOADS, _INSTALLED = "tests/offline/downloads.tar.gz", "tests/offline/installed.tar.gz"
-_LINE = ". /tests/offline/setup"
-_ONLINE = {Allow.VERIFIER_NETWORK}
+_DOWNLOADS = "tests/offline/downloads.tar.gz"
+_INSTALLED = "tests/offline/installed.tar.gz"
+_SETUP_LINE = ". /tests/offline/setup"
+_BOM = b"\xef\xbb\xbf"
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """One choice of what to keep in `tests/offline`."""
+
+    downloads: Path | None
+    installed: Path | None
+    download_count: int
+
+    @property
+    def edits(self) -> Edits:
+        return {_DOWNLOADS: self.downloads, _INSTALLED: self.installed}
+
+    def describe(self) -> str:
+        size_mb = sum(path.stat().st_size for path in (self.downloads, self.installed) if path) / 1e6
+        kept = counted(self.download_count, "downloaded file")
+        if self.installed:
+            kept += ", and what it installs,"
+        return f"it now grades offline, with {kept} in tests/offline ({size_mb:.1f} MB)"
 
 
 def vendor(worker: WorkerContext, version: TaskVersion, folder: Path) -> Repair:
-    outcome = partial(Repair, task=version.name, folder=str(folder))
+    """Make a task grade offline. Its folder is changed only once a copy has been seen to work."""
+    repair = partial(Repair, task=version.name, folder=str(folder))
     controls = worker.preparer.build(version)
-    task, sealed = controls.built.task, controls.setup(())
-    base = (controls.fewest_allowances(())[0] or set()) - _ONLINE if task.has_oracle else set()
-    if _is_offline(worker, controls, base, None)[0]:
-        return outcome(status="unchanged", summary="it grades offline already")
+    task = controls.built.task
+    offline: set[Allow] = set()
+    if task.has_oracle:
+        offline = (controls.fewest_allowances(()).needed or set()) - {Allow.VERIFIER_NETWORK}
+    if not _offline_problem(worker, PreparedTask(controls, controls.setup(offline)), None):
+        return repair(status="unchanged", summary="it grades offline already")
     if task.config.steps:
-        return outcome(status="failed", summary="a task of several steps cannot be vendored")
-    if not (hooks := _hooks(folder)):
-        return outcome(status="failed", summary=f"{TEST_SCRIPT} must be a shell script, among the task's files")
-    recorder, problem = draft(worker, folder, task.name, hooks), ""
-    if task.has_oracle and recorder.reading(recorder.setup(base | _ONLINE), "oracle").reward != 1:
-        complaint = recorder.oracle_problem(recorder.setup(base | _ONLINE))
-        return outcome(status="failed", summary=f"even with a network, {complaint}")
-    online = None if task.has_oracle else attempt(worker, recorder, recorder.setup(base | _ONLINE), NopAgent())
-    for edits, count in _candidates(worker, recorder, base):
-        works, problem = _is_offline(worker, draft(worker, folder, task.name, {**hooks, **edits}), base, online)
-        if works:
-            size = sum(each.stat().st_size for each in edits.values() if isinstance(each, Path)) / 1e6
-            kept = counted(count, "downloaded file") + ", and what it installs," * bool(edits[_INSTALLED])
-            summary = f"it now grades offline, with {kept} in tests/offline ({size:.1f} MB)"
-            summary += (
-                "; they were fetched for this machine, not the task's image" * sealed.verifier.image.info.substitute
-            )
-            return adopt(worker.store, folder, task.name, {**hooks, **edits}, summary)
-    remedy = "Install its tools in the image instead" + ", or have tests/Dockerfile copy offline/" * (
-        not sealed.uploads_tests
-    )
-    return outcome(status="failed", summary=f"with its downloads kept, {problem}. {remedy}")
+        return repair(status="failed", summary="a task of several steps cannot be vendored")
+    hooks = _hook_edits(folder)
+    if not hooks:
+        return repair(status="failed", summary=f"{TEST_SCRIPT} must be a shell script, among the task's files")
+    hooked = draft(worker, folder, task.name, hooks)
+    online = PreparedTask(hooked, hooked.setup(offline | {Allow.VERIFIER_NETWORK}))
+    oracle_problem = hooked.oracle_problem(online.setup) if task.has_oracle else None
+    if oracle_problem:
+        return repair(status="failed", summary=f"even with a network, {oracle_problem}")
+    nop_online = None if task.has_oracle else grade_for_gate(worker, online, NopAgent())
+    sealed = controls.setup(())
+    problem = None
+    for candidate in _candidates(online):
+        edits = {**hooks, **candidate.edits}
+        vendored = draft(worker, folder, task.name, edits)
+        problem = _offline_problem(worker, PreparedTask(vendored, vendored.setup(offline)), nop_online)
+        if not problem:
+            summary = candidate.describe()
+            if sealed.verifier.image.info.substitute:
+                summary += "; they were fetched for this machine, not the task's image"
+            return adopt(worker.store, folder, task.name, edits, summary)
+    remedy = "Install its tools in the image instead"
+    if not sealed.uploads_tests:
+        remedy += ", or have tests/Dockerfile copy offline/"
+    return repair(status="failed", summary=f"with its downloads kept, {problem}. {remedy}")
 
 
-def _hooks(folder: Path) -> Edits | None:
+def _hook_edits(folder: Path) -> Edits | None:
+    """Return the edits that make `test.sh` record or replay its downloads, or None if it is no shell script."""
     path = folder / TEST_SCRIPT
-    script = path.read_bytes() if path.is_file() else b"#!"
-    shebang = runnable(script).partition(b"\n")[0] if runnable(script).startswith(b"#!") else b""
-    if shebang and not re.search(rb"sh\b", shebang):
+    if not path.is_file():
         return None
-    if _LINE.encode() not in script:
-        start = script.find(b"\n") + 1 if shebang else len(script) - len(script.removeprefix(b"\xef\xbb\xbf"))
-        script = script[:start] + with_line_ends_of(script, f"{_LINE}\n") + script[start:]
-    own = {f"tests/offline/{each.name}": each.read_bytes() for each in files(__package__).joinpath("offline").iterdir()}
-    return {TEST_SCRIPT: script, **own, _DOWNLOADS: None, _INSTALLED: None}
+    script = path.read_bytes()
+    first_line = runnable(script).partition(b"\n")[0]
+    has_shebang = first_line.startswith(b"#!")
+    if has_shebang and not re.search(rb"sh\b", first_line):
+        return None
+    if _SETUP_LINE.encode() not in script:
+        start = 0
+        if has_shebang:
+            start = script.find(b"\n") + 1
+        elif script.startswith(_BOM):
+            start = len(_BOM)
+        script = script[:start] + with_line_ends_of(script, f"{_SETUP_LINE}\n") + script[start:]
+    helpers = {
+        f"tests/offline/{file.name}": file.read_bytes() for file in files(__package__).joinpath("offline").iterdir()
+    }
+    return {TEST_SCRIPT: script, **helpers, _DOWNLOADS: None, _INSTALLED: None}
 
 
-def _candidates(worker: WorkerContext, recorder: Controls, base: set[Allow]) -> Iterator[tuple[Edits, int]]:
-    """The less is kept the better. Nothing that was installed beside the oracle is, since it may hold the answer."""
-    first = _record(worker, recorder, base, NopAgent())
-    yield {_DOWNLOADS: first.downloads, _INSTALLED: None}, first.count
-    if first.installed and Allow.SHARED_VERIFIER not in base:
-        yield {_DOWNLOADS: first.downloads, _INSTALLED: first.installed}, first.count
-    if recorder.built.task.has_oracle:
-        second = _record(worker, recorder, base, OracleAgent())
-        yield {_DOWNLOADS: second.downloads, _INSTALLED: None}, second.count
+def _candidates(online: PreparedTask) -> Iterator[_Candidate]:
+    """Yield what might be kept, the smallest first.
+
+    What the verifier installs is never kept from the oracle's run, since it might hold the answer.
+    """
+    nop = _record(online, NopAgent())
+    yield _Candidate(nop.downloads, None, nop.count)
+    if nop.installed and not online.setup.shared:
+        yield _Candidate(nop.downloads, nop.installed, nop.count)
+    if online.setup.task.has_oracle:
+        oracle = _record(online, OracleAgent())
+        yield _Candidate(oracle.downloads, None, oracle.count)
 
 
-def _record(worker: WorkerContext, recorder: Controls, base: set[Allow], agent: NopAgent | OracleAgent) -> Recording:
-    setup = recorder.setup(base | _ONLINE)
-    taken: list[Recording] = []
+def _record(online: PreparedTask, agent: Agent) -> Recording:
+    """Run a trial whose verifier has a network, and return what that verifier fetched."""
+    recordings = []
 
-    def take(sandbox: Sandbox) -> None:
-        submitted = execution.submission.paths if execution.submission else ()
-        taken.append(take_recording(sandbox, setup, worker.runtime.scratch, submitted))
+    def take(sandbox: Sandbox, submission: Submission) -> None:
+        recordings.append(take_recording(sandbox, online.setup, online.runtime.scratch, submission.paths))
 
-    with tempfile.TemporaryDirectory(dir=worker.runtime.scratch) as folder:
-        execution = Execution(worker.runtime, setup, agent, Path(folder), worker.cancelled, on_verified=take)
-        execution.run()
-    return taken[0]
+    with trial_folder(online.runtime) as folder:
+        outcome = run_trial(online, agent, folder, TrialOptions(explain_failure=False, on_verified=take))
+    outcome.raise_for_error()
+    if not recordings:
+        raise TaskError(f"the verifier did not run: {outcome.refusal}")
+    return recordings[0]
 
 
-def _is_offline(
-    worker: WorkerContext, controls: Controls, base: set[Allow], online: GradedSubmission | None
-) -> tuple[bool, str]:
-    """The oracle must score 1 and the no-op 0. With no oracle, the no-op must fare as it does online."""
-    setup = controls.setup(base)
-    if controls.built.task.has_oracle:
-        oracle = attempt(worker, controls, setup, OracleAgent(), guarded=False)
+def _offline_problem(worker: WorkerContext, task: PreparedTask, nop_online: GradedSubmission | None) -> str | None:
+    """Say why a task does not grade properly offline, or return None if it does.
+
+    The oracle must score 1, and the no-op must not. With no oracle, the no-op must get the result that it gets online.
+    """
+    if task.setup.task.has_oracle:
+        oracle = grade_for_gate(worker, task, OracleAgent())
         if oracle.own_reward != 1:
-            return False, f"the oracle {oracle.score()} offline: {oracle.observation.failed_download or oracle.output}"
-    nop = attempt(worker, controls, setup, NopAgent())
-    if controls.built.task.has_oracle:
-        return nop.own_reward != 1 or not (controls.built.task.folder / _DOWNLOADS).exists(), "the no-op passes"
-    is_same = not online or (nop.statuses, nop.own_reward) == (online.statuses, online.own_reward)
-    return is_same and not nop.observation.failed_download, f"the no-op fares otherwise offline: {nop.output}"
+            return f"the oracle {oracle.score()} offline: {oracle.observation.failed_download or oracle.output}"
+        is_vendored = (task.setup.task.folder / _DOWNLOADS).exists()
+        if is_vendored and grade_for_gate(worker, task, NopAgent()).own_reward == 1:
+            return "the no-op passes"
+        return None
+    nop = grade_for_gate(worker, task, NopAgent())
+    differs = nop_online and (nop.statuses, nop.own_reward) != (nop_online.statuses, nop_online.own_reward)
+    if differs or nop.observation.failed_download:
+        return f"the no-op fares otherwise offline: {nop.output}"
+    return None

@@ -1,4 +1,4 @@
-"""The actor that holds a node's workbench. All of a command's work on that node shares it, on threads."""
+"""The Ray actor that does one command's work on one node. Its jobs run on threads, and share one worker."""
 
 import logging
 import os
@@ -24,7 +24,10 @@ Reply = tuple[Any, FairtrialError | None]
 
 @dataclass(frozen=True)
 class NodeConfig:
-    """It goes straight to the actor. Ray would show a runtime environment in its dashboard, and log it."""
+    """All that a node's actor needs to start.
+
+    It holds secrets, so it is passed as an argument. Ray would log a runtime environment, and show it in its dashboard.
+    """
 
     location: StoreLocation
     home_identity: object
@@ -32,14 +35,17 @@ class NodeConfig:
     release: tuple[str, str | None]
     passed_env: dict[str, str] = field(repr=False)
     variables: Mapping[str, str] = field(repr=False)
+    make_worker: Callable[[WorkerContext], object] = field(repr=False)
 
     def location_here(self) -> StoreLocation:
-        """With a served store, a node keeps its own folders."""
-        return replace(self.location, home=StoreLocation.of(None).home) if self.location.is_served else self.location
+        """Return where this node finds the store. With a database server and a bucket, it uses folders of its own."""
+        if self.location.is_served:
+            return replace(self.location, home=StoreLocation.of(None).home)
+        return self.location
 
 
 def identity_of(folder: Path) -> object:
-    """The same only for one folder under one kernel, which is what SQLite and lock files need."""
+    """Return a value that is equal only for the same folder under the same kernel, as SQLite and lock files need."""
     with suppress(OSError):
         status, boot = folder.stat(), Path("/proc/sys/kernel/random/boot_id")
         return status.st_dev, status.st_ino, boot.read_text() if boot.exists() else os.uname().nodename
@@ -47,11 +53,21 @@ def identity_of(folder: Path) -> object:
 
 
 def clear_up(node_config: NodeConfig) -> None:
-    """After a worker has died. A runtime removes what dead processes left when it opens."""
+    """Remove the sandboxes of a worker that died. Opening a runtime does that."""
     open_runtime(node_config.spec.runtime, node_config.location_here().cache, use_engine=False).close()
 
 
-class _Forwarder(logging.Handler):
+def _check_same_release(drivers: tuple[str, str | None]) -> None:
+    """Raise if this node's version or commit differs from the driver's. A commit that is not known is not compared."""
+    ours = (version(), commit())
+    if any(our and their and our != their for our, their in zip(ours, drivers, strict=True)):
+        has, wants = (f"{number} ({revision or 'commit unknown'})" for number, revision in (ours, drivers))
+        raise InputError(f"it has fairtrial {has}, and this command is {wants}; install the same on both")
+
+
+class _LogForwarder(logging.Handler):
+    """Passes the node's log messages on to the driver."""
+
     def __init__(self, news: "queue.SimpleQueue[News]") -> None:
         super().__init__()
         self._news = news
@@ -61,25 +77,27 @@ class _Forwarder(logging.Handler):
 
 
 class Node:
+    """The actor. The driver calls `open` once, `call` for each job, and `close` at the end."""
+
     def __init__(self) -> None:
         self._news: queue.SimpleQueue[News] = queue.SimpleQueue()
         self._stack = ExitStack()
-        self._worker: WorkerContext | None = None
-        logging.getLogger("fairtrial").addHandler(_Forwarder(self._news))
+        self._context: WorkerContext | None = None
+        self._worker: object = None
+        logging.getLogger("fairtrial").addHandler(_LogForwarder(self._news))
         logging.getLogger("fairtrial").setLevel(logging.INFO)
 
     def open(self, node: str, node_config: NodeConfig) -> Reply:
         try:
-            self._worker = self._open(node, node_config)
+            self._context = self._open(node, node_config)
+            self._worker = node_config.make_worker(self._context)
         except FairtrialError as error:
             return None, error
         return None, None
 
     def _open(self, node: str, node_config: NodeConfig) -> WorkerContext:
-        location, theirs, ours = node_config.location_here(), node_config.release, (version(), commit())
-        if any(a and b and a != b for a, b in zip(ours, theirs, strict=True)):
-            has, wants = (f"{number} ({origin or 'commit unknown'})" for number, origin in (ours, theirs))
-            raise InputError(f"it has fairtrial {has}, and this command is {wants}; install the same on both")
+        _check_same_release(node_config.release)
+        location = node_config.location_here()
         if not location.is_served and identity_of(location.home) != node_config.home_identity:
             raise InputError(
                 f"it cannot use the store in {location.home}, which is on another machine; set {DATABASE_VARIABLE}"
@@ -87,26 +105,26 @@ class Node:
             )
         os.environ.update(node_config.variables)
         store = self._stack.enter_context(closing(Store(location, has_worked=True)))
-        worker = WorkerContext(
-            store, node_config.spec, node_config.passed_env, lambda text: self._news.put(("warning", text)), node
-        )
-        return self._stack.enter_context(closing(worker))
+        context = WorkerContext(store, node_config.spec, node_config.passed_env, self._warn, node)
+        return self._stack.enter_context(closing(context))
 
-    def call(self, work: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> Reply:
-        assert self._worker
+    def _warn(self, warning: str) -> None:
+        self._news.put(("warning", warning))
+
+    def call(self, work: Callable[[Any], object]) -> Reply:
         try:
-            return work(self._worker.single(), *args, **kwargs), None
+            return work(self._worker), None
         except FairtrialError as error:
             return None, error
 
     def news(self) -> News:
-        """Waits until there is some."""
+        """Wait for the next warning or log message, and return it."""
         return self._news.get()
 
     def abort(self) -> None:
-        if self._worker:
-            self._worker.store.stop_waiting()
-            self._worker.abort()
+        if self._context:
+            self._context.store.stop_waiting()
+            self._context.abort()
 
     def close(self) -> None:
         try:

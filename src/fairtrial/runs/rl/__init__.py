@@ -1,1 +1,1 @@
-"""Episodes for reinforcement learning, on tasks that are kept ready. Nothing of them is stored."""
+"""Episodes for reinforcement learning: trials on tasks that are kept ready. Nothing of them is stored."""

@@ -1,0 +1,132 @@
+"""Running a calibration's trials, a few at a time, until each task is known to be in or out of the band."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from fairtrial.authoring.pipeline import calibration
+from fairtrial.gateway.budget import CostBudget
+from fairtrial.records.pipeline import Band, CalibrationSample, TaskCalibration
+from fairtrial.records.provenance import TaskVersion
+from fairtrial.records.run import Progress, Run
+from fairtrial.runs.launch import RunOptions, resume_run, start_run
+from fairtrial.runs.planning import plan_trial
+from fairtrial.runs.views import view_run
+from fairtrial.store.store import Store
+
+_MAX_RETRIES = 2
+
+
+@dataclass
+class CalibrationSampler:
+    """Samples one agent's pass rate. Trials that a task already has for this agent and band are never drawn again."""
+
+    store: Store
+    band: Band
+    agent_title: str
+    options: RunOptions
+    budget: CostBudget
+    warnings: list[str] = field(default_factory=list)
+
+    def result(self, version: TaskVersion) -> TaskCalibration:
+        """Return what the stored trials say of a task so far."""
+        for known in calibration.calibrations_of(self.store, version):
+            if known.agent == self.agent_title and known.band == self.band:
+                return known
+        return TaskCalibration(
+            task=version.name, task_hash=version.hash, outcome="not_measured", reason="no trial was run"
+        )
+
+    def sample(self, versions: Sequence[TaskVersion], *, confirms: bool) -> None:
+        """Start or finish each task's first sample or, with `confirms`, its second and independent one."""
+        new = [version for version in versions if not self._run_id_of(version, confirms=confirms)]
+        if new and not self.budget.exhausted_reason:
+            self._start(new, confirms=confirms)
+        by_run: dict[str, list[TaskVersion]] = {}
+        for version in versions:
+            run_id = self._run_id_of(version, confirms=confirms)
+            if run_id:
+                by_run.setdefault(run_id, []).append(version)
+        for run_id, own_versions in by_run.items():
+            self._finish(CalibrationSample(run_id=run_id, band=self.band, confirms=confirms), own_versions)
+
+    def _run_id_of(self, version: TaskVersion, *, confirms: bool) -> str | None:
+        known = self.result(version)
+        estimate = known.confirmation if confirms else known.first
+        return estimate.run_id if estimate else None
+
+    def _start(self, versions: Sequence[TaskVersion], *, confirms: bool) -> None:
+        """Start a run with the fewest trials that could settle a task.
+
+        It is recorded as each task's sample before its first trial, so that if it is interrupted, it is resumed
+        and not drawn again.
+        """
+        is_recorded = False
+
+        def record_once(progress: Progress) -> None:
+            nonlocal is_recorded
+            if not is_recorded:
+                sample = CalibrationSample(run_id=progress.run_id, band=self.band, confirms=confirms)
+                for version in versions:
+                    self.store.add_task_event(version, "calibration", sample)
+                is_recorded = True
+
+        attempts = calibration.more_needed(self.band, 0, 0)
+        options = replace(self.options, attempts=attempts, max_cost_usd=self.budget.remaining_usd)
+        names = [f"{version.name}@{version.hash}" for version in versions]
+        run_id = start_run(self.store, names, options, record_once)
+        self.budget.charge(self.store.charged_usd(run_id))
+
+    def _finish(self, sample: CalibrationSample, versions: Sequence[TaskVersion]) -> None:
+        """Add trials to a run until each task is settled. A trial that was not measured is retried a few times."""
+        retries = 0
+        while True:
+            run = view_run(self.store, sample.run_id)
+            self.warnings += run.warnings
+            new_attempts, has_unmeasured = self._still_needed(run, sample, versions)
+            if not new_attempts and not has_unmeasured:
+                return
+            if has_unmeasured:
+                retries += 1
+            if self.budget.exhausted_reason or retries > _MAX_RETRIES:
+                self.warnings.append(
+                    f"the calibration is unfinished, since {_why_unfinished(run)}; the same command goes on"
+                )
+                return
+            self.store.add_trials(
+                [
+                    plan_trial(run.run_id, position, version, 0, attempt)
+                    for position, (version, attempt) in enumerate(new_attempts, len(run.trials))
+                ]
+            )
+            self._resume(run.run_id)
+
+    def _still_needed(
+        self, run: Run, sample: CalibrationSample, versions: Sequence[TaskVersion]
+    ) -> tuple[list[tuple[TaskVersion, int]], bool]:
+        """Return the attempts to add to a run, and whether an unsettled task has a trial that was not measured."""
+        new_attempts = []
+        has_unmeasured = False
+        for version in versions:
+            trials = [trial for trial in run.trials if (trial.task, trial.task_hash) == (version.name, version.hash)]
+            so_far = calibration.estimate(sample, trials)
+            needed = calibration.more_needed(self.band, so_far.passed, so_far.gradeable)
+            if needed and len(trials) > so_far.gradeable:
+                has_unmeasured = True
+            new_attempts += [(version, index + 1) for index in range(len(trials), so_far.gradeable + needed)]
+        return new_attempts, has_unmeasured
+
+    def _resume(self, run_id: str) -> None:
+        spent_before = self.store.charged_usd(run_id)
+        remaining = self.budget.remaining_usd
+        cap = None if remaining is None else spent_before + remaining  # A run's cap counts what it has already spent.
+        resume_run(self.store, run_id, self.store.run(run_id).spec, max_cost_usd=cap, retry_errors=True)
+        self.budget.charge(self.store.charged_usd(run_id) - spent_before)
+
+
+def _why_unfinished(run: Run) -> str:
+    if run.reason:
+        return run.reason
+    for trial in run.trials:
+        if trial.reward is None and trial.reason:
+            return trial.reason
+    return "the cap is spent"

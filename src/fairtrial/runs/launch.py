@@ -1,0 +1,125 @@
+"""Starting a run, resuming one, and cancelling one."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from fairtrial.errors import FairtrialError, InputError
+from fairtrial.records.run import Progress, RunEvent, RunSpec
+from fairtrial.runs.agent_specs import (
+    NamedAgentOptions,
+    PatchesByModel,
+    build_agent_specs,
+    check_predictions,
+    make_agents,
+    model_configs_of,
+)
+from fairtrial.runs.executor import Executor, Inbox
+from fairtrial.runs.options import WorkOptions
+from fairtrial.runs.planning import plan_trials, plan_work
+from fairtrial.runs.pool import WorkerPool, open_pool
+from fairtrial.runs.views import cap_of, view_run
+from fairtrial.runs.worker import RunModels, RunWorker
+from fairtrial.store.database import DatabaseLock
+from fairtrial.store.store import Store
+from fairtrial.tasks.variables import named_variables
+
+OnProgress = Callable[[Progress], None]
+_CANCEL_WAIT_SEC = 120
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Everything that a new run needs, apart from its tasks."""
+
+    work: WorkOptions
+    agents: Sequence[NamedAgentOptions]
+    attempts: int = 1
+    max_cost_usd: float | None = None
+    patches: PatchesByModel = field(default_factory=dict)
+    """What the agent `predictions` submits."""
+
+
+def start_run(
+    store: Store, paths: Sequence[str | Path], options: RunOptions, on_progress: OnProgress | None = None
+) -> str:
+    """Plan a run, store it, and execute its trials. Return the run's id when it has ended."""
+    agent_specs = build_agent_specs(store, options.agents, options.patches)
+    model_configs = model_configs_of(agent_specs, options.max_cost_usd)
+    store.artifacts.open_for_writing()  # Do this now, so that a wrong setting costs no trial.
+    plan = plan_work(
+        store,
+        paths,
+        options.work,
+        model_keys=[config.endpoint.key for config in model_configs if config and config.endpoint.key],
+        needs_oracle=any(agent.name == "oracle" for agent in agent_specs),
+    )
+    warnings = plan.selection.warnings + check_predictions(options.patches, [task.name for task in plan.spec.tasks])
+    spec = plan.spec.model_copy(update={"agents": agent_specs, "attempts": options.attempts})
+    trials = plan_trials(spec)
+    agents = make_agents(store, agent_specs, model_configs)
+    models = RunModels(trials[0].run_id, options.max_cost_usd, model_configs)
+    inbox = Inbox()
+    with _take_over(store, spec, plan.passed_env, models, inbox) as (run_lock, pool):
+        store.add_run(models.run_id, spec, [agent.info for agent in agents], trials)
+        del trials  # There can be a million, and the executor reads its own from the store.
+        Executor(pool, models, run_lock, inbox, on_progress).execute(warnings)
+    return models.run_id
+
+
+def resume_run(
+    store: Store,
+    run_id: str,
+    spec: RunSpec,
+    *,
+    max_cost_usd: float | None,
+    retry_errors: bool,
+    on_progress: OnProgress | None = None,
+) -> None:
+    """Execute a stored run's trials that have no result. With no `max_cost_usd`, the run keeps the cap that it had."""
+    passed_env = named_variables(spec.pass_env)
+    if max_cost_usd is None:
+        max_cost_usd = cap_of(store.events(run_id))
+    models = RunModels(run_id, max_cost_usd, model_configs_of(spec.agents, max_cost_usd))
+    store.artifacts.open_for_writing()
+    make_agents(store, spec.agents, models.model_configs)  # An agent that cannot be installed should cost no trial.
+    inbox = Inbox()
+    with _take_over(store, spec, passed_env, models, inbox) as (run_lock, pool):
+        Executor(pool, models, run_lock, inbox, on_progress).execute([], retry_errors=retry_errors)
+
+
+def cancel_run(store: Store, run_id: str) -> None:
+    """Ask the process that executes a run to stop, and wait until it has."""
+    deadline = time.monotonic() + _CANCEL_WAIT_SEC
+    while store.database.is_held(run_id):
+        if time.monotonic() > deadline:
+            raise FairtrialError(f"{run_id} has not stopped after {_CANCEL_WAIT_SEC} s; end its process")
+        events = store.events(run_id)
+        if events and events[-1].kind in ("started", "warning"):
+            store.add_event(run_id, RunEvent(kind="cancel_requested"))
+        time.sleep(0.1)
+    if view_run(store, run_id).state == "interrupted":
+        store.add_event(run_id, RunEvent(kind="cancelled"))
+
+
+@contextmanager
+def _take_over(
+    store: Store, spec: RunSpec, passed_env: dict[str, str], models: RunModels, inbox: Inbox
+) -> Iterator[tuple[DatabaseLock, WorkerPool[RunWorker]]]:
+    """Take the run's lock, so that no other process executes it, and open a pool of workers for it."""
+    with closing(_lock_run(store, models.run_id)) as run_lock:
+        pool = open_pool(store, spec, passed_env, inbox.put, partial(RunWorker, models=models))
+        with closing(pool):
+            yield run_lock, pool
+
+
+def _lock_run(store: Store, run_id: str) -> DatabaseLock:
+    for _ in range(5):  # A process that only checks the lock, as `status` does, holds it for an instant.
+        try:
+            return store.database.hold(run_id, wait=False)
+        except BlockingIOError:
+            time.sleep(0.05)
+    raise InputError(f"{run_id} is running in another process; `fairtrial cancel {run_id}` stops it")

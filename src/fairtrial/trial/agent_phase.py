@@ -1,0 +1,113 @@
+"""The first half of a trial: the agent works in its sandbox."""
+
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from fairtrial.agents.base import Agent, AgentExit, AgentSession
+from fairtrial.agents.transcript import TranscriptWriter
+from fairtrial.records.ledger import Usage
+from fairtrial.records.trial import Activity, AgentRecord, StopReason
+from fairtrial.sandbox.base import Sandbox
+from fairtrial.trial.log import TrialLog
+from fairtrial.trial.model_calls import conclude
+from fairtrial.trial.options import TrialOptions
+from fairtrial.trial.outcome import TRANSCRIPT
+from fairtrial.trial.setup import TrialSetup
+
+
+class AgentPhase:
+    """Runs the agent once for each step of a task, and records how it ended. Most tasks have one step."""
+
+    def __init__(self, agent: Agent, log: TrialLog, cancelled: threading.Event, options: TrialOptions) -> None:
+        self._agent = agent
+        self._log = log
+        self._cancelled = cancelled
+        self._options = options
+        self._connection = options.connection
+        self._is_disconnected = False
+        self._transcript = TranscriptWriter(agent.info, options.trial_id)
+        self._exits: list[AgentExit] = []
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self._exits)
+
+    @property
+    def can_continue(self) -> bool:
+        """Whether the agent may take another step: the trial is not cancelled, and the model can still be called."""
+        if self._cancelled.is_set():
+            return False
+        return not (self._connection and self._connection.session.is_over)
+
+    def run_step(self, sandbox: Sandbox, setup: TrialSetup, folder: Path, *, is_last: bool) -> None:
+        session = AgentSession(
+            task=setup.task.name,
+            instruction=setup.task.instruction,
+            sandbox=sandbox,
+            shell=setup.agent.shell(),
+            transcript=self._transcript,
+            cancelled=self._cancelled,
+            solution=setup.task.folder / "solution",
+            solution_env=setup.solution_env,
+            skills=setup.task.config.environment.skills_dir,
+            folder=folder,
+            line=self._connection,
+            is_first=not self.has_started,
+            is_followed=not is_last,
+        )
+        self._exits.append(AgentExit(StopReason.ERROR))  # This stands if anything below raises.
+        try:
+            with self._log.timed("agent"):
+                agent_exit = self._agent.run(session)
+        finally:
+            self._log.add_files(setup, {f"agent/{name}": content for name, content in session.files.items()})
+        if is_last:
+            self._disconnect()
+        limits_reached = sandbox.overruns()
+        self._log.agent_limits_reached = limits_reached
+        self._log.refusal = agent_exit.forfeit
+        if self._connection:
+            agent_exit = conclude(agent_exit, self._connection.session, setup.agent.timeout_sec)
+        if "disk" in limits_reached or (limits_reached and agent_exit.stop_reason == StopReason.CRASHED):
+            agent_exit = replace(agent_exit, stop_reason=StopReason.RESOURCE_LIMIT)
+        self._exits[-1] = agent_exit
+
+    def finish(self, time_limit_sec: float | None) -> None:
+        """Record how the agent ended, with its usage and transcript. Only the first call after it starts counts."""
+        if self._log.agent or not self.has_started:
+            return
+        self._disconnect()
+        usage = None
+        retry_wait_sec = 0.0
+        if self._connection:
+            usage = Usage.total(map(Usage.of, self._connection.session.ledger.calls))
+            retry_wait_sec = round(self._connection.session.waited_sec, 3)
+        agent_exit = self._overall_exit()
+        self._log.agent = AgentRecord(
+            stop_reason=StopReason.CANCELLED if self._cancelled.is_set() else agent_exit.stop_reason,
+            exit_code=agent_exit.exit_code,
+            detail=agent_exit.detail,
+            usage=usage,
+            activity=Activity(
+                **self._transcript.counts(),
+                seconds=self._log.timings_sec["agent"],
+                budget_sec=time_limit_sec,
+                retry_wait_sec=retry_wait_sec,
+            ),
+        )
+        self._log.files[TRANSCRIPT] = self._transcript.to_json(usage)
+        if self._options.on_agent_end:
+            self._options.on_agent_end(self._log.agent)
+
+    def _overall_exit(self) -> AgentExit:
+        """Return the exit of the last step that did not finish, or of the last step if they all did."""
+        for agent_exit in reversed(self._exits):
+            if agent_exit.stop_reason != StopReason.FINISHED:
+                return agent_exit
+        return self._exits[-1]
+
+    def _disconnect(self) -> None:
+        if self._connection and not self._is_disconnected:
+            self._is_disconnected = True
+            self._connection.close()

@@ -1,0 +1,124 @@
+"""The second half of a trial: the submission is taken out of the agent's sandbox, and the verifier grades it."""
+
+import threading
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fairtrial.errors import TooLargeError
+from fairtrial.records.trial import VerifierResult
+from fairtrial.sandbox.base import Runtime, Sandbox
+from fairtrial.sandbox.logs import read_logs
+from fairtrial.trial.collect_hooks import Collector
+from fairtrial.trial.grading.diff import render_diff
+from fairtrial.trial.host_ports import lock_host_ports
+from fairtrial.trial.log import TrialLog, open_network, step_prefix
+from fairtrial.trial.options import TrialOptions
+from fairtrial.trial.outcome import SUBMISSION, SUBMISSION_DIFF
+from fairtrial.trial.redaction import SecretRedactor
+from fairtrial.trial.services import start_environment
+from fairtrial.trial.setup import TrialSetup
+from fairtrial.trial.submission import OraclePaths, Submission, take_submission
+from fairtrial.trial.verification import furnish, verify
+
+
+@dataclass(frozen=True)
+class GradingPhase:
+    """Grades what is in an agent's sandbox, once for each step of a task."""
+
+    runtime: Runtime
+    log: TrialLog
+    cancelled: threading.Event
+    options: TrialOptions
+    oracle_paths: OraclePaths | None
+    """Returns the paths that the oracle changes, which are never restored. With None, nothing is restored."""
+    runs_collect_hooks: bool
+    holds_host_ports: bool
+    """Whether the trial already holds the lock on the host's network."""
+
+    def grade_step(self, sandbox: Sandbox, setup: TrialSetup, folder: Path, *, is_last: bool) -> VerifierResult | None:
+        """Return what the verifier did, or None if the submission is refused. The log then says why."""
+        collector = Collector(sandbox, setup, folder)
+        submission = None
+        with self.log.timed("collect"):
+            if not self.log.refusal:
+                submission = self._collect(sandbox, setup, folder, collector)
+        if not submission:
+            return None
+        with self.log.timed("verifier"):
+            result = self._verify(sandbox, setup, submission, folder, is_last=is_last)
+        if collector.failures:
+            return result.model_copy(update={"failed_hook": collector.failures[0]})
+        return result
+
+    def _collect(self, sandbox: Sandbox, setup: TrialSetup, folder: Path, collector: Collector) -> Submission | None:
+        """Run the task's collect hooks, end the agent's processes, and take the submission."""
+        log = self.log
+        if self.runs_collect_hooks and "disk" not in log.agent_limits_reached:
+            collector.run_in_main()
+        if not setup.shared:
+            sandbox.stop()
+        if "disk" in log.agent_limits_reached or "disk" in sandbox.overruns():
+            log.refusal = f"the agent filled its {setup.agent.spec.limits.disk_mb} MB of disk"
+            return None
+        self._keep_agent_logs(sandbox, setup, folder)
+        try:
+            submission = take_submission(sandbox, setup, folder, self.oracle_paths)
+            log.submission = submission
+            log.submission_record = submission.record()
+            submission.put += collector.take_from_services()
+        except TooLargeError as error:
+            log.submission = None
+            log.submission_record = None
+            log.refusal = f"the submission was refused: {error}"
+            return None
+        finally:
+            if collector.log:
+                log.add_files(setup, {"collect.txt": collector.log})
+        submission.save(folder / SUBMISSION, SecretRedactor(setup.passed_values))
+        log.files[SUBMISSION] = folder / SUBMISSION
+        log.files[SUBMISSION_DIFF] = render_diff(submission.changes, setup.agent.facts.workdir)
+        return submission
+
+    def _keep_agent_logs(self, sandbox: Sandbox, setup: TrialSetup, folder: Path) -> None:
+        """Keep what the agent wrote to /logs/agent. None of it may take the name of a file that we wrote."""
+        prefix = f"{step_prefix(setup)}agent/"
+        reserved = {name.removeprefix(prefix).split("/")[0] for name in self.log.files if name.startswith(prefix)}
+        self.log.add_files(setup, read_logs(sandbox, "/logs/agent", "agent", folder, reserved=reserved))
+
+    def _verify(
+        self, agent_sandbox: Sandbox, setup: TrialSetup, submission: Submission, folder: Path, *, is_last: bool
+    ) -> VerifierResult:
+        """Run the verifier in a fresh sandbox, or in the agent's own if the posture allows a shared verifier."""
+        with ExitStack() as stack:
+            if setup.shared:
+                sandbox = agent_sandbox
+                sandbox.set_network(setup.verifier.spec.network)
+            else:
+                if is_last:
+                    agent_sandbox.close()
+                if setup.verifier.spec.network and not self.holds_host_ports:
+                    stack.enter_context(lock_host_ports(self.runtime, self.cancelled))
+                sandbox = stack.enter_context(closing(self.runtime.start(setup.verifier.spec)))
+                furnish(sandbox, setup)
+            config = stack.enter_context(open_network(self.log, sandbox, setup.verifier, "verifier"))
+            setup = replace(setup, verifier=config)
+            if not setup.shared:
+                start_environment(sandbox, setup.verifier, self.cancelled)
+            run = verify(
+                sandbox,
+                setup,
+                submission,
+                folder,
+                self.cancelled,
+                goes_on=setup.shared and not is_last,
+                is_compared=bool(self.options.on_verified),
+            )
+            if self.options.on_verified:
+                self.options.on_verified(sandbox, submission)
+        self.log.add_files(setup, run.files)
+        if setup.shared and self.log.agent_limits_reached:
+            self.log.verifier_limits_reached = []  # It is one sandbox, so the agent's limits would be counted twice.
+        else:
+            self.log.verifier_limits_reached = run.overruns
+        return run.observation

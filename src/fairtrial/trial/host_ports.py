@@ -1,0 +1,37 @@
+"""Keeping trials apart when their sandboxes share the host's network."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from fairtrial.errors import SandboxError
+from fairtrial.locks import lock
+from fairtrial.sandbox.base import Runtime
+from fairtrial.trial.setup import TrialSetup
+
+
+def serves_on_host_ports(runtime: Runtime, setup: TrialSetup) -> bool:
+    """Whether the agent's sandbox may run a server on the host's own network, which other trials could reach."""
+    may_serve = setup.shared or bool(setup.agent.image.entrypoint)
+    has_network = any(step.agent.spec.network for step in setup.steps or [setup])
+    return may_serve and has_network and runtime.shares_host_network
+
+
+@contextmanager
+def lock_host_ports(runtime: Runtime, cancelled: threading.Event) -> Iterator[None]:
+    """Wait until no other trial uses the host's network, so that one's verifier cannot find another's server.
+
+    This does nothing if the runtime gives each sandbox a network of its own.
+    """
+    with ExitStack() as stack:
+        while runtime.shares_host_network:
+            try:
+                stack.enter_context(lock(Path(tempfile.gettempdir(), f"fairtrial-{os.getuid()}.lock"), wait=False))
+                break
+            except BlockingIOError:
+                if cancelled.wait(0.05):
+                    raise SandboxError("the run is being stopped") from None
+        yield

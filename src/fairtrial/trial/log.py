@@ -1,0 +1,68 @@
+"""What a trial records while it runs."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from fairtrial.records.posture import Posture
+from fairtrial.records.trial import AgentRecord, SubmissionRecord, VerifierResult
+from fairtrial.sandbox.base import Sandbox
+from fairtrial.sandbox.values import Resource
+from fairtrial.trial.services import allowlist_proxy
+from fairtrial.trial.setup import SandboxConfig, TrialSetup
+from fairtrial.trial.submission import Submission
+
+
+@dataclass
+class TrialLog:
+    """The record of a trial under way. Each phase adds to it, so a failure loses nothing that came before."""
+
+    posture: Posture
+    agent: AgentRecord | None = None
+    submission: Submission | None = None
+    submission_record: SubmissionRecord | None = None
+    refusal: str | None = None
+    """Why the submission was not graded, where that is the agent's doing."""
+    verifier: VerifierResult | None = None
+    agent_limits_reached: list[Resource] = field(default_factory=list)
+    verifier_limits_reached: list[Resource] = field(default_factory=list)
+    refused_hosts: dict[str, None] = field(default_factory=dict)
+    """The hosts that a sandbox asked for and was not allowed, in order."""
+    timings_sec: dict[str, float] = field(default_factory=dict)
+    files: dict[str, bytes | Path] = field(default_factory=dict)
+
+    def add_files(self, setup: TrialSetup, files: Mapping[str, bytes | Path]) -> None:
+        for name, content in files.items():
+            self.files[step_prefix(setup) + name] = content
+
+    @contextmanager
+    def timed(self, phase: str) -> Iterator[None]:
+        """Add the time that the block takes to a phase's total."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.timings_sec[phase] = round(self.timings_sec.get(phase, 0) + time.monotonic() - began, 4)
+
+
+def step_prefix(setup: TrialSetup) -> str:
+    """Return the folder for the files of one step of a multi-step task, or "" for an ordinary task."""
+    if setup.task.step:
+        return f"steps/{setup.task.step.name}/"
+    return ""
+
+
+@contextmanager
+def open_network(
+    log: TrialLog, sandbox: Sandbox, config: SandboxConfig, role: Literal["agent", "verifier"]
+) -> Iterator[SandboxConfig]:
+    """Start the proxy to a sandbox's allowed hosts, if it has any, and record the isolation that it runs under."""
+    enforced = sandbox.enforced
+    if config.hosts is not None:
+        enforced = enforced.model_copy(update={"network": "allowlist", "allowed_hosts": config.hosts})
+    log.posture = log.posture.model_copy(update={role: enforced})
+    with allowlist_proxy(sandbox, config, log.refused_hosts) as with_proxy:
+        yield with_proxy

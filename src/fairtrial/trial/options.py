@@ -1,0 +1,35 @@
+"""The settings of one call of `run_trial`."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fairtrial.records.trial import AgentRecord
+from fairtrial.sandbox.base import Sandbox
+from fairtrial.trial.submission import Submission
+
+if TYPE_CHECKING:
+    from fairtrial.gateway.server import GatewayConnection
+
+
+@dataclass(frozen=True)
+class TrialOptions:
+    """How one trial differs from the ordinary. The defaults suit an agent that calls no model."""
+
+    trial_id: str = "control"
+    """The session id in the transcript."""
+    connection: "GatewayConnection | None" = None
+    """The agent's connection to its model. It is closed when the agent ends."""
+    cancelled: threading.Event | None = None
+    """An event that ends this trial alone. By default, the trial ends when the whole command is cancelled."""
+    restore_files: bool = True
+    """Whether test files and runner hooks that the agent changed are put back before grading, as they normally are."""
+    explain_failure: bool = True
+    """Whether to run the oracle when a scripted agent fails, and add a finding if it fails too. No reward changes."""
+    is_control: bool = False
+    """Whether this trial is itself one of the task's controls, so that its verdict cannot depend on them."""
+    on_agent_end: Callable[[AgentRecord], None] | None = None
+    """Called before grading starts, so that the agent's spending can be stored even if grading never ends."""
+    on_verified: Callable[[Sandbox, Submission], None] | None = None
+    """Called with the verifier's sandbox after the verifier has ended, while its files can still be read."""

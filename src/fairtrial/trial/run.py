@@ -1,0 +1,114 @@
+"""The one way to run a trial. Runs, regrades, gates, replays, RL episodes, vendoring and controls all come here."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from fairtrial.agents.base import Agent
+from fairtrial.agents.scripted import ReplayAgent
+from fairtrial.errors import SandboxError
+from fairtrial.records.trial import Verdict
+from fairtrial.sandbox.base import Runtime
+from fairtrial.trial.execution import Execution
+from fairtrial.trial.model_calls import findings_of_calls
+from fairtrial.trial.options import TrialOptions
+from fairtrial.trial.outcome import TrialOutcome
+from fairtrial.trial.setup import TrialSetup
+from fairtrial.trial.submission import read_saved
+from fairtrial.trial.verdict import compute_verdict, forfeit_verdict, verdict_from_error, with_findings
+
+if TYPE_CHECKING:
+    from fairtrial.trial.controls import Controls
+
+_DEFAULT_OPTIONS = TrialOptions()
+
+
+@dataclass(frozen=True)
+class PreparedTask:
+    """A task that is ready for trials: its images are built, and its posture is chosen."""
+
+    controls: "Controls"
+    """The task's oracle and no-op runs, which a verdict may have to be compared with."""
+    setup: TrialSetup
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.controls.runtime
+
+
+@dataclass(frozen=True)
+class StoredSubmission:
+    """The files that an agent left in an earlier trial."""
+
+    archive: Path
+    """That trial's `submission.tar`."""
+    is_collected: bool = True
+    """Whether the archive already holds what the task's collect hooks produce. If not, the hooks are run again."""
+
+
+def run_trial(task: PreparedTask, agent: Agent, folder: Path, options: TrialOptions = _DEFAULT_OPTIONS) -> TrialOutcome:
+    """Run an agent on a task, grade what it submits, and return the outcome.
+
+    The outcome's larger files are written in `folder`, so read or store them before it is removed.
+
+    A trial that goes wrong raises nothing. Its outcome has no reward, holds the exception in `error`, and keeps all
+    that was recorded up to then.
+    """
+    cancelled = options.cancelled or task.controls.cancelled
+    execution = Execution(task, agent, folder, cancelled, options)
+    failure: Exception | None = None
+    try:
+        verdict = forfeit_verdict(agent, task.setup.task.name)
+        if not verdict:
+            execution.run()
+            verdict = compute_verdict(execution)
+    except Exception as error:  # noqa: BLE001 - this is the trial's boundary, and the error is part of its outcome
+        failure = error
+        verdict = verdict_from_error(error)
+    if cancelled.is_set():
+        cancellation = SandboxError("it was cancelled")
+        failure = failure or cancellation
+        verdict = verdict_from_error(cancellation)
+    if options.connection:
+        verdict = with_findings(verdict, findings_of_calls(options.connection.session))
+    return _outcome_of(execution, verdict, failure)
+
+
+def grade_submission(
+    task: PreparedTask, submission: StoredSubmission, folder: Path, options: TrialOptions = _DEFAULT_OPTIONS
+) -> TrialOutcome:
+    """Grade a stored submission. This is the second half of `run_trial`, with no agent to run.
+
+    The stored files are put into a new agent's sandbox, as if an agent had just left them there. So it is this task's
+    own rules that decide what is dropped or restored before the verifier runs, even if another version stored them.
+    """
+    agent = ReplayAgent(*read_saved(submission.archive))
+    agent.is_collected = submission.is_collected
+    return run_trial(task, agent, folder, options)
+
+
+@contextmanager
+def trial_folder(runtime: Runtime) -> Iterator[Path]:
+    """Make a temporary folder for one trial's files."""
+    with tempfile.TemporaryDirectory(dir=runtime.scratch) as folder:
+        yield Path(folder)
+
+
+def _outcome_of(execution: Execution, verdict: Verdict, error: Exception | None) -> TrialOutcome:
+    log = execution.log
+    return TrialOutcome(
+        verdict=verdict,
+        posture=log.posture,
+        agent=log.agent,
+        submission=log.submission_record,
+        changed_paths=tuple(log.submission.paths) if log.submission else (),
+        refusal=log.refusal,
+        verifier=log.verifier,
+        files=MappingProxyType(log.files),
+        timings_sec=MappingProxyType(log.timings_sec),
+        error=error,
+    )
