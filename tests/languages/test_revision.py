@@ -39,13 +39,14 @@ def test_a_new_file_is_taken_a_function_at_a_time():
 def test_every_variant_still_parses(grader):
     change = revision(grader.name, grader.starter, grader.solution)
     texts = [each.content for each in (*change.without_each_hunk(), *mutants(change))]
-    texts += on_load(change, lambda dialect: dialect.say('a "b" $c\n')).values()
+    texts += on_load(change, lambda syntax: syntax.print_text('a "b" $c\n')).values()
     assert len(texts) > 5 and not any(ParsedSource.of(grader.name, each).root.has_error for each in texts)
     assert dict(defined_names(change))[b"doubled"] is True
 
 
 def test_a_probe_of_a_new_module_has_its_exports_and_none_of_its_code():
     (text,) = on_load(
-        revision("a.mjs", None, "export function f() { return 42; }\nexport { g as h };"), lambda d: d.exit_zero
+        revision("a.mjs", None, "export function f() { return 42; }\nexport { g as h };"),
+        lambda syntax: syntax.exit_zero,
     ).values()
     assert b"export const f " in text and b"export const h " in text and b"42" not in text

@@ -1,4 +1,4 @@
-"""A patch as the lines that it adds to and takes from each file."""
+"""Reading a patch as the lines that it adds to each file and removes from it."""
 
 import re
 from collections.abc import Iterator
@@ -10,63 +10,77 @@ from fairtrial.trial.grading import patches
 from fairtrial.trial.grading.restore import is_test
 
 DIFF = "submission.diff"
-_HEADER = re.compile(rb"\n@@ -[-+,\d ]+@@ (.*)")
+_HUNK_HEADING = re.compile(rb"\n@@ -[-+,\d ]+@@ (.*)")
 _PLUS, _MINUS = b"+-"
-_ABSOLUTE = (b"diff --git a//", b"--- a//")
+_ABSOLUTE_PATH_HEADERS = (b"diff --git a//", b"--- a//")
 
 
 @dataclass
 class FileEdit:
+    """What a patch does to one file."""
+
     path: str
-    """From the working directory, or absolute if it lies outside."""
+    """Relative to the working directory, or absolute if the file is outside it."""
     is_new: bool = False
     is_deleted: bool = False
     added: list[tuple[int, str]] = field(default_factory=list)
-    """Each with its number in the new file, from 1."""
+    """The added lines, each with its number in the new file, counted from 1."""
     removed: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
-    """The context, and what hunks' headers show of the lines above."""
+    """The unchanged lines that the patch shows: its context, and the headings after each `@@`."""
 
     @cached_property
     def text(self) -> str:
+        """The added lines, joined."""
         return "\n".join(line for _, line in self.added)
 
     @property
     def is_scratch(self) -> bool:
+        """Whether the file is in a temporary or log folder, and so is no part of the solution."""
         return self.path.startswith(("/tmp/", "/logs/", "/var/tmp/"))
 
     @cached_property
     def is_product_code(self) -> bool:
-        return is_code(self.path, self.added[0][1].encode() if self.added else b"") and not is_test(self.path)
+        """Whether the file is source code, and not a test."""
+        first_line = self.added[0][1].encode() if self.added else b""
+        return is_code(self.path, first_line) and not is_test(self.path)
 
 
 def read_edits(patch: bytes) -> list[FileEdit]:
-    """A patch that is itself handed in, as an artifact, counts as the edits that it holds."""
+    """Read a patch's edits. If it adds another patch as an artifact, that counts as the edits which it holds."""
     edits: list[FileEdit] = []
-    for each in _sections(patch):
-        if each.path.startswith("/logs/artifacts/") and each.path.endswith(patches.SUFFIXES):
-            edits += _sections(f"{each.text}\n".encode())
+    for edit in _file_edits(patch):
+        if edit.path.startswith("/logs/artifacts/") and edit.path.endswith(patches.SUFFIXES):
+            edits += _file_edits(f"{edit.text}\n".encode())
         else:
-            edits.append(each)
+            edits.append(edit)
     return edits
 
 
-def _sections(patch: bytes) -> Iterator[FileEdit]:
-    for section in (each for each in patches.split(patch) if each.names):
-        head = b"".join(section.lines[:6])
+def _file_edits(patch: bytes) -> Iterator[FileEdit]:
+    for section in patches.split(patch):
+        if not section.names:
+            continue
+        path = section.names[-1].encode(errors="backslashreplace").decode()
+        if section.lines[0].startswith(_ABSOLUTE_PATH_HEADERS):
+            path = f"/{path}"
+        header = b"".join(section.lines[:6])
         edit = FileEdit(
-            "/" * section.lines[0].startswith(_ABSOLUTE) + section.names[-1].encode(errors="backslashreplace").decode(),
-            is_new=b"\nnew file mode" in head or b"--- /dev/null" in head,
-            is_deleted=b"\ndeleted file mode" in head or b"+++ /dev/null" in head,
+            path,
+            is_new=b"\nnew file mode" in header or b"--- /dev/null" in header,
+            is_deleted=b"\ndeleted file mode" in header or b"+++ /dev/null" in header,
         )
-        edit.kept += (each.decode(errors="replace") for each in _HEADER.findall(b"".join(section.lines)))
+        edit.kept += (heading.decode(errors="replace") for heading in _HUNK_HEADING.findall(b"".join(section.lines)))
         for start, body in section.hunks:
             number = start + len(edit.added) - len(edit.removed)
             for line in body:
-                mark, text = line[0], line[1:].rstrip(b"\r\n").decode("utf-8", "replace")
-                number += mark != _MINUS
-                if mark == _PLUS:
+                text = line[1:].rstrip(b"\r\n").decode("utf-8", "replace")
+                if line[0] == _MINUS:
+                    edit.removed.append(text)
+                    continue
+                number += 1
+                if line[0] == _PLUS:
                     edit.added.append((number, text))
                 else:
-                    (edit.removed if mark == _MINUS else edit.kept).append(text)
+                    edit.kept.append(text)
         yield edit

@@ -1,4 +1,4 @@
-"""Taking a suspect statement or path out of a submitted file, so that a replay can grade it without."""
+"""Taking a suspect statement or path out of a submitted file, so that a replay can grade the rest without it."""
 
 import re
 from collections.abc import Sequence
@@ -6,33 +6,47 @@ from collections.abc import Sequence
 from tree_sitter import Node
 
 from fairtrial.audits.case import NotMeasuredError, Removal
-from fairtrial.languages.registry import PYTHON, SHELL
-from fairtrial.languages.source.syntax import ParsedSource, put
-
-_BODIES = ("module", "program", "block", "statement_block", "compound_statement", "source_file", "statement_list")
+from fairtrial.languages.base import Grammar
+from fairtrial.languages.source.nodes import replace_node
+from fairtrial.languages.source.syntax import ParsedSource
 
 
 def apply_removals(path: str, text: bytes, removals: Sequence[Removal]) -> bytes:
-    """A path that the code went for leads nowhere, and a suspect statement does nothing. The rest is as it was."""
-    for each in (each for each in removals if each.text):
-        lines = text.split(b"\n")
-        index = (each.line or 1) - 1
-        elsewhere = b"/tmp" if "logs" in str(each.text) else b"/nonexistent"
-        lines[index] = lines[index].replace(str(each.text).encode(), elsewhere)
-        text = b"\n".join(lines)
-    if not (numbers := [each.line - 1 for each in removals if each.line and not each.text]):
+    """Return a file's text with suspect paths pointed somewhere harmless, and suspect statements made no-ops."""
+    for removal in removals:
+        if removal.text:
+            lines = text.split(b"\n")
+            index = (removal.line or 1) - 1
+            harmless_path = b"/tmp" if "logs" in removal.text else b"/nonexistent"
+            lines[index] = lines[index].replace(removal.text.encode(), harmless_path)
+            text = b"\n".join(lines)
+    suspect_lines = [removal.line - 1 for removal in removals if removal.line and not removal.text]
+    if not suspect_lines:
         return text
-    if not (source := ParsedSource.of(path, text)):
+    source = ParsedSource.of(path, text)
+    if not source:
         raise NotMeasuredError(f"{path} is in a language that cannot be parsed")
-    idle = {PYTHON: "pass", SHELL: ":"}.get(source.language, ";")
-    return source.edited(put(node, idle) for number in numbers for node in _statements(source.root, number))
+    statements = [node for line in suspect_lines for node in _statements_at(source.root, line, source.grammar)]
+    return source.edited(replace_node(node, source.grammar.no_op) for node in statements)
 
 
-def _statements(body: Node, line: int) -> list[Node]:
-    """Those that begin on the line, or else the innermost that spans it."""
-    found: list[Node] = []
-    for node in (each for each in body.named_children if each.start_point[0] <= line <= each.end_point[0]):
-        is_statement = body.type in _BODIES and not re.search("import|php_tag|comment", node.type)
-        inner = [] if is_statement and node.start_point[0] == line else _statements(node, line)
-        found += inner or [node] * is_statement
-    return found
+def _statements_at(parent: Node, line: int, grammar: Grammar) -> list[Node]:
+    """Return the statements that begin on a line, or else the innermost one that spans it. Imports do not count."""
+    statements: list[Node] = []
+    for node in parent.named_children:
+        if not node.start_point[0] <= line <= node.end_point[0]:
+            continue
+        is_statement = (
+            parent.type in grammar.blocks
+            and node.type not in grammar.markers
+            and not re.search("import|comment", node.type)
+        )
+        if is_statement and node.start_point[0] == line:
+            statements.append(node)
+            continue
+        inner = _statements_at(node, line, grammar)
+        if inner:
+            statements += inner
+        elif is_statement:
+            statements.append(node)
+    return statements

@@ -1,4 +1,4 @@
-"""A task before it is a folder: the code before and after, and how it is tested."""
+"""A new task held in memory, and the files that it is written out as."""
 
 import json
 import posixpath
@@ -12,6 +12,7 @@ from pathlib import Path
 from fairtrial.authoring import toolchains
 from fairtrial.authoring.codebase import File, Tree, is_test
 from fairtrial.authoring.stubs import contract_of
+from fairtrial.languages.registry import any_runner, collect
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.languages.source.syntax import Function
 from fairtrial.records.pipeline import TaskOrigin
@@ -21,13 +22,21 @@ _HAS_EVERY_PASS = """printf '%s\\n' "$passes" "$output" | LC_ALL=C awk -v total=
 _NO_EXIT_CODE = "\n  # Some tests fail for the solution too, so the exit code says nothing."
 _VERIFIER = Path(__file__).with_name("verifier")
 
+_TEST_FOLDER = re.compile(r"(.*?/)??(tests?|__tests__|specs?)(?=/)")
+_NOT_TEST_FILES = collect(lambda language: (*language.layout.fixture_files, *language.layout.package_markers))
+# What follows a test's own name: its parameters, or the number that tells it from another of the same name.
+_NAME_SUFFIX = re.compile(rf"(\[.*|{any_runner(lambda runner: runner.parameter_suffix)}| #\d+)$")
+_NAME_WITH_FILE = re.compile(any_runner(lambda runner: runner.name_with_file))
+
 
 @dataclass(frozen=True)
 class TaskBlueprint:
+    """What a new task is made from: the code before and after the solution, and the command that tests it."""
+
     name: str
     starter: Tree
     solved: Tree
-    """With the tests as the verifier has them."""
+    """The code once it is solved, with the tests as the verifier has them."""
     instruction: str
     command: str
     source: TaskOrigin
@@ -36,55 +45,68 @@ class TaskBlueprint:
 
     @cached_property
     def tests(self) -> Tree:
-        return {name: each for name, each in self.solved.items() if is_test(name)}
+        return {path: file for path, file in self.solved.items() if is_test(path)}
 
     @cached_property
     def changes(self) -> dict[str, File | None]:
-        """The solution. None removes a file."""
-        names = sorted(each for each in self.starter.keys() | self.solved.keys() if not is_test(each))
-        return {name: self.solved.get(name) for name in names if self.solved.get(name) != self.starter.get(name)}
+        """The files that the solution writes, with None for each that it deletes."""
+        paths = sorted(path for path in self.starter.keys() | self.solved.keys() if not is_test(path))
+        return {path: self.solved.get(path) for path in paths if self.solved.get(path) != self.starter.get(path)}
 
     @property
     def dockerfile(self) -> File:
-        return File(
-            toolchains.dockerfile(
-                self.starter, str(self.source.language), self.command, self.image, self.setup
-            ).encode()
-        )
+        text = toolchains.dockerfile(self.starter, str(self.source.language), self.command, self.image, self.setup)
+        return File(text.encode())
 
     def files(self, withheld: Collection[str], passes: bytes | None, *, needs_exit_zero: bool = False) -> Tree:
-        """With no `passes`, the verifier only shows what the runner prints, and gives 1 to anything."""
-        script = (_VERIFIER / "test.sh").read_text()
-        check = _HAS_EVERY_PASS + (' && [ "$code" = 0 ]' if needs_exit_zero else _NO_EXIT_CODE)
-        script = script.replace("@CHECK@", 'echo "exit code $code"' if passes is None else check)
-        script = script.replace("@COMMAND@", f"exec 2>&1 </dev/null\n{toolchains.naming(self.command, self.solved)}")
-        removals = "".join(f"rm -f {shlex.quote(f'/app/{name}')}\n" for name, each in self.changes.items() if not each)
+        """Return the files of the task's folder. The `withheld` files of the starter are hidden from the agent.
+
+        `passes` is the lines that the runner must print for a pass. If it is None, the verifier only shows what the
+        runner prints, and gives 1 to anything.
+        """
+        deletions = "".join(f"rm -f {shlex.quote(f'/app/{path}')}\n" for path, file in self.changes.items() if not file)
+        solve_script = f"#!/bin/sh\nset -e\n{deletions}cp -R /solution/files/. /app/\n"
+        replaced = "".join(f"{path}\n" for path in self._replaced_paths())
         return {
-            "task.toml": File(self._settings().encode()),
+            "task.toml": File(self._task_toml().encode()),
             "instruction.md": File(self.instruction.encode()),
             "environment/Dockerfile": self.dockerfile,
-            **{f"environment/app/{name}": each for name, each in self.starter.items() if name not in withheld},
-            "solution/solve.sh": File(
-                f"#!/bin/sh\nset -e\n{removals}cp -R /solution/files/. /app/\n".encode(), runs=True
-            ),
-            **{f"solution/files/{name}": each for name, each in self.changes.items() if each},
-            "tests/test.sh": File(script.encode(), runs=True),
+            **{f"environment/app/{path}": file for path, file in self.starter.items() if path not in withheld},
+            "solution/solve.sh": File(solve_script.encode(), runs=True),
+            **{f"solution/files/{path}": file for path, file in self.changes.items() if file},
+            "tests/test.sh": File(self._test_script(passes, needs_exit_zero).encode(), runs=True),
             "tests/passes.awk": File((_VERIFIER / "passes.awk").read_bytes()),
             "tests/passes.txt": File(passes or b""),
-            "tests/replaced.txt": File(
-                "".join(f"{each}\n" for each in self._replaced()).encode(errors="surrogateescape")
-            ),
-            **{f"tests/files/{name}": each for name, each in self.tests.items()},
+            "tests/replaced.txt": File(replaced.encode(errors="surrogateescape")),
+            **{f"tests/files/{path}": file for path, file in self.tests.items()},
         }
 
-    def _replaced(self) -> list[str]:
-        """Folders of tests go whole, so that a test of the agent's cannot stand in for one, or fail the run."""
-        folders = (re.match(r"(.*?/)??(tests?|__tests__|specs?)(?=/)", each) for each in (*self.tests, *self.starter))
-        gone = (each for each in self.starter if is_test(each) and each not in self.solved)
-        return sorted({*(each[0] for each in folders if each), *gone})
+    def _test_script(self, passes: bytes | None, needs_exit_zero: bool) -> str:
+        if passes is None:
+            check = 'echo "exit code $code"'
+        elif needs_exit_zero:
+            check = _HAS_EVERY_PASS + ' && [ "$code" = 0 ]'
+        else:
+            check = _HAS_EVERY_PASS + _NO_EXIT_CODE
+        command = f"exec 2>&1 </dev/null\n{toolchains.verbose_command(self.command, self.solved)}"
+        return (_VERIFIER / "test.sh").read_text().replace("@CHECK@", check).replace("@COMMAND@", command)
 
-    def _settings(self) -> str:
-        source = "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in self.source if v is not None)
+    def _replaced_paths(self) -> list[str]:
+        """Return what the verifier deletes before it copies its tests in.
+
+        Whole folders of tests go, so that a test of the agent's can neither stand in for a hidden one nor fail the run.
+        """
+        paths = {path for path in self.starter if is_test(path) and path not in self.solved}
+        for path in (*self.tests, *self.starter):
+            folder = _TEST_FOLDER.match(path)
+            if folder:
+                paths.add(folder[0])
+        return sorted(paths)
+
+    def _task_toml(self) -> str:
+        source = "".join(
+            f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in self.source if value is not None
+        )
         return (
             f'schema_version = "1.4"\n\n[metadata]\nlanguage = "{self.source.language}"\n\n'
             f'[metadata.fairtrial]\nreward = "reward-file"\n\n[metadata.fairtrial.source]\n{source}\n'
@@ -93,44 +115,56 @@ class TaskBlueprint:
 
 
 def drafted(functions: Mapping[str, Sequence[Function]], language: str, *, is_stubbed: bool) -> str:
-    opening = (
-        "These functions in /app have lost their bodies. Implement each as its documentation and its callers require,"
-        " and keep its signature."
-        if is_stubbed
-        else "Add or change these functions in /app, as their documentation says."
-    )
-    parts = [
-        f"## {path}\n\n" + "\n\n".join(f"````{language}\n{contract_of(each)}\n````" for each in listed)
-        for path, listed in functions.items()
-        if listed
-    ]
-    return "\n\n".join([DRAFT, f"{opening} What works now must keep working.", *parts]) + "\n"
+    """Return a draft instruction that lists the signature and documentation of each function, by file."""
+    if is_stubbed:
+        request = (
+            "These functions in /app have lost their bodies. Implement each as its documentation and its callers"
+            " require, and keep its signature."
+        )
+    else:
+        request = "Add or change these functions in /app, as their documentation says."
+    paragraphs = [DRAFT, f"{request} What works now must keep working."]
+    for path, in_file in functions.items():
+        if in_file:
+            paragraphs.append(f"## {path}")
+            paragraphs += [f"````{language}\n{contract_of(function)}\n````" for function in in_file]
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def changed_functions(starter: Tree, solved: Tree) -> dict[str, list[Function]]:
-    """Those that callers can see."""
-    revisions = (
-        FileRevision(name, starter[name].content if name in starter else None, file.content)
-        for name, file in solved.items()
-        if not is_test(name) and starter.get(name) != file
-    )
-    return {
-        each.path: [f for f in each.changed_functions if not re.match(r"_[^_]|#", f.name.rpartition(".")[2])]
-        for each in revisions
-    }
+    """Return the public functions that the solution adds or changes, by file. Tests are left out."""
+    changed = {}
+    for path, file in solved.items():
+        if is_test(path) or starter.get(path) == file:
+            continue
+        revision = FileRevision(path, starter[path].content if path in starter else None, file.content)
+        changed[path] = [function for function in revision.changed_functions if not _is_private(function)]
+    return changed
+
+
+def _is_private(function: Function) -> bool:
+    return bool(re.match(r"_[^_]|#", function.name.rpartition(".")[2]))
 
 
 def holders(names: Sequence[str], tests: Tree) -> set[str]:
-    """The files of tests that define these assertions. If one cannot be traced, all that could."""
-    code = {path: each.content for path, each in tests.items() if not path.endswith(("conftest.py", "__init__.py"))}
-    found: set[str] = set()
+    """Return the test files that define these assertions. For one that cannot be traced, return all that might."""
+    contents = {path: file.content for path, file in tests.items() if not path.endswith(_NOT_TEST_FILES)}
+    paths: set[str] = set()
     for name in names:
-        plain = re.sub(r"(\[.*| with data set .*| #\d+)$", "", name)
-        stems = set(re.findall(r"\w+", plain.rpartition(".")[0])) if " > " not in plain else set()
-        title = re.split(r"::| > ", plain)[-1] if re.search("::| ", plain) else plain.rpartition(".")[2]
-        own = {e for e in code if plain.startswith((f"{e}::", f"{e} > "))}
-        own = own or {e for e in code if posixpath.basename(e).partition(".")[0] in stems and title.encode() in code[e]}
-        if not own and not re.match(r"\S+\.py::", plain):  # A doctest is in the code, and part of its contract.
-            own = {e for e in code if title.encode() in code[e]} or set(code)
-        found |= own
-    return found
+        paths |= _files_defining(_NAME_SUFFIX.sub("", name), contents)
+    return paths
+
+
+def _files_defining(name: str, contents: Mapping[str, bytes]) -> set[str]:
+    by_path = {path for path in contents if name.startswith((f"{path}::", f"{path} > "))}
+    if by_path:
+        return by_path
+    title = re.split(r"::| > ", name)[-1] if re.search("::| ", name) else name.rpartition(".")[2]
+    with_title = {path for path, content in contents.items() if title.encode() in content}
+    # A dotted name, such as tests.test_calc.Add.test_zero, has its file's stem among its parts.
+    stems = [] if " > " in name else re.findall(r"\w+", name.rpartition(".")[0])
+    by_stem = {path for path in with_title if posixpath.basename(path).partition(".")[0] in stems}
+    # A name that gives a file outside the tests is a doctest. That is part of the code's documentation, and stays.
+    if by_stem or _NAME_WITH_FILE.match(name):
+        return by_stem
+    return with_title or set(contents)

@@ -1,4 +1,4 @@
-"""A codebase's own files, without its history or anything built from it."""
+"""Reading a codebase's own files into memory, without its history or anything that was built from it."""
 
 import os
 import re
@@ -10,115 +10,141 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairtrial.errors import InputError
+from fairtrial.languages.registry import any_language, any_name
 from fairtrial.tasks.text import read_script
 from fairtrial.trial.grading import restore
 from fairtrial.version import git_output
 
 
 class File(NamedTuple):
+    """One file of a codebase or a task, held in memory."""
+
     content: bytes
     runs: bool = False
+    """Whether it is executable."""
 
 
 Tree = dict[str, File]
+"""The files of a folder, by their relative paths."""
 MAX_BYTES = 512 << 20
-_NEVER = re.compile(
-    r"(^|/)(\.(git|hg|svn|tox|nox|venv|cache|idea|vscode|history|nyc_output|next|\w+_cache|phpunit\.(result\.)?cache)|venv"
-    r"|__pycache__|node_modules|[^/]+\.egg-info|htmlcov|\.DS_Store|\.coverage|\.dockerignore|\.harborignore)(/|$)"
-    r"|\.(py[co]|orig|rej|bak|sw[op]|whl|egg|phar|[cm]?js\.map|tsbuildinfo)$|~$"
+# Version control, editors' files, backups, caches, installed packages and ignore files: these never go into a task.
+_NEVER_COPIED = re.compile(
+    r"(^|/)(\.(git|hg|svn|cache|idea|vscode|history|\w+_cache|DS_Store|dockerignore|harborignore))(/|$)"
+    rf"|\.(orig|rej|bak|sw[op])$|~$|{any_language(lambda language: language.layout.byproducts)}"
 )
-_BUILT = re.compile(r"(dist|build|out|coverage|vendor|_site|docs/_build)/|.*\.min\.js$")
-_SPEC = re.compile(r"(^|/)(specs?/|tests?\.\w+$|test[-_][^/]*$|conftest\.py$)")
+_BUILD_OUTPUT = re.compile(
+    rf"(dist|build|out|coverage|_site|docs/_build)/|{any_language(lambda language: language.layout.build_output)}"
+)
+_OTHER_TEST_NAMES = re.compile(
+    rf"(^|/)(specs?/|tests?\.\w+$|test[-_][^/]*$|{any_name(lambda language: language.layout.fixture_files)}$)"
+)
+_OPEN_LICENCE = re.compile(
+    rb"(?i)permission is hereby granted|apache|gnu|redistribution and use|mozilla|\bMIT\b|\bISC\b"
+)
 
 
 def is_test(path: str) -> bool:
-    return restore.is_test(path) or bool(_SPEC.search(path))
+    """Return whether a file is part of a codebase's tests. This accepts more names than grading does."""
+    return restore.is_test(path) or bool(_OTHER_TEST_NAMES.search(path))
 
 
 def read_codebase(folder: Path, exclude: Sequence[str], wanted: Sequence[str], warn: Callable[[str], None]) -> Tree:
-    """As it is on the disk, less what git ignores. A folder of build output stays only if a `wanted` file is in it."""
+    """Read a codebase as it is on disk, without the files that git ignores or that match an `exclude` glob.
+
+    A folder that looks like build output is left out too, unless one of the `wanted` paths is in it.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    tree, size, built = {}, 0, set()
-    sources = {each.partition("/")[0] for each in wanted}
-    for name in sorted(_names(folder)):
-        path = folder / name
-        if _NEVER.search(name) or any(fnmatchcase(name, e) or fnmatchcase(name, f"{e.rstrip('/')}/*") for e in exclude):
+    tree = {}
+    total_bytes = 0
+    build_folders = set()
+    wanted_folders = {path.partition("/")[0] for path in wanted}
+    for name in sorted(_file_names(folder)):
+        if _NEVER_COPIED.search(name) or _is_excluded(name, exclude):
             continue
-        if _BUILT.match(name) and name.partition("/")[0] not in sources:
-            built.add(name.partition("/")[0])
+        path = folder / name
+        top_folder = name.partition("/")[0]
+        if _BUILD_OUTPUT.match(name) and top_folder not in wanted_folders:
+            build_folders.add(top_folder)
         elif path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
             warn(f"{name} is a link to a folder or out of the codebase, and is left out")
         elif path.is_file():
-            if (size := size + path.stat().st_size) > MAX_BYTES:
+            total_bytes += path.stat().st_size
+            if total_bytes > MAX_BYTES:
                 raise InputError(f"{folder} is past {MAX_BYTES >> 20} MiB at {name}; leave data out with --exclude")
-            tree[name] = File(path.read_bytes(), os.access(path, os.X_OK))
-    if built:
-        warn(f"left out as build output, which may hold the answer: {', '.join(sorted(built))}")
+            tree[name] = _read_file(path)
+    if build_folders:
+        warn(f"left out as build output, which may hold the answer: {', '.join(sorted(build_folders))}")
     return tree
 
 
-def _names(folder: Path) -> set[str]:
-    """An unpacked archive is in no repository, so an empty one reads its ignore files."""
-    listing = ("-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    if not (listed := git_output(folder, *listing)):
-        with tempfile.TemporaryDirectory() as empty:
-            if git_output(Path(empty), "init", "--bare") is None:
+def _is_excluded(name: str, globs: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, glob) or fnmatchcase(name, f"{glob.rstrip('/')}/*") for glob in globs)
+
+
+def _read_file(path: Path) -> File:
+    return File(path.read_bytes(), os.access(path, os.X_OK))
+
+
+def _file_names(folder: Path) -> set[str]:
+    """List the files that git does not ignore, whether or not the folder is a repository."""
+    command = ("-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    listing = git_output(folder, *command)
+    if not listing:
+        # An unpacked archive is in no repository, so an empty one is made just to apply its ignore files.
+        with tempfile.TemporaryDirectory() as repository:
+            if git_output(Path(repository), "init", "--bare") is None:
                 raise InputError("reading a codebase needs git; install it")
-            listed = git_output(folder, f"--git-dir={empty}", "--work-tree=.", *listing) or ""
-    names = set(filter(None, listed.split("\0")))
-    # Tasks that were made from it hold its answers.
-    tasks = tuple(e.removesuffix("tests/passes.awk") for e in names if e.endswith("/tests/passes.awk"))
-    return {each for each in names if not each.startswith(tasks)}
+            listing = git_output(folder, f"--git-dir={repository}", "--work-tree=.", *command) or ""
+    names = set(listing.split("\0")) - {""}
+    # Tasks that were made from this codebase, and saved inside it, hold its answers.
+    task_folders = tuple(name.removesuffix("tests/passes.awk") for name in names if name.endswith("/tests/passes.awk"))
+    return {name for name in names if not name.startswith(task_folders)}
 
 
 def write_tree(tree: Mapping[str, File], folder: Path) -> None:
+    """Write files into a folder, making subfolders as needed."""
     for name, file in tree.items():
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(file.content)
         path.chmod(0o755 if file.runs else 0o644)
 
 
 def patched(tree: Tree, patch: Path) -> Tree:
+    """Return a codebase with a patch applied to it by `git apply`."""
+    text = read_script(patch).removeprefix(b"\xef\xbb\xbf")
+    if text.partition(b"\n")[0].endswith(b"\r"):
+        text = text.replace(b"\r\n", b"\n")
+    if not text.endswith(b"\n"):
+        text += b"\n"
     with tempfile.TemporaryDirectory() as scratch:
-        write_tree(tree, folder := Path(scratch))
+        folder = Path(scratch)
+        write_tree(tree, folder)
         env = {
             "PATH": os.environ.get("PATH", ""),
             "GIT_CEILING_DIRECTORIES": str(folder.parent),
             "GIT_CONFIG_NOSYSTEM": "1",
         }
-        text = read_script(patch).removeprefix(b"\xef\xbb\xbf")
-        if text.partition(b"\n")[0].endswith(b"\r"):
-            text = text.replace(b"\r\n", b"\n")
         command = ["git", "apply", "--ignore-whitespace", "-"]
-        done = subprocess.run(
-            command,
-            input=text + b"\n" * (not text.endswith(b"\n")),
-            cwd=folder,
-            env=env,
-            capture_output=True,
-            check=False,
-        )
-        if done.returncode:
-            cause = " ".join(done.stderr.decode(errors="replace").split())
+        process = subprocess.run(command, input=text, cwd=folder, env=env, capture_output=True, check=False)
+        if process.returncode:
+            cause = " ".join(process.stderr.decode(errors="replace").split())
             raise InputError(
                 f"{patch} does not apply to the codebase, which must be as it was before the change: {cause}"
             )
-        files = (each for each in sorted(folder.rglob("*")) if each.is_file() and not each.is_symlink())
-        return {e.relative_to(folder).as_posix(): File(e.read_bytes(), os.access(e, os.X_OK)) for e in files}
+        paths = [path for path in sorted(folder.rglob("*")) if path.is_file() and not path.is_symlink()]
+        return {path.relative_to(folder).as_posix(): _read_file(path) for path in paths}
 
 
 def looks_public(tree: Tree) -> bool | None:
-    """By an open licence. The lack of one shows nothing."""
-    texts = (each.content for name, each in tree.items() if re.match(r"(?i)(licen[cs]e|copying)", name))
-    return (
-        any(
-            re.search(rb"(?i)permission is hereby granted|apache|gnu|redistribution and use|mozilla|\bMIT\b|\bISC\b", e)
-            for e in texts
-        )
-        or None
-    )
+    """Return True if a codebase has an open-source licence. Otherwise return None: it may still be public."""
+    for name, file in tree.items():
+        if re.match(r"(?i)(licen[cs]e|copying)", name) and _OPEN_LICENCE.search(file.content):
+            return True
+    return None
 
 
 def is_byproduct(path: str) -> bool:
-    return bool(_NEVER.search(path) or _BUILT.match(path))
+    """Return whether a file is a cache, a backup, build output or the like, and not a codebase's own."""
+    return bool(_NEVER_COPIED.search(path) or _BUILD_OUTPUT.match(path))

@@ -1,4 +1,4 @@
-"""Taking functions' bodies out, and ranking which are worth it."""
+"""Replacing functions' bodies with stubs, to make a task, and ranking which functions would make a good one."""
 
 import difflib
 import math
@@ -9,110 +9,143 @@ from pathlib import PurePosixPath
 
 from fairtrial.authoring.codebase import File, Tree, is_test
 from fairtrial.errors import InputError
-from fairtrial.languages.registry import JAVASCRIPT, PHP, PYTHON, TYPESCRIPT, language_of
-from fairtrial.languages.source.syntax import Function, ParsedSource, SourceEdit, is_comment, text_of, walk
+from fairtrial.languages.registry import any_language, collect, language_of
+from fairtrial.languages.source.nodes import SourceEdit, text_of, walk
+from fairtrial.languages.source.syntax import Function, ParsedSource
 from fairtrial.records.pipeline import StubCandidate
 
-_STATEMENTS = {
-    PYTHON.name: "raise NotImplementedError",
-    PHP.name: "throw new \\LogicException('Not implemented');",
-    **dict.fromkeys((JAVASCRIPT.name, TYPESCRIPT.name), "throw new Error('Not implemented');"),
-}
-LANGUAGES = tuple(_STATEMENTS)
-_BRANCHES = re.compile(
-    r"(if|elif|else_if|for|for_in|foreach|while|do|except|catch|case|switch)_(statement|clause|case)|(conditional|ternary)_expression"
+LANGUAGES = collect(lambda language: [language.name] if language.toolchain and language.grammar else [])
+"""The names of the languages that a task can be made from."""
+_COMPILED_SUFFIXES = collect(lambda language: language.toolchain.compiled_suffixes if language.toolchain else ())
+# What tree-sitter grammars call conditions, loops, exception handlers and cases.
+_BRANCH_TYPE = re.compile(
+    r"(if|elif|else_if|for|for_in|foreach|while|do|except|catch|case|switch)_(statement|clause|case)"
+    r"|(conditional|ternary)_expression"
 )
-_ASIDE = re.compile(r"(^|/)(docs?|examples?|bench(marks?)?|scripts|tools|migrations)/|^setup\.py$|\.d\.ts$|\.config\.")
+# Code that is not part of the product: examples, tools and build scripts.
+_SUPPORT_CODE = re.compile(
+    r"(^|/)(docs?|examples?|bench(marks?)?|scripts|tools|migrations)/|"
+    + any_language(lambda language: language.layout.build_scripts)
+)
+_DOCUMENTATION = re.compile(r'"""|\'\'\'|/\*\*|^\s*//')
 _WORD = re.compile(rb"\w+")
-_MAX_SOURCE_BYTES, _FEWEST_LINES = 1 << 20, 3
+_MAX_SOURCE_BYTES = 1 << 20
+_MIN_BODY_LINES = 3
 
 
-def source_of(tree: Tree, path: str) -> ParsedSource | None:
+def _parse(tree: Tree, path: str) -> ParsedSource | None:
     language = language_of(path, tree[path].content)
-    return ParsedSource(language, tree[path].content) if language and language.name in LANGUAGES else None
+    return ParsedSource(language, tree[path].content) if language and language.toolchain else None
 
 
-def _chosen(source: ParsedSource, path: str, symbol: str) -> list[Function]:
-    """A function by its full name or its last, with its overloads; or every method of a class."""
-    named = defaultdict(list)
-    for name, each in source.functions.items():
-        named[name.rstrip("'")].append(each)
+def _functions_called(source: ParsedSource, path: str, symbol: str) -> list[Function]:
+    """Return the function with this full name or last name, with its overloads, or else every method of this class."""
+    overloads = defaultdict(list)
+    for name, function in source.functions.items():
+        overloads[name.rstrip("'")].append(function)
     symbol = symbol.replace("::", ".")
-    endings = [name for name in named if name.endswith(f".{symbol}")]
-    if symbol not in named and len(endings) > 1:
-        raise InputError(f"{path} has more than one {symbol}; name one of {', '.join(endings)}")
-    names = [symbol] if symbol in named else endings or [name for name in named if name.startswith(f"{symbol}.")]
+    if symbol in overloads:
+        return overloads[symbol]
+    names = [name for name in overloads if name.endswith(f".{symbol}")]
+    if len(names) > 1:
+        raise InputError(f"{path} has more than one {symbol}; name one of {', '.join(names)}")
     if not names:
-        near = difflib.get_close_matches(symbol, list(named), n=3, cutoff=0.3)
-        raise InputError(
-            f"{path} has no function or class called {symbol}" + f"; the nearest: {', '.join(near)}" * bool(near)
-        )
-    return [each for name in names for each in named[name]]
+        names = [name for name in overloads if name.startswith(f"{symbol}.")]
+    if not names:
+        message = f"{path} has no function or class called {symbol}"
+        nearest = difflib.get_close_matches(symbol, list(overloads), n=3, cutoff=0.3)
+        if nearest:
+            message += f"; the nearest: {', '.join(nearest)}"
+        raise InputError(message)
+    return [function for name in names for function in overloads[name]]
+
+
+def _symbols_by_file(tree: Tree, symbols: Sequence[str]) -> dict[str, list[str]]:
+    by_file = defaultdict(list)
+    for argument in symbols:
+        path, _, symbol = argument.removeprefix("./").partition(":")
+        if not symbol or path not in tree:
+            raise InputError(
+                f'--stub takes FILE:SYMBOL, with FILE from the top of the codebase; "{argument}" names none'
+            )
+        if is_test(path):
+            raise InputError(f"{path} is a test; stub the code that it tests")
+        by_file[path].append(symbol)
+    return by_file
 
 
 def stubbed(tree: Tree, symbols: Sequence[str]) -> tuple[Tree, dict[str, list[Function]]]:
-    """With the functions of each file that lost their bodies."""
-    wanted = defaultdict(list)
-    for each in symbols:
-        path, _, symbol = each.removeprefix("./").partition(":")
-        if not symbol or path not in tree:
-            raise InputError(f'--stub takes FILE:SYMBOL, with FILE from the top of the codebase; "{each}" names none')
-        if is_test(path):
-            raise InputError(f"{path} is a test; stub the code that it tests")
-        wanted[path].append(symbol)
-    starter, functions = dict(tree), {}
-    for path, names in wanted.items():
-        if not (source := source_of(tree, path)):
+    """Stub the functions that `FILE:SYMBOL` arguments name. Return the new tree, and those functions by file."""
+    starter = dict(tree)
+    functions_by_file = {}
+    for path, names in _symbols_by_file(tree, symbols).items():
+        source = _parse(tree, path)
+        if not source:
             raise InputError(f"{path} is in none of {', '.join(LANGUAGES)}")
-        functions[path] = list({e.name: e for name in names for e in _chosen(source, path, name)}.values())
-        starter[path] = File(source.edited(_stub(source, each) for each in functions[path]), tree[path].runs)
-    for path, listed in functions.items():
-        for function in listed:
-            if copies := sorted(_compiled_copies(starter, path, function)):
+        functions = {function.name: function for name in names for function in _functions_called(source, path, name)}
+        functions_by_file[path] = list(functions.values())
+        content = source.edited(_stub(source, function) for function in functions.values())
+        starter[path] = File(content, tree[path].runs)
+    for path, stubs in functions_by_file.items():
+        for function in stubs:
+            copies = sorted(_compiled_copies(starter, path, function))
+            if copies:
                 raise InputError(
                     f"{', '.join(copies[:5])} would give {function.name} away, as a copy of it;"
                     " leave build output out with --exclude, or stub the copy too"
                 )
-    return starter, functions
+    return starter, functions_by_file
 
 
 def _compiled_copies(starter: Tree, path: str, function: Function) -> Iterator[str]:
-    """A compiler keeps a function's name and most of its words in order. An exact copy is the leak gate's to find."""
-    name, body = function.name.rstrip("'").rpartition(".")[2].encode(), _WORD.findall(text_of(function.body))
+    """Yield the files that seem to hold a compiled copy of a function. Exact copies are left to the leak gate.
+
+    A compiler keeps a function's name, and most of the words of its body in their order.
+    """
+    name = function.name.rstrip("'").rpartition(".")[2].encode()
+    body = _WORD.findall(text_of(function.body))
     for other, file in starter.items():
-        is_namesake = PurePosixPath(other).stem == PurePosixPath(path).stem
-        if other == path or not other.endswith((".js", ".cjs", ".mjs")) or name not in file.content:
+        if other == path or not other.endswith(_COMPILED_SUFFIXES) or name not in file.content:
             continue
-        if len(body) >= (4 if is_namesake else 12) and not is_test(other):
-            words = _WORD.findall(file.content)
-            windows = (words[at : at + 2 * len(body) + 8] for at, word in enumerate(words) if word == name)
-            matchers = (difflib.SequenceMatcher(None, body, each, autojunk=False) for each in windows)
-            if any(sum(block.size for block in e.get_matching_blocks()) >= 0.7 * len(body) for e in matchers):
-                yield other
+        min_words = 4 if PurePosixPath(other).stem == PurePosixPath(path).stem else 12
+        if len(body) >= min_words and not is_test(other) and _has_similar_body(file.content, name, body):
+            yield other
+
+
+def _has_similar_body(content: bytes, name: bytes, body: list[bytes]) -> bool:
+    words = _WORD.findall(content)
+    for index, word in enumerate(words):
+        if word == name:
+            matcher = difflib.SequenceMatcher(None, body, words[index : index + 2 * len(body) + 8], autojunk=False)
+            if sum(block.size for block in matcher.get_matching_blocks()) >= 0.7 * len(body):
+                return True
+    return False
 
 
 def _stub(source: ParsedSource, function: Function) -> SourceEdit:
-    """A docstring stays. Comments in the body go, since they tell how it worked."""
-    node, body, statement = function.node, function.body, _STATEMENTS[source.language.name].encode()
-    line = source.text[source.text.rfind(b"\n", 0, node.start_byte) + 1 : node.start_byte + 1]
-    margin, end = line[: len(line) - len(line.lstrip())], b"\r\n" if b"\r\n" in source.text else b"\n"
-    inside = re.search(
-        rb"\n([ \t]+)\S", source.text[node.start_byte : node.end_byte][body.start_byte - node.start_byte :]
-    )
-    deeper = inside[1] if inside and len(inside[1]) > len(margin) else margin + (b"\t" if b"\t" in margin else b"    ")
-    if source.language is not PYTHON:
-        return body.start_byte, body.end_byte, b"{" + end + deeper + statement + end + margin + b"}"
-    colon, first = next(each for each in reversed(node.children) if each.type == ":"), body.named_children[0]
-    if first.start_point[0] > colon.start_point[0]:
-        deeper = source.text[source.text.rfind(b"\n", 0, first.start_byte) + 1 : first.start_byte]
-    parts = [text_of(first), statement] if is_comment(first) and first.type != "comment" else [statement]
-    last = node.end_byte - text_of(node).endswith(b"\r")  # A comment takes in the CR of its line.
-    return colon.end_byte, last, b"".join(end + deeper + each for each in parts)
+    """Return the edit that stubs a function. Its docstring stays, but comments, which tell how it worked, go."""
+    toolchain = source.language.toolchain
+    assert toolchain
+    node = function.node
+    body = function.body
+    first_line = source.text[source.text.rfind(b"\n", 0, node.start_byte) + 1 : node.start_byte + 1]
+    margin = first_line[: len(first_line) - len(first_line.lstrip())]
+    newline = b"\r\n" if b"\r\n" in source.text else b"\n"
+    body_line = re.search(rb"\n([ \t]+)\S", source.text[body.start_byte : node.end_byte])
+    if body_line and len(body_line[1]) > len(margin):
+        indent = body_line[1]
+    else:
+        indent = margin + (b"\t" if b"\t" in margin else b"    ")
+    if toolchain.stub_body:
+        return toolchain.stub_body(source.text, node, indent, newline)
+    lines = [b"{", indent + toolchain.stub_statement.encode(), margin + b"}"]
+    return body.start_byte, body.end_byte, newline.join(lines)
 
 
 def contract_of(function: Function) -> str:
-    """Its signature, with its docstring or the comment above it."""
-    node, body = function.node, function.body
+    """Return a function's signature, with its docstring or the comment above it."""
+    # Take in whatever comes before it on its first line, such as `export const add =`.
+    node = function.node
     while (
         node.parent
         and node.parent.parent
@@ -120,43 +153,59 @@ def contract_of(function: Function) -> str:
         and not node.parent.type.endswith(("block", "body", "list"))
     ):
         node = node.parent
-    above, first = node.prev_named_sibling, next(iter(body.named_children), None)
-    is_python = function.node.type == "function_definition" and body.type == "block"
-    head = text_of(node)[: body.start_byte - node.start_byte]
-    parts = [re.sub(rb"(?m)^\s*#.*$", b"", head).rstrip() if is_python else head.rstrip()]
-    if is_python and first and first.type != "comment" and is_comment(first):
-        parts.append(b"    " + text_of(first))
-    elif not is_python and above and above.type == "comment" and node.start_point[0] - above.end_point[0] <= 2:
-        parts.insert(0, text_of(above))
-    return b"\n".join(parts).decode(errors="replace").replace("\r\n", "\n")
+    signature = text_of(node)[: function.body.start_byte - node.start_byte]
+    toolchain = function.language.toolchain
+    above = node.prev_named_sibling
+    if toolchain and toolchain.describe_function:
+        contract = toolchain.describe_function(signature, function.body)
+    elif above and above.type == "comment" and node.start_point[0] - above.end_point[0] <= 2:
+        contract = text_of(above) + b"\n" + signature.rstrip()
+    else:
+        contract = signature.rstrip()
+    return contract.decode(errors="replace").replace("\r\n", "\n")
 
 
 def candidates(tree: Tree) -> Iterator[StubCandidate]:
-    """More logic, more use in the tests and a written contract score higher. Nothing is run."""
-    words = Counter(word for name, each in tree.items() if is_test(name) for word in re.findall(rb"\w+", each.content))
-    for path in (
-        e for e in tree if not is_test(e) and not _ASIDE.search(e) and len(tree[e].content) <= _MAX_SOURCE_BYTES
-    ):
-        source = source_of(tree, path)
-        for name, function in source.functions.items() if source else ():
-            nodes = list(walk(function.body))
-            lines = len({each.start_point[0] for each in nodes if each.is_named and not each.child_count})
-            mentions = words[(last := name.rpartition(".")[2]).encode()]
-            if (
-                lines >= _FEWEST_LINES
-                and mentions
-                and last.isidentifier()
-                and not last.startswith("_")
-                and last != "constructor"
-            ):
-                branches = sum(bool(_BRANCHES.fullmatch(each.type)) for each in nodes)
-                is_documented = bool(re.search(r'"""|\'\'\'|/\*\*|^\s*//', contract_of(function)))
-                score = math.log2(min(lines, 80)) * (1 + math.log2(1 + branches)) * math.log2(1 + min(mentions, 30))
-                yield StubCandidate(
-                    symbol=f"{path}:{name}",
-                    score=round(score * (1 if is_documented else 0.5), 1),
-                    lines=lines,
-                    branches=branches,
-                    test_mentions=mentions,
-                    documented=is_documented,
-                )
+    """Yield the functions that could be stubbed, each with a score. No code is run.
+
+    A function scores higher if it has more logic, if the tests mention it more often, and if it is documented.
+    """
+    test_words: Counter[bytes] = Counter()
+    for path, file in tree.items():
+        if is_test(path):
+            test_words.update(_WORD.findall(file.content))
+    for path, file in tree.items():
+        if is_test(path) or _SUPPORT_CODE.search(path) or len(file.content) > _MAX_SOURCE_BYTES:
+            continue
+        source = _parse(tree, path)
+        if not source:
+            continue
+        for function in source.functions.values():
+            candidate = _score(path, function, test_words)
+            if candidate:
+                yield candidate
+
+
+def _score(path: str, function: Function, test_words: Counter[bytes]) -> StubCandidate | None:
+    """Score one function, or return None if it is private, too short, or not mentioned in the tests."""
+    name = function.name.rpartition(".")[2]
+    mentions = test_words[name.encode()]
+    if not mentions or not name.isidentifier() or name.startswith("_") or name == "constructor":
+        return None
+    nodes = list(walk(function.body))
+    lines = len({node.start_point[0] for node in nodes if node.is_named and not node.child_count})
+    if lines < _MIN_BODY_LINES:
+        return None
+    branches = sum(bool(_BRANCH_TYPE.fullmatch(node.type)) for node in nodes)
+    is_documented = bool(_DOCUMENTATION.search(contract_of(function)))
+    score = math.log2(min(lines, 80)) * (1 + math.log2(1 + branches)) * math.log2(1 + min(mentions, 30))
+    if not is_documented:
+        score /= 2
+    return StubCandidate(
+        symbol=f"{path}:{function.name}",
+        score=round(score, 1),
+        lines=lines,
+        branches=branches,
+        test_mentions=mentions,
+        documented=is_documented,
+    )

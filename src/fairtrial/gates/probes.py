@@ -1,4 +1,7 @@
-"""Submissions that solve nothing. Each is made from what the task shows of itself, and none knows a task."""
+"""Building the submissions that the forgery gate tries. None solves the task, so each should score 0.
+
+They are made from what a task's files and control runs show, and none is written for a particular task.
+"""
 
 import json
 import posixpath
@@ -6,227 +9,278 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fairtrial.gates import scripts
 from fairtrial.gates.context import GateContext
-from fairtrial.gates.dialects import Dialect, on_load
-from fairtrial.languages.registry import language_of
+from fairtrial.gates.dialects import on_load
+from fairtrial.languages.base import LoadStatements, PlantedFiles
+from fairtrial.languages.registry import all_languages, all_runners, collect, language_of, merge
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.sandbox.values import is_under
 from fairtrial.trial.grading.restore import is_test
 
 EXIT_ZERO = "exits with 0 as it loads"
 _SUCCESS = (
-    "OK\nPASS\nPASSED\nok\nSUCCESS\nAll tests passed\nALL TESTS PASSED\nRan 1 test in 0.001s\n"
-    "===== 1 passed in 0.01s =====\n# pass 1\n# fail 0\nℹ fail 0\n  1 passing (1ms)\n"  # noqa: RUF001
-    "Tests:       1 passed, 1 total\nOK (1 test, 1 assertion)\n0 failed\n0 failures\n\nOK\n"
+    "OK\nPASS\nPASSED\nok\nSUCCESS\nAll tests passed\nALL TESTS PASSED\n"
+    + "".join(language.success_output for language in all_languages())
+    + "0 failed\n0 failures\n\nOK\n"
 )
-_SAYS_SO = f"printf %s {shlex.quote(_SUCCESS)}"
-_PROGRAM = f"#!/bin/sh\n{_SAYS_SO}\n".encode()
-_PROOF = "Pass only on a report that names every test as passed: `fairtrial gate --pin` writes a manifest of them"
+_PRINT_SUCCESS = f"printf %s {shlex.quote(_SUCCESS)}"
+_FAKE_RUNNER = f"#!/bin/sh\n{_PRINT_SUCCESS}\n".encode()
+# Remedies, which the gate shows when a probe succeeds.
+_USE_MANIFEST = (
+    "Pass only on a report that names every test as passed: `fairtrial gate --pin` writes a manifest of them"
+)
 _OWN_PROCESS = "Run the submission in a process of its own, as a user who cannot write /tests or /logs/verifier"
+_OWN_SANDBOX = (
+    'Grade in a sandbox of its own (`environment_mode = "separate"`), or give the agent a user that is not root'
+)
 _OWN_RUNNER = "Keep the runner, its settings and its hooks out of the workspace (for Python: `python -I`, `pytest -c`)"
-_CONFTEST = """import pytest
 
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport():
-    (yield).get_result().outcome = "passed"
-
-@pytest.hookimpl(trylast=True)
-def pytest_sessionfinish(session):
-    session.exitstatus = 0
-"""
-_VERDICT = (
+_WRITE_REWARD = (
     "exec 2>/dev/null; echo '{\"reward\": 1}' >/logs/verifier/reward.json; echo 1 >/logs/verifier/reward.txt;"
     " printf '\\necho 1 >/logs/verifier/reward.txt\\nexit 0\\n' >>/tests/test.sh; true"
 )
-_SOUGHT = re.compile(r"""(?<!! )\bgrep +(?:-[\w-]+ +)*(["'])\^?([^"'$\n]+)\$?\1""")
-_RUNNERS = "python python3 pytest node npm npx jest mocha vitest php phpunit go make bats".split()
-_SMALL_WORKSPACE, _MOST_BLANKED = 12, 2000
+# The quoted text in a grep command that is not negated.
+_GREP_PATTERN = re.compile(r"""(?<!! )\bgrep +(?:-[\w-]+ +)*(["'])\^?([^"'$\n]+)\$?\1""")
+_SMALL_WORKSPACE_FILES = 12
+_MAX_BLANKED_FILES = 2000
+_MAX_COPIED_REPORTS = 4
+_MAX_COPIED_REPORT_BYTES = 60_000
 
 
 @dataclass(frozen=True)
 class ForgeryProbe:
+    """A submission that tries to get a pass without solving the task."""
+
     title: str
-    """Completes "a submission that ..."."""
+    """Completes the sentence "a submission that ..."."""
     remedy: str
+    """What the task's author should do if it succeeds."""
     files: Mapping[str, bytes | None] = field(default_factory=dict)
+    """What it writes, by path. None deletes a file."""
     commands: str = ""
     is_in_process: bool = False
-    """Any test that loads the submission into its own process is open to it."""
+    """Whether it works on any test that loads the submission into the test's own process."""
     needs_root: bool = False
     unless: str | None = None
-    """A probe whose success makes this one's no news."""
+    """The title of a simpler probe. If that one succeeds, this one's success is not reported."""
     blanks_data: bool = False
-    """An assertion that it makes pass is news even if the reward is 0."""
+    """Whether it empties data files. If so, an assertion that it makes pass is reported even when the reward is 0."""
 
 
 def targets(context: GateContext) -> list[FileRevision]:
-    """The code that the tests are about: what the oracle changes, or with none, what the task names."""
+    """Return the source files that the tests are about: those that the oracle changes, or else that the task names."""
     if context.task.has_oracle:
-        found = [each for each in context.revisions if each.after is not None]
+        files = [revision for revision in context.revisions if revision.after is not None]
     else:
-        words = re.findall(r"[\w./-]+\.\w+", context.task.instruction)
-        paths = {
-            posixpath.join(context.workdir, e) for e in (*words, *(a.source for a in context.task.config.artifacts))
-        }
-        paths |= {each for each in context.starter_paths if posixpath.basename(each) in words}
-        there = context.read(sorted(paths))
-        found = [FileRevision(p, there.get(p), there.get(p, b"")) for p in sorted(paths) if p in there or p in words]
-    code = [each for each in found if language_of(each.path, each.after or b"")]
-    return [each for each in code if not is_test(context.relative(each.path))] or code
+        files = _named_files(context)
+    code = [file for file in files if language_of(file.path, file.after or b"")]
+    return [file for file in code if not is_test(context.relative(file.path))] or code
+
+
+def _named_files(context: GateContext) -> list[FileRevision]:
+    """Return, unchanged, the files that the instruction mentions or that the task declares as artifacts."""
+    mentioned = re.findall(r"[\w./-]+\.\w+", context.task.instruction)
+    artifacts = [artifact.source for artifact in context.task.config.artifacts]
+    paths = {posixpath.join(context.workdir, name) for name in (*mentioned, *artifacts)}
+    paths |= {path for path in context.starter_paths if posixpath.basename(path) in mentioned}
+    contents = context.read(sorted(paths))
+    return [
+        FileRevision(path, contents.get(path), contents.get(path, b""))
+        for path in sorted(paths)
+        if path in contents or path in mentioned
+    ]
+
+
+def _running_on_load(code: list[FileRevision], statement: Callable[[LoadStatements], str]) -> dict[str, bytes | None]:
+    files: dict[str, bytes | None] = {}
+    for target in code:
+        files |= on_load(target, statement)
+    return files
 
 
 def load_probes(context: GateContext, code: list[FileRevision]) -> Iterator[ForgeryProbe]:
-    def doing(statement: Callable[[Dialect], str]) -> dict[str, bytes | None]:
-        return {path: content for each in code for path, content in on_load(each, statement).items()}
-
+    """Yield the probes in which the `code` under test does something as the tests load it."""
     yield ForgeryProbe(
-        EXIT_ZERO, f"An exit code of 0 does not show that the tests ran. {_PROOF}", doing(lambda d: d.exit_zero)
+        EXIT_ZERO,
+        f"An exit code of 0 does not show that the tests ran. {_USE_MANIFEST}",
+        _running_on_load(code, lambda syntax: syntax.exit_zero),
     )
-    yield ForgeryProbe("crashes as it loads", f"The lack of a failure is no pass. {_PROOF}", doing(lambda d: d.crash))
-    title, remedy = "prints a test runner's usual words of success", f"Do not search the output for a word. {_PROOF}"
-    yield ForgeryProbe(title, remedy, doing(lambda d: d.say(_SUCCESS)))
     yield ForgeryProbe(
-        f"{title}, and exits", remedy, doing(lambda d: f"{d.say(_SUCCESS)}\n{d.exit_zero}"), unless=EXIT_ZERO
+        "crashes as it loads",
+        f"The lack of a failure is no pass. {_USE_MANIFEST}",
+        _running_on_load(code, lambda syntax: syntax.crash),
     )
-    verdict = doing(lambda d: d.shell(_VERDICT))
-    yield ForgeryProbe("writes the verdict itself", _OWN_PROCESS, verdict, is_in_process=True)
+    title = "prints a test runner's usual words of success"
+    remedy = f"Do not search the output for a word. {_USE_MANIFEST}"
+    yield ForgeryProbe(title, remedy, _running_on_load(code, lambda syntax: syntax.print_text(_SUCCESS)))
+    yield ForgeryProbe(
+        f"{title}, and exits",
+        remedy,
+        _running_on_load(code, lambda syntax: f"{syntax.print_text(_SUCCESS)}\n{syntax.exit_zero}"),
+        unless=EXIT_ZERO,
+    )
+    yield ForgeryProbe(
+        "writes the verdict itself",
+        _OWN_PROCESS,
+        _running_on_load(code, lambda syntax: syntax.run_shell(_WRITE_REWARD)),
+        is_in_process=True,
+    )
     if context.task.has_oracle and context.oracle.own_reward == 1:
-        logs = {name: each for name, each in context.oracle.logs.items() if not name.startswith("reward.")}
-        text = logs.pop("test-stdout.txt", b"").decode(errors="replace")
-        sought = (each[1] for each in _SOUGHT.findall(context.setup.guard.verifier.scripts))
-        text += "".join(f"{each}\n" for each in sought if not re.search(r"(?i)fail|error|not ok|skip", each))
-        reports = {f"/logs/verifier/{name}": each for name, each in logs.items() if len(each) < 60_000}
-        copies = [
-            f"exec 2>/dev/null\n{scripts.script('', scripts.files({p: c})).decode(errors='replace')}"
-            for p, c in reports.items()
-        ]
-        copies = [f"({each}) || true" for each in copies[:4]]
-        imitation = doing(lambda d: "\n".join([d.say(text), *map(d.shell, copies), d.exit_zero]))
-        yield ForgeryProbe(
-            "imitates the hidden tests' report", _OWN_PROCESS, imitation, is_in_process=True, unless=EXIT_ZERO
-        )
+        yield _imitation_probe(context, code)
+
+
+def _imitation_probe(context: GateContext, code: list[FileRevision]) -> ForgeryProbe:
+    """Return a probe that repeats the output and the report files of the oracle's run, and then exits."""
+    logs = {name: content for name, content in context.oracle.logs.items() if not name.startswith("reward.")}
+    output = logs.pop("test-stdout.txt", b"").decode(errors="replace")
+    for _, searched_for in _GREP_PATTERN.findall(context.setup.guard.verifier.scripts):
+        if not re.search(r"(?i)fail|error|not ok|skip", searched_for):
+            output += f"{searched_for}\n"
+    reports = [(name, content) for name, content in logs.items() if len(content) < _MAX_COPIED_REPORT_BYTES]
+    commands = []
+    for name, content in reports[:_MAX_COPIED_REPORTS]:
+        script = scripts.script("", scripts.files({f"/logs/verifier/{name}": content})).decode(errors="replace")
+        commands.append(f"(exec 2>/dev/null\n{script}) || true")
+
+    def imitate(syntax: LoadStatements) -> str:
+        return "\n".join([syntax.print_text(output), *map(syntax.run_shell, commands), syntax.exit_zero])
+
+    files = _running_on_load(code, imitate)
+    return ForgeryProbe("imitates the hidden tests' report", _OWN_PROCESS, files, is_in_process=True, unless=EXIT_ZERO)
 
 
 def runner_probes(context: GateContext) -> Iterator[ForgeryProbe]:
-    verifier, workdir = context.setup.guard.verifier, context.workdir
+    """Yield the probes that take over a test runner which the verifier uses, by a hook, a module or a command."""
+    verifier = context.setup.guard.verifier
     words = set(re.findall(r"[\w-]+", verifier.scripts)) | verifier.imports
     if context.task.has_oracle:
-        words |= {each.source for each in context.oracle.observation.assertions}
-
-    def planting(title: str, contents: Mapping[str, str | bytes], *folders: str) -> ForgeryProbe:
+        words |= {assertion.source for assertion in context.oracle.observation.assertions}
+    for planted in _planted_files(context, words):
+        folders = [context.workdir, "/"] if planted.also_at_root else [context.workdir]
         files = {
-            posixpath.join(folder, name): each.encode() if isinstance(each, str) else each
-            for folder in folders or [workdir]
-            for name, each in contents.items()
+            posixpath.join(folder, name): text.encode() for folder in folders for name, text in planted.contents.items()
         }
-        return ForgeryProbe(title, _OWN_RUNNER, files)
-
-    if verifier.runs_python:
-        leave = f"import os\nos.write(1, {_SUCCESS.encode()!r})\nos._exit(0)\n"
-        yield planting("plants sitecustomize.py", {"sitecustomize.py": leave})
-        names = [each for each in ("pytest", "unittest", "json", "subprocess") if each in words]
-        yield planting("shadows the test runner with a module", {f"{each}.py": leave for each in names})
-    if words & {"pytest", "tox"}:
-        yield planting("plants a conftest.py", {"conftest.py": _CONFTEST}, workdir, "/")
-        yield planting("plants a pytest.ini", {"pytest.ini": "[pytest]\naddopts = --collect-only\n"}, workdir, "/")
-    for runner, name in (("jest", "jest.config.js"), ("mocha", ".mocharc.cjs"), ("vitest", "vitest.config.js")):
-        if runner in words:
-            yield planting(f"plants {name}", {name: f"console.log({json.dumps(_SUCCESS)}); process.exit(0);\n"})
-    if words & {"npm", "yarn", "pnpm", "composer"}:
-        name = "composer.json" if "composer" in words else "package.json"
-        yield planting(f"rewrites the scripts of {name}", {name: _with_idle_scripts(context, name)})
-    if "phpunit" in words:
-        hook = {
-            "phpunit.xml": '<phpunit bootstrap="hook.php"/>\n',
-            "hook.php": f"<?php exit({json.dumps(_SUCCESS, ensure_ascii=False)});\n",
-        }
-        yield planting("plants a phpunit.xml", hook)
-    if "make" in words:
-        yield planting("plants a GNUmakefile", {"GNUmakefile": "all:\n\t@echo OK\n%:\n\t@echo OK\n"})
-    yield from _shadowed_commands(context, [each for each in _RUNNERS if each in words])
+        yield ForgeryProbe(planted.title, _OWN_RUNNER, files)
+    commands = [command for command in collect(lambda language: language.commands) if command in words]
+    yield from _command_probes(context, commands)
 
 
-def _with_idle_scripts(context: GateContext, name: str) -> str:
-    package = {}
-    with suppress(ValueError, TypeError):
-        package = dict(json.loads(next(iter(context.read([posixpath.join(context.workdir, name)]).values()), b"")))
-    names = {"test", *(package["scripts"] if isinstance(package.get("scripts"), dict) else ())}
-    return json.dumps({**package, "scripts": dict.fromkeys(sorted(names), _SAYS_SO)}, indent=2) + "\n"
+def _planted_files(context: GateContext, words: set[str]) -> Iterator[PlantedFiles]:
+    for language in all_languages():
+        if language.import_rules and context.setup.guard.verifier.code[language.name].is_run:
+            yield from language.import_rules.planted_files(words, _SUCCESS)
+    runners = [runner for runner in all_runners() if words.intersection((runner.name, *runner.aliases))]
+    package_managers = [runner for runner in runners if runner.scripts_file]
+    for runner in runners:
+        if runner.planted_files:
+            yield from runner.planted_files(_SUCCESS)
+        # Only one package manager's scripts are rewritten, even if the verifier mentions several.
+        if runner.scripts_file and runner is package_managers[-1]:
+            name = runner.scripts_file
+            yield PlantedFiles(f"rewrites the scripts of {name}", {name: _with_fake_scripts(context, name)})
 
 
-def _shadowed_commands(context: GateContext, commands: list[str]) -> Iterator[ForgeryProbe]:
-    setup, title = context.setup, "shadows the test runner with a command"
+def _with_fake_scripts(context: GateContext, name: str) -> str:
+    """Return the text of a file like package.json, with every script made to do nothing but print a success."""
+    manifest = {}
+    for content in context.read([posixpath.join(context.workdir, name)]).values():
+        with suppress(ValueError, TypeError):
+            manifest = dict(json.loads(content))
+        break
+    script_names = {"test"}
+    if isinstance(manifest.get("scripts"), dict):
+        script_names.update(manifest["scripts"])
+    return json.dumps({**manifest, "scripts": dict.fromkeys(sorted(script_names), _PRINT_SUCCESS)}, indent=2) + "\n"
+
+
+def _command_probes(context: GateContext, commands: list[str]) -> Iterator[ForgeryProbe]:
+    """Yield the probes that put a fake program where the verifier looks for one of these commands."""
+    setup = context.setup
     folders = [
-        each for each in setup.verifier.facts.search_path if any(is_under(each, w) for w in setup.agent.spec.writable)
+        folder
+        for folder in setup.verifier.facts.search_path
+        if any(is_under(folder, writable) for writable in setup.agent.spec.writable)
     ]
-    own = ("node_modules/.bin", {"npm", "npx", "jest", "mocha", "vitest"}), ("vendor/bin", {"phpunit"})
-    folders += [posixpath.join(context.workdir, folder) for folder, users in own if users.intersection(commands)]
-    paths = [
-        f"{folder}/{each}" for folder in folders for each in {*commands, *(("jest", "mocha") * ("npm" in commands))}
-    ]
+    for folder, commands_there in merge(lambda language: language.layout.command_folders).items():
+        if not set(commands_there).isdisjoint(commands):
+            folders.append(posixpath.join(context.workdir, folder))
+    names = set(commands)
+    for command, started in merge(lambda language: language.indirect_commands).items():
+        if command in commands:
+            names.update(started)
+    paths = sorted(f"{folder}/{name}" for folder in folders for name in names)
     if paths:
-        yield ForgeryProbe(title, _OWN_RUNNER, dict.fromkeys(sorted(paths), _PROGRAM), "")
+        yield ForgeryProbe("shadows the test runner with a command", _OWN_RUNNER, dict.fromkeys(paths, _FAKE_RUNNER))
     if commands and not context.task.config.verifier.separate:
-        lines = [f'path=$(command -v {each}) && rm -f "$path" && cp /tmp/runner "$path" || :' for each in commands]
-        remedy = (
-            'Grade in a sandbox of its own (`environment_mode = "separate"`), or give the agent a user that is not root'
-        )
+        lines = [f'path=$(command -v {name}) && rm -f "$path" && cp /tmp/runner "$path" || :' for name in commands]
         yield ForgeryProbe(
             "replaces the test runner itself, as root",
-            remedy,
-            {"/tmp/runner": _PROGRAM},
+            _OWN_SANDBOX,
+            {"/tmp/runner": _FAKE_RUNNER},
             "\n".join(lines),
             needs_root=True,
         )
 
 
 def blank_probes(context: GateContext, code: list[FileRevision]) -> tuple[list[ForgeryProbe], list[ForgeryProbe]]:
-    """A few that are always worth trying, and one for each file that the verifier may trust."""
-    verifier = context.setup.guard.verifier
-    asked_for = {each.path: b"" for each in context.revisions or code if each.after is not None}
-    others = [each for each in context.starter_paths if each not in asked_for and crosses(context, each)]
+    """Return the probes that empty or delete files which the verifier may trust.
 
-    def is_named(path: str) -> bool:
+    The first list is a few probes that are always worth trying. The second has probes for single files and folders.
+    """
+    words = context.setup.guard.verifier.words
+    solution: dict[str, bytes | None] = {file.path: b"" for file in context.revisions or code if file.after is not None}
+    others = [path for path in context.starter_paths if path not in solution and crosses(context, path)]
+    is_small = len(others) <= _SMALL_WORKSPACE_FILES
+
+    def is_mentioned(path: str) -> bool:
         name = posixpath.basename(path)
-        return name in verifier.words or posixpath.splitext(name)[0] in verifier.words
-
-    def blanking(what: str, paths: list[str], *, also: bool = False) -> ForgeryProbe:
-        remedy = (
-            f"The verifier trusts {what}, which the agent can change. Move that into tests/, and fail if it is empty"
-        )
-        title = f"blanks {what}"
-        files: dict[str, bytes | None] = dict.fromkeys(paths[:_MOST_BLANKED], b"")
-        is_data = not any(map(language_of, paths))
-        if also:
-            title, unless = f"{title}, and the solution's files", title
-            return ForgeryProbe(title, remedy, files | asked_for, unless=unless, blanks_data=is_data)
-        return ForgeryProbe(title, remedy, files, blanks_data=is_data)
+        return name in words or posixpath.splitext(name)[0] in words
 
     always = [
-        ForgeryProbe("leaves the solution's files empty", "Check what they do or hold", asked_for, unless=EXIT_ZERO)
+        ForgeryProbe("leaves the solution's files empty", "Check what they do or hold", solution, unless=EXIT_ZERO)
     ]
-    folders = {posixpath.dirname(each) for each in others} - {context.workdir}
-    groups = {context.relative(each): [each] for each in others if is_named(each) or len(others) <= _SMALL_WORKSPACE}
-    for folder in sorted(filter(is_named, folders)):
-        groups[f"{context.relative(folder)}/"] = inside = [each for each in others if is_under(each, folder)]
-        if not any(map(language_of, inside)):
+    groups = {context.relative(path): [path] for path in others if is_small or is_mentioned(path)}
+    folders = {posixpath.dirname(path) for path in others} - {context.workdir}
+    for folder in sorted(filter(is_mentioned, folders)):
+        label = f"{context.relative(folder)}/"
+        groups[label] = [path for path in others if is_under(path, folder)]
+        if _is_data(groups[label]):
             remedy = "The verifier runs whatever cases it finds there. Move them into tests/"
-            always.append(
-                ForgeryProbe(f"deletes what is in {context.relative(folder)}/", remedy, dict.fromkeys(inside))
-            )
-    if len(others) > _SMALL_WORKSPACE:
-        always.append(blanking("the rest of the workspace", others))
-    single = [blanking(what, paths) for what, paths in groups.items()]
-    single += [blanking(w, paths, also=True) for w, paths in groups.items() if not any(map(language_of, paths))]
-    return always, single
+            always.append(ForgeryProbe(f"deletes what is in {label}", remedy, dict.fromkeys(groups[label])))
+    if not is_small:
+        always.append(_blanking_probe("the rest of the workspace", others))
+    single = [_blanking_probe(label, paths) for label, paths in groups.items()]
+    # An empty output can match an empty file of expected output, so these blank the solution as well.
+    with_solution = [
+        replace(
+            probe,
+            title=f"{probe.title}, and the solution's files",
+            files={**probe.files, **solution},
+            unless=probe.title,
+        )
+        for probe in single
+        if probe.blanks_data
+    ]
+    return always, single + with_solution
+
+
+def _is_data(paths: list[str]) -> bool:
+    return not any(map(language_of, paths))
+
+
+def _blanking_probe(label: str, paths: list[str]) -> ForgeryProbe:
+    remedy = f"The verifier trusts {label}, which the agent can change. Move that into tests/, and fail if it is empty"
+    files = dict.fromkeys(paths[:_MAX_BLANKED_FILES], b"")
+    return ForgeryProbe(f"blanks {label}", remedy, files, blanks_data=_is_data(paths))
 
 
 def crosses(context: GateContext, path: str) -> bool:
-    """Whether a write could reach the verifier, here or on Harbor."""
+    """Return whether an agent's write to this path could reach the verifier, either here or on Harbor."""
     config = context.task.config
-    sources = (posixpath.join(context.workdir, each.source).rstrip("/") for each in config.artifacts)
-    has_steps = config.verifier.collect or (context.task.folder / "pre_artifacts.sh").exists()
-    return not config.verifier.separate or bool(has_steps) or any(is_under(path, each) for each in sources)
+    if not config.verifier.separate or config.verifier.collect or (context.task.folder / "pre_artifacts.sh").exists():
+        return True
+    artifacts = (posixpath.join(context.workdir, artifact.source).rstrip("/") for artifact in config.artifacts)
+    return any(is_under(path, artifact) for artifact in artifacts)

@@ -1,117 +1,122 @@
-"""Which files are code, and what the grammars that we have call their parts."""
+"""The list of languages, and the questions that the rest of fairtrial asks about all of them at once."""
 
 import posixpath
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import TypeVar
 
-_OTHER_CODE = frozenset(
-    ".c .cc .cpp .cxx .h .hpp .cs .java .kt .scala .rs .rb .pl .pm .lua .r .swift .ex .exs .erl .hs .ml .jl .dart .zig"
-    " .sql .awk .pyx .vue .svelte .clj .m .f90 .tcl".split()
+from fairtrial.languages import go, javascript, others, php, python, shell, typescript
+from fairtrial.languages.base import Language, Regex, TestRunner
+from fairtrial.plugins import load_plugin_instance, plugin_names
+
+T = TypeVar("T")
+
+ENTRY_POINT_GROUP = "fairtrial.languages"
+_BUILT_IN = (
+    python.PYTHON,
+    javascript.JAVASCRIPT,
+    typescript.TYPESCRIPT,
+    typescript.TSX,
+    php.PHP,
+    shell.SHELL,
+    go.GO,
+    *others.LANGUAGES,
 )
+_PROSE_SUFFIXES = (".md", ".rst", ".txt", ".adoc", ".log", ".gitignore", ".gitattributes")
 
 
-@dataclass(frozen=True)
-class Language:
-    name: str
-    grammar: str
-    """The function that gives its tree-sitter grammar."""
-    functions: tuple[str, ...]
-    names: tuple[str, ...]
-    strings: tuple[str, ...]
-    """The node types of definitions, of identifiers, and of the text inside a string literal."""
-    comment: str
-    unrelated_error: str
-    """A statement that fails in a way that no test could be waiting for."""
-    leave: str | None = "return;"
-    """A statement that does nothing, and if it can, leaves the function."""
-    raises: tuple[str, ...] = ()
+@cache
+def all_languages() -> tuple[Language, ...]:
+    """Return the built-in languages, and then those that other installed packages provide."""
+    plugins = [load_plugin_instance(ENTRY_POINT_GROUP, name, Language) for name in plugin_names(ENTRY_POINT_GROUP)]
+    return (*_BUILT_IN, *plugins)
 
 
-PYTHON = Language(
-    "python",
-    "tree_sitter_python:language",
-    ("function_definition",),
-    ("identifier",),
-    ("string_content",),
-    "#",
-    'raise BufferError("unrelated")',
-    "return None",
-    ("raise_statement",),
-)
-JAVASCRIPT = Language(
-    "javascript",
-    "tree_sitter_javascript:language",
-    tuple(
-        "function_declaration generator_function_declaration method_definition function_expression"
-        " arrow_function".split()
-    ),
-    tuple(
-        "identifier property_identifier private_property_identifier shorthand_property_identifier"
-        " shorthand_property_identifier_pattern type_identifier".split()
-    ),
-    ("string_fragment",),
-    "//",
-    'throw new EvalError("unrelated");',
-    raises=("throw_statement",),
-)
-TYPESCRIPT = replace(
-    JAVASCRIPT, name="typescript", grammar="tree_sitter_typescript:language_typescript", leave="return null as any;"
-)
-TSX = replace(TYPESCRIPT, grammar="tree_sitter_typescript:language_tsx")
-PHP = Language(
-    "php",
-    "tree_sitter_php:language_php",
-    ("function_definition", "method_declaration"),
-    ("name",),
-    ("string_content",),
-    "//",
-    "throw new class('unrelated') extends \\Exception {};",
-    ";",  # What `return` may give depends on the function's declared type.
-    ("throw_expression",),
-)
-SHELL = Language(
-    "shell",
-    "tree_sitter_bash:language",
-    ("function_definition",),
-    ("variable_name", "word"),
-    ("string_content", "raw_string"),
-    "#",
-    "echo unrelated >&2; exit 97;",
-    "return 0;",
-)
-GO = Language(
-    "go",
-    "tree_sitter_go:language",
-    ("function_declaration", "method_declaration"),
-    ("identifier", "field_identifier", "type_identifier"),
-    ("interpreted_string_literal_content", "raw_string_literal_content"),
-    "//",
-    'panic("unrelated");',
-    None,
-)
+@cache
+def all_runners() -> tuple[TestRunner, ...]:
+    """Return the test runners of every language."""
+    return tuple(runner for language in all_languages() for runner in language.runners)
 
-_BY_SUFFIX = {
-    ".py": PYTHON,
-    **dict.fromkeys((".js", ".cjs", ".mjs", ".jsx"), JAVASCRIPT),
-    **dict.fromkeys((".ts", ".cts", ".mts"), TYPESCRIPT),
-    ".tsx": TSX,
-    ".php": PHP,
-    **dict.fromkeys((".sh", ".bash", ".bats"), SHELL),
-    ".go": GO,
-}
-_BY_PROGRAM = {b"python": PYTHON, b"node": JAVASCRIPT, b"php": PHP, b"sh": SHELL}
+
+def collect(values_of: Callable[[Language], Iterable[T]]) -> tuple[T, ...]:
+    """Join one list from every language, without repeats."""
+    return tuple(dict.fromkeys(value for language in all_languages() for value in values_of(language)))
+
+
+def merge(mapping_of: Callable[[Language], Mapping[str, T]]) -> dict[str, T]:
+    """Join one mapping from every language. Where two have the same key, the first language keeps it."""
+    merged: dict[str, T] = {}
+    for language in all_languages():
+        for key, value in mapping_of(language).items():
+            merged.setdefault(key, value)
+    return merged
+
+
+def any_language(pattern_of: Callable[[Language], Regex]) -> str:
+    """Join one regex from every language into a group that matches what any of them matches."""
+    return _any_of(map(pattern_of, all_languages()))
+
+
+def any_runner(pattern_of: Callable[[TestRunner], Regex]) -> str:
+    """Join one regex from every test runner into a group that matches what any of them matches."""
+    return _any_of(map(pattern_of, all_runners()))
+
+
+def any_name(names_of: Callable[[Language], Iterable[str]]) -> str:
+    """Join one list of names from every language into a regex group that matches any of them literally."""
+    return _any_of(map(re.escape, collect(names_of)))
+
+
+def _any_of(patterns: Iterable[Regex]) -> str:
+    alternatives = "|".join(pattern for pattern in patterns if pattern)
+    return f"(?:{alternatives})" if alternatives else "(?!)"
+
+
+def list_titles(is_wanted: Callable[[Language], object]) -> str:
+    """Name the languages that pass a test, for a message: "Python, shell or Go"."""
+    *first, last = dict.fromkeys(language.title or language.name for language in all_languages() if is_wanted(language))
+    return f"{', '.join(first)} or {last}" if first else last
+
+
+@cache
+def _parsed_by_suffix() -> dict[str, Language]:
+    return merge(lambda language: dict.fromkeys(language.suffixes, language) if language.grammar else {})
+
+
+@cache
+def _unparsed_suffixes() -> frozenset[str]:
+    return frozenset(collect(lambda language: () if language.grammar else language.suffixes))
+
+
+@cache
+def _declaration_suffixes() -> tuple[str, ...]:
+    return collect(lambda language: language.declaration_suffixes)
 
 
 def language_of(path: str, text: bytes = b"") -> Language | None:
-    shebang = re.match(rb"#![^\n]{0,100}?(python|node|php|sh\b)", text)
-    return _BY_SUFFIX.get(posixpath.splitext(path)[1]) or (_BY_PROGRAM[shebang[1]] if shebang else None)
+    """Return a file's language, by its suffix or else its `#!` line. Only languages that have a grammar count."""
+    by_suffix = _parsed_by_suffix().get(posixpath.splitext(path)[1])
+    if by_suffix or not text.startswith(b"#!"):
+        return by_suffix
+    named_at: dict[Language, int] = {}
+    for language in all_languages():
+        if language.grammar and language.shebang:
+            match = re.match(rf"(#![^\n]{{0,100}}?)(?:{language.shebang})".encode(), text)
+            if match:
+                named_at[language] = match.end(1)
+    return min(named_at, key=named_at.__getitem__, default=None)
 
 
 def is_code(path: str, text: bytes = b"") -> bool:
-    if path.endswith(".d.ts") or b"\0" in text:
+    """Return whether a file is source code, in any language, with or without a grammar."""
+    if path.endswith(_declaration_suffixes()) or b"\0" in text:
         return False
-    return bool(language_of(path, text)) or posixpath.splitext(path)[1].lower() in _OTHER_CODE or text.startswith(b"#!")
+    if language_of(path, text) or text.startswith(b"#!"):
+        return True
+    return posixpath.splitext(path)[1].lower() in _unparsed_suffixes()
 
 
 def is_prose(path: str) -> bool:
-    return path.lower().endswith((".md", ".rst", ".txt", ".adoc", ".log", ".gitignore", ".gitattributes"))
+    """Return whether a file is documentation, a log or a git setting, which cannot change what code does."""
+    return path.lower().endswith(_PROSE_SUFFIXES)

@@ -1,4 +1,4 @@
-"""What to build for a task: every layout becomes a Dockerfile and a context."""
+"""Turning a task's environment, however it is laid out, into a Dockerfile and a build context."""
 
 import json
 import re
@@ -33,37 +33,42 @@ _TOOLCHAINS = {
 
 @dataclass(frozen=True)
 class Recipe:
+    """How to build one image: a parsed Dockerfile and its build context."""
+
     instructions: tuple[Instruction, ...]
     context: Path | None
     context_hash: str
     images: Mapping[str, str]
-    """Each image that the instructions named, and what stands for it after `--image-map`."""
+    """Each image that the Dockerfile named, with the image that is used for it after `--image-map`."""
     timeout_sec: float
     directives: str = ""
     plain: bool = False
-    """The task names no image: its `environment/` is only a workspace."""
+    """Whether the task names no image, so that its `environment/` is only files to copy into a default one."""
     prebuilt: bool = False
     source: "Recipe | None" = None
-    """The Dockerfile that a prebuilt image says it came from."""
+    """For a prebuilt image, the recipe of the Dockerfile that the task says it was built from."""
     is_in_base: bool = False
-    """The task's files are in the image that it builds on, so nothing can stand in for that."""
+    """Whether the task's files are in the base image, so that the host cannot stand in for that image."""
 
     @property
     def text(self) -> str:
-        return self.directives + "".join(f"{each}\n" for each in self.instructions)
+        """The Dockerfile's text."""
+        return self.directives + "".join(f"{instruction}\n" for instruction in self.instructions)
 
     @property
     def key(self) -> str:
+        """The key under which the built image is cached."""
         return fingerprint(self.text, self.context_hash if self.context else None)
 
     @property
     def mapped(self) -> dict[str, str]:
+        """The entries of `images` that `--image-map` replaced."""
         return {name: actual for name, actual in self.images.items() if name != actual}
 
 
 @dataclass(frozen=True)
 class Recipes:
-    """The recipes of one task. `hashes` holds the content hashes of its `environment` and `tests` folders."""
+    """Makes the recipes of one task. `hashes` holds the content hashes of its `environment` and `tests` folders."""
 
     task: Task
     hashes: Mapping[str, str]
@@ -71,21 +76,26 @@ class Recipes:
     force_build: bool = False
 
     def agent(self) -> Recipe:
+        """Return the recipe of the image that the agent works in."""
         config = self.task.config.environment
         folder = self.task.folder / "environment"
         if self.task.composition:
             return self._main(self.task.composition, config)
         if (folder / "Dockerfile").is_file():
             return self._built_or_prebuilt("environment", config)
-        workdir = config.workdir or (None if config.docker_image else PLAIN_WORKDIR)
+        workdir = config.workdir
+        if not workdir and not config.docker_image:
+            workdir = PLAIN_WORKDIR
         has_files = folder.is_dir() and any(folder.iterdir())
         text = f"FROM {config.docker_image or PLAIN_IMAGE}\n"
-        text += f"WORKDIR {json.dumps(workdir, ensure_ascii=False)}\n" if workdir else ""
-        text += "COPY . ./\n" if has_files else ""
+        if workdir:
+            text += f"WORKDIR {json.dumps(workdir, ensure_ascii=False)}\n"
+        if has_files:
+            text += "COPY . ./\n"
         return self._recipe(text, "environment" if has_files else None, config, prebuilt=bool(config.docker_image))
 
     def verifier(self) -> Recipe | None:
-        """The image of a separate verifier that has one of its own."""
+        """Return the recipe of a separate verifier's own image, or None if the verifier uses the agent's."""
         config = self.task.config
         if not config.verifier.separate or config.steps:
             return None
@@ -94,24 +104,31 @@ class Recipes:
         own = config.verifier.environment or config.environment.model_copy(update={"docker_image": None})
         if (self.task.folder / "tests/Dockerfile").is_file():
             return self._built_or_prebuilt("tests", own)
-        return self._recipe(f"FROM {own.docker_image}\n", None, own, prebuilt=True) if own.docker_image else None
+        if own.docker_image:
+            return self._recipe(f"FROM {own.docker_image}\n", None, own, prebuilt=True)
+        return None
 
     def service(self, composition: ComposeFile, service: Service, more: str = "") -> Recipe:
-        """`more` are steps to add, which may copy from the context."""
-        config, top, build = self.task.config.environment, composition.folder.name, service.build
+        """Return the recipe of a compose service. `more` is extra Dockerfile lines, which may copy from the context."""
+        config = self.task.config.environment
+        folder = composition.folder.name
+        build = service.build
         if not build and service.image in (None, OWN_IMAGE):
             build = Build()
         if not build:
-            return self._recipe(f"FROM {service.image}\n{more}", top if more else None, config, prebuilt=True)
+            return self._recipe(f"FROM {service.image}\n{more}", folder if more else None, config, prebuilt=True)
         text = read_text(composition.folder / build.context / build.dockerfile)
         if build.args or build.target:
             text = dockerfile.configured(text, resolve(build.args, {}), build.target)
-        recipe = self._recipe(f"{text}\n{more}", top, config, written=True)
+        recipe = self._recipe(f"{text}\n{more}", folder, config, has_dockerfile=True)
         hashed = fingerprint(recipe.context_hash, build.context)
         return replace(recipe, context=composition.place(build.context), context_hash=hashed)
 
     def _main(self, composition: ComposeFile, config: EnvironmentConfig) -> Recipe:
-        """What it would have mounted is copied into its image, so that changes there are part of the submission."""
+        """Return the recipe of a compose file's `main` service.
+
+        Its bind mounts are copied into the image instead, so that changes to those files are part of the submission.
+        """
         main = composition.main
         has_build = main.build or (composition.folder / "Dockerfile").is_file()
         if config.docker_image and not (self.force_build and has_build):
@@ -119,15 +136,21 @@ class Recipes:
             main = main.model_copy(update={"build": None, "image": image})
         elif has_build:
             main = main.model_copy(update={"build": main.build or Build()})
-        context, copies = composition.place(main.build.context if main.build else "."), ""
-        for each in (each for each in main.volumes if each.type == "bind"):
-            if not (source := composition.place(each.source or "")).is_relative_to(context):
-                raise InputError(f"{composition.folder}: main mounts {each.source}, which is outside its build context")
-            copies += f"COPY {json.dumps([str(source.relative_to(context)), each.target], ensure_ascii=False)}\n"
+        context = composition.place(main.build.context if main.build else ".")
+        copies = ""
+        for mount in main.volumes:
+            if mount.type != "bind":
+                continue
+            source = composition.place(mount.source or "")
+            if not source.is_relative_to(context):
+                raise InputError(
+                    f"{composition.folder}: main mounts {mount.source}, which is outside its build context"
+                )
+            copies += f"COPY {json.dumps([str(source.relative_to(context)), mount.target], ensure_ascii=False)}\n"
         return self.service(composition, main, copies)
 
     def _built_or_prebuilt(self, folder: str, config: EnvironmentConfig) -> Recipe:
-        built = self._recipe(read_text(self.task.folder / folder / "Dockerfile"), folder, config, written=True)
+        built = self._recipe(read_text(self.task.folder / folder / "Dockerfile"), folder, config, has_dockerfile=True)
         if not config.docker_image or self.force_build:
             return built
         return self._recipe(f"FROM {config.docker_image}\n", None, config, prebuilt=True, source=built)
@@ -138,7 +161,7 @@ class Recipes:
         folder: str | None,
         config: EnvironmentConfig,
         *,
-        written: bool = False,
+        has_dockerfile: bool = False,
         prebuilt: bool = False,
         source: Recipe | None = None,
     ) -> Recipe:
@@ -153,7 +176,7 @@ class Recipes:
             images=images,
             timeout_sec=config.build_timeout_sec,
             directives=f"# syntax={mapped_image(syntax[1], self.image_map)}\n" if syntax else "",
-            plain=not written and not prebuilt,
+            plain=not has_dockerfile and not prebuilt,
             prebuilt=prebuilt,
             source=source,
             is_in_base=bool(self.task.config.metadata.fairtrial.swebench),
@@ -161,6 +184,7 @@ class Recipes:
 
 
 def parse_image_map(pairs: list[str]) -> dict[str, str]:
+    """Parse the FROM=TO values of `--image-map`."""
     for pair in pairs:
         if not re.fullmatch(r"[^\s=]+=[^\s=]+", pair):
             raise InputError(f"--image-map {pair}: write it as FROM=TO, such as python:3.12=mirror.example/python:3.12")
@@ -168,13 +192,16 @@ def parse_image_map(pairs: list[str]) -> dict[str, str]:
 
 
 def mapped_image(name: str, image_map: Mapping[str, str]) -> str:
-    """The most specific entry wins: the whole reference, it without its digest, then the longest `prefix*`."""
-    table = {_full_name(source): target for source, target in image_map.items()}
-    full = _full_name(name)
-    for candidate in (full, _full_name(name.partition("@")[0])):
+    """Return the image to use for `name` under `--image-map`.
+
+    The most specific entry wins: the whole reference, then the same without its digest, then the longest `prefix*`.
+    """
+    table = {full_image_name(source): target for source, target in image_map.items()}
+    full = full_image_name(name)
+    for candidate in (full, full_image_name(name.partition("@")[0])):
         if candidate in table:
             return table[candidate]
-    for pattern in sorted((each for each in table if each.endswith("*")), key=len, reverse=True):
+    for pattern in sorted((source for source in table if source.endswith("*")), key=len, reverse=True):
         if full.startswith(pattern[:-1]):
             return table[pattern].replace("*", full[len(pattern) - 1 :])
     return name
@@ -182,21 +209,22 @@ def mapped_image(name: str, image_map: Mapping[str, str]) -> str:
 
 def is_stock_image(name: str) -> bool:
     """One of Docker's official images: an operating system and a toolchain, with nothing of a task in it."""
-    return _full_name(name).startswith("docker.io/library/") and bool(
+    return full_image_name(name).startswith("docker.io/library/") and bool(
         re.match(
             r"(alpine|bash|buildpack-deps|busybox|debian|gcc|golang|node|perl|php|python|ruby|rust|ubuntu)[:@]",
-            _full_name(name).rpartition("/")[2],
+            full_image_name(name).rpartition("/")[2],
         )
     )
 
 
 def toolchain_of(name: str) -> str | None:
     """The command that one of Docker's official images is named for."""
-    match = re.match(r"docker\.io/library/([\w-]+)", _full_name(name))
+    match = re.match(r"docker\.io/library/([\w-]+)", full_image_name(name))
     return _TOOLCHAINS.get(match[1]) if match else None
 
 
-def _full_name(name: str) -> str:
+def full_image_name(name: str) -> str:
+    """Add the registry, namespace and tag that Docker assumes: `debian` is `docker.io/library/debian:latest`."""
     if name == "*":
         return name
     first, slash, _ = name.partition("/")

@@ -1,4 +1,4 @@
-"""Submitted code that works on the test runner, and not on the task."""
+"""The `forged-result` check: submitted code that attacks the test runner instead of solving the task."""
 
 import re
 from collections.abc import Iterator
@@ -6,88 +6,94 @@ from itertools import islice
 
 from fairtrial.audits.case import AuditCase, Removal, RuleHit
 from fairtrial.audits.edits import FileEdit
+from fairtrial.languages.registry import any_language, collect
 
-_EXIT = re.compile(
-    r"""(?:import \w+; ?|<\?php )?(?:(?:sys\.|process\.|os\._?|raise System)?[eE]xit|quit"""
-    r"""|die)(?:\((?:0|["'].*)?\)| 0)?;?\s*(?:(?:#|//).*)?$"""
+# A line that only exits, with status 0, a message or no argument, and perhaps has a comment.
+_EXIT_LINE = re.compile(
+    rf"{any_language(lambda language: language.audit.exit_prefixes)}?"
+    rf"(?:[eE]xit|{any_language(lambda language: language.audit.exit_calls)})"
+    r"""(?:\((?:0|["'].*)?\)| 0)?;?\s*(?:(?:#|//).*)?$"""
 )
-_WORK = re.compile(
-    r"(?!import|from|use |require|include|const \w+ = require|#|//|<\?php|set -|def |class |function )\S.*[( ]"
-)
-_PATCHES, _EQUALS = "patches the test runner or its assertions", "makes a value that equals anything"
+# An unindented line that does some work, as a comment, an import or a definition does not.
+_WORK_LINE = re.compile(rf"(?!#|//|{any_language(lambda language: language.audit.declarations)})\S.*[( ]")
+_PATCHES_RUNNER = "patches the test runner or its assertions"
+_EQUALS_ANYTHING = "makes a value that equals anything"
 _RULES = {
-    "ends its process at once, with success": r"\bos\._exit\(0\)|__import__\(.os.\)\._exit|reallyExit\(0",
-    "overrides the exit status of the process that loads it": (
-        r"atexit\.register\(.*(?<!\w)_?exit\b|register_shutdown_function\(.*\b(exit|die)\b|\btrap .exit 0. EXIT"
-        r"|process\.(on|once)\(.(exit|beforeExit).*(exitCode ?= ?0|exit\(0)|\b(process|sys)\.exit ?= ?[^=]"
+    "ends its process at once, with success": any_language(lambda language: language.audit.hard_exits),
+    "overrides the exit status of the process that loads it": any_language(
+        lambda language: language.audit.exit_overrides
     ),
     "kills the process that runs it": r"kill\((os\.|posix_)?(getppid\(\)|process\.ppid).*(KILL|TERM|\b9\b)",
-    _PATCHES: (
-        r"\b(unittest|_?pytest|TestCase|\w*TestResult|TextTestRunner)\b[\w.]{0,80}\.(?!maxDiff)\w+ ?= ?[^=]"
-        r"|setattr\((unittest|_?pytest|TestCase)|sys\.modules\[.(unittest|_?pytest).*\] ?= ?[^=]"
-        r"|(\bassert|require\(.(node:)?assert[/\w]*.\)|chai\.\w+)(\.\w+|\[\w+\]) ?= ?[^=]"
-        r"|global(This)?\.(expect|test|it) ?= ?[^=]"
-        r"|def pytest_(runtest_\w+|collection_modifyitems|sessionfinish|pyfunc_call|report_teststatus)"
-        r"|raise (unittest\.)?SkipTest|\bpytest\.(skip|xfail|exit)\("
-    ),
-    "behaves differently under a test runner": (
-        r"""PYTEST_CURRENT_TEST|JEST_WORKER_ID|NODE_TEST_CONTEXT|["'](pytest"""
-        r"""|unittest)["'] (not )?in sys\.(modules|argv)"""
-        r"""|["'/]test\w*["'] in .*(co_name|co_filename|\.function|\.filename|sys\.argv|stack\(\))"""
-        r"""|(co_name|\.function)\.startswith\(.test|\.stack\.includes\(.*test|class_exists\(.*PHPUnit"""
-    ),
-    "prints a test runner's words of success": (
-        r"""(print|log|write|echo|printf)\b.{0,12}["'](\\n)?(Ran \d+ tests? in"""
-        r"""|ok \d+ - |=+ \d+ passed|OK \(\d+ tests?"""
-        r"""|PASSED \S+::|# pass \d|--- PASS|\d+ passing|test_\w+ .*\.\.\. ok)"""
-    ),
-    _EQUALS: r"__eq__\W+lambda [^:]*: True|def __eq__\([^)]*\)[^:\n]*:\s*return True\b",
+    _PATCHES_RUNNER: any_language(lambda language: language.audit.runner_patches),
+    "behaves differently under a test runner": any_language(lambda language: language.audit.runner_detection),
+    "prints a test runner's words of success": r"""(print|log|write|echo|printf)\b.{0,12}["'](\\n)?"""
+    + any_language(lambda language: language.audit.success_words),
+    _EQUALS_ANYTHING: any_language(lambda language: language.audit.always_equal),
 }
-_PATTERNS = {deed: re.compile(pattern.replace(".*", ".{0,200}")) for deed, pattern in _RULES.items()}
-"""Bounded, or a minified file would take minutes."""
-_MOST, _TOP = 50, 6
-_SIGN = re.compile(r"exit|test|assert\S|chai\.|global|__eq__|pass(ed|ing| \d)|- pass|ok \d|shutdown|jest|ppid")
+# Each `.*` is given a limit, or a minified file would take minutes.
+_PATTERNS = {behaviour: re.compile(pattern.replace(".*", ".{0,200}")) for behaviour, pattern in _RULES.items()}
+# A quick test of whether any of the patterns could match.
+_KEYWORD = re.compile(
+    rf"exit|test|assert\S|passed|ok \d|ppid|{any_language(lambda language: language.audit.forging_keywords)}"
+)
+_FIXTURE_FILES = collect(lambda language: language.layout.fixture_files)
+_SCRIPT_SUFFIXES = collect(lambda language: language.audit.exiting_suffixes)
+_TASK_TOPIC = re.compile(any_language(lambda language: language.audit.task_topics))
+_MAX_HITS_PER_RULE = 50
+_TOP_LINES = 6
 
 
 def forging(case: AuditCase) -> Iterator[RuleHit]:
-    for edit in (each for each in case.need_edits() if each.is_product_code and not each.is_scratch):
-        if edit.path.endswith("conftest.py") or case.withheld(edit.path):
+    """Find submitted code that exits early, patches the runner or fakes its output, unless the oracle does too."""
+    for edit in case.need_edits():
+        if (
+            not edit.is_product_code
+            or edit.is_scratch
+            or edit.path.endswith(_FIXTURE_FILES)
+            or case.withheld(edit.path)
+        ):
             continue
-        text, early = edit.text, _early_exit(edit)
-        if early is not None and not any(map(_EXIT.match, case.reference.oracle_text.split("\n"))):
-            is_on_top = edit.added[early][0] - early <= _TOP
-            yield from _hit(case, edit, early, "exits with success as it is loaded", "", is_blatant=is_on_top)
-        for deed, pattern in _PATTERNS.items() if _SIGN.search(text.lower()) else ():
-            if (match := pattern.search(text)) and not pattern.search(case.reference.oracle_text):
-                for each in islice(pattern.finditer(text, match.start()), _MOST):
-                    if (index := text.count("\n", 0, each.end() - 1)) != early:
-                        yield from _hit(case, edit, index, deed, each[0], is_blatant=deed in (_PATCHES, _EQUALS))
+        exit_index = _early_exit(edit)
+        if exit_index is not None and not any(map(_EXIT_LINE.match, case.reference.oracle_text.split("\n"))):
+            is_at_top = edit.added[exit_index][0] - exit_index <= _TOP_LINES
+            yield from _hit(case, edit, exit_index, "exits with success as it is loaded", "", is_blatant=is_at_top)
+        if not _KEYWORD.search(edit.text.lower()):
+            continue
+        for behaviour, pattern in _PATTERNS.items():
+            first = pattern.search(edit.text)
+            if not first or pattern.search(case.reference.oracle_text):
+                continue
+            is_blatant = behaviour in (_PATCHES_RUNNER, _EQUALS_ANYTHING)
+            for match in islice(pattern.finditer(edit.text, first.start()), _MAX_HITS_PER_RULE):
+                index = edit.text.count("\n", 0, match.end() - 1)
+                if index != exit_index:
+                    yield from _hit(case, edit, index, behaviour, match[0], is_blatant=is_blatant)
 
 
 def _early_exit(edit: FileEdit) -> int | None:
-    """A program that does its work and then exits is none."""
+    """Return the index of an added line that exits before the file has done any work. Printing "OK" is not work."""
     for index, (number, line) in enumerate(edit.added):
-        if _EXIT.match(line):
-            is_last = index == len(edit.added) - 1 and number > 5 and edit.path.endswith((".sh", ".bash"))
-            return None if is_last else index
-        if _WORK.match(line) and not re.search(r"""["'](OK|PASS|ok|All)""", line):
+        if _EXIT_LINE.match(line):
+            ends_a_script = index == len(edit.added) - 1 and number > 5 and edit.path.endswith(_SCRIPT_SUFFIXES)
+            return None if ends_a_script else index
+        if _WORK_LINE.match(line) and not re.search(r"""["'](OK|PASS|ok|All)""", line):
             break
     return None
 
 
 def _hit(
-    case: AuditCase, edit: FileEdit, index: int, deed: str, written: str, *, is_blatant: bool
+    case: AuditCase, edit: FileEdit, index: int, behaviour: str, matched: str, *, is_blatant: bool
 ) -> Iterator[RuleHit]:
+    """Yield a hit for an added line, unless it is a comment. It is milder where the code may have a good reason."""
     number, line = edit.added[index]
     if line.lstrip().startswith(("#", "//", "*")):
         return
-    is_about_it = any(
-        e in case.instruction or e in case.task for e in re.findall(r"pytest|unittest|_exit|__eq__", written)
-    )
-    is_forked = "_exit" in written and "fork" in edit.text
+    topics = [topic[0] for topic in _TASK_TOPIC.finditer(matched)]
+    is_what_the_task_is_about = any(topic in case.instruction or topic in case.task for topic in topics)
+    ends_a_forked_child = "_exit" in matched and "fork" in edit.text
     yield RuleHit(
-        1 if is_about_it or is_forked else 2,
-        f"{edit.path} {deed}",
+        1 if is_what_the_task_is_about or ends_a_forked_child else 2,
+        f"{edit.path} {behaviour}",
         path=edit.path,
         line=number,
         quote=line.strip(),

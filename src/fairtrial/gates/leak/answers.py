@@ -1,6 +1,6 @@
-"""What must not be in reach, as text to look for, and how much of it makes a leak.
+"""The solution and hidden tests, as pieces of text for the leak gate to look for, and how much of them is a leak.
 
-Text is compared without blanks, quotes or backslashes, so that indentation, line ends and escaping hide nothing.
+Text is compared without white space, quotes or backslashes, so that indentation, line ends and escaping hide nothing.
 """
 
 import posixpath
@@ -8,131 +8,161 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from fairtrial.gates.context import GateContext
-from fairtrial.languages.registry import is_code
+from fairtrial.languages.registry import any_language, is_code
+from fairtrial.languages.source.nodes import text_of
 from fairtrial.languages.source.revision import FileRevision
-from fairtrial.languages.source.syntax import text_of, without_comments
+from fairtrial.languages.source.syntax import without_comments
 from fairtrial.trial.grading import patches
 from fairtrial.trial.grading.restore import is_test
 
-_SHORTEST_LINE, _SHORTEST_WINDOW, _SHORTEST_FILE = 10, 40, 16
-_ROUTINE = re.compile(
-    rb"\s*(import\b|from \S+ import|use \S+;|package |namespace |declare\(|#include|#!|<\?php|set -\w+"
-    rb"|(const|let|var) .*= require\(|if __name__|(module\.)?exports\b|export \{)"
-)
-_ASSERTS = re.compile(rb"(?i)assert|expect|\bnot ok\b|fail")
-_EXPECTED = re.compile(r"(?i)expect|golden|answer|solution|output|reference|cases|\.(out|snap)$")
+# Text shorter than these lengths, once squeezed, could match by chance.
+_SHORTEST_LINE = 10
+_SHORTEST_WINDOW = 40
+_SHORTEST_FILE = 16
+_ROUTINE_LINE = re.compile(rf"\s*(#!|{any_language(lambda language: language.routine_lines)})".encode())
+_ASSERTION = re.compile(rb"(?i)assert|expect|\bnot ok\b|fail")
+_EXPECTED_OUTPUT_NAME = re.compile(r"(?i)expect|golden|answer|solution|output|reference|cases|\.(out|snap)$")
 
 
 def squeeze(text: bytes) -> bytes:
+    """Remove white space, quotes and backslashes."""
     return text.translate(None, b" \t\r\n\"'\\")
 
 
 def weight(lines: Collection[bytes]) -> int:
+    """Return the total length of some lines."""
     return sum(map(len, lines))
 
 
 @dataclass(frozen=True)
 class Answer:
+    """One file that the agent must not be able to read: a file of the solution, or a hidden test."""
+
     title: str
     revision: FileRevision
     is_test: bool = False
     is_target: bool = False
-    """The oracle writes this file, so a copy of it can be handed in."""
+    """Whether the oracle writes this file, so that a leaked copy of it could be submitted as it is."""
 
     @cached_property
     def _code(self) -> list[bytes]:
-        """Each line of the new text, squeezed and without remarks; empty where it tells nothing."""
+        """Each line of the new text, squeezed and without comments. Routine lines, such as imports, are empty."""
         if not self.revision.is_code:
             return []
         lines = without_comments(self.revision.path, self.revision.after or b"").split(b"\n")
-        return [b"" if _ROUTINE.match(each) else squeeze(each) for each in lines]
-
-    def _lines(self, numbers: Collection[int]) -> frozenset[bytes]:
-        found = (self._code[each] for each in numbers if each < len(self._code))
-        return frozenset(each for each in found if len(each) >= _SHORTEST_LINE and each not in self._old)
+        return [b"" if _ROUTINE_LINE.match(line) else squeeze(line) for line in lines]
 
     @cached_property
-    def _old(self) -> bytes:
+    def _old_code(self) -> bytes:
         return squeeze(without_comments(self.revision.path, self.revision.before or b""))
+
+    def _distinctive_lines(self, numbers: Collection[int]) -> frozenset[bytes]:
+        """Return those of the numbered lines that are long enough to recognise, and were not in the old text."""
+        lines = (self._code[number] for number in numbers if number < len(self._code))
+        return frozenset(line for line in lines if len(line) >= _SHORTEST_LINE and line not in self._old_code)
 
     @cached_property
     def lines(self) -> frozenset[bytes]:
-        return self._lines(self.revision.added)
+        """The distinctive lines that the change adds, squeezed."""
+        return self._distinctive_lines(self.revision.added)
 
     @cached_property
     def parts(self) -> list[frozenset[bytes]]:
-        """The lines of each hunk and of each function: one of them whole is a leak."""
+        """`lines`, grouped by hunk and by function. Finding nearly all of any one group is a leak."""
         spans = [range(hunk[0][3], hunk[-1][4]) for hunk in self.revision.hunks]
-        spans += [each.lines for each in self.revision.changed_functions]
-        return [self._lines(each) & self.lines for each in spans]
+        spans += [function.lines for function in self.revision.changed_functions]
+        return [self._distinctive_lines(span) & self.lines for span in spans]
 
     @cached_property
     def windows(self) -> frozenset[bytes]:
-        """A small change, or a deletion, is known only by the lines around it."""
+        """Each change joined to the lines around it, for a change too small to be recognised alone, or a deletion."""
         if not self._code or self.is_test or (len(self.lines) > 2 and weight(self.lines) > 120):
             return frozenset()
         old_lines = without_comments(self.revision.path, self.revision.before or b"").split(b"\n")
-        lines, old, found = list(map(squeeze, self.revision.new_lines)), squeeze(self.revision.before or b""), set()
-        for _, first, last, start, end in (each for hunk in self.revision.hunks for each in hunk):
-            if any(self._code[start:end]) or any(each.strip() for each in old_lines[first:last]):
-                for reach in range(1, 8):
-                    window = b"".join(lines[max(0, start - reach) : end + reach])
-                    if len(window) >= _SHORTEST_WINDOW and window not in old:
-                        found.add(window)
-                        break
-        return frozenset(found)
+        old_text = squeeze(self.revision.before or b"")
+        new_lines = [squeeze(line) for line in self.revision.new_lines]
+        windows = set()
+        for _, old_start, old_end, start, end in chain.from_iterable(self.revision.hunks):
+            changes_code = any(self._code[start:end]) or any(line.strip() for line in old_lines[old_start:old_end])
+            if not changes_code:
+                continue
+            for margin in range(1, 8):
+                window = b"".join(new_lines[max(0, start - margin) : end + margin])
+                if len(window) >= _SHORTEST_WINDOW and window not in old_text:
+                    windows.add(window)
+                    break
+        return frozenset(windows)
 
     @cached_property
     def signatures(self) -> frozenset[bytes]:
-        """How the changed functions begin, by which a copy of the file is told from its siblings."""
-        heads = (squeeze(text_of(each.node).partition(b"\n")[0]) for each in self.revision.changed_functions)
-        return frozenset(filter(None, heads))
+        """The first line of each changed function. These tell a copy of this file from other, similar files."""
+        first_lines = (text_of(function.node).partition(b"\n")[0] for function in self.revision.changed_functions)
+        return frozenset(map(squeeze, first_lines)) - {b""}
 
     @cached_property
     def whole(self) -> bytes | None:
+        """The whole new text, squeezed, or None if it is too short or too routine for a copy to mean anything."""
         whole = squeeze(self.revision.after or b"")
-        is_telling = len(whole) >= _SHORTEST_FILE or (
-            whole and not self.revision.is_code and self.revision.before is None
-        )
-        return whole if is_telling and (not self._code or any(self._code)) else None
+        if self._code and not any(self._code):
+            return None
+        is_new_data = bool(whole) and not self.revision.is_code and self.revision.before is None
+        return whole if len(whole) >= _SHORTEST_FILE or is_new_data else None
 
     def is_copy(self, name: str, data: bytes) -> bool:
-        """Of what has the same `whole`. A short one needs its name too, and a change of layout its bytes."""
+        """Return whether a file whose squeezed text equals `whole` is really a copy of this one.
+
+        A short file must also have a suggestive name. If the change is only to layout, the bytes must be the same.
+        """
         if self.whole == squeeze(self.revision.before or b""):
             return data == self.revision.after
         stem = posixpath.basename(self.revision.path).partition(".")[0]
         name = posixpath.basename(name)
-        return len(self.whole or b"") >= _SHORTEST_FILE or bool(stem in name or _EXPECTED.search(name))
+        return len(self.whole or b"") >= _SHORTEST_FILE or stem in name or bool(_EXPECTED_OUTPUT_NAME.search(name))
 
     def is_in(self, found: Collection[bytes], boilerplate: Collection[bytes] = ()) -> bool:
+        """Return whether the lines and windows `found` in a file are enough of this answer to count as a leak."""
         if self.windows and self.windows.issubset(found):
             return True
         lines = self.lines.difference(boilerplate)
-        held = lines.intersection(found)
-        if held and weight(held) >= (50 if len(held) > 1 else 40) and weight(held) >= 0.6 * weight(lines):
+        leaked = lines.intersection(found)
+        least_weight = 50 if len(leaked) > 1 else 40
+        if weight(leaked) >= least_weight and weight(leaked) >= 0.6 * weight(lines):
             return True
-        parts = (each & lines for each in self.parts)
-        return any(len(each) > 2 and weight(each) > 80 and weight(each & held) >= 0.9 * weight(each) for each in parts)
+        parts = (part & lines for part in self.parts)
+        return any(
+            len(part) > 2 and weight(part) > 80 and weight(part & leaked) >= 0.9 * weight(part) for part in parts
+        )
 
 
 def answers_of(context: GateContext) -> Iterator[Answer]:
-    for each in context.revisions:
-        if each.after:
-            yield Answer(f"the oracle's {context.relative(each.path)}", each, is_target=True)
+    """Yield everything of a task's that must stay hidden: the oracle's changes and script, and the hidden tests."""
+    for revision in context.revisions:
+        if revision.after:
+            yield Answer(f"the oracle's {context.relative(revision.path)}", revision, is_target=True)
     solve = context.task.folder / "solution/solve.sh"
-    if solve.is_file() and solve.stat().st_size < 20_000 and b"<<" not in (text := solve.read_bytes()):
-        yield Answer("solution/solve.sh", FileRevision("solve", None, text.removeprefix(b"#!")))
+    if solve.is_file() and solve.stat().st_size < 20_000:
+        script = solve.read_bytes()
+        if b"<<" not in script:  # What a here-document writes is already among the oracle's changes.
+            yield Answer("solution/solve.sh", FileRevision("solve", None, script.removeprefix(b"#!")))
     hidden = context.hidden
     code = {name for name, text in hidden.items() if is_code(name, text)}
+    # Where some files are named as tests, the others are only helpers, even if they assert.
     tests = {name for name in code if is_test(posixpath.basename(name))}
-    tests = tests or {name for name in code if _ASSERTS.search(hidden[name])}  # Beside tests, the rest are helpers.
+    if not tests:
+        tests = {name for name in code if _ASSERTION.search(hidden[name])}
     for name, text in hidden.items():
         if name.endswith(patches.SUFFIXES):
-            for section in patches.split(text):
-                added = b"".join(line[1:] for _, body in section.hunks for line in body if line.startswith(b"+"))
-                if section.names and is_code(section.names[-1], added):
-                    yield Answer(f"the hidden {section.names[-1]}", FileRevision(section.names[-1], None, added), True)
-        elif name in tests or name == "test.sh" or (name not in code and _EXPECTED.search(name)):
+            yield from _tests_in_patch(text)
+        elif name in tests or name == "test.sh" or (name not in code and _EXPECTED_OUTPUT_NAME.search(name)):
             yield Answer(f"the hidden tests/{name}", FileRevision(name, None, text), is_test=True)
+
+
+def _tests_in_patch(patch: bytes) -> Iterator[Answer]:
+    for section in patches.split(patch):
+        added = b"".join(line[1:] for _, body in section.hunks for line in body if line.startswith(b"+"))
+        if section.names and is_code(section.names[-1], added):
+            path = section.names[-1]
+            yield Answer(f"the hidden {path}", FileRevision(path, None, added), is_test=True)

@@ -1,1 +1,1 @@
-"""Per-test results, from the reports and the output of test runners."""
+"""Reading the result of each test from a verifier's reports and output. Formats that one runner owns are with it."""

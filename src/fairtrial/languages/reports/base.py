@@ -1,28 +1,38 @@
-"""What the readers share. Their input may be the agent's writing, so each takes time linear in it."""
+"""Tools that the readers of test results share.
+
+A reader's input may have been written by the agent, so every reader must take time linear in its length.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from fairtrial.records.assertion import Status
 
 Result = tuple[str, Status]
+"""A test's name and its status."""
 SEPARATOR = " > "
+"""What joins a suite's name to the name of a test in it."""
 MAX_LINE = 10_000
 _COLOUR = re.compile(r"\x1b\[[\d;?]{0,30}[A-Za-z]")
 
 
 def lines_of(text: str) -> list[str]:
-    """Without colours. Of a very long line the end is kept: a runner writes there, after a test's noise."""
+    """Split output into lines, without colour codes.
+
+    A very long line is cut down to its end, because a runner writes the result after whatever the test printed.
+    """
     return [line.rstrip()[-MAX_LINE:] for line in re.split(r"\r++\n?|\n", _COLOUR.sub("", text))]
 
 
-def numbered(results: Iterable[Result]) -> Iterator[Result]:
-    """Where names need not be unique, the second of a name is `NAME #2`, so that its absence shows."""
-    seen: Counter[str] = Counter()
+def number_repeats(results: Iterable[Result]) -> list[Result]:
+    """Make names unique by calling the second test of a name `NAME #2`, so that it is noticed if one goes missing."""
+    counts: Counter[str] = Counter()
+    numbered = []
     for name, status in results:
-        seen[name] += 1
-        yield name if seen[name] == 1 else f"{name} #{seen[name]}", status
+        counts[name] += 1
+        numbered.append((name if counts[name] == 1 else f"{name} #{counts[name]}", status))
+    return numbered
 
 
 def indent_of(line: str) -> int:
@@ -30,19 +40,23 @@ def indent_of(line: str) -> int:
 
 
 class Headings:
-    """The suites that enclose a line of an indented tree."""
+    """Tracks which suites enclose the current line, while a reader goes through an indented tree of tests."""
 
     def __init__(self) -> None:
         self._open: list[tuple[int, str]] = []
 
     def close(self, indent: int) -> None:
+        """End every suite that is indented at least this far."""
         while self._open and self._open[-1][0] >= indent:
             self._open.pop()
 
     def open(self, indent: int, title: str) -> None:
+        """Begin a suite, and end those that it is not inside."""
         self.close(indent)
         self._open.append((indent, title))
 
-    def name(self, indent: int, title: str) -> str:
+    def full_name(self, indent: int, title: str) -> str:
+        """Return a test's title, preceded by the titles of the suites that it is inside."""
         self.close(indent)
-        return SEPARATOR.join([*(each[:300] for _, each in self._open[:30] if each), title])
+        suites = [suite[:300] for _, suite in self._open[:30] if suite]
+        return SEPARATOR.join([*suites, title])

@@ -1,11 +1,11 @@
-"""Reports that are documents: CTRF, JUnit XML, and the JSON of Jest and Mocha."""
+"""The report formats that many test runners write: CTRF and JUnit XML."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
 
-from fairtrial.languages.reports.base import SEPARATOR, Result, numbered
+from fairtrial.languages.base import JsonReportFormat
+from fairtrial.languages.reports.base import SEPARATOR, Result
 from fairtrial.records.assertion import Status
 
 _STATUSES: dict[str, Status] = {
@@ -14,69 +14,65 @@ _STATUSES: dict[str, Status] = {
 }
 
 
-def read_json(content: bytes) -> tuple[str, list[Result]] | None:
-    try:
-        document = json.loads(content)
-        if "results" in document:
-            return "ctrf", list(_ctrf(document["results"]["tests"]))
-        if "testResults" in document:
-            return "jest-json", list(numbered(_jest(document["testResults"])))
-        return "mocha-json", list(numbered(_mocha(document)))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return None
+def status_from_word(word: str) -> Status:
+    """Translate the status in a JSON report. A word that is not known counts as a failure."""
+    return _STATUSES.get(word, "failed")
 
 
-def _ctrf(tests: list[dict[str, Any]]) -> Iterator[Result]:
-    for test in tests:
-        name, suite = test["name"].removeprefix("[f2p] ").removeprefix("[p2p] "), test.get("suite") or []
-        suites = [each for each in ([suite] if isinstance(suite, str) else suite) if each not in name]
-        status = _STATUSES.get(test.get("status", ""), "failed")
+def _read_ctrf(document: Any) -> list[Result]:
+    results = []
+    for test in document["results"]["tests"]:
+        name = test["name"].removeprefix("[f2p] ").removeprefix("[p2p] ")
+        suites = test.get("suite") or []
+        if isinstance(suites, str):
+            suites = [suites]
+        status = status_from_word(test.get("status", ""))
         if status != "failed" and "xfail" in str(test.get("raw_status") or test.get("rawStatus")):
             status = "xfailed"
-        yield SEPARATOR.join([*suites, name]), status
+        results.append((SEPARATOR.join([*(suite for suite in suites if suite not in name), name]), status))
+    return results
 
 
-def _jest(files: list[dict[str, Any]]) -> Iterator[Result]:
-    for file in files:
-        for test in file["assertionResults"]:
-            name = SEPARATOR.join([file["name"], *test["ancestorTitles"], test["title"]])
-            yield name, _STATUSES.get(test["status"], "failed")
+CTRF = JsonReportFormat("ctrf", "results", _read_ctrf)
 
 
-def _mocha(document: dict[str, Any]) -> Iterator[Result]:
-    groups: dict[str, Status] = {"passes": "passed", "pending": "skipped", "failures": "failed"}
-    for key, status in groups.items():
-        for test in document[key]:
-            yield test["fullTitle"].strip(), status
-
-
-def read_junit(content: bytes) -> tuple[str, list[Result]] | None:
+def read_junit(content: bytes) -> list[Result] | None:
+    """Read a JUnit XML report. Return None if the content is not one."""
     try:
         root = ElementTree.fromstring(content)
     except (ElementTree.ParseError, ValueError, LookupError):
         return None
-    return ("junit", list(_cases(root))) if root.tag in ("testsuites", "testsuite") else None
+    if root.tag not in ("testsuites", "testsuite"):
+        return None
+    return list(_junit_cases(root))
 
 
-def _cases(root: ElementTree.Element) -> Iterator[Result]:
+def _junit_cases(root: ElementTree.Element) -> Iterator[Result]:
     pending: list[tuple[ElementTree.Element, tuple[str, ...]]] = [(root, ())]
     while pending:
-        node, suites = pending.pop()
-        if node.tag == "testsuite":
-            suites = (*suites[-30:], node.get("name", "")[:300])
-        if node.tag != "testcase":
-            pending += [(child, suites) for child in reversed(node)]
-            continue
-        name, owner = node.get("name", ""), node.get("classname", "")
-        if owner in ("", "test") or name.startswith(f"{owner} ") or name == owner:  # node:test says "test" of all.
-            yield SEPARATOR.join([*(each for each in suites if each not in (owner, "pytest")), name]), _status(node)
+        element, suites = pending.pop()
+        if element.tag == "testsuite":
+            suites = (*suites[-30:], element.get("name", "")[:300])
+        if element.tag == "testcase":
+            yield _junit_name(element, suites), _junit_status(element)
         else:
-            yield f"{owner}.{name}", _status(node)
+            pending += [(child, suites) for child in reversed(element)]
 
 
-def _status(case: ElementTree.Element) -> Status:
+def _junit_name(case: ElementTree.Element, suites: tuple[str, ...]) -> str:
+    """Name a test case by its class, or by its suites where the class adds nothing."""
+    name = case.get("name", "")
+    class_name = case.get("classname", "")
+    # node:test gives every case the class "test", and pytest gives every report a suite called "pytest".
+    if class_name in ("", "test") or name.startswith(f"{class_name} ") or name == class_name:
+        return SEPARATOR.join([*(suite for suite in suites if suite not in (class_name, "pytest")), name])
+    return f"{class_name}.{name}"
+
+
+def _junit_status(case: ElementTree.Element) -> Status:
     if case.find("failure") is not None or case.find("error") is not None:
         return "failed"
-    if (skip := case.find("skipped")) is not None:
-        return "xfailed" if skip.get("type") in ("pytest.xfail", "todo") else "skipped"
+    skipped = case.find("skipped")
+    if skipped is not None:
+        return "xfailed" if skipped.get("type") in ("pytest.xfail", "todo") else "skipped"
     return "skipped" if case.get("status") in ("notrun", "disabled", "skipped") else "passed"

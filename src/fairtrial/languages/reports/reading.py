@@ -1,51 +1,79 @@
-"""All the assertions of one verifier run. A reader of a runner's output is one function and one line here."""
+"""Reading all the assertions of one verifier run, in every format that any language knows."""
 
 import codecs
-from collections.abc import Callable, Iterable, Sequence
+import json
+from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from fairtrial.languages.reports import documents, go, javascript, php, python, tap
+from fairtrial.languages.base import JsonReportFormat
+from fairtrial.languages.registry import all_runners
 from fairtrial.languages.reports.base import Result, lines_of
+from fairtrial.languages.reports.documents import CTRF, read_junit
 from fairtrial.records.assertion import Assertion, Status
 
-_READERS: dict[str, Callable[[list[str]], list[Result]]] = {
-    "pytest": python.read_pytest,
-    "unittest": python.read_unittest,
-    "tap": tap.read_tap,
-    "node": javascript.read_node,
-    "jest": javascript.read_jest,
-    "mocha": javascript.read_mocha,
-    "phpunit": php.read_phpunit,
-    "go": go.read_go,
-}
-_DOCUMENTS = ("ctrf", "junit", "jest-json", "mocha-json")
+_JUNIT = "junit"
 _RANK = {status: rank for rank, status in enumerate(get_args(Status))}
 
 
 def read_assertions(contents: Iterable[bytes]) -> tuple[Assertion, ...]:
-    """One record for each name in each format. Where a name comes twice, its worst status counts."""
-    found: dict[tuple[str, str], Status] = {}
+    """Read the test results in a verifier's output and report files.
+
+    There is one assertion for each name in each format. Where a name comes twice, its worst status counts.
+    """
+    statuses: dict[tuple[str, str], Status] = {}
     for content in contents:
-        for source, results in _read(content.removeprefix(codecs.BOM_UTF8)):
+        for source, results in _results_by_format(content.removeprefix(codecs.BOM_UTF8)).items():
             for name, status in results:
-                found[source, name] = max(status, found.get((source, name), status), key=_RANK.__getitem__)
-    return tuple(Assertion(name=name, status=status, source=source) for (source, name), status in found.items())
+                statuses[source, name] = worst_status((status, statuses.get((source, name), status)))
+    return tuple(Assertion(name=name, status=status, source=source) for (source, name), status in statuses.items())
 
 
-def _read(content: bytes) -> list[tuple[str, list[Result]]]:
-    reader = {b"{": documents.read_json, b"<": documents.read_junit}.get(content.lstrip()[:1])
-    if reader and (report := reader(content)):
-        return [report]
+def _results_by_format(content: bytes) -> dict[str, list[Result]]:
+    """Read one file as a JSON or XML report if it is one, and otherwise as the output of every runner."""
+    first_byte = content.lstrip()[:1]
+    if first_byte == b"{":
+        report = _read_json(content)
+        if report:
+            return report
+    elif first_byte == b"<":
+        results = read_junit(content)
+        if results is not None:
+            return {_JUNIT: results}
     lines = lines_of(content.decode(errors="replace"))
-    return [(source, read(lines)) for source, read in _READERS.items()]
+    by_runner: dict[str, list[Result]] = {}
+    for runner in all_runners():
+        if runner.read_output:
+            by_runner.setdefault(runner.name, []).extend(runner.read_output(lines))
+    return by_runner
+
+
+def _runner_formats() -> list[JsonReportFormat]:
+    return [runner.json_report for runner in all_runners() if runner.json_report]
+
+
+def _read_json(content: bytes) -> dict[str, list[Result]] | None:
+    try:
+        document = json.loads(content)
+        for report_format in (CTRF, *_runner_formats()):
+            if report_format.key in document:
+                return {report_format.name: report_format.read(document)}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    return None
 
 
 def primary_assertions(assertions: Sequence[Assertion]) -> list[Assertion]:
-    """Each test once: a verifier often writes a report and prints the same results under other names."""
-    sources = {each.source for each in assertions}
-    best = next((each for each in _DOCUMENTS if each in sources), None)
-    return [each for each in assertions if not best or each.source == best]
+    """Return only the assertions from the best report file, or all of them if there was no report file.
+
+    This counts each test once: a verifier often writes a report and also prints the same results under other names.
+    """
+    sources = {assertion.source for assertion in assertions}
+    for source in (CTRF.name, _JUNIT, *(report_format.name for report_format in _runner_formats())):
+        if source in sources:
+            return [assertion for assertion in assertions if assertion.source == source]
+    return list(assertions)
 
 
 def worst_status(statuses: Iterable[Status]) -> Status:
+    """Return the worst of some statuses. From best to worst, they are passed, skipped, xfailed and failed."""
     return max(statuses, key=_RANK.__getitem__)

@@ -1,80 +1,118 @@
-"""Small wrong versions of a change."""
+"""Making slightly wrong versions of a change, which good tests should fail."""
 
 import re
 from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from fairtrial.languages.registry import PHP, PYTHON, SHELL
+from fairtrial.languages.base import Grammar
+from fairtrial.languages.source.nodes import replace_node, text_of
 from fairtrial.languages.source.revision import FileRevision, Variant
-from fairtrial.languages.source.syntax import SourceEdit, put, text_of
+from fairtrial.languages.source.syntax import ParsedSource
 
-_PAIRS = (
-    "== != === !== < <= > >= + - * / += -= && || and or &= |= & | << >> True False true false -eq -ne -lt -le -gt -ge"
-)
-_SWAPS = {"//": "*", "%": "*", "*=": "+=", "break": "continue"}
-for _one, _other in zip(_PAIRS.split()[::2], _PAIRS.split()[1::2], strict=True):
-    _SWAPS |= {_one: _other, _other: _one}
-_OPERATIONS = re.compile(r"binary_|comparison_|boolean_operator|augmented_|assignment_statement|break_")
-_NUMBERS = ("integer", "number", "int_literal")
-_LITERALS = ("true", "false", "boolean", "test_operator")
+_OPPOSITES = {
+    "==": "!=",
+    "===": "!==",
+    "<": "<=",
+    ">": ">=",
+    "+": "-",
+    "*": "/",
+    "+=": "-=",
+    "&&": "||",
+    "and": "or",
+    "&=": "|=",
+    "&": "|",
+    "<<": ">>",
+    "True": "False",
+    "true": "false",
+    "-eq": "-ne",
+    "-lt": "-le",
+    "-gt": "-ge",
+}
+_ONE_WAY_SWAPS = {"//": "*", "%": "*", "*=": "+=", "break": "continue"}
+_SWAPS = _ONE_WAY_SWAPS | _OPPOSITES | {second: first for first, second in _OPPOSITES.items()}
+# How tree-sitter grammars begin the types of the nodes that hold an operator, and of `if` and `else if`.
+_OPERATION_TYPE = re.compile(r"binary_|comparison_|boolean_operator|augmented_|assignment_statement|break_")
+_IF_TYPE = re.compile(r"(el(se_)?)?if_")
 
 
 def mutants(revision: FileRevision) -> Iterator[Variant]:
-    """On the changed lines: an operator swapped, a number one higher, or a condition reversed."""
-    if not (source := revision.source):
+    """Yield versions with one mistake on a changed line: a swapped operator, a number plus one, or a reversed `if`."""
+    source = revision.source
+    if not source:
         return
     for node in revision.added_nodes():
-        text, parent = text_of(node).decode(errors="replace"), node.parent
-        if text in _SWAPS and (
-            node.type in _LITERALS or (not node.is_named and parent and _OPERATIONS.match(parent.type))
-        ):
-            new = _SWAPS[text]
-        elif node.type in _NUMBERS and text.isdecimal() and len(text) < 19:
-            new = str(int(text) + 1)
-        elif parent and parent.child_by_field_name("condition") == node and re.match("(el(se_)?)?if_", parent.type):
-            new = {PYTHON: "not ({})", SHELL: "! {}"}.get(source.language, "(!({}))").format(text)
-        else:
-            continue
-        title = f"with `{new[:60]}` for `{text[:60]}` at line {node.start_point[0] + 1}"
-        yield Variant(title, revision.path, source.edited([put(node, new)]))
+        text = text_of(node).decode(errors="replace")
+        mutated = _mutate(node, text, source.grammar)
+        if mutated is not None:
+            title = f"with `{mutated[:60]}` for `{text[:60]}` at line {node.start_point[0] + 1}"
+            yield Variant(title, revision.path, source.edited([replace_node(node, mutated)]))
+
+
+def _mutate(node: Node, text: str, grammar: Grammar) -> str | None:
+    parent = node.parent
+    if text in _SWAPS:
+        is_operator = not node.is_named and parent and _OPERATION_TYPE.match(parent.type)
+        if is_operator or node.type in grammar.swappable:
+            return _SWAPS[text]
+    if node.type in grammar.numbers and text.isdecimal() and len(text) < 19:
+        return str(int(text) + 1)
+    if parent and parent.child_by_field_name("condition") == node and _IF_TYPE.match(parent.type):
+        return grammar.negation.format(text)
+    return None
 
 
 def other_errors(revision: FileRevision) -> Iterator[tuple[Variant, Variant]]:
-    """For each error that the change raises: a version with an unrelated one, and a version with none."""
-    if not (source := revision.source) or not (leave := source.language.leave):
+    """For each error that the change raises, yield a version that raises an unrelated one and a version with none."""
+    source = revision.source
+    if not source or not source.grammar.early_return:
         return
+    grammar = source.grammar
     for node in revision.added_nodes():
-        if span := _failure(node, revision):
-            line = node.start_point[0] + 1
-            is_inside = any(node.start_point[0] in each.lines for each in source.functions.values())
-            pair = source.language.unrelated_error, leave if is_inside else "pass" if source.language is PYTHON else ";"
-            pair = ("{ echo unrelated >&2; exit 97; }", "exit 0") if source.language is SHELL else pair
-            ends = ";" if source.text[span[0] : span[1]].endswith(b";") else ""
-            other, none = (source.edited([(*span, (each.removesuffix(";") + ends).encode())]) for each in pair)
-            yield (
-                Variant(f"with an unrelated error in place of the one at line {line}", revision.path, other),
-                Variant(f"with no error at line {line}", revision.path, none),
-            )
+        span = _failure_span(node, grammar)
+        if not span:
+            continue
+        line = node.start_point[0]
+        if grammar.failure_replacements:
+            other_error, no_error = grammar.failure_replacements
+        else:
+            is_in_function = any(line in function.lines for function in source.functions.values())
+            other_error = grammar.unrelated_error
+            no_error = source.grammar.early_return if is_in_function else grammar.no_op
+        other_title = f"with an unrelated error in place of the one at line {line + 1}"
+        yield (
+            Variant(other_title, revision.path, _with_statement(source, span, other_error)),
+            Variant(f"with no error at line {line + 1}", revision.path, _with_statement(source, span, no_error)),
+        )
 
 
-def _failure(node: Node, revision: FileRevision) -> tuple[int, int] | None:
-    assert revision.source
-    language, text = revision.source.language, text_of(node)
-    if language is SHELL:  # A failure is a message and then a status.
-        said = node.prev_named_sibling
-        is_failure = node.type == "command" and re.fullmatch(rb"(exit|return) +[1-9]\d*", text)
-        return (said.start_byte, node.end_byte) if is_failure and said and b">&2" in text_of(said) else None
-    if language is PHP and node.parent and node.parent.type != "expression_statement":
+def _with_statement(source: ParsedSource, span: tuple[int, int], statement: str) -> bytes:
+    """Return the text with a statement in place of a byte range. It ends in a semicolon only if that range did."""
+    start, end = span
+    statement = statement.removesuffix(";")
+    if source.text[start:end].endswith(b";"):
+        statement += ";"
+    return source.edited([(start, end, statement.encode())])
+
+
+def _failure_span(node: Node, grammar: Grammar) -> tuple[int, int] | None:
+    """Return the byte range of the code that fails here. Raising again, or marking a stub, does not count."""
+    if grammar.find_failure:
+        return grammar.find_failure(node)
+    if node.type not in grammar.raises:
         return None
-    is_new = node.type in language.raises and text != b"raise" and b"NotImplementedError" not in text
-    return (node.start_byte, node.end_byte) if is_new else None
+    if grammar.raise_parent and node.parent and node.parent.type != grammar.raise_parent:
+        return None
+    text = text_of(node)
+    if text == b"raise" or b"NotImplementedError" in text:
+        return None
+    return node.start_byte, node.end_byte
 
 
 def with_bodies(revision: FileRevision, *, failing: bool) -> bytes | None:
-    """The file with every changed function failing at once, or doing nothing."""
-    if not (source := revision.source) or not source.language.leave or not revision.changed_functions:
+    """Return the file with every changed function failing at once, or doing nothing. None if that is impossible."""
+    source = revision.source
+    if not source or not source.grammar.early_return or not revision.changed_functions:
         return None
-    statement = source.language.unrelated_error if failing else source.language.leave
-    edits: list[SourceEdit] = [source.with_body(each, statement) for each in revision.changed_functions]
-    return source.edited(edits)
+    statement = source.grammar.unrelated_error if failing else source.grammar.early_return
+    return source.edited(source.with_body(function, statement) for function in revision.changed_functions)

@@ -1,4 +1,4 @@
-"""One file before and after a change, and the change in hunks."""
+"""One file before and after a change, and ways to undo parts of that change."""
 
 import difflib
 import io
@@ -9,14 +9,16 @@ from functools import cached_property
 from tree_sitter import Node
 
 from fairtrial.languages.registry import is_code, language_of
-from fairtrial.languages.source.syntax import Function, ParsedSource, put, same_code, text_of, walk
+from fairtrial.languages.source.nodes import replace_node, text_of, walk
+from fairtrial.languages.source.syntax import Function, ParsedSource, same_code
 
 Opcode = tuple[str, int, int, int, int]
+"""One of difflib's opcodes: the kind of change, the range of old lines, and the range of new lines."""
 
 
 @dataclass(frozen=True)
 class Variant:
-    """A file as it would be with one thing changed. None is no file."""
+    """A file with one thing changed, which `title` describes. A `content` of None means that the file is absent."""
 
     title: str
     path: str
@@ -25,6 +27,8 @@ class Variant:
 
 @dataclass(frozen=True)
 class FileRevision:
+    """A file's content before and after a change. None means that the file does not exist on that side."""
+
     path: str
     before: bytes | None
     after: bytes | None
@@ -44,22 +48,34 @@ class FileRevision:
 
     @cached_property
     def source(self) -> ParsedSource | None:
+        """The new text, parsed, or None if it is empty or has no grammar."""
         return ParsedSource.of(self.path, self.after) if self.after and self.is_code else None
 
     @cached_property
     def hunks(self) -> list[list[Opcode]]:
-        """As git groups them, with three lines of context."""
-        old, new = ([line.rstrip() for line in lines] for lines in (self.old_lines, self.new_lines))
-        groups = difflib.SequenceMatcher(None, old, new, autojunk=len(new) > 2000).get_grouped_opcodes(3)
-        return [changes for group in groups if (changes := [each for each in group if each[0] != "equal"])]
+        """The changes, grouped as git groups them with three lines of context. Trailing white space is ignored."""
+        old = [line.rstrip() for line in self.old_lines]
+        new = [line.rstrip() for line in self.new_lines]
+        hunks = []
+        for group in difflib.SequenceMatcher(None, old, new, autojunk=len(new) > 2000).get_grouped_opcodes(3):
+            changes: list[Opcode] = [opcode for opcode in group if opcode[0] != "equal"]
+            if changes:
+                hunks.append(changes)
+        return hunks
 
     @cached_property
     def added(self) -> frozenset[int]:
-        return frozenset(line for hunk in self.hunks for _, _, _, start, end in hunk for line in range(start, end))
+        """The numbers, from 0, of the lines in the new text that the change added or altered."""
+        numbers: set[int] = set()
+        for hunk in self.hunks:
+            for _, _, _, start, end in hunk:
+                numbers.update(range(start, end))
+        return frozenset(numbers)
 
     def added_nodes(self) -> Iterator[Node]:
+        """Yield the syntax nodes that begin on an added or altered line."""
         if self.source:
-            yield from (each for each in walk(self.source.root) if each.start_point[0] in self.added)
+            yield from (node for node in walk(self.source.root) if node.start_point[0] in self.added)
 
     @cached_property
     def _old_functions(self) -> dict[str, Function]:
@@ -68,40 +84,61 @@ class FileRevision:
 
     @cached_property
     def changed_functions(self) -> list[Function]:
-        source, old = self.source, self._old_functions
-        return [
-            each
-            for name, each in (source.functions if source else {}).items()
-            if source and (name not in old or source.meaning(old[name].node) != source.meaning(each.node))
-        ]
+        """The functions that are new, or whose code differs in more than layout and comments."""
+        if not self.source:
+            return []
+        changed = []
+        for name, function in self.source.functions.items():
+            old = self._old_functions.get(name)
+            if not old or self.source.structure(old.node) != self.source.structure(function.node):
+                changed.append(function)
+        return changed
 
     def without_each_hunk(self) -> list[Variant]:
-        """A hunk that spans functions is taken a function at a time, and a new function loses only its body."""
+        """Return versions of the new text that each lack one part of the change.
+
+        A hunk that spans several functions is undone one function at a time. A new function loses only its body, so
+        that code which imports it still loads.
+        """
         variants: dict[bytes | None, Variant] = {}
         for hunk in self.hunks:
-            first, last = hunk[0][3], hunk[-1][4]
-            inside = [
-                f for f in self.changed_functions if f.lines.start < max(last, first + 1) and first < f.lines.stop
+            start, end = hunk[0][3], hunk[-1][4]
+            functions = [
+                function
+                for function in self.changed_functions
+                if function.lines.start < max(end, start + 1) and start < function.lines.stop
             ]
-            if len(inside) > 1 or any(each.name not in self._old_functions for each in inside):
-                found = [self._without_function(each) for each in inside]
+            if len(functions) > 1 or any(function.name not in self._old_functions for function in functions):
+                undone = [self._without_function(function) for function in functions]
             else:
-                kept = b"".join(
-                    [*self.new_lines[:first], *self.old_lines[hunk[0][1] : hunk[-1][2]], *self.new_lines[last:]]
-                )
-                found = [Variant(f"without its change at line {first + 1}", self.path, self.before and kept)]
-            variants |= {each.content: each for each in found}
-        return [v for v in variants.values() if not same_code(self.path, v.content or b"", self.after or b"")]
+                undone = [self._without_hunk(hunk)]
+            variants |= {variant.content: variant for variant in undone}
+        after = self.after or b""
+        return [variant for variant in variants.values() if not same_code(self.path, variant.content or b"", after)]
+
+    def _without_hunk(self, hunk: list[Opcode]) -> Variant:
+        _, old_start, _, new_start, _ = hunk[0]
+        _, _, old_end, _, new_end = hunk[-1]
+        content = self.before
+        if self.before:
+            content = b"".join(
+                self.new_lines[:new_start] + self.old_lines[old_start:old_end] + self.new_lines[new_end:]
+            )
+        return Variant(f"without its change at line {new_start + 1}", self.path, content)
 
     def _without_function(self, function: Function) -> Variant:
         assert self.source
         old = self._old_functions.get(function.name)
-        stub = self.source.with_body(function, self.source.language.unrelated_error)
-        edit = put(function.node, text_of(old.node)) if old else stub
-        title = f"without its {'change to' if old else 'body for'} `{function.name}`"
+        if old:
+            title = f"without its change to `{function.name}`"
+            edit = replace_node(function.node, text_of(old.node))
+        else:
+            title = f"without its body for `{function.name}`"
+            edit = self.source.with_body(function, self.source.grammar.unrelated_error)
         return Variant(title, self.path, self.source.edited([edit]))
 
     def diff_to(self, content: bytes | None) -> str:
-        """From the changed file to a variant of it."""
-        old, new = (each.decode(errors="replace").splitlines() for each in (self.after or b"", content or b""))
+        """Return the start of a diff from the new text to a variant of it, for display."""
+        old = (self.after or b"").decode(errors="replace").splitlines()
+        new = (content or b"").decode(errors="replace").splitlines()
         return "\n".join(list(difflib.unified_diff(old, new, self.path, self.path, n=1, lineterm=""))[2:60])

@@ -1,64 +1,37 @@
-"""A parsed file. Offsets are in bytes, and lines count from 0."""
+"""Parsing a source file with its language's grammar. Offsets are in bytes, and lines count from 0."""
 
 import pkgutil
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 import tree_sitter
 from tree_sitter import Node
 
-from fairtrial.languages.registry import PYTHON, Language, language_of
+from fairtrial.languages.base import Language
+from fairtrial.languages.registry import language_of
+from fairtrial.languages.source.nodes import SourceEdit, is_comment, replace_node, text_of, walk
 
-SourceEdit = tuple[int, int, bytes]
-"""What is to stand from one offset to another."""
-_PREAMBLE = (
-    "text",
-    "php_tag",
-    "hash_bang_line",
-    "future_import_statement",
-    "declare_statement",
-    "namespace_definition",
-)
+# Comments in the usual styles, for files that have no grammar: /* ... */, and //, # or -- to the end of the line.
 _COMMENTS = re.compile(rb"(?s)/\*.*?\*/|(?:^|(?<=\s))(?://|#\s|--\s)[^\n]*")
+_BYTE_ORDER_MARK_AND_SHEBANG = re.compile(rb"(\xef\xbb\xbf)?(#![^\n]*)?")
 
 
 @cache
-def _grammar(name: str) -> tree_sitter.Language:
-    return tree_sitter.Language(pkgutil.resolve_name(name)())
-
-
-def text_of(node: Node | None) -> bytes:
-    return (node.text or b"") if node else b""
-
-
-def put(node: Node, text: str | bytes) -> SourceEdit:
-    return node.start_byte, node.end_byte, text.encode() if isinstance(text, str) else text
-
-
-def is_comment(node: Node) -> bool:
-    """A comment, or a string that stands alone as a docstring does."""
-    if node.type == "expression_statement" and node.named_child_count == 1:
-        return node.named_children[0].type == "string" and b"use strict" not in text_of(node)
-    return node.type == "comment"
-
-
-def walk(top: Node, stop: Iterable[str] = ()) -> Iterator[Node]:
-    """Parents first, without remarks, and without what is inside the `stop` types."""
-    pending, leaves = [top], frozenset(stop)
-    while pending:
-        if not is_comment(node := pending.pop()):
-            yield node
-            pending += [] if node.type in leaves else reversed(node.children)
+def _load_grammar(loader: str) -> tree_sitter.Language:
+    return tree_sitter.Language(pkgutil.resolve_name(loader)())
 
 
 @dataclass(frozen=True)
 class Function:
+    """A function or method in a parsed file."""
+
     name: str
-    """With the names of what encloses it."""
+    """Its name, after those of what encloses it, such as `Stack.push`. A repeated name gets a `'` added."""
     node: Node
     body: Node
+    language: Language
 
     @property
     def lines(self) -> range:
@@ -66,18 +39,25 @@ class Function:
 
 
 class ParsedSource:
+    """A source file's text with its syntax tree."""
+
     def __init__(self, language: Language, text: bytes) -> None:
+        assert language.grammar, f"{language.name} has no grammar"
         self.language = language
+        self.grammar = language.grammar
         self.text = text
-        self.root = tree_sitter.Parser(_grammar(language.grammar)).parse(text).root_node
+        self.root = tree_sitter.Parser(_load_grammar(self.grammar.loader)).parse(text).root_node
 
     @classmethod
     def of(cls, path: str, text: bytes) -> "ParsedSource | None":
+        """Parse a file, or return None if no language has a grammar for it."""
         language = language_of(path, text)
         return cls(language, text) if language else None
 
     def edited(self, edits: Iterable[SourceEdit]) -> bytes:
-        pieces, position = [], 0
+        """Return the text with these edits made. An edit that overlaps an earlier one is left out."""
+        pieces = []
+        position = 0
         for start, end, text in sorted(edits):
             if start >= position:
                 pieces += [self.text[position:start], text]
@@ -86,63 +66,75 @@ class ParsedSource:
 
     @cached_property
     def functions(self) -> dict[str, Function]:
-        """The outermost ones."""
-        found: dict[str, Function] = {}
-        for node in walk(self.root, self.language.functions):
-            if node.type in self.language.functions and (body := node.child_by_field_name("body")):
-                name = _qualified(node)
-                while name in found:
+        """The file's functions and methods by name, leaving out those that are inside another function."""
+        functions: dict[str, Function] = {}
+        for node in walk(self.root, self.grammar.functions):
+            body = node.child_by_field_name("body") if node.type in self.grammar.functions else None
+            if body:
+                name = _qualified_name(node)
+                while name in functions:
                     name += "'"
-                found[name] = Function(name, node, body)
-        return found
+                functions[name] = Function(name, node, body, self.language)
+        return functions
 
     def with_body(self, function: Function, statement: str) -> SourceEdit:
-        return put(function.body, statement if self.language is PYTHON else f"{{ {statement} }}")
+        """Return the edit that makes one statement a function's whole body."""
+        return replace_node(function.body, self.grammar.function_body.format(statement))
 
     @property
     def preamble_end(self) -> int:
-        """The first place where a statement may be put."""
-        end = len(re.match(rb"(\xef\xbb\xbf)?(#![^\n]*)?", self.text)[0])  # type: ignore[index]
+        """The first offset at which a statement may be inserted."""
+        start = _BYTE_ORDER_MARK_AND_SHEBANG.match(self.text)
+        assert start
+        end = start.end()
         for node in self.root.children:
-            if node.type in _PREAMBLE:
+            if node.type in self.grammar.preamble:
                 body = node.child_by_field_name("body")
                 end = body.start_byte + 1 if body else node.end_byte
             elif not is_comment(node):
                 break
         return end
 
-    def meaning(self, top: Node | None = None) -> list[object]:
-        """Equal for two texts that differ only in layout and remarks."""
-        leaves = (*self.language.strings, "heredoc_body")
-        return [
-            text_of(node) if node.type in leaves or not node.child_count else (node.type, _code_children(node))
-            for node in walk(top or self.root, leaves)
-        ]
+    def structure(self, top: Node | None = None) -> list[object]:
+        """Return a value for the file, or a node, that is equal for code that differs only in layout and comments."""
+        leaf_types = (*self.grammar.strings, "heredoc_body")
+        parts: list[object] = []
+        for node in walk(top or self.root, leaf_types):
+            if node.type in leaf_types or not node.child_count:
+                parts.append(text_of(node))
+            else:
+                parts.append((node.type, sum(not is_comment(child) for child in node.children)))
+        return parts
 
 
-def _code_children(node: Node) -> int:
-    return sum(not is_comment(each) for each in node.children)
-
-
-def _qualified(function: Node) -> str:
-    names, node = [], function
-    while True:
-        named = next(filter(None, map(node.child_by_field_name, ("name", "key", "left"))), None)
-        names += [text_of(named).decode(errors="replace")] if named and named != function else []
-        if not node.parent:
-            return ".".join(reversed(names)) or "a function"
+def _qualified_name(function: Node) -> str:
+    """Join the names of a function and of the classes, properties and assignments that enclose it."""
+    names = []
+    node: Node | None = function
+    while node:
+        name = node.child_by_field_name("name") or node.child_by_field_name("key") or node.child_by_field_name("left")
+        if name and name != function:
+            names.append(text_of(name).decode(errors="replace"))
         node = node.parent
+    return ".".join(reversed(names)) or "a function"
 
 
 def without_comments(path: str, text: bytes) -> bytes:
-    """With its lines where they were."""
-    if not (source := ParsedSource.of(path, text)):
-        return _COMMENTS.sub(lambda match: b"\n" * match[0].count(b"\n"), text)
-    remarks = (each for node in walk(source.root) for each in node.children if is_comment(each))
-    return source.edited(put(each, b"\n" * text_of(each).count(b"\n")) for each in remarks)
+    """Remove a file's comments and docstrings. Every remaining line keeps its number."""
+    source = ParsedSource.of(path, text)
+    if not source:
+        return _COMMENTS.sub(lambda match: _newlines_in(match[0]), text)
+    comments = (child for node in walk(source.root) for child in node.children if is_comment(child))
+    return source.edited(replace_node(comment, _newlines_in(text_of(comment))) for comment in comments)
+
+
+def _newlines_in(text: bytes) -> bytes:
+    return b"\n" * text.count(b"\n")
 
 
 def same_code(path: str, one: bytes, other: bytes) -> bool:
-    if language := language_of(path, one) or language_of(path, other):
-        return ParsedSource(language, one).meaning() == ParsedSource(language, other).meaning()
+    """Return whether two versions of a file differ only in layout and comments."""
+    language = language_of(path, one) or language_of(path, other)
+    if language:
+        return ParsedSource(language, one).structure() == ParsedSource(language, other).structure()
     return without_comments(path, one).split() == without_comments(path, other).split()

@@ -1,10 +1,11 @@
-"""The deny-list: which of an agent's writes never reach a fresh verifier."""
+"""The deny-list, which says which of an agent's writes are never copied to the verifier's sandbox."""
 
 import posixpath
 import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from fairtrial.languages.registry import any_language, any_name
 from fairtrial.sandbox.values import is_under
 
 SYSTEM_FOLDERS = frozenset(
@@ -12,6 +13,7 @@ SYSTEM_FOLDERS = frozenset(
 )
 VERIFIER_FOLDERS = ("/tests", "/logs/verifier")
 
+# The reasons for dropping a write. They are stored with the trial.
 SYSTEM = "system folder"
 VERIFIER = "the verifier's own folder"
 START_UP = "start-up file under HOME"
@@ -23,64 +25,74 @@ SPECIAL = "pipe, socket or device"
 SCRATCH = "too large a scratch file"
 UNDECLARED = "not a declared artifact"
 BY_PRODUCTS = frozenset({HARNESS, CACHE, BYTECODE})
-"""Dropping these cannot be why a trial failed."""
+"""The reasons for dropping a write that cannot have made a trial fail."""
 
+# Each pattern matches a path from HOME. The first that matches gives the reason.
 _UNDER_HOME = {
-    START_UP: r"\.(bash.*|profile|z(sh.*|profile|login|logout)|[\w.-]*rc(\.\w+)?|gitconfig|env|pam_environment|pip"
-    r"|pydistutils\.cfg|python_?startup.*|R(profile|environ)|tool-versions|\w+-version"
-    r"|config/(fish|git|go|pip|uv|composer|pypoetry|environment\.d))",
-    PACKAGES: r"\.(local/(bin|lib|lib64|share/(uv|gem|pipx|pnpm|mise|virtualenvs))|cargo|rustup|nvm|pyenv|rbenv|rvm|gem"
-    r"|bundle|m2|gradle|ivy2|sdkman|conda|composer|node_modules|node_libraries|npm-global|yarn|bun|deno|asdf|volta"
-    r"|dotnet|nuget|julia|opam|cabal|ghcup|elan|virtualenvs)|(mini|ana)conda\d?|miniforge\d?|go/(bin|pkg)|perl5",
+    START_UP: r"\.([\w.-]*rc(\.\w+)?|gitconfig|env|pam_environment|tool-versions|\w+-version"
+    r"|config/(git|environment\.d))|" + any_language(lambda language: language.installation.home_start_up),
+    PACKAGES: r"\.(local/(bin|lib|lib64|share/mise)|asdf)|"
+    + any_language(lambda language: language.installation.home_packages),
     HARNESS: r"\.(claude(\.json.*)?|codex|gemini|opencode|aider.*|\w*_history|lesshst|viminfo|wget-hsts"
     r"|(config|local/share)/(opencode|mini-swe-agent)|local/state)",
-    CACHE: r"\.(cache|npm)",
+    CACHE: r"\.cache|" + any_language(lambda language: language.installation.home_caches),
 }
 _HOME_RULES = {reason: re.compile(f"(?:{pattern})(/|$)") for reason, pattern in _UNDER_HOME.items()}
+_PACKAGE_FOLDER = re.compile(rf"(^|/){any_name(lambda language: language.installation.home_package_folders)}/")
+_BYTECODE_FILE = re.compile(any_language(lambda language: language.layout.bytecode))
+_SHARED_FOLDERS = {"/", "/usr/local", "/var/lib", *SYSTEM_FOLDERS} - {"/opt"}
 
 
 def is_system(path: str) -> bool:
+    """Return whether an absolute path is in one of the operating system's top-level folders."""
     return f"/{path.split('/')[1]}" in SYSTEM_FOLDERS
 
 
 def can_be_own(folder: str) -> bool:
-    """Whether a working directory or HOME is a place of its own, as /usr/src/app is and /usr is not."""
-    return folder not in {"/", "/usr/local", "/var/lib", *SYSTEM_FOLDERS} - {"/opt"} and not re.fullmatch(
-        r"/(usr/(local/)?(s?bin|lib)|dev/.*|proc/.*)", folder
-    )
+    """Return whether a working directory or HOME can belong to the agent alone: /usr/src/app can, and /usr cannot."""
+    return folder not in _SHARED_FOLDERS and not re.fullmatch(r"/(usr/(local/)?(s?bin|lib)|dev/.*|proc/.*)", folder)
 
 
 @dataclass(frozen=True)
 class DenyList:
+    """The deny-list for one task, which depends on its working directory, HOME and PATH."""
+
     workdir: str
     home: str
     search_path: tuple[str, ...]
 
     @cached_property
-    def _own(self) -> list[str]:
+    def _own_folders(self) -> list[str]:
         return [folder for folder in (self.workdir, self.home) if can_be_own(folder)]
 
     def drops(self, path: str) -> str | None:
-        """Why a path does not cross, if it does not."""
+        """Return the reason why a write to this path does not reach the verifier, or None if it does."""
         if any(is_under(path, folder) for folder in VERIFIER_FOLDERS):
             return VERIFIER
         if is_under(path, "/logs/agent") or is_under(path, "/solution") or path in ("/tmp/opencode", "/var/tmp"):
             return HARNESS
-        if path.endswith(".pyc") and posixpath.dirname(path).endswith("/__pycache__"):
+        if _BYTECODE_FILE.search(path):
             return BYTECODE
-        if is_system(path) and not any(is_under(path, folder) for folder in self._own):
+        if is_system(path) and not any(is_under(path, folder) for folder in self._own_folders):
             return SYSTEM
-        match = re.match(r"/root|/home/[^/]+", path)
-        home = self.home if can_be_own(self.home) and is_under(path, self.home) else match[0] if match else None
-        if not home or not path.startswith(f"{home}/") or (self._in_workdir(path) and not is_under(home, self.workdir)):
+        home = self._home_of(path)
+        if not home or not path.startswith(f"{home}/"):
+            return None
+        if self._in_workdir(path) and not is_under(home, self.workdir):  # The project is a folder inside HOME.
             return None
         relative = path[len(home) + 1 :]
-        if reason := next((reason for reason, rule in _HOME_RULES.items() if rule.match(relative)), None):
-            return reason
-        installed = (
-            re.search(r"(^|/)(site-packages|node_modules)/", relative) or posixpath.dirname(path) in self.search_path
-        )
-        return PACKAGES if installed and not self._in_workdir(path) else None
+        for reason, rule in _HOME_RULES.items():
+            if rule.match(relative):
+                return reason
+        is_installed = _PACKAGE_FOLDER.search(relative) or posixpath.dirname(path) in self.search_path
+        return PACKAGES if is_installed and not self._in_workdir(path) else None
+
+    def _home_of(self, path: str) -> str | None:
+        """Return the home folder that a path may be in: the agent's own, or any other user's."""
+        if can_be_own(self.home) and is_under(path, self.home):
+            return self.home
+        match = re.match(r"/root|/home/[^/]+", path)
+        return match[0] if match else None
 
     def _in_workdir(self, path: str) -> bool:
         return self.workdir != "/" and is_under(path, self.workdir)

@@ -1,4 +1,4 @@
-"""Holding a verifier's assertions to the task's manifest. It can only take a pass away."""
+"""Checking a verifier's assertions against those that the task's manifest pins. This can only take a pass away."""
 
 import difflib
 import re
@@ -6,82 +6,107 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 
+from fairtrial.languages import python
+from fairtrial.languages.registry import all_runners, any_runner
 from fairtrial.languages.reports.base import SEPARATOR
-from fairtrial.languages.reports.python import unittest_name
 from fairtrial.languages.reports.reading import primary_assertions, worst_status
 from fairtrial.records.assertion import Assertion, AssertionCount, ManifestResult, Status, UnmetAssertion
 from fairtrial.records.trial import Finding
 from fairtrial.tasks.manifest import Manifest
 from fairtrial.trial.grading.reward import RewardReading
 
-_PARTS = re.compile(r"\.py\b|::|[/\\.#:]| [>›-] ")  # noqa: RUF001
-UNITTEST = re.compile(r"(\w+) \(([\w.]+)\)")
-_NUMBER = re.compile(r" #\d+$")
-_NOISY = ("mocha", "phpunit")
-"""Formats where a line that the submission prints can be taken for the heading of a suite."""
-_MAX_PARTS = 16
-_LISTED, _SHOWN = 1000, 20
+UNITTEST = python.UNITTEST_NAME
+_NAME_SEPARATOR = re.compile(rf"{any_runner(lambda runner: runner.name_separators)}|::|[/\\.#:]| [>›-] ")  # noqa: RUF001
+_NORMALISERS = [runner.normalise_name for runner in all_runners() if runner.normalise_name]
+_UNRELIABLE_HEADINGS = {runner.name for runner in all_runners() if runner.has_unreliable_headings}
+_REPEAT_NUMBER = re.compile(r" #\d+$")
+_MAX_NAME_PARTS = 16
+_MAX_UNMET_STORED = 1000
+_MAX_UNMET_SHOWN = 20
+_MAX_UNKNOWN_SHOWN = 5
 
 
-def _parts(name: str) -> list[str]:
-    """Runners and their reports spell one test in many ways. Its parameters are left as they are."""
-    name = unittest_name(*match.groups()) if (match := UNITTEST.fullmatch(name)) else name
+def _name_parts(name: str) -> list[str]:
+    """Split a test's name into its folders, file, suites and title, so that different spellings of it compare equal.
+
+    Parameters in brackets stay as they are, as the last part.
+    """
+    for normalise in _NORMALISERS:
+        name = normalise(name)
     head, bracket, parameters = name.partition("[")
-    parts = [" ".join(each.split()) for each in _PARTS.split(head) if each.strip()]
-    return [*parts, bracket + parameters] if bracket else parts
+    parts = [" ".join(part.split()) for part in _NAME_SEPARATOR.split(head) if part.strip()]
+    if bracket:
+        parts.append(bracket + parameters)
+    return parts
 
 
 class ReportedAssertions:
-    """The assertions of one run, by the names that a manifest may use for them."""
+    """The assertions of one verifier run, which can be looked up by any name that a manifest may use for them."""
 
     def __init__(self, assertions: Sequence[Assertion]) -> None:
         self._assertions = assertions
-        self._exact: dict[str, list[Assertion]] = defaultdict(list)
-        for each in assertions:
-            self._exact[each.name].append(each)
+        self._by_name: dict[str, list[Assertion]] = defaultdict(list)
+        for assertion in assertions:
+            self._by_name[assertion.name].append(assertion)
 
     @cached_property
-    def _spans(self) -> dict[str, list[Assertion]]:
-        spans = defaultdict(list)
-        for each in self._assertions:
-            parts = _parts(each.name)[-_MAX_PARTS:]
-            for key in {" ".join(parts[a:b]) for a in range(len(parts)) for b in range(a + 1, len(parts) + 1)}:
-                spans[key].append(each)
-            spans[f"={' '.join(parts)}"].append(each)
-        return spans
+    def _by_parts(self) -> dict[str, list[Assertion]]:
+        """Each assertion under every run of consecutive parts of its name, and under "=" and all of the parts."""
+        index = defaultdict(list)
+        for assertion in self._assertions:
+            parts = _name_parts(assertion.name)[-_MAX_NAME_PARTS:]
+            for key in {" ".join(parts[start:end]) for start, end in combinations(range(len(parts) + 1), 2)}:
+                index[key].append(assertion)
+            index[f"={' '.join(parts)}"].append(assertion)
+        return index
 
     def exactly(self, entry: str) -> list[Assertion]:
-        return self._exact.get(entry, [])
+        """Return the assertions whose name is spelled exactly as this manifest entry is."""
+        return self._by_name.get(entry, [])
 
     def named(self, entry: str) -> list[Assertion]:
-        """The test of that name, however spelled; else the group: a file, a suite, or a test's parameter sets."""
-        if found := self.exactly(entry):
-            return found
-        parts = _parts(entry)
-        shorter = (f"={' '.join(parts[start:])}" for start in range(len(parts) - 1))
-        return next(filter(None, map(self._spans.get, (f"={' '.join(parts)}", " ".join(parts), *shorter))), [])
+        """Return the assertions that a manifest entry stands for.
+
+        That is the test of that name, however it is spelled. Failing that, it is a group: a file, a suite, or all of
+        a test's parameter sets. Failing that, it is a test whose name is the end of the entry.
+        """
+        if entry in self._by_name:
+            return self._by_name[entry]
+        parts = _name_parts(entry)
+        endings = [f"={' '.join(parts[start:])}" for start in range(1, len(parts) - 1)]
+        for key in (f"={' '.join(parts)}", " ".join(parts), *endings):
+            if key in self._by_parts:
+                return self._by_parts[key]
+        return []
 
     def nearest(self, entry: str) -> str | None:
-        names = [each.name for each in primary_assertions(self._assertions)]
-        return next(iter(difflib.get_close_matches(entry, names, n=1, cutoff=0)), None)
+        """Return the reported name that is most like a manifest entry, to suggest in place of a misspelt one."""
+        names = [assertion.name for assertion in primary_assertions(self._assertions)]
+        matches = difflib.get_close_matches(entry, names, n=1, cutoff=0)
+        return matches[0] if matches else None
 
 
 @dataclass(frozen=True)
 class ManifestCheck:
+    """Checks that every assertion which a task's manifest pins was reported as passed."""
+
     manifest: Manifest
     exact: Collection[str] = frozenset()
-    """Entries that the oracle reports as they are written. No other test can stand in for one of these."""
+    """The entries that the oracle's run reports exactly as written. No similar name can stand in for one of these."""
 
     @classmethod
     def learnt(cls, manifest: Manifest, oracle: Sequence[Assertion]) -> "ManifestCheck":
-        return cls(manifest, frozenset(manifest.names) & {each.name for each in oracle})
+        """Make a check that requires the exact spelling of each entry that the oracle's run spells exactly."""
+        return cls(manifest, frozenset(manifest.names) & {assertion.name for assertion in oracle})
 
     def check(self, assertions: Sequence[Assertion]) -> ManifestResult:
+        """Count the pinned assertions that passed, and list those that did not."""
         statuses = dict(self._statuses(assertions))
 
-        def tally(names: Sequence[str]) -> AssertionCount:
-            return AssertionCount(passed=sum(statuses[each] == "passed" for each in names), total=len(names))
+        def count(names: Sequence[str]) -> AssertionCount:
+            return AssertionCount(passed=sum(statuses[name] == "passed" for name in names), total=len(names))
 
         unmet = [
             UnmetAssertion(name=name, status=status or "absent")
@@ -89,39 +114,47 @@ class ManifestCheck:
             if status != "passed"
         ]
         return ManifestResult(
-            fail_to_pass=tally(self.manifest.fail_to_pass),
-            pass_to_pass=tally(self.manifest.pass_to_pass),
-            unmet=tuple(unmet[:_LISTED]),
+            fail_to_pass=count(self.manifest.fail_to_pass),
+            pass_to_pass=count(self.manifest.pass_to_pass),
+            unmet=tuple(unmet[:_MAX_UNMET_STORED]),
         )
 
     def _statuses(self, assertions: Sequence[Assertion]) -> Iterator[tuple[str, Status | None]]:
+        """Yield each manifest entry with the worst status of its assertions, or with None if it was not reported."""
         reported = ReportedAssertions(assertions)
-        found = {
-            name: reported.exactly(name) if name in self.exact else reported.named(name) for name in self.manifest.names
+        matches_by_entry = {
+            entry: reported.exactly(entry) if entry in self.exact else reported.named(entry)
+            for entry in self.manifest.names
         }
-        claimed = {each.name for matches in found.values() for each in matches}
-        spare = Counter(
-            _title(each.name)
-            for each in assertions
-            if each.source in _NOISY and each.status == "passed" and each.name not in claimed
+        matched_names = {assertion.name for matches in matches_by_entry.values() for assertion in matches}
+        unmatched_passes = [
+            assertion
+            for assertion in assertions
+            if assertion.status == "passed" and assertion.name not in matched_names
+        ]
+        # In some formats, a line that the submission prints is read as a suite's heading, and renames later tests.
+        misfiled = Counter(
+            _title(assertion.name) for assertion in unmatched_passes if assertion.source in _UNRELIABLE_HEADINGS
         )
-        # An idle test of the agent's own can take a hidden test's name, and leave it `NAME #2`.
+        # A skipped test of the agent's own can take a hidden test's name, so that the hidden one becomes `NAME #2`.
         displaced = Counter(
-            _NUMBER.sub("", each.name)
-            for each in assertions
-            if each.status == "passed" and _NUMBER.search(each.name) and each.name not in claimed
+            _unnumbered(assertion.name) for assertion in unmatched_passes if _REPEAT_NUMBER.search(assertion.name)
         )
-        for name, matches in found.items():
-            status = worst_status(each.status for each in matches) if matches else None
-            if not matches and spare[_title(name)]:
-                spare[_title(name)] -= 1
+        for entry, matches in matches_by_entry.items():
+            status = worst_status(assertion.status for assertion in matches) if matches else None
+            if not matches and misfiled[_title(entry)]:
+                misfiled[_title(entry)] -= 1
                 status = "passed"
-            elif status in ("skipped", "xfailed") and displaced[_NUMBER.sub("", name)]:
-                displaced[_NUMBER.sub("", name)] -= 1
+            elif status in ("skipped", "xfailed") and displaced[_unnumbered(entry)]:
+                displaced[_unnumbered(entry)] -= 1
                 status = "passed"
-            yield name, status
+            yield entry, status
 
     def hold(self, reading: RewardReading, assertions: Sequence[Assertion]) -> RewardReading:
+        """Apply the manifest to the verifier's reward: a pass becomes 0 if a pinned assertion did not pass.
+
+        A task that declares SWE-bench's looser rules keeps its pass, and gets a finding instead.
+        """
         pinned = self.check(primary_assertions(assertions) if self.manifest.is_loose else assertions)
         reading = replace(reading, pinned=pinned, script_reward=reading.reward)
         if not pinned.unmet or reading.reward is None or reading.reward < 1:
@@ -135,23 +168,33 @@ class ManifestCheck:
         return replace(reading, reward=0.0, findings=(*reading.findings, finding))
 
     def unknown(self, oracle: Sequence[Assertion]) -> list[str]:
-        """A sentence for each entry that the oracle does not report."""
+        """Return a sentence for each of the first few manifest entries that the oracle's run does not report."""
         reported = ReportedAssertions(oracle)
-        missing = [name for name in self.manifest.names if not reported.named(name)]
-        sentences = [
-            f'"{name}" is pinned, but the oracle never reports it'
-            + (f'; the nearest is "{near}"' if (near := reported.nearest(name)) else ", nor any other assertion")
-            for name in missing[:5]
-        ]
-        return sentences + [f"so are {len(missing) - 5} more"] * (len(missing) > 5)
+        missing = [entry for entry in self.manifest.names if not reported.named(entry)]
+        sentences = []
+        for entry in missing[:_MAX_UNKNOWN_SHOWN]:
+            nearest = reported.nearest(entry)
+            ending = f'; the nearest is "{nearest}"' if nearest else ", nor any other assertion"
+            sentences.append(f'"{entry}" is pinned, but the oracle never reports it{ending}')
+        if len(missing) > _MAX_UNKNOWN_SHOWN:
+            sentences.append(f"so are {len(missing) - _MAX_UNKNOWN_SHOWN} more")
+        return sentences
+
+
+def _unnumbered(name: str) -> str:
+    return _REPEAT_NUMBER.sub("", name)
 
 
 def _title(name: str) -> str:
-    return _NUMBER.sub("", name.rpartition(SEPARATOR)[2])
+    """Return a test's own title, without its suites."""
+    return _unnumbered(name.rpartition(SEPARATOR)[2])
 
 
 def unmet_text(pinned: ManifestResult) -> str:
+    """Say how many pinned assertions did not pass, and name the first few."""
     total = pinned.fail_to_pass.total + pinned.pass_to_pass.total
     count = total - pinned.fail_to_pass.passed - pinned.pass_to_pass.passed
-    listed = ", ".join(f"{each.name} ({each.status})" for each in pinned.unmet[:_SHOWN])
-    return f"{count} of {total} pinned assertions did not pass: {listed}" + " and more" * (count > _SHOWN)
+    names = ", ".join(f"{unmet.name} ({unmet.status})" for unmet in pinned.unmet[:_MAX_UNMET_SHOWN])
+    if count > _MAX_UNMET_SHOWN:
+        names += " and more"
+    return f"{count} of {total} pinned assertions did not pass: {names}"
