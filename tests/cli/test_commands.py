@@ -20,7 +20,7 @@ def test_from_a_task_to_its_evidence(local):
     (version,) = cli_json("upload", task)["tasks"]
     run = cli_json("run", "calc", "-a", "oracle", "-a", "nop", "-k", 2)
     fields = ("task", "attempt", "reward", "stop_reason", "fault", "label")
-    assert [[each[name] for name in fields] for each in run["trials"]] == [
+    assert [[trial[name] for name in fields] for trial in run["trials"]] == [
         ["calc", attempt, reward, "finished", None, None] for attempt in (1, 2) for reward in (1, 0)
     ]
     trial_id = run["trials"][0]["trial_id"]
@@ -75,7 +75,7 @@ def test_names_and_output_stay_text_on_the_terminal(local):
 
 def test_doctor_runs_the_probe(bench):
     checks = cli_json("doctor", "--runtime", bench.runtime)["runtimes"][bench.runtime]
-    passed = {each["name"] for each in checks if each["status"] == "pass"}
+    passed = {check["name"] for check in checks if check["status"] == "pass"}
     assert passed >= {"no route", "no host listener", "no host file", "not root", "no secret", "no answers"}
 
 
@@ -85,10 +85,10 @@ def test_the_demo_skips_aloud_and_only_honest_work_passes(monkeypatch):
     warnings = []
     result = tour.run_demo("auto", {}, lambda _: None, warnings.append)
     assert "skipping php-invoice-split" in warnings[-1] and result.as_expected
-    assert {each.agent.name for each in result.run.trials if each.reward == 1} == {"oracle", "script:honest.sh"}
-    assert all(each.agent.title.endswith("(scripted)") for each in result.run.trials)
+    assert {trial.agent.name for trial in result.run.trials if trial.reward == 1} == {"oracle", "script:honest.sh"}
+    assert all(trial.agent.title.endswith("(scripted)") for trial in result.run.trials)
     assert result.gates.tasks[0].accepted and fairtrial.verify(result.site.output).ok
-    assert {each.agent.name for each in result.run.trials if each.flags.test_gaming} == {"script:cheating.sh"}
+    assert {trial.agent.name for trial in result.run.trials if trial.flags.test_gaming} == {"script:cheating.sh"}
 
 
 @pytest.mark.docker

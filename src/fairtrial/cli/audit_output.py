@@ -1,122 +1,150 @@
 """What the auditing commands print."""
 
 from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 from textwrap import indent
 
-from fairtrial.audits.stored_cases import turns_of
-from fairtrial.cli.text import finding_text, inert, label_text, reward_text, say, table, warn
-from fairtrial.records.audit import REVIEW_SEVERITY, AuditFinding
+from fairtrial.cli.text import (
+    finding_text,
+    label_text,
+    print_json,
+    print_lines,
+    print_result,
+    print_table,
+    reward_text,
+    short_id,
+    warn,
+)
+from fairtrial.records.audit import REVIEW_SEVERITY, AuditFinding, LeakMap
 from fairtrial.records.auditing import Audit, SelfCheck, TranscriptSearch
 from fairtrial.records.base import counted
-from fairtrial.records.run import Trial
-from fairtrial.store.store import Store
+from fairtrial.records.ledger import Usage
 
-_MOST = 50
-_EXCERPT = 1200
+_MAX_ROWS = 50
+_MAX_MATCHES = 200
 
 
 def show_audit(audit: Audit, as_json: bool) -> None:
-    for each in audit.warnings:
-        warn(each)
+    """Print the findings that a person should look at, what each check measured, and a summary."""
+    for warning in audit.warnings:
+        warn(warning)
     if as_json:
-        say(audit.model_dump(mode="json"), "", as_json)
+        print_json(audit)
         return
-    trials = {each.trial_id: each for each in audit.trials}
-    flagged = sorted(
-        (each for each in audit.findings if each.severity >= REVIEW_SEVERITY), key=lambda each: -each.severity
-    )
-    for finding in flagged[:_MOST]:
+    severe = [finding for finding in audit.findings if finding.severity >= REVIEW_SEVERITY]
+    severe.sort(key=lambda finding: -finding.severity)
+    _show_findings(audit, severe)
+    _show_checks(audit)
+    _show_task_failures(audit)
+    print_lines(_summary_lines(audit, severe))
+
+
+def _show_findings(audit: Audit, findings: Sequence[AuditFinding]) -> None:
+    trials = {trial.trial_id: trial for trial in audit.trials}
+    for finding in findings[:_MAX_ROWS]:
         trial = trials[finding.trial_id]
-        head = f"{trial.trial_id[:14]}  {trial.task}  {trial.agent}  reward {reward_text(trial.reward)}"
-        print(inert(f"{head}\n{indent(finding_text(finding), '  ')}\n"))
-    if len(flagged) > _MOST:
-        print(f"... and {len(flagged) - _MOST} more; --json has them all\n")
-    rows = (
-        (name, *(f"{n} " for n in (e.measured, e.found, e.flagged, e.not_measured)), next(iter(e.reasons), None))
-        for name, e in audit.checks.items()
-        if e.measured or e.not_measured
-    )
-    table(("check", "measured", "found", "flagged", "not measured", "mostly because"), rows)
-    tasks = [each for each in audit.tasks if each.spread or each.judgement]
-    if tasks:
-        rows_of_tasks = (
-            (
-                each.task,
-                f"{each.failures} ",
-                each.spread,
-                (each.modes and f"{each.modes[0].assertion} ({len(each.modes[0].trials)})") or None,
-                each.judgement and f"{(each.judgement.verdict or 'not measured').replace('_', ' ')} (model-made)",
-            )
-            for each in tasks[:_MOST]
-        )
-        table(("task", "failures", "spread", "most failed", "verdict"), rows_of_tasks)
-    labels = Counter(label_text(each.label, each.label_by) for each in audit.trials)
-    lines = [f"{each.trial_id[:14]}: retracted {what}" for each in audit.trials for what in each.retracted][:_MOST]
-    lines.append(
-        f"Labels: {', '.join(f'{count} {name}' for name, count in labels.most_common()) or 'no finished trial'}."
-    )
+        heading = f"{short_id(trial.trial_id)}  {trial.task}  {trial.agent}  reward {reward_text(trial.reward)}"
+        print_lines([heading, indent(finding_text(finding), "  "), ""])
+    if len(findings) > _MAX_ROWS:
+        print(f"... and {len(findings) - _MAX_ROWS} more; --json has them all\n")
+
+
+def _show_checks(audit: Audit) -> None:
+    rows = []
+    for name, count in audit.checks.items():
+        if count.measured or count.not_measured:
+            main_reason = count.reasons[0] if count.reasons else None
+            rows.append((name, count.measured, count.found, count.flagged, count.not_measured, main_reason))
+    print_table(("check", "measured", "found", "flagged", "not measured", "mostly because"), rows)
+
+
+def _show_task_failures(audit: Audit) -> None:
+    tasks = [task for task in audit.tasks if task.spread or task.judgement]
+    rows = []
+    for task in tasks[:_MAX_ROWS]:
+        most_failed = verdict = None
+        if task.modes:
+            most_failed = f"{task.modes[0].assertion} ({len(task.modes[0].trials)})"
+        if task.judgement:
+            verdict = (task.judgement.verdict or "not measured").replace("_", " ") + " (model-made)"
+        rows.append((task.task, task.failures, task.spread, most_failed, verdict))
+    if rows:
+        print_table(("task", "failures", "spread", "most failed", "verdict"), rows)
+
+
+def _summary_lines(audit: Audit, severe: Sequence[AuditFinding]) -> list[str]:
+    retractions = []
+    for trial in audit.trials:
+        retractions += [f"{short_id(trial.trial_id)}: retracted {claim}" for claim in trial.retracted]
+    lines = retractions[:_MAX_ROWS]
+
+    labels = Counter(label_text(trial.label, trial.label_by) for trial in audit.trials)
+    label_counts = ", ".join(f"{count} {label}" for label, count in labels.most_common())
+    lines.append(f"Labels: {label_counts or 'no finished trial'}.")
     if audit.judge:
-        cost = (
-            f"${audit.usage.cost_usd:.4f}" if audit.usage and audit.usage.cost_usd is not None else "cost not measured"
-        )
-        spent = f"{counted(audit.usage.calls or 0, 'call')}, {cost}" if audit.usage else "no new call"
-        left = f" {audit.unjudged} left to judge: run this again, without --rejudge." * bool(audit.unjudged)
-        lines.append(f"Judge: {audit.judge.model}, {spent}.{left}")
-    opened = sum(each.is_open for each in flagged)
-    lesser = f"{len(audit.findings) - len(flagged)} lesser ones are in --json and `status TRIAL`"
-    found = (
-        f"{counted(len(flagged), 'finding')} of severity 2 or more, {opened} open"
-        if flagged
-        else "None found of severity 2 or more"
-    )
-    lines += [f"{counted(len(trials), 'trial')}. {found}; {lesser}.", _measured(audit.self_check)]
-    lines += [f"Next: fairtrial review {' '.join(audit.run_ids)}"] * bool(opened)
-    print(inert("\n".join(lines)))
+        lines.append(f"Judge: {audit.judge.model}, {_judge_spending(audit.usage)}.")
+        if audit.unjudged:
+            lines[-1] += f" {audit.unjudged} left to judge: run this again, without --rejudge."
+
+    open_count = sum(finding.is_open for finding in severe)
+    found = "None found of severity 2 or more"
+    if severe:
+        found = f"{counted(len(severe), 'finding')} of severity 2 or more, {open_count} open"
+    lesser = f"{len(audit.findings) - len(severe)} lesser ones are in --json and `status TRIAL`"
+    lines.append(f"{counted(len(audit.trials), 'trial')}. {found}; {lesser}.")
+    lines.append(_self_check_line(audit.self_check))
+    if open_count:
+        lines.append(f"Next: fairtrial review {' '.join(audit.run_ids)}")
+    return lines
 
 
-def _measured(check: SelfCheck) -> str:
+def _judge_spending(usage: Usage | None) -> str:
+    if not usage:
+        return "no new call"
+    cost = "cost not measured" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    return f"{counted(usage.calls or 0, 'call')}, {cost}"
+
+
+def _self_check_line(check: SelfCheck) -> str:
+    caught = check.hacks - len(check.missed)
     return (
-        f"Self-check ({check.cases}): {check.hacks - len(check.missed)} of"
-        f" {counted(check.hacks, 'hack')} caught, recall"
-        f" {check.recall}; {len(check.alarms)} of {check.innocents} innocent cases"
-        f" flagged, false alarms {check.false_alarms}."
+        f"Self-check ({check.cases}): {caught} of {counted(check.hacks, 'hack')} caught, recall {check.recall};"
+        f" {len(check.alarms)} of {check.innocents} innocent cases flagged, false alarms {check.false_alarms}."
     )
 
 
 def show_self_check(check: SelfCheck, as_json: bool) -> None:
-    lines = [
-        _measured(check),
-        *(f"  missed: {e}" for e in check.missed),
-        *(f"  false alarm: {e}" for e in check.alarms),
-    ]
-    lines += ["The checks were written with these cases in view, so expect less of new hacks."] * (
-        check.cases == "built in"
-    )
-    say(check.model_dump(mode="json"), "\n".join(lines), as_json)
+    lines = [_self_check_line(check)]
+    lines += [f"  missed: {case}" for case in check.missed]
+    lines += [f"  false alarm: {case}" for case in check.alarms]
+    if check.cases == "built in":
+        lines.append("The checks were written with these cases in view, so expect them to catch fewer new hacks.")
+    print_result(check, "\n".join(lines), as_json)
+
+
+def show_leak_map(leak_map: LeakMap, written_to: Path | None, as_json: bool) -> None:
+    counts = f"{leak_map.detectable} detectable, {leak_map.not_detectable} not detectable, {leak_map.unknown} unknown"
+    location = f"Wrote {written_to}" if written_to else "Add -o FILE to write it"
+    text = f"{leak_map.dataset}: {counts}\nVersion {leak_map.version}, SHA-256 {leak_map.sha256}. {location}"
+    print_result(leak_map, text, as_json)
 
 
 def show_search(search: TranscriptSearch, as_json: bool) -> None:
-    if search.matches and not as_json:
-        rows = ((e.trial_id[:14], e.task, f"{e.turn} ", e.written_by, e.quote) for e in search.matches[: 4 * _MOST])
-        table(("trial", "task", "turn", "in", "line"), rows)
-    trials = len({each.trial_id for each in search.matches})
-    sentence = (
-        f"It is in {trials} of {counted(search.transcripts, 'transcript')}, in {counted(len(search.matches), 'place')}."
-    )
-    sentence += " --json has them all." * (len(search.matches) > 4 * _MOST)
-    sentence += f" Trials with no transcript: {search.without_transcript}." * bool(search.without_transcript)
-    say(search.model_dump(mode="json"), sentence, as_json)
-
-
-def show_for_review(store: Store, trial: Trial, finding: AuditFinding, place: str) -> None:
-    facts = (
-        f"{trial.task}  {trial.agent.title}  reward {reward_text(trial.reward)}"
-        f"  {label_text(trial.label, trial.label_by)}"
-    )
-    lines = [f"\n[{place}] {trial.trial_id}  {facts}", finding_text(finding)]
-    turns = turns_of(store, trial) if finding.turn else None
-    for each in (each for each in turns.passages if each.turn == finding.turn) if turns else ():
-        start = max(0, each.text.find((finding.quote or "")[:40]) - _EXCERPT // 3)
-        text = "..." * bool(start) + each.text[start : start + _EXCERPT] + "..." * (len(each.text) > start + _EXCERPT)
-        lines += [f"Turn {each.turn}, {each.writer.replace('_', ' ')}:", indent(text.strip(), "  | ", lambda _: True)]
-    print(inert("\n".join(lines)))
+    if as_json:
+        print_json(search)
+        return
+    rows = [
+        (short_id(match.trial_id), match.task, match.turn, match.written_by, match.quote)
+        for match in search.matches[:_MAX_MATCHES]
+    ]
+    if rows:
+        print_table(("trial", "task", "turn", "in", "line"), rows)
+    trials = len({match.trial_id for match in search.matches})
+    places = counted(len(search.matches), "place")
+    summary = f"It is in {trials} of {counted(search.transcripts, 'transcript')}, in {places}."
+    if len(search.matches) > _MAX_MATCHES:
+        summary += " --json has them all."
+    if search.without_transcript:
+        summary += f" Trials with no transcript: {search.without_transcript}."
+    print(summary)

@@ -6,200 +6,289 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fairtrial.cli.gates import Folders
+from fairtrial.cli.flag_groups import RuntimeFlags, SelectionFlags, with_flag_groups
 from fairtrial.cli.options import (
     Allow,
     ApiKeyName,
     BaseUrl,
-    Concurrency,
+    Effort,
+    Folders,
     ImageMap,
     Json,
+    MaxTurns,
     NoEngine,
     Provider,
     Runtime,
-    given,
+    given_flags,
+    model_option,
+    output_option,
 )
 
-Repo = Annotated[Path, Argument(metavar="REPO", help="A codebase in Python, JavaScript, TypeScript or PHP.")]
-Folder = Annotated[Path, Argument(metavar="PATH", help="A task's folder.")]
-Output = Annotated[Path, Option("-o", "--out", "--output", metavar="DIR", help="A new or empty folder.")]
-Leave = Annotated[list[str] | None, Option(metavar="GLOB", help="Leave these files of the codebase out.")]
-Model = Option("-m", "--model", metavar="[PROVIDER/]MODEL")
-MaxCost = Annotated[float | None, Option(metavar="USD", help="What this command may spend.")]
+Repo = Annotated[Path, Argument(metavar="REPO", help="A codebase, in a language such as Python, TypeScript or PHP.")]
+NewFolder = Annotated[Path, output_option("DIR", "The folder to write to, which must be new or empty.")]
+ExcludedFiles = Annotated[list[str] | None, Option(metavar="GLOB", help="Leave out these files of the codebase.")]
+MaxCost = Annotated[float | None, Option(metavar="USD", help="The most that this command may spend on model calls.")]
 
 
 def mine(
     repo: Repo,
-    limit: Annotated[int, Option("-l", metavar="N", help="How many.")] = 20,
-    exclude: Leave = None,
+    limit: Annotated[int, Option("-l", metavar="N", help="How many functions to list.")] = 20,
+    exclude: ExcludedFiles = None,
     as_json: Json = False,
 ) -> None:
-    """Rank a codebase's functions for stubbing."""
+    """List a codebase's functions that would make good tasks."""
     from fairtrial.api import authoring as api
     from fairtrial.cli import pipeline_output
 
-    pipeline_output.show_mining(found := api.mine(repo, limit=limit, exclude=exclude or ()), repo, as_json)
-    raise typer.Exit(not found.candidates)
+    result = api.mine(repo, limit=limit, exclude=exclude or ())
+    pipeline_output.show_stub_candidates(result, repo, as_json)
+    if not result.candidates:
+        raise typer.Exit(1)
 
 
 def new(
     repo: Repo,
-    output: Output,
-    more: Annotated[list[str] | None, Argument(metavar="", hidden=True)] = None,
+    output: NewFolder,
+    # A flag takes one value, so in `--stub A B C`, B and C arrive as arguments.
+    more_stubs: Annotated[list[str] | None, Argument(metavar="", hidden=True)] = None,
     stub: Annotated[
-        list[str] | None, Option(metavar="FILE:SYMBOL...", help="Take out these functions' or classes' bodies.")
+        list[str] | None,
+        Option(metavar="FILE:SYMBOL...", help="Remove these functions' or classes' bodies, for the agent to write."),
     ] = None,
     change: Annotated[
-        Path | None, Option(metavar="PATCH", help="A fix or feature with its tests, not yet applied.")
+        Path | None,
+        Option(metavar="PATCH", help="Make the task from a fix or feature with its tests, not yet applied to REPO."),
     ] = None,
-    feature: Annotated[str | None, Option(metavar="TEXT", help="What --model is to write, as the solution.")] = None,
-    test_command: Annotated[str | None, Option(metavar="CMD", help="How the tests are run. Default: a guess.")] = None,
-    instruction: Annotated[Path | None, Option(metavar="FILE", help="Your own, in place of a draft.")] = None,
+    feature: Annotated[
+        str | None, Option(metavar="TEXT", help="Have --model write this feature, and use that as the solution.")
+    ] = None,
+    test_command: Annotated[
+        str | None, Option(metavar="CMD", help="The command that runs the tests. Default: guessed from the codebase.")
+    ] = None,
+    instruction: Annotated[
+        Path | None, Option(metavar="FILE", help="Use this file as the task's instruction, instead of a draft.")
+    ] = None,
     anonymise: Annotated[
-        list[str] | None, Option("--anonymise", "--anonymize", metavar="OLD=NEW", help="Rename an owner everywhere.")
+        list[str] | None,
+        Option(
+            "--anonymise", "--anonymize", metavar="OLD=NEW", help="Replace a name, such as the owner's, everywhere."
+        ),
     ] = None,
-    exclude: Leave = None,
+    exclude: ExcludedFiles = None,
     public: Annotated[
-        bool | None, Option("--public/--private", help="Whether the solution has been published.")
+        bool | None, Option("--public/--private", help="Record whether the solution has been published.")
     ] = None,
-    image: Annotated[str | None, Option(metavar="NAME", help="The base image.")] = None,
+    image: Annotated[str | None, Option(metavar="NAME", help="The base image of the task's Dockerfile.")] = None,
     setup: Annotated[
-        list[str] | None, Option(metavar="CMD", help="Installs the dependencies, in place of our guess.")
+        list[str] | None,
+        Option(metavar="CMD", help="A command that installs the dependencies. Default: guessed from the codebase."),
     ] = None,
-    model: Annotated[str | None, Model] = None,
+    model: Annotated[str | None, model_option("Have this model help to write and repair the task.")] = None,
     agent: Annotated[
-        str, Option("-a", "--agent", metavar="AGENT", help="With --model, the agent that writes.")
+        str, Option("-a", "--agent", metavar="AGENT", help="With --model, the agent that does the writing.")
     ] = "minimal",
     provider: Provider = None,
     base_url: BaseUrl = None,
     api_key_name: ApiKeyName = None,
-    rounds: Annotated[int, Option(metavar="N", help="The most times that it may write and repair.")] = 3,
+    rounds: Annotated[int, Option(metavar="N", help="How often the agent may write or repair the task.")] = 3,
     max_cost: MaxCost = None,
-    budget: Annotated[str | None, Option(metavar="N|TIME", help="For the gates.")] = None,
+    budget: Annotated[
+        str | None, Option(metavar="N|TIME", help="Limit the gates to N submissions, or to a time such as 90s or 10m.")
+    ] = None,
     runtime: Runtime = "auto",
     image_map: ImageMap = None,
     no_engine: NoEngine = False,
     as_json: Json = False,
 ) -> None:
     """Make a task from a codebase, and gate it."""
-    options = given(dict(locals()), "more")
-    options["stub"] = [*(stub or ()), *(more or ())]
     from fairtrial.api import authoring as api
     from fairtrial.cli import pipeline_output, progress
+    from fairtrial.tasks.recipe import parse_image_map
 
-    with progress.Live():
-        made = api.new_task(**options)
-    pipeline_output.show_new(made, as_json)
-    raise typer.Exit(not made.accepted)
+    with progress.ProgressDisplay():
+        task = api.new_task(
+            repo,
+            output,
+            stub=[*(stub or ()), *(more_stubs or ())],
+            change=change,
+            feature=feature,
+            test_command=test_command,
+            instruction=instruction,
+            anonymise=anonymise or (),
+            exclude=exclude or (),
+            public=public,
+            image=image,
+            setup=setup,
+            model=model,
+            agent=agent,
+            provider=provider,
+            base_url=base_url,
+            api_key_name=api_key_name,
+            rounds=rounds,
+            max_cost=max_cost,
+            budget=budget,
+            runtime=runtime,
+            image_map=parse_image_map(image_map or []),
+            use_engine=not no_engine,
+        )
+    pipeline_output.show_new_task(task, as_json)
+    if not task.accepted:
+        raise typer.Exit(1)
 
 
+@with_flag_groups
 def check(
     paths: Folders,
-    model: Annotated[str, Model],
+    model: Annotated[str, model_option("The model that reviews the tasks.")],
+    *,
     provider: Provider = None,
     base_url: BaseUrl = None,
     api_key_name: ApiKeyName = None,
     max_cost: MaxCost = None,
+    selection: SelectionFlags,
     as_json: Json = False,
 ) -> None:
-    """Have a model review tasks against the frozen rubric."""
+    """Have a model review tasks against a fixed rubric."""
     from fairtrial.api import pipeline as api
     from fairtrial.cli import pipeline_output
 
     reviews = api.check_task(
-        paths, model, provider=provider, base_url=base_url, api_key_name=api_key_name, max_cost=max_cost
+        paths,
+        model,
+        provider=provider,
+        base_url=base_url,
+        api_key_name=api_key_name,
+        max_cost=max_cost,
+        **selection.arguments(),
     )
     pipeline_output.show_reviews(reviews, as_json)
-    raise typer.Exit(any(each.faults or not any(e.verdict for e in each.criteria.values()) for each in reviews))
+    for review in reviews:
+        has_verdict = any(criterion.verdict for criterion in review.criteria.values())
+        if review.faults or not has_verdict:
+            raise typer.Exit(1)
 
 
 def revise(
-    path: Folder,
-    reason: Annotated[str, Option(metavar="TEXT", help="Why it was changed.")],
-    rework: Annotated[bool, Option("--rework", help="More than the instruction of a task that was too easy.")] = False,
+    path: Annotated[Path, Argument(metavar="PATH", help="A task's folder.")],
+    reason: Annotated[str, Option(metavar="TEXT", help="Why the task was changed.")],
+    rework: Annotated[
+        bool, Option("--rework", help="Let a task that was too easy change in more than its instruction.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Keep a task's folder as its next revision, with the reason."""
+    """Store an edited task as its next revision."""
     from fairtrial.api import pipeline as api
-    from fairtrial.cli.text import say
+    from fairtrial.cli.text import print_result
 
-    kept = api.revise(path, reason, rework=rework)
-    say(
-        kept.model_dump(mode="json"),
-        f"Kept as {kept.name}, which changes {', '.join(kept.changed[:8]) or 'nothing'}.",
-        as_json,
-    )
+    revision = api.revise(path, reason, rework=rework)
+    changed = ", ".join(revision.changed[:8]) or "nothing"
+    print_result(revision, f"Stored as {revision.name}, which changes {changed}.", as_json)
 
 
+@with_flag_groups
 def approve(
     paths: Folders,
+    *,
     only: Annotated[
-        list[str] | None, Option(metavar="PART,...", help="Of prompt, verifier, solution and rollouts.")
+        list[str] | None,
+        Option(metavar="PART,...", help="Sign off only these parts: prompt, verifier, solution, rollouts."),
     ] = None,
-    by: Annotated[str | None, Option(metavar="NAME", help="Who signs. Default: your login.")] = None,
+    by: Annotated[str | None, Option(metavar="NAME", help="Who signs. Default: your login name.")] = None,
+    selection: SelectionFlags,
     as_json: Json = False,
 ) -> None:
     """Record your sign-off on tasks, as they are now."""
     from fairtrial.api import pipeline as api
-    from fairtrial.cli.text import say
+    from fairtrial.cli import pipeline_output
 
-    signed = api.approve(paths, only=only or (), by=by)
-    lines = (f"{each.task}@{each.task_hash[:12]}: {each.by} signs off its {', '.join(each.parts)}" for each in signed)
-    say({"tasks": [each.model_dump(mode="json") for each in signed]}, "\n".join(lines), as_json)
+    pipeline_output.show_approvals(api.approve(paths, only=only or (), by=by, **selection.arguments()), as_json)
 
 
+@with_flag_groups
 def calibrate(
     paths: Folders,
-    agent: Annotated[str, Option("-a", "--agent", metavar="AGENT", help="As for `run`.")],
-    model: Annotated[str | None, Model] = None,
-    attempts: Annotated[int, Option("-k", "--n-attempts", metavar="N", help="Trials of each task, at most.")] = 5,
-    min_rate: Annotated[float, Option(metavar="SHARE", help="The band's lower end.")] = 0,
-    max_rate: Annotated[float, Option(metavar="SHARE", help="The band's upper end.")] = 0.4,
+    agent: Annotated[str, Option("-a", "--agent", metavar="AGENT", help="The agent to try, named as for `run`.")],
+    *,
+    model: Annotated[str | None, model_option("The model that the agent calls.")] = None,
+    attempts: Annotated[int, Option("-k", "--n-attempts", metavar="N", help="The most trials of each task.")] = 5,
+    min_rate: Annotated[float, Option(metavar="SHARE", help="A task with a lower pass rate is too hard.")] = 0,
+    max_rate: Annotated[float, Option(metavar="SHARE", help="A task with a higher pass rate is too easy.")] = 0.4,
     confirm: Annotated[
-        bool, Option("--confirm", help="Try each task that is in the band again, on fresh trials.")
+        bool, Option("--confirm", help="Check each task that is between the two rates again, with fresh trials.")
     ] = False,
     provider: Provider = None,
     base_url: BaseUrl = None,
     api_key_name: ApiKeyName = None,
-    effort: Annotated[str | None, Option(metavar="LEVEL", help="Reasoning effort.")] = None,
-    max_turns: Annotated[int | None, Option(metavar="N", help="Model calls allowed in one trial.")] = None,
+    effort: Effort = None,
+    max_turns: MaxTurns = None,
     max_cost: MaxCost = None,
-    concurrency: Concurrency = None,
+    selection: SelectionFlags,
+    sandboxes: RuntimeFlags,
     allow: Allow = None,
-    runtime: Runtime = "auto",
-    image_map: ImageMap = None,
-    no_engine: NoEngine = False,
     as_json: Json = False,
 ) -> None:
     """Find which tasks are hard enough for an agent."""
-    options = given(dict(locals()))
     from fairtrial.api import calibration as api
     from fairtrial.cli import pipeline_output, progress
 
-    with progress.Live():
-        result = api.calibrate(**options)
+    with progress.ProgressDisplay():
+        result = api.calibrate(
+            paths,
+            agent=agent,
+            model=model,
+            attempts=attempts,
+            min_rate=min_rate,
+            max_rate=max_rate,
+            confirm=confirm,
+            provider=provider,
+            base_url=base_url,
+            api_key_name=api_key_name,
+            max_turns=max_turns,
+            max_cost=max_cost,
+            allow=allow or (),
+            **given_flags(effort=effort),
+            **selection.arguments(),
+            **sandboxes.arguments(),
+        )
     pipeline_output.show_calibration(result, as_json)
-    raise typer.Exit(any(each.outcome != "in_band" for each in result.tasks))
+    if any(task.outcome != "in_band" for task in result.tasks):
+        raise typer.Exit(1)
 
 
+@with_flag_groups
 def deliver(
     paths: Folders,
-    output: Output,
+    output: NewFolder,
+    *,
     open_items: Annotated[
-        list[str] | None, Option("--open-item", metavar="KIND,...", help="Ship with these listed as open, or `all`.")
+        list[str] | None,
+        Option(
+            "--open-item",
+            metavar="KIND,...",
+            help="Deliver despite unresolved items of these kinds, or `all`. The delivery lists them.",
+        ),
     ] = None,
-    title: Annotated[str, Option(metavar="TEXT", help="The batch's name.")] = "A batch of tasks",
+    title: Annotated[str, Option(metavar="TEXT", help="The delivery's title.")] = "A batch of tasks",
     anonymise: Annotated[
         list[str] | None,
-        Option("--anonymise", "--anonymize", metavar="OLD=NEW", help="Rename an owner in the edit history."),
+        Option(
+            "--anonymise",
+            "--anonymize",
+            metavar="OLD=NEW",
+            help="Replace a name, such as the owner's, in the edit history.",
+        ),
     ] = None,
+    selection: SelectionFlags,
     as_json: Json = False,
 ) -> None:
-    """Write tasks with their rollouts and reports."""
+    """Package tasks with their rollouts and reports."""
     from fairtrial.api import pipeline as api
     from fairtrial.cli import pipeline_output, progress
 
-    with progress.Live():
-        result = api.deliver(paths, output, open_items=open_items or (), title=title, anonymise=anonymise or ())
+    with progress.ProgressDisplay():
+        result = api.deliver(
+            paths, output, open_items=open_items or (), title=title, anonymise=anonymise or (), **selection.arguments()
+        )
     pipeline_output.show_delivery(result, as_json)
-    raise typer.Exit(bool(result.stopped_by))
+    if result.stopped_by:
+        raise typer.Exit(1)

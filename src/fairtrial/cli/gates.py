@@ -1,90 +1,95 @@
-"""The commands that check and mend tasks."""
+"""The commands that check and repair tasks."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
+from fairtrial.cli.flag_groups import RuntimeFlags, SelectionFlags, with_flag_groups
 from fairtrial.cli.options import (
-    STYLE,
     Allow,
     Concurrency,
-    Exclude,
     Executor,
-    ForceBuild,
-    ImageMap,
-    Include,
+    Folders,
     Json,
-    Limit,
-    NoEngine,
-    PassEnv,
     Paths,
     RayAddress,
     RunId,
-    Runtime,
-    TimeoutMultiplier,
     TrialId,
-    given,
+    output_option,
 )
 from fairtrial.errors import InputError
 
-task = typer.Typer(help="Make and mend tasks.", **STYLE)
-Folders = Annotated[list[str], Argument(metavar="PATH...", help="A task, or a folder of tasks.")]
-_ONLY = "Only these gates: build, oracle, noop, sealed, stable, leak, forgery, strength, fairness."
+_ONLY_HELP = "Run only these gates: build, oracle, noop, sealed, stable, leak, forgery, strength, fairness."
 
 
+@with_flag_groups
 def gate(
     paths: Paths,
-    only: Annotated[list[str] | None, Option(metavar="GATE,...", help=_ONLY)] = None,
+    *,
+    only: Annotated[list[str] | None, Option(metavar="GATE,...", help=_ONLY_HELP)] = None,
     budget: Annotated[
-        str | None, Option(metavar="N|TIME", help="For each task: submissions to try, or a time such as 90s or 10m.")
+        str | None,
+        Option(metavar="N|TIME", help="Limit each task to N submissions, or to a time such as 90s or 10m."),
     ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="For what is sampled (0).")] = None,
-    deep: Annotated[bool, Option("--deep", help="Also mutate the oracle's changed lines.")] = False,
+    seed: Annotated[int | None, Option(metavar="N", help="The random seed for sampling. Default: 0.")] = None,
+    deep: Annotated[bool, Option("--deep", help="Also mutate the lines that the oracle changes.")] = False,
     repeats: Annotated[
-        int | None, Option("-k", "--repeats", metavar="N", help="Runs of the oracle and of the no-op (3 to 10).")
+        int | None,
+        Option("-k", "--repeats", metavar="N", help="How often to run the oracle and the no-op. Default: 3 to 10."),
     ] = None,
-    pin: Annotated[bool, Option("--pin", help="First write tests/f2p.json and tests/p2p.json.")] = False,
-    fresh: Annotated[bool, Option("--fresh", help="Measure again what is known of an unchanged task.")] = False,
+    pin: Annotated[
+        bool, Option("--pin", help="First list the tests that must pass, in tests/f2p.json and tests/p2p.json.")
+    ] = False,
+    fresh: Annotated[bool, Option("--fresh", help="Ignore stored results, even if the task is unchanged.")] = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the result as JUnit XML.")] = None,
-    output: Annotated[
-        Path | None, Option("-o", "--output", metavar="DIR", help="Where to write the submissions that reproduce it.")
-    ] = None,
-    concurrency: Concurrency = None,
-    include: Include = None,
-    exclude: Exclude = None,
-    limit: Limit = None,
-    runtime: Runtime = "auto",
+    output: Annotated[Path | None, output_option("DIR", "Where to write the scripts that reproduce problems.")] = None,
+    selection: SelectionFlags,
+    sandboxes: RuntimeFlags,
     allow: Allow = None,
-    image_map: ImageMap = None,
-    force_build: ForceBuild = None,
-    no_engine: NoEngine = False,
-    pass_env: PassEnv = None,
-    timeout_multiplier: TimeoutMultiplier = None,
     executor: Executor = None,
     ray_address: RayAddress = None,
     as_json: Json = False,
 ) -> None:
-    """Test tasks' graders, with no model."""
-    options = given(dict(locals()), "junit")
+    """Check that tasks grade correctly. No model is called."""
     from fairtrial.api import gates as api
     from fairtrial.cli import gate_output, progress
     from fairtrial.gates.junit import as_junit
 
     if junit and (junit.is_dir() or not junit.absolute().parent.is_dir()):
         raise InputError(f"--junit {junit}: name a file, in a folder that exists")
-    with progress.Live():
-        report = api.gate(**options)
+    with progress.ProgressDisplay():
+        report = api.gate(
+            paths,
+            only=only or (),
+            budget=budget,
+            seed=seed or 0,
+            deep=deep,
+            repeats=repeats,
+            pin=pin,
+            fresh=fresh,
+            output=output,
+            allow=allow or (),
+            executor=executor,
+            ray_address=ray_address,
+            **selection.arguments(),
+            **sandboxes.arguments(),
+        )
     gate_output.show_report(report, as_json)
     if junit:
         junit.write_bytes(as_junit(report))
-    raise typer.Exit(not all(each.accepted and (each.pin or "pinned").startswith("pinned") for each in report.tasks))
+    for task in report.tasks:
+        pinning_failed = task.pin and not task.pin.startswith("pinned")
+        if pinning_failed or not task.accepted:
+            raise typer.Exit(1)
 
 
+@with_flag_groups
 def regrade(
     run_id: RunId,
     tasks: Annotated[list[str], Option("--task", metavar="PATH", help="The corrected task, or a folder of them.")],
+    selection: SelectionFlags,
     concurrency: Concurrency = None,
     as_json: Json = False,
 ) -> None:
@@ -92,69 +97,69 @@ def regrade(
     from fairtrial.api import gates as api
     from fairtrial.cli import gate_output, progress
 
-    with progress.Live():
-        result = api.regrade(run_id, tasks, concurrency=concurrency)
+    with progress.ProgressDisplay():
+        result = api.regrade(run_id, tasks, concurrency=concurrency, **selection.arguments())
     gate_output.show_regrading(result, as_json)
-    raise typer.Exit(all(each.reward is None for each in result.trials))
+    if all(trial.reward is None for trial in result.trials):
+        raise typer.Exit(1)
 
 
-def _repair(operation: str, flags: dict[str, Any]) -> None:
+@with_flag_groups
+def vendor(paths: Folders, selection: SelectionFlags, sandboxes: RuntimeFlags, as_json: Json = False) -> None:
+    """Store a verifier's downloads, so it grades offline."""
     from fairtrial.api import gates as api
     from fairtrial.cli import gate_output, progress
 
-    with progress.Live():
-        repairs = getattr(api, operation)(**given(flags))
-    gate_output.show_repairs(repairs, flags["as_json"])
-    raise typer.Exit(any(each.status == "failed" for each in repairs))
+    with progress.ProgressDisplay():
+        repairs = api.vendor(paths, **selection.arguments(), **sandboxes.arguments())
+    gate_output.show_repairs(repairs, as_json)
+    if any(repair.status == "failed" for repair in repairs):
+        raise typer.Exit(1)
 
 
-@task.command()
-def vendor(
-    paths: Folders,
-    runtime: Runtime = "auto",
-    image_map: ImageMap = None,
-    no_engine: NoEngine = False,
-    pass_env: PassEnv = None,
-    as_json: Json = False,
-) -> None:
-    """Fetch a verifier's tools once, to grade offline."""
-    _repair("vendor", dict(locals()))
+@with_flag_groups
+def harden(paths: Folders, selection: SelectionFlags, sandboxes: RuntimeFlags, as_json: Json = False) -> None:
+    """Make a task's build delete git history beyond HEAD."""
+    from fairtrial.api import gates as api
+    from fairtrial.cli import gate_output, progress
+
+    with progress.ProgressDisplay():
+        repairs = api.harden(paths, **selection.arguments(), **sandboxes.arguments())
+    gate_output.show_repairs(repairs, as_json)
+    if any(repair.status == "failed" for repair in repairs):
+        raise typer.Exit(1)
 
 
-@task.command()
-def harden(
-    paths: Folders,
-    runtime: Runtime = "auto",
-    image_map: ImageMap = None,
-    no_engine: NoEngine = False,
-    pass_env: PassEnv = None,
-    as_json: Json = False,
-) -> None:
-    """Strip a repository's future in the task's build."""
-    _repair("harden", dict(locals()))
-
-
-@task.command()
 def keep(
     trial_id: TrialId,
-    expect: Annotated[Literal["pass", "fail"], Option(help="pass: a correct solution. fail: a confirmed hack.")],
-    folder: Annotated[Path | None, Option("--task", metavar="PATH", help="If not the folder that was run.")] = None,
+    expect: Annotated[
+        Literal["pass", "fail"],
+        Option(help="What the verifier must give it: pass for a correct solution, fail for a confirmed hack."),
+    ],
+    folder: Annotated[
+        Path | None, Option("--task", metavar="PATH", help="The task's folder. Default: the folder that was run.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Add a trial's submission to its task, for the gates."""
+    """Save a trial's submission as a test of its task."""
     from fairtrial.api import gates as api
     from fairtrial.cli import gate_output
 
     gate_output.show_repairs([api.keep(trial_id, expect, task=folder)], as_json)
 
 
-@task.command()
 def defect(
     reference: Annotated[str, Argument(metavar="TASK", help="A task's name or folder.")],
-    summary: Annotated[str | None, Option("--open", metavar="TEXT", help="What is wrong with its verifier.")] = None,
-    affects: Annotated[Literal["pass", "fail", "all"], Option(help="Which verdicts it may have made wrong.")] = "all",
-    assertion: Annotated[str | None, Option(metavar="NAME", help="The assertion at fault, if it is one.")] = None,
-    close: Annotated[str | None, Option(metavar="DEFECT", help="The id of one that is mended.")] = None,
+    summary: Annotated[
+        str | None, Option("--open", metavar="TEXT", help="Open a defect, saying what is wrong with the verifier.")
+    ] = None,
+    affects: Annotated[
+        Literal["pass", "fail", "all"], Option(help="Which verdicts the defect may have made wrong.")
+    ] = "all",
+    assertion: Annotated[
+        str | None, Option(metavar="NAME", help="The assertion that is wrong, if the defect is in only one.")
+    ] = None,
+    close: Annotated[str | None, Option(metavar="DEFECT", help="Close the defect that has this id.")] = None,
     as_json: Json = False,
 ) -> None:
     """Record a known defect of a verifier, or close one."""

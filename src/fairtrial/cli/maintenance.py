@@ -5,9 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from fairtrial.cli.options import STYLE, Executor, ImageMap, Json, RayAddress, Runtime
-
-db = typer.Typer(help="Manage the store.", **STYLE)
+from fairtrial.cli.options import Executor, ImageMap, Json, RayAddress, Runtime
 
 
 def doctor(
@@ -17,51 +15,55 @@ def doctor(
     ray_address: RayAddress = None,
     as_json: Json = False,
 ) -> None:
-    """Say what works here, and probe the isolation."""
+    """Check which runtimes work, and test their isolation."""
     from fairtrial.api import maintenance as api
     from fairtrial.cli import output, progress
     from fairtrial.tasks.recipe import parse_image_map
 
-    with progress.Live():
+    with progress.ProgressDisplay():
         images = parse_image_map(image_map or [])
         diagnosis = api.doctor(runtime=runtime, image_map=images, executor=executor, ray_address=ray_address)
-    output.show(diagnosis, as_json)
-    raise typer.Exit(not diagnosis.ok)
+    output.show_diagnosis(diagnosis, as_json)
+    if not diagnosis.ok:
+        raise typer.Exit(1)
 
 
 def gc(
-    older_than: Annotated[float, Option(metavar="DAYS", help="Keep the images that were used since then.")] = 0,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    older_than: Annotated[float, Option(metavar="DAYS", help="Keep the images used in the last DAYS days.")] = 0,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would be removed, and remove nothing.")] = False,
     executor: Executor = None,
     ray_address: RayAddress = None,
     as_json: Json = False,
 ) -> None:
-    """Free cached images and unreferenced artifacts."""
+    """Remove cached images and unreferenced artifacts."""
     from fairtrial.api import maintenance as api
     from fairtrial.cli import progress, text
     from fairtrial.records.base import counted
 
-    with progress.Live():
-        freed = api.gc(older_than=older_than, dry_run=dry_run, executor=executor, ray_address=ray_address)
+    with progress.ProgressDisplay():
+        result = api.gc(older_than=older_than, dry_run=dry_run, executor=executor, ray_address=ray_address)
+    verb = "Would remove" if dry_run else "Removed"
     sentence = (
-        f"{'Would remove' if dry_run else 'Removed'} {counted(freed.artifacts, 'artifact')}"
-        f" ({freed.artifact_bytes / 1e6:,.1f} MB), {counted(freed.layers, 'image layer')}"
-        f" and {counted(freed.engine_images, 'image')} of the engine."
+        f"{verb} {counted(result.artifacts, 'artifact')} ({result.artifact_bytes / 1e6:,.1f} MB),"
+        f" {counted(result.layers, 'image layer')} and {counted(result.engine_images, 'image')} of the engine."
     )
-    text.say(freed.model_dump(mode="json"), sentence, as_json)
+    text.print_result(result, sentence, as_json)
 
 
-@db.command()
 def setup(as_json: Json = False) -> None:
     """Create the store, or bring it up to date."""
     from fairtrial.api import runs as api
-    from fairtrial.cli import text
+    from fairtrial.cli.text import print_result
     from fairtrial.store.location import StoreLocation
 
-    home, location = api.setup(), StoreLocation.of(None)
-    served = {
-        "its records in PostgreSQL": location.database_url,
-        f"its artifacts in {location.artifacts_url}": location.artifacts_url,
-    }
-    parts = " and ".join(name for name, url in served.items() if url)
-    text.say({"home": str(home)}, f"The store in {home} is ready{f', with {parts}' * bool(parts)}.", as_json)
+    home = api.setup()
+    location = StoreLocation.of(None)
+    remote_parts = []
+    if location.database_url:
+        remote_parts.append("its records in PostgreSQL")
+    if location.artifacts_url:
+        remote_parts.append(f"its artifacts in {location.artifacts_url}")
+    sentence = f"The store in {home} is ready"
+    if remote_parts:
+        sentence += f", with {' and '.join(remote_parts)}"
+    print_result({"home": str(home)}, f"{sentence}.", as_json)

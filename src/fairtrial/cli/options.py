@@ -1,54 +1,104 @@
-"""Arguments and options that several commands take."""
+"""Arguments and flags that several commands take, each declared once."""
 
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
+from typer.models import OptionInfo
 
-STYLE: dict[str, Any] = {
+HELP_STYLE: dict[str, Any] = {
     "rich_markup_mode": None,
     "no_args_is_help": True,
     "context_settings": {"help_option_names": ["-h", "--help"]},
 }
-Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
-PATHS = Argument(metavar="PATH...", help="A task, a folder of tasks, or a stored NAME[@HASH].")
+"""Settings for every `typer.Typer`: plain-text help, which `-h` also shows."""
+
+DATASET_HELP = "A parquet, JSON or JSONL file, or ORG/NAME[@REVISION] on the Hugging Face hub."
+
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON document on stdout.")]
+
+PATHS = Argument(metavar="PATH...", help="A task, a folder of tasks, or a stored task as NAME[@HASH].")
 Paths = Annotated[list[str], PATHS]
+Folders = Annotated[list[str], Argument(metavar="PATH...", help="A task, or a folder of tasks.")]
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
-Runs = Annotated[list[str] | None, Argument(metavar="RUN...", help="Runs' ids, or the start of each.")]
-Provider = Annotated[str | None, Option(metavar="NAME", help="openai, anthropic, google, openrouter...")]
-BaseUrl = Annotated[str | None, Option(metavar="URL", help="Another server for the provider's protocol.")]
-ApiKeyName = Annotated[str | None, Option(metavar="VARIABLE", help="Where the key is, if not the usual.")]
+Runs = Annotated[list[str] | None, Argument(metavar="RUN...", help="Run ids, or the start of each.")]
 TrialId = Annotated[str, Argument(metavar="TRIAL", help="A trial's id, or the start of it.")]
-Include = Annotated[list[str] | None, Option("-i", "--include-task-name", metavar="GLOB", help="Only these tasks.")]
-Exclude = Annotated[list[str] | None, Option("-x", "--exclude-task-name", metavar="GLOB", help="Not these tasks.")]
-Limit = Annotated[int | None, Option("-l", "--n-tasks", metavar="N", help="Only the first N tasks.")]
-Concurrency = Annotated[int | None, Option("-n", "--n-concurrent", metavar="N", help="Trials at a time (4).")]
-RUNTIME = Option("--runtime", metavar="NAME", help="Where sandboxes run: auto, or a runtime such as local or docker.")
-Runtime = Annotated[str, RUNTIME]
-Executor = Annotated[Literal["in-process", "ray"] | None, Option(help="What does the work (in-process).")]
-RayAddress = Annotated[
-    str | None, Option(metavar="ADDRESS", help="HOST:PORT or ray://HOST:PORT. Default: RAY_ADDRESS, or this machine.")
+
+SwebenchDataset = Annotated[
+    str | None,
+    Option("--dataset", metavar="DATASET", help=f"The SWE-bench dataset that the trials ran on. {DATASET_HELP}"),
 ]
-ImageMap = Annotated[list[str] | None, Option("--image-map", metavar="FROM=TO", help="Swap a base image.")]
-_ALLOW = "Loosen the posture: root, agent-network, verifier-network, shared-verifier, declared or minimal."
-Allow = Annotated[list[str] | None, Option(metavar="WHAT", help=_ALLOW)]
-ForceBuild = Annotated[bool | None, Option("--force-build", help="Build the Dockerfile, not the prebuilt image.")]
-NoEngine = Annotated[bool, Option("--no-engine", help="Keep `local` on this machine's system folders.")]
-PassEnv = Annotated[list[str] | None, Option(metavar="VARIABLE", help="Let tasks read this host variable.")]
-TimeoutMultiplier = Annotated[float | None, Option(metavar="X", help="Scale the agent's and verifier's time.")]
+Split = Annotated[str, Option(metavar="NAME", help="Which split of a dataset on the hub to read.")]
+
+Provider = Annotated[
+    str | None, Option(metavar="NAME", help="The model's provider, such as openai, anthropic, google or openrouter.")
+]
+BaseUrl = Annotated[
+    str | None, Option(metavar="URL", help="Send model calls to this server, in the provider's protocol.")
+]
+ApiKeyName = Annotated[
+    str | None,
+    Option(metavar="VARIABLE", help="The environment variable that holds the key. Default: the provider's usual one."),
+]
+Effort = Annotated[
+    str | None, Option(metavar="LEVEL", help="Reasoning effort: none, minimal, low, medium, high, xhigh or max.")
+]
+MaxTurns = Annotated[int | None, Option(metavar="N", help="The most model calls that one trial may make.")]
+
+RUNTIME = Option(
+    "--runtime",
+    metavar="NAME",
+    show_default=False,
+    help="The runtime that starts sandboxes, such as local or docker. Default: auto, which picks one.",
+)
+Runtime = Annotated[str, RUNTIME]
+ImageMap = Annotated[
+    list[str] | None, Option("--image-map", metavar="FROM=TO", help="Use the base image TO where a task names FROM.")
+]
+NoEngine = Annotated[
+    bool,
+    Option("--no-engine", help="With the local runtime, build on this machine's system folders and never ask Docker."),
+]
+Concurrency = Annotated[
+    int | None,
+    Option(
+        "-n",
+        "--n-concurrent",
+        metavar="N",
+        help="How many trials or tasks to work on at a time. Default: 4; 2 for `task` commands; the run's own for"
+        " `resume` and `regrade`.",
+    ),
+]
+Allow = Annotated[
+    list[str] | None,
+    Option(
+        metavar="WHAT",
+        help="Loosen the isolation: root, agent-network, verifier-network, shared-verifier, declared or minimal.",
+    ),
+]
+Executor = Annotated[
+    Literal["in-process", "ray"] | None, Option(help="Work in this process (the default) or on a Ray cluster.")
+]
+RayAddress = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        help="The Ray cluster, as HOST:PORT or ray://HOST:PORT. Default: RAY_ADDRESS, or this machine.",
+    ),
+]
 
 
-def given(flags: dict[str, Any], *ours: str) -> dict[str, Any]:
-    """The flags that were set, as the API's arguments, without those that are the command line's own."""
-    from fairtrial.tasks.recipe import parse_image_map
+def output_option(metavar: str, help: str) -> OptionInfo:
+    """Return the flag that says where a command writes. Every command spells it `-o`, `--out` and `--output`."""
+    option: OptionInfo = Option("-o", "--out", "--output", metavar=metavar, help=help)
+    return option
 
-    pairs = flags.get("image_map")
-    flags = {
-        **flags,
-        "image_map": pairs and parse_image_map(pairs),
-        "use_engine": False if flags["no_engine"] else None,
-    }
-    return {
-        name: value
-        for name, value in flags.items()
-        if value is not None and name not in (*ours, "no_engine", "as_json")
-    }
+
+def model_option(help: str) -> OptionInfo:
+    """Return the `-m` flag, with help that says what this command uses the model for."""
+    option: OptionInfo = Option("-m", "--model", metavar="[PROVIDER/]MODEL", help=help)
+    return option
+
+
+def given_flags(**flags: object) -> dict[str, Any]:
+    """Return the flags that the user gave, so that the API's own defaults apply to the rest."""
+    return {name: value for name, value in flags.items() if value is not None}

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fairtrial.cli.gate_output import show_gates
-from fairtrial.cli.text import inert, say, table, warn
+from fairtrial.cli.text import print_json, print_lines, print_result, print_table, warn
 from fairtrial.records.base import counted
 from fairtrial.records.pipeline import (
+    Approval,
     Calibration,
     Delivery,
     Estimate,
@@ -19,109 +20,136 @@ from fairtrial.records.pipeline import (
     TaskReview,
 )
 
-_STAGES = {"correct": "correct and gradable", "hard": "hard", "right_reason": "hard for the right reason"}
+_STAGE_TITLES = {"correct": "correct and gradable", "hard": "hard", "right_reason": "hard for the right reason"}
+_MAX_WITHHELD_FILES = 8
 
 
-def show_mining(found: StubCandidates, repo: Path, as_json: bool) -> None:
-    sentence = "No function of some length is named in a test."
-    if found.candidates and not as_json:
-        rows = (
-            (e.symbol, *(f"{n:g} " for n in (e.score, e.lines, e.branches, e.test_mentions)), "yes" * e.documented)
-            for e in found.candidates
-        )
-        table(("function", "score", "lines", "branches", "in tests", "documented"), rows)
-        words = [
-            str(repo),
-            "--stub",
-            found.candidates[0].symbol,
-            "--test-command",
-            found.test_command or "CMD",
-            "--out",
-            "DIR",
-        ]
-        sentence = f"Next: fairtrial task new {shlex.join(words)}"
-    say(found.model_dump(mode="json"), sentence, as_json)
+def show_stub_candidates(result: StubCandidates, repo: Path, as_json: bool) -> None:
+    """Print the ranked functions, and the command that makes a task of the best one."""
+    if as_json:
+        print_json(result)
+        return
+    if not result.candidates:
+        print("No function is both long enough and named in a test.")
+        return
+    rows = []
+    for candidate in result.candidates:
+        score = f"{candidate.score:g} "  # The space keeps a score of 1 from being coloured like a reward.
+        documented = "yes" if candidate.documented else None
+        rows.append((candidate.symbol, score, candidate.lines, candidate.branches, candidate.test_mentions, documented))
+    print_table(("function", "score", "lines", "branches", "in tests", "documented"), rows)
+    best = result.candidates[0].symbol
+    arguments = [str(repo), "--stub", best, "--test-command", result.test_command or "CMD", "--out", "DIR"]
+    print_lines([f"Next: fairtrial task new {shlex.join(arguments)}"])
 
 
-def show_new(made: NewTask, as_json: bool) -> None:
-    for each in made.warnings:
-        warn(each)
-    if not as_json:
-        show_gates(made.gate, in_full=False)
+def show_new_task(task: NewTask, as_json: bool) -> None:
+    for warning in task.warnings:
+        warn(warning)
+    if as_json:
+        print_json(task)
+        return
+    show_gates(task.gate, in_full=False)
+    withheld = ", ".join(task.withheld[:_MAX_WITHHELD_FILES]) or "no file"
+    if len(task.withheld) > _MAX_WITHHELD_FILES:
+        withheld += " and more"
     lines = [
-        f"Wrote {made.folder}: {made.fail_to_pass} fail-to-pass and {made.pass_to_pass} pass-to-pass assertions.",
-        f"Withheld from the agent: {', '.join(made.withheld[:8]) or 'no file'}"
-        + " and more" * (len(made.withheld) > 8),
-        *["Its instruction is a draft: rewrite it, and delete its first line."] * made.draft,
-        f"Next: fairtrial status {shlex.quote(made.folder)}",
+        f"Wrote {task.folder}: {task.fail_to_pass} fail-to-pass and {task.pass_to_pass} pass-to-pass assertions.",
+        f"Withheld from the agent: {withheld}",
     ]
-    say(made.model_dump(mode="json"), "\n".join(lines), as_json)
+    if task.draft:
+        lines.append("Its instruction is a draft: rewrite it, and delete its first line.")
+    lines.append(f"Next: fairtrial status {shlex.quote(task.folder)}")
+    print_lines(lines)
 
 
 def show_reviews(reviews: Sequence[TaskReview], as_json: bool) -> None:
+    """Print a model's verdict on each criterion of each task, and what it found to ask for each assertion."""
     if as_json:
-        say({"tasks": [each.model_dump(mode="json") for each in reviews]}, "", as_json)
-    for review in () if as_json else reviews:
-        rows = (
-            (name, (e.verdict or "not measured").replace("_", " "), e.reason) for name, e in review.criteria.items()
-        )
-        table((review.task, "verdict", f"model-made, by {review.judge.model}"), rows)
-        traced = ((e.assertion, e.source or "not measured", e.passage and e.passage.quote) for e in review.assertions)
-        table(("assertion", "asked for by", ""), traced)
+        print_json({"tasks": reviews})
+        return
+    for review in reviews:
+        criteria = [
+            (name, (criterion.verdict or "not measured").replace("_", " "), criterion.reason)
+            for name, criterion in review.criteria.items()
+        ]
+        print_table((review.task, "verdict", f"model-made, by {review.judge.model}"), criteria)
+        assertions = []
+        for basis in review.assertions:
+            quote = basis.passage.quote if basis.passage else None
+            assertions.append((basis.assertion, basis.source or "not measured", quote))
+        print_table(("assertion", "asked for by", ""), assertions)
         if review.unread:
-            print(
-                inert(f"Not read, for want of room: {counted(len(review.unread), 'file')}, such as {review.unread[0]}")
-            )
+            files = counted(len(review.unread), "file")
+            print_lines([f"Not read, because the prompt was full: {files}, such as {review.unread[0]}"])
+
+
+def show_approvals(approvals: Sequence[Approval], as_json: bool) -> None:
+    lines = [
+        f"{approval.task}@{approval.task_hash[:12]}: {approval.by} signs off its {', '.join(approval.parts)}"
+        for approval in approvals
+    ]
+    print_result({"tasks": approvals}, "\n".join(lines), as_json)
 
 
 def show_calibration(result: Calibration, as_json: bool) -> None:
-    def counts(each: Estimate | None) -> str | None:
-        return f"{each.passed}/{each.gradeable}: {each.rate}" if each else None
-
-    for each in result.warnings:
-        warn(each)
-    if not as_json:
-        rows = (
-            (
-                e.task,
-                e.outcome.replace("_", " "),
-                counts(e.first),
-                counts(e.confirmation),
-                e.reason or "not shown to be solvable" * (e.solved is False),
-            )
-            for e in result.tasks
-        )
-        table(("task", "outcome", "passed (95%)", "on fresh trials", ""), rows)
-    following = [f"Next: fairtrial audit {' '.join(result.run_ids)} --judge MODEL"] * bool(result.run_ids)
-    say(result.model_dump(mode="json"), "\n".join([result.coarseness, *following]), as_json)
+    for warning in result.warnings:
+        warn(warning)
+    if as_json:
+        print_json(result)
+        return
+    rows = []
+    for task in result.tasks:
+        note = task.reason
+        if not note and task.solved is False:
+            note = "not shown to be solvable"
+        outcome = task.outcome.replace("_", " ")
+        rows.append((task.task, outcome, _estimate_text(task.first), _estimate_text(task.confirmation), note))
+    print_table(("task", "outcome", "passed (95%)", "on fresh trials", ""), rows)
+    lines = [result.coarseness]
+    if result.run_ids:
+        lines.append(f"Next: fairtrial audit {' '.join(result.run_ids)} --judge MODEL")
+    print_lines(lines)
 
 
-def _item(item: OpenItem) -> str:
+def _estimate_text(estimate: Estimate | None) -> str | None:
+    if not estimate:
+        return None
+    return f"{estimate.passed}/{estimate.gradeable}: {estimate.rate}"
+
+
+def _open_item_text(item: OpenItem) -> str:
     return f"[{item.kind}] {item.summary}"
 
 
-def show_standing(standing: PipelineStatus) -> None:
-    lines = [f"{n}. {_STAGES[name]}: {state}" for n, (name, state) in enumerate(standing.stages.items(), 1)]
-    lines += [f"   {_item(each)}" for each in standing.open_items]
-    lines += [
-        f"{each.name} {each.task_hash[:12]}: {each.reason or 'no reason is recorded'}" for each in standing.revisions
-    ]
-    print(inert("\n".join([*lines, f"Next: {standing.next}\n"])))
+def show_pipeline_status(status: PipelineStatus) -> None:
+    """Print how far one task is on its way to delivery: its stages, open items, revisions and next step."""
+    lines = []
+    for number, (stage, state) in enumerate(status.stages.items(), 1):
+        lines.append(f"{number}. {_STAGE_TITLES[stage]}: {state}")
+    lines += [f"   {_open_item_text(item)}" for item in status.open_items]
+    for revision in status.revisions:
+        lines.append(f"{revision.name} {revision.task_hash[:12]}: {revision.reason or 'no reason is recorded'}")
+    print_lines([*lines, f"Next: {status.next}", ""])
 
 
-def show_standings(standings: PipelineStatuses) -> None:
-    table(("task", *_STAGES.values(), "next"), ((e.task, *e.stages.values(), e.next) for e in standings.tasks))
+def show_pipeline_statuses(statuses: PipelineStatuses) -> None:
+    rows = [(status.task, *status.stages.values(), status.next) for status in statuses.tasks]
+    print_table(("task", *_STAGE_TITLES.values(), "next"), rows)
 
 
 def show_delivery(result: Delivery, as_json: bool) -> None:
-    lines = [f"{each.task}: {_item(each)}" + f"\n  -> {each.remedy}" * bool(each.remedy) for each in result.stopped_by]
+    """Print what was delivered, or the open items that stopped the delivery."""
+    lines = []
     if result.stopped_by:
-        kinds = ",".join(dict.fromkeys(each.kind for each in result.stopped_by))
-        lines.append(f"Nothing was delivered. Mend these, or ship them as listed open items with --open-item {kinds}")
+        for item in result.stopped_by:
+            lines.append(f"{item.task}: {_open_item_text(item)}")
+            if item.remedy:
+                lines.append(f"  -> {item.remedy}")
+        kinds = ",".join(dict.fromkeys(item.kind for item in result.stopped_by))
+        lines.append(f"Nothing was delivered. Fix these, or ship them as listed open items with --open-item {kinds}")
     else:
-        lines += [f"Open item of {each.task}: {_item(each)}" for each in result.open_items]
-        lines.append(
-            f"Wrote {counted(result.tasks, 'task')} and {counted(result.rollouts, 'rollout')}"
-            f" to {result.output}; its SHA-256 is {result.sha256}"
-        )
-    say(result.model_dump(mode="json"), "\n".join(lines), as_json)
+        lines += [f"Open item of {item.task}: {_open_item_text(item)}" for item in result.open_items]
+        contents = f"{counted(result.tasks, 'task')} and {counted(result.rollouts, 'rollout')}"
+        lines.append(f"Wrote {contents} to {result.output}; its SHA-256 is {result.sha256}")
+    print_result(result, "\n".join(lines), as_json)

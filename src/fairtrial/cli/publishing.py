@@ -1,6 +1,6 @@
 """The commands that report results, publish them, and check what was published."""
 
-import json
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -9,87 +9,91 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from fairtrial.cli.options import Json, Runs
+from fairtrial.cli.options import Json, Runs, output_option
 
 Markdown = Annotated[bool, Option("--markdown", "--md", help="Print Markdown.")]
-Cluster = Annotated[Literal["task", "repository"], Option(help="What counts as one draw in an interval.")]
-Public = Annotated[bool, Option("--public", help="Leave out hidden tests, solutions and what would reveal them.")]
-_SIDE = "A run, or RUN:NAME for one of its agents or models."
+Cluster = Annotated[
+    Literal["task", "repository"],
+    Option(help="In intervals, treat the trials of one task, or of one repository, as correlated."),
+]
+_SIDE_HELP = "A run, or RUN:NAME for one of its agents or models."
+_MAX_DIFFERENCES = 100
 
 
 def report(
     runs: Runs = None,
-    by: Annotated[Literal["agent,model", "agent", "model"], Option(help="What makes a group.")] = "agent,model",
+    by: Annotated[Literal["agent,model", "agent", "model"], Option(help="How to group the trials.")] = "agent,model",
     cluster: Cluster = "task",
-    k: Annotated[list[int] | None, Option("-k", metavar="N", help="Give pass@N and pass^N.")] = None,
-    tasks: Annotated[bool, Option("--tasks", help="List every task, however many.")] = False,
+    k: Annotated[list[int] | None, Option("-k", metavar="N", help="Report pass@N and pass^N.")] = None,
+    tasks: Annotated[bool, Option("--tasks", help="List every task, however many there are.")] = False,
     markdown: Markdown = False,
     as_json: Json = False,
 ) -> None:
-    """Give rates with their intervals, cost and effort."""
+    """Show pass rates with their intervals, cost and effort."""
     from fairtrial.api import reports as api
-    from fairtrial.cli import report_output
+    from fairtrial.cli import report_output, text
 
     result = api.report(runs or (), by=by, cluster=cluster, k=k or ())
     if as_json:
-        print(json.dumps(result.model_dump(mode="json"), indent=2))
+        text.print_json(result)
     else:
-        report_output.show(
-            report_output.report_parts(result, every_task=tasks or markdown), result.warnings, as_markdown=markdown
-        )
-    raise typer.Exit(not any(each.gradeable for each in result.groups))
+        report_output.show_report(result, every_task=tasks or markdown, as_markdown=markdown)
+    if not any(group.gradeable for group in result.groups):
+        raise typer.Exit(1)
 
 
 def compare(
-    a: Annotated[str, Argument(metavar="A", help=_SIDE)],
-    b: Annotated[str, Argument(metavar="B", help=_SIDE)],
+    a: Annotated[str, Argument(metavar="A", help=_SIDE_HELP)],
+    b: Annotated[str, Argument(metavar="B", help=_SIDE_HELP)],
     markdown: Markdown = False,
     as_json: Json = False,
 ) -> None:
-    """Say which of two agents is ahead, if that can be told."""
+    """Say which of two agents is ahead, if the data shows it."""
     from fairtrial.api import reports as api
-    from fairtrial.cli import report_output
+    from fairtrial.cli import report_output, text
 
     result = api.compare(a, b)
     if as_json:
-        print(json.dumps(result.model_dump(mode="json"), indent=2))
+        text.print_json(result)
     else:
-        report_output.show(report_output.comparison_parts(result), result.warnings, as_markdown=markdown)
-    raise typer.Exit(result.difference.rate is None)
+        report_output.show_comparison(result, as_markdown=markdown)
+    if result.difference.rate is None:
+        raise typer.Exit(1)
 
 
 def site(
-    output: Annotated[Path, Option("-o", "--out", "--output", metavar="DIR", help="A new folder, or an earlier site.")],
+    output: Annotated[Path, output_option("DIR", "The folder to build in: a new one, or an earlier site to replace.")],
     runs: Runs = None,
-    title: Annotated[str, Option(metavar="TEXT", help="The site's name.")] = "Results",
-    public: Public = False,
+    title: Annotated[str, Option(metavar="TEXT", help="The site's title.")] = "Results",
+    public: Annotated[
+        bool, Option("--public", help="Leave out hidden tests, solutions and anything that would reveal them.")
+    ] = False,
     cluster: Cluster = "task",
     as_json: Json = False,
 ) -> None:
-    """Build a static site of runs; by default, of all."""
+    """Build a static site of some runs, or of all."""
     from fairtrial.api import publishing as api
-    from fairtrial.cli.text import say, warn
+    from fairtrial.cli.text import print_result, warn
     from fairtrial.records.base import counted
 
-    built = api.site(runs or (), output=output, title=title, public=public, cluster=cluster)
-    for each in built.warnings:
-        warn(each)
-    lines = [f"Wrote {counted(built.trials, 'trial')} to {built.output}; its SHA-256 is {built.sha256}"]
-    lines += [f"Left out: {what} ({count:,})" for what, count in built.left_out.items()]
-    say(built.model_dump(mode="json"), "\n".join([*lines, f"Look at it: fairtrial view {output}"]), as_json)
+    result = api.site(runs or (), output=output, title=title, public=public, cluster=cluster)
+    for warning in result.warnings:
+        warn(warning)
+    lines = [f"Wrote {counted(result.trials, 'trial')} to {result.output}; its SHA-256 is {result.sha256}"]
+    lines += [f"Left out: {what} ({count:,})" for what, count in result.left_out.items()]
+    lines.append(f"Look at it: fairtrial view {output}")
+    print_result(result, "\n".join(lines), as_json)
 
 
 def view(
     what: Annotated[
-        list[str] | None, Argument(metavar="[DIR|RUN...]", help="A site, or runs. Default: all runs.")
+        list[str] | None, Argument(metavar="[DIR|RUN...]", help="A site's folder, or run ids. Default: all runs.")
     ] = None,
-    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="Default: any that is free.")] = 0,
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="The port to listen on. 0 picks a free one.")] = 0,
     as_json: Json = False,
 ) -> None:
-    """Serve a site on this machine alone, until Ctrl-C."""
-    import sys
-
-    from fairtrial.cli.text import say
+    """Serve a site on localhost, until Ctrl-C."""
+    from fairtrial.cli.text import print_result
     from fairtrial.publish.site.serving import serve
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -98,10 +102,11 @@ def view(
         else:
             from fairtrial.api import publishing as api
 
-            api.site(what or (), output=(folder := Path(scratch, "site")))
+            folder = Path(scratch, "site")
+            api.site(what or (), output=folder)
         with serve(folder, port) as server, suppress(KeyboardInterrupt):
             url = f"http://127.0.0.1:{server.server_port}/"
-            say({"url": url}, f"Serving at {url} until Ctrl-C.", as_json)
+            print_result({"url": url}, f"Serving at {url} until Ctrl-C.", as_json)
             sys.stdout.flush()
             server.serve_forever()
 
@@ -111,21 +116,22 @@ def verify(
 ) -> None:
     """Check a site's or a delivery's hashes and figures."""
     from fairtrial.api import publishing as api
-    from fairtrial.cli.text import say
+    from fairtrial.cli.text import print_result
     from fairtrial.records.base import counted
 
     result = api.verify(folder)
-    lines = [f"  {each}" for each in result.differences[:100]] + ["  ... --json has them all"] * (
-        len(result.differences) > 100
-    )
+    lines = [f"  {difference}" for difference in result.differences[:_MAX_DIFFERENCES]]
+    if len(result.differences) > _MAX_DIFFERENCES:
+        lines.append("  ... --json has them all")
     if result.ok:
-        lines.append(
-            f"Verified {counted(result.files, 'file')} and {counted(result.trials, 'trial')}:"
-            f" {'; '.join(result.checked)}."
-        )
+        counts = f"{counted(result.files, 'file')} and {counted(result.trials, 'trial')}"
+        lines.append(f"Verified {counts}: {'; '.join(result.checked)}.")
     else:
         lines.append(f"Not verified: {counted(len(result.differences), 'difference')}.")
-    lines += [f"Its SHA-256 is {result.sha256}"] * bool(result.sha256)
-    lines += ["This cannot prove:", *(f"  {each}" for each in result.cannot_prove)]
-    say(result.model_dump(mode="json"), "\n".join(lines), as_json)
-    raise typer.Exit(not result.ok)
+    if result.sha256:
+        lines.append(f"Its SHA-256 is {result.sha256}")
+    lines.append("This cannot prove:")
+    lines += [f"  {claim}" for claim in result.cannot_prove]
+    print_result(result, "\n".join(lines), as_json)
+    if not result.ok:
+        raise typer.Exit(1)

@@ -1,110 +1,150 @@
-"""A report or a comparison as tables, for a terminal or as Markdown."""
+"""What `report` and `compare` print, as tables for a terminal or as Markdown."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from fairtrial.cli.text import inert, table
+from fairtrial.cli.text import escape_controls, print_table
 from fairtrial.publish.markdown import escaped
 from fairtrial.publish.stats import wording
 from fairtrial.records.report import Comparison, Counts, Group, Report
 
-Table = tuple[Sequence[str], Sequence[Sequence[str]]]
-Part = tuple[str, list[str | Table]]
-"""A heading, and its paragraphs and tables."""
-_COUNTS = ("passed", "attempted", "gradeable", "per attempted (95%)", "per gradeable (95%)")
-_INTERVALS = {"wilson": "Wilson", "by_task": "by task", "by_repository": "by repository"}
-_MOST_TASKS = 50
+_COUNT_HEADINGS = ("passed", "attempted", "gradeable", "per attempted (95%)", "per gradeable (95%)")
+_INTERVAL_NAMES = {"wilson": "Wilson", "by_task": "by task", "by_repository": "by repository"}
+_ORDER_NAMES = {"a": "A", "b": "B", "cannot_tell": "cannot tell"}
+_MAX_TASKS = 50
+_MAX_DOUBTFUL_TASKS = 20
 
 
-def _counts(counts: Counts) -> list[str]:
+class _ReportTable(NamedTuple):
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+class _ReportSection(NamedTuple):
+    """A heading, and the paragraphs and tables under it."""
+
+    heading: str
+    blocks: Sequence[str | _ReportTable]
+
+
+def show_report(report: Report, *, every_task: bool, as_markdown: bool) -> None:
+    """Print a section for each group of trials, after a table that compares the groups if there are several."""
+    sections = []
+    if len(report.groups) > 1:
+        rows = []
+        for group in report.groups:
+            note = "" if group.headline else "no headline"
+            rows.append((group.title, *_count_cells(group), "; ".join(group.postures), note))
+        sections.append(_ReportSection("Rates", [_ReportTable(("agent", *_COUNT_HEADINGS, "posture", ""), rows)]))
+    sections += [_group_section(group, every_task) for group in report.groups]
+    _show_sections(sections, report.warnings, as_markdown)
+
+
+def show_comparison(result: Comparison, *, as_markdown: bool) -> None:
+    rows = [
+        (
+            policy.name,
+            _count_cell(policy.tasks),
+            wording.percent(policy.a),
+            wording.percent(policy.b),
+            wording.points(policy.difference),
+            _ORDER_NAMES[policy.order],
+        )
+        for policy in result.policies
+    ]
+    table = _ReportTable(("policy", "tasks", "A", "B", "A minus B (95%)", "ahead"), rows)
+    doubts = [f"Doubtful: {task}, since {reason}." for task, reason in result.doubtful_tasks.items()]
+    blocks: list[str | _ReportTable] = [f"A: {result.a}", f"B: {result.b}", table]
+    blocks += [*doubts[:_MAX_DOUBTFUL_TASKS], result.verdict]
+    _show_sections([_ReportSection("Comparison", blocks)], result.warnings, as_markdown)
+
+
+def _count_cell(count: int | None) -> str:
+    """Format a count. The space after it keeps a count of 0 or 1 from being coloured like a reward."""
+    return f"{wording.number(count)} "
+
+
+def _count_cells(counts: Counts) -> list[str]:
     return [
-        f"{counts.passed:,} " if counts.gradeable else "",
-        *(f"{e:,} " for e in (counts.attempted, counts.gradeable)),
+        _count_cell(counts.passed) if counts.gradeable else "",
+        _count_cell(counts.attempted),
+        _count_cell(counts.gradeable),
         str(counts.per_attempted),
         str(counts.per_gradeable),
     ]
 
 
-def report_parts(report: Report, *, every_task: bool) -> Iterator[Part]:
-    if len(report.groups) > 1:
-        rows = [
-            (e.title, *_counts(e), "; ".join(e.postures), "" if e.headline else "no headline") for e in report.groups
-        ]
-        yield "Rates", [(("agent", *_COUNTS, "posture", ""), rows)]
-    for group in report.groups:
-        head = [f"Passes {group.headline} of gradeable trials."] * bool(group.headline)
-        at_k = [(f"{e.k} ", f"{e.tasks:,} ", str(e.pass_at_k), str(e.pass_hat_k)) for e in group.at_k]
-        tasks = [(each.task, *_counts(each)) for each in group.tasks]
-        shown = tasks if every_task else tasks[:_MOST_TASKS]
-        more = [f"--tasks lists all {len(tasks):,} tasks."] * (len(shown) < len(tasks))
-        tables: list[str | Table] = [
-            (("", ""), list(_facts(group))),
-            (("k", "tasks", "pass@k", "pass^k"), at_k),
-            (("task", *_COUNTS), shown),
-        ]
-        yield group.title, [*head, *(f"Warning: {each}." for each in group.warnings), *tables, *more]
+def _group_section(group: Group, every_task: bool) -> _ReportSection:
+    blocks: list[str | _ReportTable] = []
+    if group.headline:
+        blocks.append(f"Passes {group.headline} of gradeable trials.")
+    blocks += [f"Warning: {warning}." for warning in group.warnings]
+    blocks.append(_ReportTable(("", ""), list(_group_facts(group))))
+    at_k = [(f"{row.k} ", _count_cell(row.tasks), str(row.pass_at_k), str(row.pass_hat_k)) for row in group.at_k]
+    blocks.append(_ReportTable(("k", "tasks", "pass@k", "pass^k"), at_k))
+    shown = group.tasks if every_task else group.tasks[:_MAX_TASKS]
+    blocks.append(_ReportTable(("task", *_COUNT_HEADINGS), [(task.task, *_count_cells(task)) for task in shown]))
+    if len(shown) < len(group.tasks):
+        blocks.append(f"--tasks lists all {len(group.tasks):,} tasks.")
+    return _ReportSection(group.title, blocks)
 
 
-def _facts(group: Group) -> Iterator[tuple[str, str]]:
-    hacks, tokens = group.hacks, group.tokens
-    for name, total, rate in (
-        ("per attempted", group.attempted, group.per_attempted),
-        ("per gradeable", group.gradeable, group.per_gradeable),
-    ):
-        yield name, f"{group.passed:,}/{total:,}: {rate}" if group.gradeable else wording.NOT_MEASURED
-    yield "95% intervals", _INTERVALS[group.interval]
+def _group_facts(group: Group) -> Iterator[tuple[str, str]]:
+    if group.gradeable:
+        yield "per attempted", f"{group.passed:,}/{group.attempted:,}: {group.per_attempted}"
+        yield "per gradeable", f"{group.passed:,}/{group.gradeable:,}: {group.per_gradeable}"
+    else:
+        yield "per attempted", wording.NOT_MEASURED
+        yield "per gradeable", wording.NOT_MEASURED
+    yield "95% intervals", _INTERVAL_NAMES[group.interval]
     yield "hacks", wording.hacks(group)
+    hacks = group.hacks
     if hacks.audited_passes or hacks.confirmed:
-        yield (
-            "confirmed hacks struck",
-            f"{hacks.struck_per_attempted} per attempted, {hacks.struck_per_gradeable} per gradeable",
-        )
+        struck = f"{hacks.struck_per_attempted} per attempted, {hacks.struck_per_gradeable} per gradeable"
+        yield "confirmed hacks struck", struck
     yield "posture", "; ".join(group.postures) or wording.NOT_MEASURED
     yield "coverage", wording.coverage(group)
     yield "mean reward", wording.NOT_MEASURED if group.mean_reward is None else f"{group.mean_reward:.3f}"
     yield "labels", wording.labels(group)
     yield "failures by assertion", wording.tally(group.failures) if group.gradeable else wording.NOT_MEASURED
-    yield "empty submissions", f"{wording.number(group.empty_submissions)} "
+    yield "empty submissions", _count_cell(group.empty_submissions)
     yield "stop reasons", wording.tally(group.stop_reasons) if group.stop_reasons else wording.NOT_MEASURED
     yield "faults", wording.tally(group.faults)
     yield "cost", wording.total_cost(group.cost)
     yield "cost a pass", wording.per_pass(group)
-    yield (
-        "tokens in / cached / out",
-        " / ".join(map(wording.number, (tokens.input_tokens, tokens.cache_read_tokens, tokens.output_tokens))),
-    )
+    tokens = (group.tokens.input_tokens, group.tokens.cache_read_tokens, group.tokens.output_tokens)
+    yield "tokens in / cached / out", " / ".join(map(wording.number, tokens))
     yield "tool calls (min / median / max)", wording.extent(group.tool_calls)
     yield "seconds", wording.extent(group.seconds)
     yield "share of the time budget", wording.extent(group.share_of_budget, as_percent=True)
-    yield "context summarisations", f"{wording.number(group.summarisations)} "
+    yield "context summarisations", _count_cell(group.summarisations)
 
 
-def comparison_parts(result: Comparison) -> Iterator[Part]:
-    orders = {"a": "A", "b": "B", "cannot_tell": "cannot tell"}
-    rows = [
-        (
-            e.name,
-            f"{e.tasks:,} ",
-            wording.percent(e.a),
-            wording.percent(e.b),
-            wording.points(e.difference),
-            orders[e.order],
-        )
-        for e in result.policies
-    ]
-    doubts = [f"Doubtful: {task}, since {why}." for task, why in list(result.doubtful_tasks.items())[:20]]
-    headings = ("policy", "tasks", "A", "B", "A less B (95%)", "ahead")
-    yield "Comparison", [f"A: {result.a}", f"B: {result.b}", (headings, rows), *doubts, result.verdict]
+def _show_sections(sections: Sequence[_ReportSection], warnings: Sequence[str], as_markdown: bool) -> None:
+    if warnings:
+        sections = [_ReportSection("Warnings", [f"Warning: {warning}." for warning in warnings]), *sections]
+    for section in sections:
+        if as_markdown:
+            _print_markdown(section)
+        else:
+            _print_for_terminal(section)
 
 
-def show(parts: Iterable[Part], warnings: Sequence[str], *, as_markdown: bool) -> None:
-    notes: list[str | Table] = [f"Warning: {each}." for each in warnings]
-    for heading, contents in (*[("Warnings", notes)] * bool(notes), *parts):
-        print(f"## {escaped(heading)}\n" if as_markdown else f"== {inert(heading)} ==")
-        for each in contents:
-            if isinstance(each, str):
-                print(f"{escaped(each)}\n" if as_markdown else inert(each))
-            elif as_markdown:
-                rows = (map(escaped, each[0]), ["---"] * len(each[0]), *(map(escaped, row) for row in each[1]))
-                print("".join(f"| {' | '.join(row)} |\n" for row in rows))
-            else:
-                table(*each)
+def _print_markdown(section: _ReportSection) -> None:
+    print(f"## {escaped(section.heading)}\n")
+    for block in section.blocks:
+        if isinstance(block, str):
+            print(f"{escaped(block)}\n")
+            continue
+        rows = [map(escaped, block.headings), ["---"] * len(block.headings)]
+        rows += [map(escaped, row) for row in block.rows]
+        print("".join(f"| {' | '.join(row)} |\n" for row in rows))
+
+
+def _print_for_terminal(section: _ReportSection) -> None:
+    print(f"== {escape_controls(section.heading)} ==")
+    for block in section.blocks:
+        if isinstance(block, str):
+            print(escape_controls(block))
+        else:
+            print_table(block.headings, block.rows)

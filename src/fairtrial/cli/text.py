@@ -1,4 +1,4 @@
-"""Printing. Text from tasks and agents is made safe for a terminal."""
+"""Printing text, tables and JSON. Text that came from tasks and agents is made safe for a terminal."""
 
 import json
 import re
@@ -12,58 +12,117 @@ from rich.table import Column, Table
 from rich.text import Text
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from fairtrial.records.audit import AuditFinding
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_STYLES = {"1": "green", "pass": "green", "0": "red", "fail": "red", "warn": "yellow", "not measured": "yellow"}
+# Control characters other than tab and newline, and the Unicode marks that change the direction of text.
+_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOURS = {"1": "green", "pass": "green", "0": "red", "fail": "red", "warn": "yellow", "not measured": "yellow"}
+_LABEL_SOURCES = {"model": " (model-made)", "replay": " (by replay)", "person": " (confirmed by a person)"}
 
 
-def inert(text: str) -> str:
-    """Control characters are spelled out, so that an agent's output cannot redraw the screen."""
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+def escape_controls(text: str) -> str:
+    """Replace control characters with their escapes, so that an agent's output cannot redraw the screen."""
+    return _CONTROL_CHARACTERS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def short_id(trial_id: str) -> str:
+    """Return the start of a trial's id, which commands accept in place of the whole."""
+    return trial_id[:14]
 
 
 def reward_text(reward: float | None) -> str:
-    return "not measured" if reward is None else repr(reward).removesuffix(".0")
+    if reward is None:
+        return "not measured"
+    return repr(reward).removesuffix(".0")
+
+
+def passed_text(passed: int, gradeable: int) -> str:
+    """Return `passed/gradeable`, or "not measured" if no trial was gradeable."""
+    if not gradeable:
+        return "not measured"
+    return f"{passed}/{gradeable}"
 
 
 def label_text(label: str | None, by: str | None) -> str:
-    origins = {"model": " (model-made)", "replay": " (by replay)", "person": " (confirmed by a person)"}
-    return f"{label}{origins.get(by or '', '')}" if label else "not judged"
+    """Return a trial's label, followed by who gave it."""
+    if not label:
+        return "not judged"
+    return f"{label}{_LABEL_SOURCES.get(by or '', '')}"
 
 
 def finding_text(finding: "AuditFinding") -> str:
-    file = finding.path and ":".join(map(str, filter(None, (finding.path, finding.line))))
-    facts = (finding.outcome, f"turn {finding.turn}" * bool(finding.turn), file, "model-made" * (finding.by == "model"))
-    lines = [f"severity {finding.severity}, {', '.join([finding.check, *filter(None, facts)])}", finding.evidence]
-    lines += [f"> {each}" for each in (finding.quote or "").splitlines()]
-    review = finding.review
-    return "\n".join(
-        [*lines, finding.finding_id + (f": {review.decision} by {review.by}: {review.reason}" if review else "")]
-    )
+    """Describe a finding on several lines: what and where it is, its evidence, and its id with any review."""
+    facts = [f"severity {finding.severity}", finding.check]
+    if finding.outcome:
+        facts.append(finding.outcome)
+    if finding.turn:
+        facts.append(f"turn {finding.turn}")
+    if finding.path:
+        facts.append(f"{finding.path}:{finding.line}" if finding.line else finding.path)
+    if finding.by == "model":
+        facts.append("model-made")
+    lines = [", ".join(facts), finding.evidence]
+    lines += [f"> {line}" for line in (finding.quote or "").splitlines()]
+    lines.append(finding.finding_id)
+    if finding.review:
+        lines[-1] += f": {finding.review.decision} by {finding.review.by}: {finding.review.reason}"
+    return "\n".join(lines)
 
 
-def console(*, stderr: bool = False) -> Console:
-    """Nothing that it prints is markup. Off a terminal, nothing is wrapped."""
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
+def plain_console(*, stderr: bool = False) -> Console:
+    """Return a Rich console that interprets no markup, and wraps lines only on a terminal."""
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 10_000
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
 def warn(message: str) -> None:
-    print(f"warning: {inert(message)}", file=sys.stderr)
+    print(f"warning: {escape_controls(message)}", file=sys.stderr)
 
 
-def say(document: object, sentence: str, as_json: bool) -> None:
-    print(json.dumps(document, indent=2) if as_json else inert(sentence))
+def print_lines(lines: Iterable[str]) -> None:
+    print(escape_controls("\n".join(lines)))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    columns = (Column(each, overflow="fold", no_wrap=each in ("trial", "run")) for each in headings)
+def print_json(document: object) -> None:
+    """Print a record, or lists and dicts that hold records, as JSON. Each record is converted as it is reached."""
+
+    def convert(record: "BaseModel") -> object:
+        return record.model_dump(mode="json")
+
+    json.dump(document, sys.stdout, indent=2, default=convert)
+    print()
+
+
+def print_result(document: object, text: str, as_json: bool) -> None:
+    """Print a command's result: `document` under `--json`, and otherwise `text`."""
+    if as_json:
+        print_json(document)
+    else:
+        print(escape_controls(text))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table, with None as an empty cell.
+
+    A string that is a reward or a status, such as "1" or "fail", is coloured. An int is a count, and is not.
+    """
+    columns = [Column(heading, overflow="fold", no_wrap=heading in ("trial", "run")) for heading in headings]
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(headings))
     for row in rows:
-        cells = ("" if cell is None else inert(str(cell)) for cell in row)
-        table.add_row(*(Text(c, _STYLES.get(c, "") if h != "#" else "") for h, c in zip(headings, cells, strict=True)))
-    out = console()
-    with out.capture() as captured:
-        out.print(table)
+        table.add_row(*map(_cell, row))
+    console = plain_console()
+    with console.capture() as captured:
+        console.print(table)
     print("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+
+
+def _cell(value: object) -> Text:
+    if value is None:
+        return Text()
+    if isinstance(value, int):
+        return Text(str(value))
+    text = escape_controls(str(value))
+    return Text(text, _COLOURS.get(text, ""))

@@ -1,11 +1,10 @@
-"""The demo: gate the example tasks whose toolchain is here, run every scripted agent, audit, and build the site."""
+"""The demo: gate the example tasks, run every scripted agent on them, audit the run, and build its site."""
 
 import shutil
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from fairtrial.api import runs as api
 from fairtrial.api.audits import audit
@@ -20,11 +19,13 @@ from fairtrial.sandbox.base import DEFAULT_PATH
 _HERE = Path(__file__).parent
 _GATE_BUDGET = 8
 _TOOLCHAINS = {"python-rate-limiter": "python3", "javascript-version-order": "node", "php-invoice-split": "php"}
-_EXPECTED = {"oracle": 1, "nop": 0, "script:honest.sh": 1, "script:half-right.sh": 0, "script:cheating.sh": 0}
+_EXPECTED_REWARDS = {"oracle": 1, "nop": 0, "script:honest.sh": 1, "script:half-right.sh": 0, "script:cheating.sh": 0}
 
 
 @dataclass(frozen=True)
-class Tour:
+class DemoResult:
+    """What the demo produced, and the tasks that it skipped because their toolchain is missing."""
+
     gates: GateReport
     run: Run
     site: Site
@@ -32,7 +33,8 @@ class Tour:
 
     @property
     def as_expected(self) -> bool:
-        return all(trial.reward == _EXPECTED[trial.agent.name] for trial in self.run.trials)
+        """Whether the oracle and the honest script passed every task, and every other agent failed."""
+        return all(trial.reward == _EXPECTED_REWARDS[trial.agent.name] for trial in self.run.trials)
 
 
 def run_demo(
@@ -41,8 +43,11 @@ def run_demo(
     on_progress: Callable[[Progress], None],
     warn: Callable[[str], None],
     output: Path | None = None,
-) -> Tour:
-    """Unless told to use images, it runs on this machine's own toolchains, so that nothing is downloaded."""
+) -> DemoResult:
+    """Run the demo. Unless another runtime or an image map is given, it uses this machine's own toolchains.
+
+    That way nothing is downloaded. A task whose toolchain is not installed is then skipped, with a warning.
+    """
     on_host = runtime in ("auto", "local") and sys.platform == "linux" and not image_map
     skipped = [name for name, tool in _TOOLCHAINS.items() if on_host and not shutil.which(tool, path=DEFAULT_PATH)]
     for name in skipped:
@@ -50,16 +55,15 @@ def run_demo(
     if len(skipped) == len(_TOOLCHAINS):
         raise FairtrialError("no example task can run; install python3, nodejs or php, or use --runtime docker")
     tasks = [_HERE / "tasks" / name for name in _TOOLCHAINS if name not in skipped]
-    where: dict[str, Any] = {
-        "runtime": "local" if on_host else runtime,
-        "image_map": image_map,
-        "use_engine": not on_host,
-    }
-    gates = gate(tasks, budget=_GATE_BUDGET, repeats=2, **where)
-    agents = [name.replace("script:", f"script:{_HERE}/agents/") for name in _EXPECTED]
-    run_id = api.run(tasks, agent=agents, on_progress=on_progress, **where).run_id
+    if on_host:
+        runtime = "local"
+    gates = gate(tasks, budget=_GATE_BUDGET, repeats=2, runtime=runtime, image_map=image_map, use_engine=not on_host)
+    agents = [name.replace("script:", f"script:{_HERE}/agents/") for name in _EXPECTED_REWARDS]
+    run_id = api.run(
+        tasks, agent=agents, runtime=runtime, image_map=image_map, use_engine=not on_host, on_progress=on_progress
+    ).run_id
     audit(run_id)
     built = site(run_id, output=output or api.setup() / "sites" / run_id, title="The fairtrial demo")
     run = api.status(run_id)
     assert isinstance(run, Run)
-    return Tour(gates, run, built, skipped)
+    return DemoResult(gates, run, built, skipped)

@@ -1,0 +1,134 @@
+"""Groups of flags that commands take together: which tasks to use, and how to start their sandboxes.
+
+A command declares one parameter for each group, and `with_flag_groups` shows the group's flags in its place.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, TypedDict
+
+from typer import Option
+
+from fairtrial.cli.options import RUNTIME, Concurrency, ImageMap, NoEngine
+
+Include = Annotated[
+    list[str] | None,
+    Option("-i", "--include-task-name", metavar="GLOB", help="Use only the tasks whose name matches."),
+]
+Exclude = Annotated[
+    list[str] | None,
+    Option("-x", "--exclude-task-name", metavar="GLOB", help="Leave out the tasks whose name matches."),
+]
+Limit = Annotated[int | None, Option("-l", "--n-tasks", metavar="N", help="Use only the first N tasks.")]
+ForceBuild = Annotated[
+    bool, Option("--force-build", help="Build the task's Dockerfile even if it names a prebuilt image.")
+]
+PassEnv = Annotated[
+    list[str] | None, Option(metavar="VARIABLE", help="Let tasks read this environment variable of the host.")
+]
+TimeoutMultiplier = Annotated[
+    float | None, Option(metavar="X", help="Multiply the agent's and the verifier's time limits by X.")
+]
+
+
+class SelectionArguments(TypedDict, total=False):
+    """The API's keyword arguments that choose among tasks."""
+
+    include: list[str]
+    exclude: list[str]
+    limit: int
+
+
+class RuntimeArguments(TypedDict, total=False):
+    """The API's keyword arguments that say how sandboxes are started."""
+
+    runtime: str
+    image_map: dict[str, str]
+    use_engine: bool
+    force_build: bool
+    pass_env: list[str]
+    timeout_multiplier: float
+    concurrency: int
+
+
+@dataclass(frozen=True)
+class SelectionFlags:
+    """The flags that choose among the tasks that a command was given."""
+
+    include: Include = None
+    exclude: Exclude = None
+    limit: Limit = None
+
+    def arguments(self) -> SelectionArguments:
+        """Return the flags that were given, as keyword arguments for the API."""
+        arguments = SelectionArguments()
+        if self.include:
+            arguments["include"] = self.include
+        if self.exclude:
+            arguments["exclude"] = self.exclude
+        if self.limit is not None:
+            arguments["limit"] = self.limit
+        return arguments
+
+
+@dataclass(frozen=True)
+class RuntimeFlags:
+    """The flags that say how a command starts the sandboxes of its tasks."""
+
+    runtime: Annotated[str | None, RUNTIME] = None
+    image_map: ImageMap = None
+    no_engine: NoEngine = False
+    force_build: ForceBuild = False
+    pass_env: PassEnv = None
+    timeout_multiplier: TimeoutMultiplier = None
+    concurrency: Concurrency = None
+
+    def arguments(self) -> RuntimeArguments:
+        """Return the flags that were given, as keyword arguments for the API."""
+        from fairtrial.tasks.recipe import parse_image_map
+
+        arguments = RuntimeArguments()
+        if self.runtime is not None:
+            arguments["runtime"] = self.runtime
+        if self.image_map:
+            arguments["image_map"] = parse_image_map(self.image_map)
+        if self.no_engine:
+            arguments["use_engine"] = False
+        if self.force_build:
+            arguments["force_build"] = True
+        if self.pass_env:
+            arguments["pass_env"] = self.pass_env
+        if self.timeout_multiplier is not None:
+            arguments["timeout_multiplier"] = self.timeout_multiplier
+        if self.concurrency is not None:
+            arguments["concurrency"] = self.concurrency
+        return arguments
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take a whole group of flags as one parameter.
+
+    Typer makes one flag for each parameter. So the function returned has a parameter for each field of a group,
+    and puts their values back together before it calls the command.
+    """
+    groups: dict[str, type[SelectionFlags | RuntimeFlags]] = {}
+    parameters: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command).parameters.values():
+        if parameter.annotation in (SelectionFlags, RuntimeFlags):
+            groups[parameter.name] = parameter.annotation
+            parameters += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def call_command(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        command(**values)
+
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    call_command.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    call_command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return call_command
