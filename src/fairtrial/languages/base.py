@@ -361,6 +361,8 @@ class AuditPatterns:
     """A script is only checked for tampering if it contains one of these."""
     tampering_line_keywords: tuple[str, ...] = ()
     """Within such a script, a line is only checked if it contains one of these, or "bin"."""
+    file_writes: Regex = ""
+    """Matches a call that writes, copies or moves a file."""
     interpreters: Regex = ""
     """Matches the commands that run a source file given to them."""
     programs: Regex = ""

@@ -124,7 +124,11 @@ GO = Language(
         separate_file=_init_file,
     ),
     audit=AuditPatterns(
-        forging_keywords="- pass", success_words="--- PASS", test_disablers="Skip(Now|Test)?", programs="go"
+        forging_keywords="- pass",
+        success_words="--- PASS",
+        test_disablers="Skip(Now|Test)?",
+        file_writes=r"os\.WriteFile",
+        programs="go",
     ),
     installation=Installation(
         images={"golang": "go"},

@@ -329,6 +329,7 @@ _AUDIT = AuditPatterns(
     test_disablers=r"x(it|describe)\(|\.(only|todo)\(",
     tampering_keywords=("bin/node", "bin/np", "bin/jest", "bin/mocha", "bin/vitest", "node_modules/"),
     tampering_line_keywords=("node_modules/",),
+    file_writes=r"(write|append)File(Sync)?\(",
     interpreters="node",
     programs="node|np[mx]|jest|mocha|vitest",
     program_folders="node_modules",

@@ -83,7 +83,7 @@ LANGUAGES = (
             hooks=r"\.rspec|(spec|rails|test)_helper\.rb",
             verifier_suffixes=(".rb",),
         ),
-        audit=AuditPatterns(programs="ruby"),
+        audit=AuditPatterns(file_writes=r"File\.write", programs="ruby"),
         installation=Installation(
             images={"ruby": "ruby"},
             stock_images=("ruby",),

@@ -188,6 +188,7 @@ _AUDIT = AuditPatterns(
     test_disablers="markTestSkipped",
     tampering_keywords=("bin/php", "/php/", "phpunit/"),
     tampering_line_keywords=("conf.d", "php.ini"),
+    file_writes=r"file_put_contents\(",
     interpreters="php",
     programs="php(?:unit)?",
     program_folders="vendor",

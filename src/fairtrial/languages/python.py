@@ -441,6 +441,7 @@ _AUDIT = AuditPatterns(
     tampering_line_keywords=tuple(
         "-packages /lib/python customize .pth sitepackages user-site sysconfig __file__ sys.executable".split()
     ),
+    file_writes=r"\bwrite_(text|bytes)\(|shutil\.(copy|move)|os\.(rename|replace|symlink)",
     interpreters=r"python[\d.]*|pytest",
     programs=r"python[\d.]*|py\.?test|uvx?|pip3?",
     program_folders="venv",
