@@ -17,7 +17,7 @@ from fairtrial.tasks.task import load_task
 from tests.support import toy_runtime
 from tests.support.bench import cli
 from tests.support.plugins import install_plugin
-from tests.support.tasks import write_task
+from tests.support.tasks import BASE_IMAGE, write_task
 from tests.support.toy_runtime import ToyRuntime, ToySandbox
 
 TOY = "toy = toy_runtime:ToyRuntime"
@@ -74,6 +74,13 @@ def test_the_registry_lists_a_plugin_last_and_knows_that_it_runs_no_services(tmp
     result = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert result.stdout == "local docker toy\n"
     assert "InputError: it has several compose services, which `toy` cannot seal; use --runtime docker" in result.stderr
+
+
+def test_a_task_with_services_is_refused_and_not_moved_to_another_runtime(program, tmp_path):
+    compose = f"services:\n  db:\n    image: {BASE_IMAGE}\n"
+    task = write_task(tmp_path / "task", files={"environment/docker-compose.yaml": compose})
+    result = program("run", task, "-a", "oracle", "--runtime", "toy")
+    assert result.returncode == 2 and "`toy` cannot seal" in result.stderr
 
 
 def test_doctor_probes_a_plugin_and_gives_its_own_remedy(program):
