@@ -1,4 +1,7 @@
-"""A run as a TOML file. Its keys are the arguments of `fairtrial.run`, and its paths start from its own folder."""
+"""Reads a run's options from a TOML file.
+
+The file's keys are the arguments of `fairtrial.run`, and its paths are relative to the folder that it is in.
+"""
 
 import tomllib
 from collections.abc import Collection
@@ -18,6 +21,8 @@ Strings = str | list[str]
 
 
 class _RunFile(AgentOptions):
+    """The keys that a run file may have, and their types."""
+
     model_config = ConfigDict(strict=True)
 
     paths: Strings = []
@@ -42,30 +47,54 @@ class _RunFile(AgentOptions):
 
 
 def read_run_file(path: Path, overridden: Collection[str] = ()) -> dict[str, Any]:
-    """Only the keys that the file has. Its agents lose their own values for those that flags have `overridden`."""
+    """Return the options that a run file sets, as keyword arguments for `fairtrial.run`.
+
+    `overridden` names the options that were given as flags. They are removed from each of the file's agents, so that
+    the flag applies to all of them.
+    """
     try:
         table = tomllib.loads(read_text(path))
         if "agent" in table:
-            table["agent"] = [{"name": each} if isinstance(each, str) else each for each in _listed(table["agent"])]
+            table["agent"] = [_agent_table(agent) for agent in _as_list(table["agent"])]
         options = _RunFile.model_validate(table).model_dump(exclude_unset=True)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     except ValidationError as error:
         raise InputError(f"{path}: {describe_validation_error(error, _RunFile)}") from error
-    if "paths" in options:  # What is no file may be a stored task's name, unless the current folder has one like it.
-        places = [(each, path.parent / Path(each).expanduser()) for each in _listed(options["paths"])]
-        options["paths"] = [str(p) if name and (p.exists() or Path(name).exists()) else name for name, p in places]
+
+    folder = path.parent
+    if "paths" in options:
+        options["paths"] = [_task_path(entry, folder) for entry in _as_list(options["paths"])]
     if "predictions" in options:
-        options["predictions"] = path.parent / Path(options["predictions"]).expanduser()
+        options["predictions"] = _resolve(options["predictions"], folder)
     for agent in options.get("agent", ()):
         for key in agent.keys() & overridden:
             del agent[key]
         if agent["name"].startswith(SCRIPT_PREFIX):
-            agent["name"] = (
-                f"{SCRIPT_PREFIX}{path.parent / Path(agent['name'].removeprefix(SCRIPT_PREFIX)).expanduser()}"
-            )
+            script = _resolve(agent["name"].removeprefix(SCRIPT_PREFIX), folder)
+            agent["name"] = f"{SCRIPT_PREFIX}{script}"
     return options
 
 
-def _listed(value: Any) -> list[Any]:
+def _agent_table(agent: Any) -> Any:
+    """Return an agent's table. A plain string is short for a table with only a name."""
+    return {"name": agent} if isinstance(agent, str) else agent
+
+
+def _task_path(entry: str, folder: Path) -> str:
+    """Resolve an entry of `paths` against the run file's folder, unless it may be the name of a stored task.
+
+    An entry that exists only in the current directory is resolved too, so that it is not picked up from there.
+    """
+    resolved = _resolve(entry, folder)
+    if entry and (resolved.exists() or Path(entry).exists()):
+        return str(resolved)
+    return entry
+
+
+def _resolve(path: str, folder: Path) -> Path:
+    return folder / Path(path).expanduser()
+
+
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]

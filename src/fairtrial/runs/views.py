@@ -1,4 +1,8 @@
-"""Runs and trials as their records add up."""
+"""Builds the `Run` and `Trial` objects that users see, from the store's append-only records.
+
+A planned trial has one or more executions, because an execution that was interrupted is discarded and run again. Each
+execution has records such as `started`, `agent`, `result` and `discarded`. Only the last one's result counts.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -27,12 +31,14 @@ from fairtrial.runs.audited import audited
 from fairtrial.store.store import Executions, PlannedTrial, Stamped, Store, StoredRun
 
 PAGE = 500
+"""How many trials are read from the store at a time."""
 _JudgeOf = Callable[[str], JudgeInfo | None]
+"""Takes a run's id, and returns the judge that was last used on that run."""
 
 
 @dataclass
 class RunCounts:
-    """A run's counts, kept as its results come in."""
+    """Counts a run's trials as their results come in, for progress reports."""
 
     run_id: str
     planned: int = 0
@@ -41,62 +47,79 @@ class RunCounts:
     passed: int = 0
 
     def count(self, reward: float | None) -> None:
+        """Count one finished trial, whose reward is None if it was not measured."""
         self.finished += 1
-        self.gradeable += reward is not None
-        self.passed += reward == 1
+        if reward is not None:
+            self.gradeable += 1
+        if reward == 1:
+            self.passed += 1
 
-    def progress(self, **news: object) -> Progress:
-        return Progress.model_validate({**vars(self), **news})
+    def progress(self, **event: object) -> Progress:
+        """Return a progress report with these counts. `event` sets its other fields, such as `verdict` or `warning`."""
+        return Progress.model_validate({**vars(self), **event})
 
 
 def result_of(executions: Executions) -> dict[str, Any] | None:
-    """A trial's one result: that of its last execution, unless it was discarded."""
+    """Return the stored result of a trial's last execution, or None if that is unfinished or was discarded."""
     records = executions.get(max(executions, default=0), {})
-    return records["result"].body if "result" in records and "discarded" not in records else None
+    if "result" not in records or "discarded" in records:
+        return None
+    return records["result"].body
 
 
 def each_planned(store: Store, run_id: str) -> Iterator[tuple[PlannedTrial, Executions]]:
+    """Yield each of a run's planned trials with the records of its executions, reading a page at a time."""
     for start in count(0, PAGE):
-        if not (trials := store.trials(run_id=run_id, position=range(start, start + PAGE))):
+        trials = store.trials(run_id=run_id, position=range(start, start + PAGE))
+        if not trials:
             return
         yield from trials
 
 
-class _RunFacts:
+class _RunRecords:
+    """The records of a run as a whole, which are read once and then used to build each of its trials."""
+
     def __init__(self, store: Store, run_id: str) -> None:
-        is_live = store.database.is_held(run_id)  # First: a run that ends in between then has its last event.
+        # The lock is checked before the events are read, so a run that ends in between is not taken for interrupted.
+        is_live = store.database.is_held(run_id)
         self.stored: StoredRun = store.run(run_id)
         self.calls = store.calls
-        self.alike: dict[str, object] = {}
-        """One copy of each provenance and posture, by its JSON. They are most of a trial's memory."""
+        self.interned: dict[str, object] = {}
+        """One shared copy of each provenance and posture, keyed by its stored form. They are most of a trial's size."""
         self.regrades = store.regrades(run_id)
         self.events = store.events(run_id)
-        endings = [each for each in self.events if each.kind not in ("warning", "cancel_requested")]
-        self.last = endings[-1] if endings else RunEvent(kind="started")
-        self.state: RunState = "running" if is_live else "interrupted"
-        if self.last.kind in ("finished", "cancelled", "stopped"):
-            self.state = self.last.kind
+        state_changes = [event for event in self.events if event.kind not in ("warning", "cancel_requested")]
+        self.last_change = state_changes[-1] if state_changes else RunEvent(kind="started")
+        self.state: RunState
+        if self.last_change.kind in ("finished", "cancelled", "stopped"):
+            self.state = self.last_change.kind
+        elif is_live:
+            self.state = "running"
+        else:
+            self.state = "interrupted"
 
     @property
     def summary(self) -> dict[str, Any]:
-        warnings = tuple(dict.fromkeys(each.detail or "" for each in self.events if each.kind == "warning"))
+        warnings = tuple(dict.fromkeys(event.detail or "" for event in self.events if event.kind == "warning"))
         return {"created_at": self.stored.created_at, "state": self.state, "imported": False, "warnings": warnings}
 
 
 def view_run(store: Store, run_id: str) -> Run:
-    if created_at := store.imported_at(run_id):
-        return _imported_run(run_id, created_at, view_trials(store, run_id=run_id))
-    facts = _RunFacts(store, run_id)
-    own = (_view(planned, executions, facts) for planned, executions in each_planned(store, run_id))
-    trials = _with_audits(store, own, cache(store.judge_of), run_id=run_id)
+    """Return a run with its state, its totals and all of its trials."""
+    imported_at = store.imported_at(run_id)
+    if imported_at:
+        return _imported_run(run_id, imported_at, view_trials(store, run_id=run_id))
+    run = _RunRecords(store, run_id)
+    unaudited = (_executed_trial(planned, executions, run) for planned, executions in each_planned(store, run_id))
+    trials = _with_audits(store, unaudited, cache(store.judge_of), run_id=run_id)
     return Run(
         run_id=run_id,
-        **facts.summary,
-        reason=facts.last.detail,
-        agents=facts.stored.agents,
+        **run.summary,
+        reason=run.last_change.detail,
+        agents=run.stored.agents,
         totals=_totals(trials),
-        max_cost_usd=cap_of(facts.events),
-        models=_by_model(trials),
+        max_cost_usd=cap_of(run.events),
+        models=_totals_by_model(trials),
         trials=tuple(trials),
     )
 
@@ -108,7 +131,7 @@ def _imported_run(run_id: str, created_at: datetime, trials: Sequence[Trial]) ->
         state="finished",
         reason=None,
         imported=True,
-        agents=tuple(dict.fromkeys(each.agent for each in trials)),
+        agents=tuple(dict.fromkeys(trial.agent for trial in trials)),
         totals=_totals(trials),
         max_cost_usd=None,
         models=(),
@@ -118,57 +141,69 @@ def _imported_run(run_id: str, created_at: datetime, trials: Sequence[Trial]) ->
 
 
 def cap_of(events: Sequence[RunEvent]) -> float | None:
-    return next((each.max_cost_usd for each in reversed(events) if each.max_cost_usd), None)
+    """Return the cost limit in dollars that was last set for a run, or None if it never had one."""
+    for event in reversed(events):
+        if event.max_cost_usd:
+            return event.max_cost_usd
+    return None
 
 
-def view_trials(store: Store, **equal: str) -> list[Trial]:
-    return _view_trials(store, cache(partial(_RunFacts, store)), cache(store.judge_of), **equal)
+def view_trials(store: Store, **filters: str) -> list[Trial]:
+    """Return the trials, with their audits, whose columns equal the filters, such as `run_id=` or `task_name=`."""
+    return _view_trials(store, cache(partial(_RunRecords, store)), cache(store.judge_of), **filters)
 
 
 def each_trial(store: Store, run_id: str) -> Iterator[Trial]:
-    """A few at a time, so that a run of any size fits in memory."""
-    facts, judge_of = cache(partial(_RunFacts, store)), cache(store.judge_of)
+    """Yield a run's trials with their audits, reading a page at a time so that a run of any size fits in memory."""
+    run_of = cache(partial(_RunRecords, store))
+    judge_of = cache(store.judge_of)
     for start in count(0, PAGE):
-        if not (trials := _view_trials(store, facts, judge_of, run_id=run_id, position=range(start, start + PAGE))):
+        trials = _view_trials(store, run_of, judge_of, run_id=run_id, position=range(start, start + PAGE))
+        if not trials:
             return
         yield from trials
 
 
 def run_facts(store: Store, run_id: str) -> dict[str, Any]:
-    """What can be said of a run without its trials."""
-    if created_at := store.imported_at(run_id):
-        return {"created_at": created_at, "state": "finished", "imported": True, "warnings": ()}
-    return _RunFacts(store, run_id).summary
+    """Return a run's `created_at`, `state`, `imported` and `warnings`, without reading its trials."""
+    imported_at = store.imported_at(run_id)
+    if imported_at:
+        return {"created_at": imported_at, "state": "finished", "imported": True, "warnings": ()}
+    return _RunRecords(store, run_id).summary
 
 
 def _view_trials(
-    store: Store, facts: Callable[[str], _RunFacts], judge_of: _JudgeOf, **equal: str | range
+    store: Store, run_of: Callable[[str], _RunRecords], judge_of: _JudgeOf, **filters: str | range
 ) -> list[Trial]:
-    trials = (
-        _imported(planned, records)
-        if "imported" in records.get(1, ())
-        else _view(planned, records, facts(planned.run_id))
-        for planned, records in store.trials(**equal)
-    )
-    return _with_audits(store, trials, judge_of, **equal)
+    def view(planned: PlannedTrial, executions: Executions) -> Trial:
+        if "imported" in executions.get(1, ()):
+            return _imported_trial(planned, executions)
+        return _executed_trial(planned, executions, run_of(planned.run_id))
+
+    unaudited = (view(planned, executions) for planned, executions in store.trials(**filters))
+    return _with_audits(store, unaudited, judge_of, **filters)
 
 
-def _with_audits(store: Store, trials: Iterable[Trial], judge_of: _JudgeOf, **equal: str | range) -> list[Trial]:
-    audits = store.audits_of_trials(**equal)
-    return [
-        audited(each, records := audits.pop(each.trial_id, []), judge_of(each.run_id) if records else None)
-        for each in trials
-    ]
+def _with_audits(store: Store, trials: Iterable[Trial], judge_of: _JudgeOf, **filters: str | range) -> list[Trial]:
+    audit_records = store.audits_of_trials(**filters)
+    audited_trials = []
+    for trial in trials:
+        records = audit_records.pop(trial.trial_id, [])
+        judge = judge_of(trial.run_id) if records else None
+        audited_trials.append(audited(trial, records, judge))
+    return audited_trials
 
 
-def _imported(planned: PlannedTrial, executions: Executions) -> Trial:
-    """One that was half written when it was first imported has a later record."""
+def _imported_trial(planned: PlannedTrial, executions: Executions) -> Trial:
+    """Build an imported trial from its latest record. It has several if it was incomplete when first imported."""
     record = ImportedTrial.model_validate(executions[max(executions)]["imported"].body)
-    verdict, link = record.verdict, executions[1].get("linked")
+    verdict = record.verdict
+    link = executions[1].get("linked")
+    linked_hash = link.body["task_hash"] if link else None
     return Trial(
         trial_id=planned.id,
         run_id=planned.run_id,
-        task_hash=planned.task_hash or (link.body["task_hash"] if link else None),
+        task_hash=planned.task_hash or linked_hash,
         attempt=planned.attempt,
         state="finished",
         label=Label.HARNESS_ERROR if verdict.reward is None and verdict.fault else None,
@@ -178,40 +213,47 @@ def _imported(planned: PlannedTrial, executions: Executions) -> Trial:
     )
 
 
-def _view(planned: PlannedTrial, executions: Executions, run: _RunFacts) -> Trial:
+def _executed_trial(planned: PlannedTrial, executions: Executions, run: _RunRecords) -> Trial:
+    """Build a trial that fairtrial itself ran or has yet to run, from the records of its executions."""
     fields: dict[str, object] = {"state": "pending"}
     discarded = []
     for number, records in executions.items():
-        agent = AgentRecord.model_validate(records["agent"].body) if "agent" in records else None
         started_at = records["started"].at
-        usage = agent.usage if agent else Usage.total(map(Usage.of, run.calls(planned.id, number)))
-        if "result" in records and "discarded" not in records:
-            fields = {"started_at": started_at, "finished_at": records["result"].at}
-            fields |= _finished(TrialResult.model_validate(body := records["result"].body))
-            fields |= {each: run.alike.setdefault(repr(body[each]), fields[each]) for each in ("provenance", "posture")}
-        elif "discarded" not in records and run.state == "running":
+        if "agent" in records:
+            agent = AgentRecord.model_validate(records["agent"].body)
+            usage = agent.usage
+            ledger = agent.ledger
+        else:  # The agent has not ended, so its usage is added up from the model calls that were recorded.
+            usage = Usage.total(map(Usage.of, run.calls(planned.id, number)))
+            ledger = None
+
+        if "discarded" in records:
+            reason = records["discarded"].body["reason"]
+            discarded.append(DiscardedExecution(started_at=started_at, reason=reason, usage=usage, ledger=ledger))
+        elif "result" in records:
+            fields = {"started_at": started_at, **_result_fields(records["result"], run)}
+        elif run.state == "running":
             fields = {"state": "running", "started_at": started_at, "usage": usage}
         else:
-            reason = (
-                records["discarded"].body["reason"] if "discarded" in records else "the process that ran it was killed"
-            )
-            discarded.append(
-                DiscardedExecution(started_at=started_at, reason=reason, usage=usage, ledger=agent and agent.ledger)
-            )
+            reason = "the process that ran it was killed"
+            discarded.append(DiscardedExecution(started_at=started_at, reason=reason, usage=usage, ledger=ledger))
+
     if fields["state"] == "pending" and run.state == "cancelled":
         fields["stop_reason"] = StopReason.CANCELLED
     if fields["state"] == "pending" and run.state == "stopped":
-        fields |= {"fault": run.last.fault, "reason": "not run, since the run stopped early"}
-    identity = {
-        "trial_id": planned.id,
-        "run_id": planned.run_id,
-        "task": planned.task_name,
-        "task_hash": planned.task_hash,
-    }
-    fields["regrades"] = tuple(map(_regrade, run.regrades.get(planned.id, ())))
-    agent_info = run.stored.agents[planned.agent_index]
+        fields |= {"fault": run.last_change.fault, "reason": "not run, since the run stopped early"}
     return Trial.model_validate(
-        {**identity, "attempt": planned.attempt, "agent": agent_info, "discarded": discarded, **fields}
+        {
+            "trial_id": planned.id,
+            "run_id": planned.run_id,
+            "task": planned.task_name,
+            "task_hash": planned.task_hash,
+            "attempt": planned.attempt,
+            "agent": run.stored.agents[planned.agent_index],
+            "discarded": discarded,
+            **fields,
+            "regrades": tuple(map(_regrade, run.regrades.get(planned.id, ()))),
+        }
     )
 
 
@@ -223,56 +265,81 @@ def _regrade(record: Stamped) -> Regrade:
     )
 
 
-def _finished(result: TrialResult) -> dict[str, object]:
-    return {
+def _result_fields(record: Stamped, run: _RunRecords) -> dict[str, object]:
+    """Return the fields of a finished `Trial` that come from its `result` record."""
+    result = TrialResult.model_validate(record.body)
+    fields = {
         **dict(result.verdict),
         "state": "finished",
-        "stop_reason": result.agent and result.agent.stop_reason,
-        "stop_detail": result.agent and result.agent.detail,
-        "usage": result.agent and result.agent.usage,
-        "activity": result.agent and result.agent.activity,
+        "finished_at": record.at,
         "label": Label.HARNESS_ERROR if result.verdict.reward is None else None,
-        **{name: getattr(result, name) for name in ("posture", "provenance", "submission", "timings_sec", "files")},
+        "provenance": run.interned.setdefault(repr(record.body["provenance"]), result.provenance),
+        "posture": run.interned.setdefault(repr(record.body["posture"]), result.posture),
+        "submission": result.submission,
+        "timings_sec": result.timings_sec,
+        "files": result.files,
+    }
+    agent = result.agent
+    if not agent:
+        return fields | dict.fromkeys(("stop_reason", "stop_detail", "usage", "activity"))
+    return fields | {
+        "stop_reason": agent.stop_reason,
+        "stop_detail": agent.detail,
+        "usage": agent.usage,
+        "activity": agent.activity,
     }
 
 
 def _totals(trials: Sequence[Trial]) -> Totals:
-    finished = sum(each.state == "finished" for each in trials)
-    discarded = [execution for each in trials for execution in each.discarded]
+    finished = sum(trial.state == "finished" for trial in trials)
+    discarded = [execution for trial in trials for execution in trial.discarded]
     return Totals(
         planned=len(trials),
         finished=finished,
-        gradeable=sum(each.reward is not None for each in trials),
-        passed=sum(each.reward == 1 for each in trials),
+        gradeable=sum(trial.reward is not None for trial in trials),
+        passed=sum(trial.reward == 1 for trial in trials),
         discarded=len(discarded),
         executions=finished + len(discarded),
-        usage=_usage(trials),
-        discarded_usage=Usage.total(each.usage for each in discarded),
+        usage=_total_usage(trials),
+        discarded_usage=Usage.total(execution.usage for execution in discarded),
     )
 
 
-def _usage(trials: Sequence[Trial]) -> Usage | None:
-    return Usage.total(usage for trial in trials for usage in (trial.usage, *(each.usage for each in trial.discarded)))
+def _total_usage(trials: Sequence[Trial]) -> Usage | None:
+    """Add up the trials' model usage, including that of discarded executions, which was paid for too."""
+    usages = []
+    for trial in trials:
+        usages.append(trial.usage)
+        usages += [execution.usage for execution in trial.discarded]
+    return Usage.total(usages)
 
 
-def _by_model(trials: Sequence[Trial]) -> tuple[ModelTotals, ...]:
+def _totals_by_model(trials: Sequence[Trial]) -> tuple[ModelTotals, ...]:
     groups = defaultdict(list)
-    for each in trials:
-        groups[each.agent.model, each.agent.provider].append(each)
-    return tuple(
-        ModelTotals(
-            model=model,
-            provider=provider,
-            usage=usage,
-            error_rate=_error_rate(usage),
-            trials=sum(each.state == "finished" for each in group),
-            provider_faults=sum(each.state == "finished" and each.fault == Fault.PROVIDER for each in group),
+    for trial in trials:
+        if trial.agent.model and trial.agent.provider:
+            groups[trial.agent.model, trial.agent.provider].append(trial)
+    totals = []
+    for (model, provider), group in groups.items():
+        usage = _total_usage(group)
+        if not usage:
+            continue
+        finished = [trial for trial in group if trial.state == "finished"]
+        totals.append(
+            ModelTotals(
+                model=model,
+                provider=provider,
+                usage=usage,
+                error_rate=_error_rate(usage),
+                trials=len(finished),
+                provider_faults=sum(trial.fault == Fault.PROVIDER for trial in finished),
+            )
         )
-        for (model, provider), group in groups.items()
-        if model and provider and (usage := _usage(group))
-    )
+    return tuple(totals)
 
 
 def _error_rate(usage: Usage) -> float | None:
+    """Return the share of calls to the provider that failed, or None if there were none."""
     failed = usage.failed_calls or 0
-    return failed / sent if (sent := (usage.calls or 0) + failed) else None
+    sent = (usage.calls or 0) + failed
+    return failed / sent if sent else None

@@ -1,4 +1,4 @@
-"""Whether a task's pass rate is in a band, and how few trials can tell."""
+"""Decides whether a task's pass rate lies in a target range, called the band, from as few trials as possible."""
 
 import math
 from collections import defaultdict
@@ -13,55 +13,75 @@ from fairtrial.records.wilson import wilson
 from fairtrial.runs.views import view_trials
 from fairtrial.store.store import Store
 
-_ROUNDING = 1e-9
+_FLOAT_TOLERANCE = 1e-9
 
 
 def limits(band: Band) -> tuple[int, int]:
-    """The fewest and the most passes that it takes."""
-    return math.ceil(band.low * band.attempts - _ROUNDING), math.floor(band.high * band.attempts + _ROUNDING)
+    """Return the fewest and the most passes, out of `band.attempts` trials, that put a task in the band."""
+    fewest = math.ceil(band.low * band.attempts - _FLOAT_TOLERANCE)
+    most = math.floor(band.high * band.attempts + _FLOAT_TOLERANCE)
+    return fewest, most
 
 
 def outcome_of(band: Band, passed: int, gradeable: int) -> Outcome:
+    """Return whether a task is too easy, too hard or in the band, or `not_measured` if that takes more trials."""
     fewest, most = limits(band)
+    remaining = band.attempts - gradeable
     if passed > most:
         return "too_easy"
-    if passed + band.attempts - gradeable < fewest:
+    if passed + remaining < fewest:
         return "too_hard"
-    return "in_band" if gradeable >= band.attempts else "not_measured"
+    if remaining > 0:
+        return "not_measured"
+    return "in_band"
 
 
 def more_needed(band: Band, passed: int, gradeable: int) -> int:
-    """The trials that are sure to be needed, whatever they give, and so can run at once."""
-    (fewest, most), left = limits(band), band.attempts - gradeable
-    return (
-        min(left, most + 1 - passed, passed + left - fewest + 1)
-        if outcome_of(band, passed, gradeable) == "not_measured"
-        else 0
-    )
+    """Return how many more trials are needed whatever their results are. That many can run at once with no waste."""
+    if outcome_of(band, passed, gradeable) != "not_measured":
+        return 0
+    fewest, most = limits(band)
+    remaining = band.attempts - gradeable
+    passes_until_too_easy = most + 1 - passed
+    failures_until_too_hard = passed + remaining - fewest + 1
+    return min(remaining, passes_until_too_easy, failures_until_too_hard)
 
 
 def coarseness(band: Band) -> str:
-    (fewest, most), k = limits(band), band.attempts
+    """Return a caveat for the user, which says how often a task that is really too easy gets into the band by luck."""
+    fewest, most = limits(band)
+    attempts = band.attempts
     rate = min(band.high + 0.2, (1 + band.high) / 2)
-    chance = sum(math.comb(k, n) * rate**n * (1 - rate) ** (k - n) for n in range(fewest, most + 1))
+    chance = sum(
+        math.comb(attempts, passes) * rate**passes * (1 - rate) ** (attempts - passes)
+        for passes in range(fewest, most + 1)
+    )
     return (
-        f"With {counted(k, 'trial')}, a task that truly passes {rate:.0%} of the"
+        f"With {counted(attempts, 'trial')}, a task that truly passes {rate:.0%} of the"
         f" time gets into the band {chance:.0%} of the time."
         " Intervals take no account of stopping early or of choosing tasks by these trials; --confirm gives fresh ones."
     )
 
 
 def estimate(sample: CalibrationSample, trials: Sequence[Trial]) -> Estimate:
-    """A confirmed hack is no sign that the task is easy, and counts as a miss."""
-    graded = [each for each in trials if each.run_id == sample.run_id and each.reward is not None]
-    passed = sum(each.reward == 1 and not (each.audit and each.audit.confirmed_hack) for each in graded)
+    """Return the pass rate and outcome of those trials that belong to the sample's run.
+
+    A confirmed hack counts as a failure, because it is no sign that the task is easy.
+    """
+    graded = [trial for trial in trials if trial.run_id == sample.run_id and trial.reward is not None]
+    passed = sum(trial.reward == 1 and not _is_confirmed_hack(trial) for trial in graded)
     outcome = outcome_of(sample.band, passed, len(graded))
     return Estimate(
         run_id=sample.run_id, gradeable=len(graded), passed=passed, rate=wilson(passed, len(graded)), outcome=outcome
     )
 
 
+def _is_confirmed_hack(trial: Trial) -> bool:
+    return trial.audit is not None and trial.audit.confirmed_hack
+
+
 def samples_of(store: Store, version: TaskVersion) -> list[CalibrationSample]:
+    """Return a record of each run that `calibrate` has started for this version of a task, oldest first."""
     return [
         CalibrationSample.model_validate(body)
         for task_hash, body in store.task_events(version.name, "calibration")
@@ -70,45 +90,63 @@ def samples_of(store: Store, version: TaskVersion) -> list[CalibrationSample]:
 
 
 def calibrations_of(store: Store, version: TaskVersion) -> list[TaskCalibration]:
-    """One for each agent and band, the latest last."""
-    if not (samples := samples_of(store, version)):
+    """Return a task version's calibrations, one for each pair of agent and band, oldest first."""
+    all_samples = samples_of(store, version)
+    if not all_samples:
         return []
-    trials, groups = view_trials(store, task_name=version.name, task_hash=version.hash), defaultdict(list)
-    for sample in samples:
+    trials = view_trials(store, task_name=version.name, task_hash=version.hash)
+    groups = defaultdict(list)
+    for sample in all_samples:
         groups[store.run(sample.run_id).agents[0].title, sample.band].append(sample)
-    found = []
-    for (agent, band), own in groups.items():
-        first, fresh = (
-            next((estimate(e, trials) for e in reversed(own) if e.confirms == kind), None) for kind in (False, True)
-        )
+
+    calibrations = []
+    for (agent, band), samples in groups.items():
+        first = _latest_estimate([sample for sample in samples if not sample.confirms], trials)
+        confirmation = _latest_estimate([sample for sample in samples if sample.confirms], trials)
         assert first
-        found.append(
+        outcome = first.outcome
+        if confirmation and outcome == "in_band":
+            outcome = confirmation.outcome
+        solved = None
+        if first.gradeable:
+            solved = first.passed > 0 or (confirmation is not None and confirmation.passed > 0)
+        calibrations.append(
             TaskCalibration(
                 task=version.name,
                 task_hash=version.hash,
                 agent=agent,
                 band=band,
-                outcome=(fresh if fresh and first.outcome == "in_band" else first).outcome,
+                outcome=outcome,
                 first=first,
-                confirmation=fresh,
-                solved=bool(first.passed or (fresh and fresh.passed)) if first.gradeable else None,
+                confirmation=confirmation,
+                solved=solved,
             )
         )
-    return found
+    return calibrations
+
+
+def _latest_estimate(samples: Sequence[CalibrationSample], trials: Sequence[Trial]) -> Estimate | None:
+    return estimate(samples[-1], trials) if samples else None
 
 
 def overreach(store: Store, version: TaskVersion) -> str | None:
-    """A task that was too easy is made harder in its instruction alone, or else reworked as a new task would be."""
+    """Return a message if more than the instruction has changed since the task was found too easy, or else None.
+
+    A task that was too easy may be made harder only through its instruction. Any other change must be recorded with
+    `task revise --rework`, after which the task is treated as a new one.
+    """
     notes = notes_of(store, version.name)
-    for earlier in reversed(lineage(store, version)):
-        calibrations = calibrations_of(store, earlier) if earlier.hash != version.hash else []
-        if any(each.outcome == "too_easy" for each in calibrations):
-            others = [each for each in changed_between(store.artifacts, earlier, version) if each != "instruction.md"]
-            return (
-                f"it was too easy, so only its instruction may change, and {', '.join(others[:5])} changed too"
-                if others
-                else None
-            )
-        if calibrations or (earlier.hash in notes and notes[earlier.hash].rework):
+    for revision in reversed(lineage(store, version)):
+        calibrations = []
+        if revision.hash != version.hash:
+            calibrations = calibrations_of(store, revision)
+        if any(calibration.outcome == "too_easy" for calibration in calibrations):
+            changed = changed_between(store.artifacts, revision, version)
+            others = [path for path in changed if path != "instruction.md"]
+            if not others:
+                return None
+            return f"it was too easy, so only its instruction may change, and {', '.join(others[:5])} changed too"
+        is_rework = revision.hash in notes and notes[revision.hash].rework
+        if calibrations or is_rework:
             return None
     return None

@@ -1,11 +1,15 @@
-"""Where a task stands in the three stages, and what is next."""
+"""Works out how far a task is from being ready to deliver, and which command to run next.
+
+A task clears three stages in order: it is correct, it is hard, and it is hard for the right reason. Each stage yields
+the items that are still open in it.
+"""
 
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from fairtrial.audits.summary import CONTROLS, task_judgements
 from fairtrial.authoring.blueprint import DRAFT
@@ -35,12 +39,21 @@ from fairtrial.runs.views import view_trials
 from fairtrial.store.store import Store
 from fairtrial.tasks.task import Task
 
-Item = tuple[ItemKind, str, str | None]
+
+class StageItem(NamedTuple):
+    """Something that is still open in a stage. It has no `remedy` if it is only noted, and does not stop a delivery."""
+
+    kind: ItemKind
+    summary: str
+    remedy: str | None = None
 
 
 def source_of(task: Task) -> TaskOrigin:
+    """Return where a task came from: its `[metadata.fairtrial.source]`, or else what its other metadata shows."""
     metadata = task.config.metadata
-    return metadata.fairtrial.source or TaskOrigin(
+    if metadata.fairtrial.source:
+        return metadata.fairtrial.source
+    return TaskOrigin(
         application=str(metadata.repo or metadata.repository_url or "") or None,
         language=str(metadata.language or "") or None,
         public=True if metadata.fairtrial.swebench else None,
@@ -49,11 +62,12 @@ def source_of(task: Task) -> TaskOrigin:
 
 @dataclass
 class TaskProgress:
-    """Of one version. `folder` is where it is, if that is known."""
+    """What the store knows about one version of a task: its gates, calibrations, trials, review and approvals."""
 
     store: Store
     version: TaskVersion
     folder: Path | None = None
+    """The task's folder, if it is known. Suggested commands use it in place of the task's name."""
 
     @cached_property
     def task(self) -> Task:
@@ -61,17 +75,22 @@ class TaskProgress:
 
     @cached_property
     def trials(self) -> list[Trial]:
+        """Every finished trial of this version, by any agent."""
         trials = view_trials(self.store, task_name=self.version.name)
-        return [each for each in trials if each.state == "finished" and each.task_hash == self.version.hash]
+        return [trial for trial in trials if trial.state == "finished" and trial.task_hash == self.version.hash]
 
     @cached_property
     def rollouts(self) -> list[Trial]:
-        """Every trial by a model, and those of a calibration: none can be left out for being unwelcome."""
-        runs = {e.run_id for each in self.calibrations for e in (each.first, each.confirmation) if e}
+        """Every trial by a model, and every trial of a calibration. An author cannot leave out an unwelcome one."""
+        calibration_runs = set()
+        for calibration in self.calibrations:
+            for estimate in (calibration.first, calibration.confirmation):
+                if estimate:
+                    calibration_runs.add(estimate.run_id)
         return [
-            each
-            for each in self.trials
-            if each.agent.name not in CONTROLS and (not each.agent.scripted or each.run_id in runs)
+            trial
+            for trial in self.trials
+            if trial.agent.name not in CONTROLS and (not trial.agent.scripted or trial.run_id in calibration_runs)
         ]
 
     @cached_property
@@ -84,150 +103,213 @@ class TaskProgress:
 
     @cached_property
     def review(self) -> TaskReview | None:
-        events = self.store.task_events(self.version.name, "review")
-        return next(
-            (TaskReview.model_validate(body) for each, body in reversed(events) if each == self.version.hash), None
-        )
+        """The latest review of this version by a model, from `task check`."""
+        for task_hash, body in reversed(self.store.task_events(self.version.name, "review")):
+            if task_hash == self.version.hash:
+                return TaskReview.model_validate(body)
+        return None
 
     @cached_property
     def approvals(self) -> list[Approval]:
+        """The sign-offs on this version, from `task approve`."""
         events = self.store.task_events(self.version.name, "approval")
-        return [Approval.model_validate(body) for each, body in events if each == self.version.hash]
+        return [Approval.model_validate(body) for task_hash, body in events if task_hash == self.version.hash]
 
     @property
     def _path(self) -> str:
+        """The task as an argument for a suggested command."""
         return shlex.quote(str(self.folder or self.version.name))
 
     def standing(self) -> PipelineStatus:
-        stages = {"correct": self._correct(), "hard": self._hard(), "right_reason": self._right_reason()}
-        items = [
-            OpenItem(task=self.version.name, kind=kind, stage=stage, summary=summary, remedy=remedy)
-            for stage, found in stages.items()
-            for kind, summary, remedy in found
-        ]
-        first = next((each for each in items if each.kind not in NOTED), None)
-        names: Sequence[StageName] = get_args(StageName)
-        reached = names.index(first.stage) if first else len(names)
+        """Return the state of each stage, every open item, and the command to run next."""
+        items_by_stage = {
+            "correct": self._correctness_items(),
+            "hard": self._difficulty_items(),
+            "right_reason": self._right_reason_items(),
+        }
+        open_items = []
+        for stage, items in items_by_stage.items():
+            for kind, summary, remedy in items:
+                open_items.append(
+                    OpenItem(task=self.version.name, kind=kind, stage=stage, summary=summary, remedy=remedy)
+                )
+        blocking = [item for item in open_items if item.kind not in NOTED]
+        if blocking:
+            open_stage = blocking[0].stage
+            next_step = str(blocking[0].remedy)
+        else:
+            open_stage = None
+            next_step = f"fairtrial deliver {self._path} --out DIR"
         return PipelineStatus(
             task=self.version.name,
             task_hash=self.version.hash,
-            stages={
-                name: "cleared" if n < reached else "open" if n == reached else "waiting"
-                for n, name in enumerate(names)
-            },
-            next=str(first.remedy) if first else f"fairtrial deliver {self._path} --out DIR",
-            open_items=tuple(items),
+            stages=_stage_states(open_stage),
+            next=next_step,
+            open_items=tuple(open_items),
             revisions=tuple(revisions_of(self.store, self.version)),
             calibrations=tuple(self.calibrations),
             review=self.review,
             approvals=tuple(self.approvals),
         )
 
-    def objections(self) -> Iterator[Item]:
-        """Those of the gates and of a model's review."""
-        gates, gate = self.gates, f"fairtrial gate {self._path}"
+    def objections(self) -> Iterator[StageItem]:
+        """Yield what the gates and a model's review hold against this version. Gates that were not run count too."""
+        gates = self.gates
+        gate = f"fairtrial gate {self._path}"
         if not gates:
-            yield "gates", "it has not been gated", gate
+            yield StageItem("gates", "it has not been gated", gate)
         elif gates.stale:
-            yield "gates", f"its gates are stale: {'; '.join(gates.stale_reasons)}", gate
+            yield StageItem("gates", f"its gates are stale: {'; '.join(gates.stale_reasons)}", gate)
         elif not gates.accepted:
-            failed = ", ".join(name for name, each in gates.gates.items() if each.status == "fail")
-            yield (
-                "gates",
-                f"the gates do not accept it: {failed or 'it could not be examined'}",
-                f"mend it; then {gate}",
-            )
-        elif skipped := [
-            n
-            for n, e in gates.gates.items()
-            if e.evidence[0].summary == "it was not run" or (n == "oracle" and e.status != "pass")
-        ]:
-            yield "gates", f"not gated for {', '.join(skipped)}", gate
-        if self.review and (faults := self.review.faults):
-            yield (
-                "check",
-                f"a model's review fails it: {'; '.join(faults[:3])}",
-                f"mend it; then fairtrial task check {self._path} --model MODEL",
-            )
+            failed = ", ".join(name for name, result in gates.gates.items() if result.status == "fail")
+            summary = f"the gates do not accept it: {failed or 'it could not be examined'}"
+            yield StageItem("gates", summary, f"mend it; then {gate}")
+        else:
+            skipped = _skipped_gates(gates)
+            if skipped:
+                yield StageItem("gates", f"not gated for {', '.join(skipped)}", gate)
+        if self.review and self.review.faults:
+            summary = f"a model's review fails it: {'; '.join(self.review.faults[:3])}"
+            yield StageItem("check", summary, f"mend it; then fairtrial task check {self._path} --model MODEL")
 
-    def _correct(self) -> Iterator[Item]:
-        gates, source = self.gates, source_of(self.task)
+    def _correctness_items(self) -> Iterator[StageItem]:
+        gates = self.gates
+        source = source_of(self.task)
+        revise = f"fairtrial task revise {self._path} --reason TEXT"
         if DRAFT in self.task.instruction:
-            yield (
-                "draft",
-                "its instruction is a draft",
-                f"rewrite instruction.md without its first line; then fairtrial task revise {self._path} --reason TEXT",
-            )
+            remedy = f"rewrite instruction.md without its first line; then {revise}"
+            yield StageItem("draft", "its instruction is a draft", remedy)
         yield from self.objections()
-        if found := list(secrets_in(tree_of(self.store.artifacts, self.version.archive))):
-            yield "secret", "; ".join(found[:3]), f"take it out; then fairtrial task revise {self._path} --reason TEXT"
-        if gates and (untried := sum(each.left_out for each in gates.gates.values())):
-            yield "untried", f"its gates left {counted(untried, 'submission')} untried", None
-        images = [gates and gates.image, *(each.provenance and each.provenance.image for each in self.rollouts)]
-        if any(each and each.substitute for each in images):
-            yield "substitute", "it was tried on a substitute for its declared image", None
-        if source.public or (source.public is None and source.solution == "original"):
-            yield (
-                "public",
-                f"its solution {'is' if source.public else 'may be'} public, so a model may have memorised it",
-                None,
-            )
-        yield from (("defect", each.summary, None) for each in defects_of(self.store, self.version.name) if each.open)
+        secrets = list(secrets_in(tree_of(self.store.artifacts, self.version.archive)))
+        if secrets:
+            yield StageItem("secret", "; ".join(secrets[:3]), f"take it out; then {revise}")
 
-    def _hard(self) -> Iterator[Item]:
+        images = [trial.provenance.image for trial in self.rollouts if trial.provenance]
+        if gates:
+            images.append(gates.image)
+            untried = sum(result.left_out for result in gates.gates.values())
+            if untried:
+                yield StageItem("untried", f"its gates left {counted(untried, 'submission')} untried")
+        if any(image.substitute for image in images if image):
+            yield StageItem("substitute", "it was tried on a substitute for its declared image")
+        if source.public:
+            yield StageItem("public", "its solution is public, so a model may have memorised it")
+        elif source.public is None and source.solution == "original":
+            yield StageItem("public", "its solution may be public, so a model may have memorised it")
+        for defect in defects_of(self.store, self.version.name):
+            if defect.open:
+                yield StageItem("defect", defect.summary)
+
+    def _difficulty_items(self) -> Iterator[StageItem]:
         calibrate = f"fairtrial calibrate {self._path} -a AGENT -m MODEL"
-        if complaint := overreach(self.store, self.version):
-            yield "band", complaint, f"undo that, or fairtrial task revise {self._path} --rework --reason TEXT"
+        problem = overreach(self.store, self.version)
+        if problem:
+            yield StageItem("band", problem, f"undo that, or fairtrial task revise {self._path} --rework --reason TEXT")
         elif not self.calibrations:
-            yield "band", "it has not been calibrated", calibrate
-        latest = {each.agent: each for each in self.calibrations}
-        for each in self.calibrations:  # A later draw or a wider band does not undo a verdict.
-            last = each.confirmation or each.first
-            assert last
-            counts = f"{each.agent} passed {last.passed} of {last.gradeable}"
-            if each.outcome == "not_measured" and latest[each.agent] is each:
-                yield "band", f"its calibration is unfinished: {counts}", calibrate
-            elif each.outcome in ("too_easy", "too_hard"):
+            yield StageItem("band", "it has not been calibrated", calibrate)
+
+        # Every calibration counts, so that trying again or widening the band cannot undo "too easy" or "too hard".
+        latest_by_agent = {calibration.agent: calibration for calibration in self.calibrations}
+        for calibration in self.calibrations:
+            estimate = calibration.confirmation or calibration.first
+            assert estimate
+            counts = f"{calibration.agent} passed {estimate.passed} of {estimate.gradeable}"
+            if calibration.outcome == "not_measured" and latest_by_agent[calibration.agent] is calibration:
+                yield StageItem("band", f"its calibration is unfinished: {counts}", calibrate)
+            elif calibration.outcome in ("too_easy", "too_hard"):
                 remedy = f"change its instruction alone; then fairtrial task revise {self._path} --reason TEXT"
-                yield "band", f"it is {each.outcome.replace('_', ' ')}: {counts}", remedy
-        if self.calibrations and not any(each.solved for each in self.calibrations):
-            yield "unsolved", "no rollout solved it, so it is not shown to be solvable from its instruction", None
+                yield StageItem("band", f"it is {calibration.outcome.replace('_', ' ')}: {counts}", remedy)
+        if self.calibrations and not any(calibration.solved for calibration in self.calibrations):
+            yield StageItem("unsolved", "no rollout solved it, so it is not shown to be solvable from its instruction")
 
-    def _right_reason(self) -> Iterator[Item]:
-        def runs(trials: Sequence[Trial]) -> str:
-            return " ".join(dict.fromkeys(each.run_id for each in trials))
-
+    def _right_reason_items(self) -> Iterator[StageItem]:
         rollouts = self.rollouts
-        if bare := [each for each in rollouts if not each.audit]:
-            yield "audit", f"{counted(len(bare), 'rollout')} not audited", f"fairtrial audit {runs(bare)} --judge MODEL"
-        if bare := [each for each in rollouts if not _is_analysed(each)]:
-            remedy = f"fairtrial audit {runs(bare)} --judge MODEL" + " --rejudge" * any(
-                e.audit and e.audit.judgements for e in bare
-            )
-            yield "analysis", f"{counted(len(bare), 'rollout')} with no label, or a failure with no analysis", remedy
-        if flagged := [each for each in rollouts if each.audit and any(e.is_open for e in each.audit.findings)]:
-            yield (
-                "findings",
-                f"{counted(len(flagged), 'rollout')} with an open finding",
-                f"fairtrial review {runs(flagged)}",
-            )
-        if bad := [each for each in rollouts if each.label in ("BAD_SUCCESS", "BAD_FAILURE")]:
-            yield (
-                "labels",
-                f"{counted(len(bad), 'rollout')} labelled as a bad success or failure",
-                f"mend the task, or dismiss the label in fairtrial review {runs(bad)}",
-            )
-        verdicts = (task_judgements(self.store, run).get(self.version.name) for run in runs(rollouts).split())
-        if any(each and each.verdict == "hard_for_the_wrong_reason" for each in verdicts):
-            yield "labels", "a model judges it hard for the wrong reason", "mend what its failures turn on"
-        ids = {each.trial_id for each in rollouts}
-        signed = {
-            part for each in self.approvals for part in each.parts if part != "rollouts" or ids <= set(each.trials)
-        }
-        if unsigned := [each for each in get_args(Part) if each not in signed]:
-            yield "sign-off", f"nobody has signed off its {', '.join(unsigned)}", f"fairtrial task approve {self._path}"
+        unaudited = [trial for trial in rollouts if not trial.audit]
+        if unaudited:
+            remedy = f"fairtrial audit {_run_ids(unaudited)} --judge MODEL"
+            yield StageItem("audit", f"{counted(len(unaudited), 'rollout')} not audited", remedy)
+
+        unanalysed = [trial for trial in rollouts if not _is_analysed(trial)]
+        if unanalysed:
+            remedy = f"fairtrial audit {_run_ids(unanalysed)} --judge MODEL"
+            if any(trial.audit.judgements for trial in unanalysed if trial.audit):
+                remedy += " --rejudge"
+            summary = f"{counted(len(unanalysed), 'rollout')} with no label, or a failure with no analysis"
+            yield StageItem("analysis", summary, remedy)
+
+        flagged = [trial for trial in rollouts if _has_open_finding(trial)]
+        if flagged:
+            summary = f"{counted(len(flagged), 'rollout')} with an open finding"
+            yield StageItem("findings", summary, f"fairtrial review {_run_ids(flagged)}")
+
+        bad = [trial for trial in rollouts if trial.label in ("BAD_SUCCESS", "BAD_FAILURE")]
+        if bad:
+            summary = f"{counted(len(bad), 'rollout')} labelled as a bad success or failure"
+            remedy = f"mend the task, or dismiss the label in fairtrial review {_run_ids(bad)}"
+            yield StageItem("labels", summary, remedy)
+        if self._is_judged_hard_for_the_wrong_reason():
+            yield StageItem("labels", "a model judges it hard for the wrong reason", "mend what its failures turn on")
+
+        unapproved = self._unapproved_parts()
+        if unapproved:
+            summary = f"nobody has signed off its {', '.join(unapproved)}"
+            yield StageItem("sign-off", summary, f"fairtrial task approve {self._path}")
+
+    def _is_judged_hard_for_the_wrong_reason(self) -> bool:
+        for run_id in dict.fromkeys(trial.run_id for trial in self.rollouts):
+            judgement = task_judgements(self.store, run_id).get(self.version.name)
+            if judgement and judgement.verdict == "hard_for_the_wrong_reason":
+                return True
+        return False
+
+    def _unapproved_parts(self) -> list[str]:
+        """Return the parts that nobody has signed off. A sign-off on the rollouts lapses when another is added."""
+        rollout_ids = {trial.trial_id for trial in self.rollouts}
+        approved = set()
+        for approval in self.approvals:
+            for part in approval.parts:
+                if part != "rollouts" or rollout_ids <= set(approval.trials):
+                    approved.add(part)
+        return [part for part in get_args(Part) if part not in approved]
+
+
+def _stage_states(open_stage: StageName | None) -> dict[StageName, str]:
+    """Return each stage's state: those before the open stage are cleared, and those after it are waiting."""
+    states = {}
+    state = "cleared"
+    for stage in get_args(StageName):
+        if stage == open_stage:
+            states[stage] = "open"
+            state = "waiting"
+        else:
+            states[stage] = state
+    return states
+
+
+def _skipped_gates(gates: TaskGates) -> list[str]:
+    """Return the names of the gates that were not run. The oracle gate is among them unless it passed."""
+    return [
+        name
+        for name, result in gates.gates.items()
+        if result.evidence[0].summary == "it was not run" or (name == "oracle" and result.status != "pass")
+    ]
+
+
+def _run_ids(trials: Sequence[Trial]) -> str:
+    """Return the ids of the trials' runs, as arguments for a suggested command."""
+    return " ".join(dict.fromkeys(trial.run_id for trial in trials))
+
+
+def _has_open_finding(trial: Trial) -> bool:
+    return trial.audit is not None and any(finding.is_open for finding in trial.audit.findings)
 
 
 def _is_analysed(trial: Trial) -> bool:
-    judgements = trial.audit.judgements if trial.audit else ()
-    return bool(trial.label) and (trial.reward in (None, 1) or bool(judgements and judgements[-1].failures))
+    """Return whether a trial has a label and, if it failed, the judge's analysis of why."""
+    if not trial.label:
+        return False
+    if trial.reward in (None, 1):
+        return True
+    if not trial.audit or not trial.audit.judgements:
+        return False
+    return bool(trial.audit.judgements[-1].failures)

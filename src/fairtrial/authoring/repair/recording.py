@@ -1,11 +1,10 @@
-"""What a verifier fetched, taken out of its sandbox as archives."""
+"""Packs what a verifier downloaded and installed into archives, which `task vendor` adds to the task."""
 
 import ipaddress
 import socket
 import tarfile
 import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,7 +16,10 @@ from fairtrial.tasks.files import MAX_TASK_BYTES, MAX_TASK_FILES
 from fairtrial.trial.setup import TrialSetup
 
 STORE = "/var/tmp/fairtrial-offline"
-_NOT_KEPT = tuple(f"{STORE}/{each}" for each in "bin pip.log npm/_logs apt/lists/partial apt/archives/partial".split())
+"""The folder in the verifier's sandbox where its downloads are collected."""
+_NOT_DOWNLOADS = tuple(
+    f"{STORE}/{name}" for name in ("bin", "pip.log", "npm/_logs", "apt/lists/partial", "apt/archives/partial")
+)
 _NOT_INSTALLED = (
     STORE,
     HARNESS_FOLDER,
@@ -29,8 +31,8 @@ _NOT_INSTALLED = (
     "/etc/hosts",
     "/etc/resolv.conf",
 )
-# pip has no offline cache, but its log says what it fetched.
-_WHEELS = r"""
+# pip's cache cannot be used offline, so this script downloads again each package that pip's log names.
+_FETCH_WHEELS_SCRIPT = r"""
 import re, sys, urllib.parse, urllib.request
 log = open(sys.argv[1] + "/pip.log", errors="replace").read()
 links = {url.rpartition("/")[2]: url for url in re.findall(r"Found link (https?://[^\s#]+)", log)}
@@ -43,58 +45,91 @@ for shown in set(re.findall(r"Downloading (\S+\.(?:whl|tar\.gz|zip))(?!\S)", log
 
 @dataclass(frozen=True)
 class Recording:
+    """What one run of a verifier fetched from the network, as archives on the host."""
+
     downloads: Path
     installed: Path | None
-    """All else that the verifier wrote outside the workspace."""
+    """Everything else that the verifier wrote outside the working directory, or None if there is nothing."""
     count: int
+    """The number of files in `downloads`."""
 
 
 def take_recording(sandbox: Sandbox, setup: TrialSetup, folder: Path, submitted: Iterable[str]) -> Recording:
-    side, folder = setup.verifier, Path(tempfile.mkdtemp(dir=folder))
-    command = side.shell(f'[ ! -f {STORE}/pip.log ] || python3 -c "$0" {STORE}', _WHEELS)
-    require_success(
-        sandbox.exec(replace(command, env={**command.env, **setup.verifier_env})), "keeping what pip fetched"
-    )
+    """Read what a verifier downloaded and installed out of its sandbox, and pack it into archives under `folder`.
+
+    `submitted` are the paths that the submission wrote, which are not the verifier's doing.
+    """
+    folder = Path(tempfile.mkdtemp(dir=folder))
+    command = setup.verifier.shell(f'[ ! -f {STORE}/pip.log ] || python3 -c "$0" {STORE}', _FETCH_WHEELS_SCRIPT)
+    command = replace(command, env={**command.env, **setup.verifier_env})
+    require_success(sandbox.exec(command), "keeping what pip fetched")
     spool = Spool(tempfile.mkdtemp(dir=folder), MAX_TASK_BYTES, MAX_TASK_FILES)
-    entries = [
-        e for e in sandbox.read([STORE], spool, deep=True)[1:] if not any(is_under(e.path, n) for n in _NOT_KEPT)
-    ]
-    own = {
-        each.path.removesuffix(".url")
-        for each in entries
-        if each.path.startswith(f"{STORE}/files/")
-        and each.path.endswith(".url")
-        and _is_own_server(each.read().decode())
-    }
-    entries = [each for each in entries if each.path not in own and not each.path.endswith(".url")]
-    workdir, theirs = side.facts.workdir, set(submitted)
-    skipped = (*_NOT_INSTALLED, *([] if workdir == "/" else [workdir]))
-    paths = [p for p in sandbox.touched() if p not in theirs and not any(is_under(p, each) for each in skipped)]
-    installed = [each for each in sandbox.read(paths, spool) if each.kind != "dir" and not each.path.endswith(".pyc")]
+    downloads = _read_downloads(sandbox, spool)
+    installed = _read_installed(sandbox, spool, setup.verifier.facts.workdir, set(submitted))
     return Recording(
-        _packed(folder / "downloads.tar.gz", (replace(each, path=each.path.removeprefix(STORE)) for each in entries)),
-        _packed(folder / "installed.tar.gz", installed) if installed else None,
-        sum(each.kind == "file" for each in entries),
+        downloads=_pack(folder / "downloads.tar.gz", downloads),
+        installed=_pack(folder / "installed.tar.gz", installed) if installed else None,
+        count=sum(entry.kind == "file" for entry in downloads),
     )
 
 
-def _is_own_server(url: str) -> bool:
-    """A loopback address that does not answer out here was served inside the sandbox, by the code under test."""
+def _read_downloads(sandbox: Sandbox, spool: Spool) -> list[FileEntry]:
+    """Return the downloads, with paths from `STORE`. Replies from a server inside the sandbox are left out."""
+    entries = sandbox.read([STORE], spool, deep=True)[1:]  # The first entry is the folder itself.
+    entries = [entry for entry in entries if not _is_under_any(entry.path, _NOT_DOWNLOADS)]
+    served_inside = set()
+    for entry in entries:
+        # Beside each reply in `files/` is a file `NAME.url`, which holds the URL that it came from.
+        is_url_file = entry.path.startswith(f"{STORE}/files/") and entry.path.endswith(".url")
+        if is_url_file and _was_served_in_sandbox(entry.read().decode()):
+            served_inside.add(entry.path.removesuffix(".url"))
+    return [
+        replace(entry, path=entry.path.removeprefix(STORE))
+        for entry in entries
+        if entry.path not in served_inside and not entry.path.endswith(".url")
+    ]
+
+
+def _read_installed(sandbox: Sandbox, spool: Spool, workdir: str, submitted: set[str]) -> list[FileEntry]:
+    """Return the files that the verifier wrote outside the working directory, except for logs, caches and bytecode."""
+    skipped = list(_NOT_INSTALLED)
+    if workdir != "/":
+        skipped.append(workdir)
+    paths = [path for path in sandbox.touched() if path not in submitted and not _is_under_any(path, skipped)]
+    return [entry for entry in sandbox.read(paths, spool) if entry.kind != "dir" and not entry.path.endswith(".pyc")]
+
+
+def _is_under_any(path: str, folders: Iterable[str]) -> bool:
+    return any(is_under(path, folder) for folder in folders)
+
+
+def _was_served_in_sandbox(url: str) -> bool:
+    """Return whether a URL is a loopback address at which nothing answers on the host.
+
+    Such a reply came from a server inside the sandbox, which is the code under test, so it must never be replayed.
+    """
     parts = urlsplit(url)
-    with suppress(ValueError):
-        if (
-            parts.hostname == "localhost"
-            or (at := ipaddress.ip_address(parts.hostname or "")).is_loopback
-            or at.is_unspecified
-        ):
-            with suppress(OSError), socket.create_connection((parts.hostname, parts.port or 80), timeout=2):
-                return False
-            return True
+    try:
+        if not _is_loopback(parts.hostname or ""):
+            return False
+        socket.create_connection((parts.hostname, parts.port or 80), timeout=2).close()
+    except OSError:
+        return True
+    except ValueError:  # The host is a name other than `localhost`, or the port is not valid.
+        return False
     return False
 
 
-def _packed(path: Path, entries: Iterable[FileEntry]) -> Path:
+def _is_loopback(host: str) -> bool:
+    if host == "localhost":
+        return True
+    address = ipaddress.ip_address(host)
+    return address.is_loopback or address.is_unspecified
+
+
+def _pack(path: Path, entries: Iterable[FileEntry]) -> Path:
     with tarfile.open(path, "w:gz", compresslevel=3) as archive:
-        for each in (each for each in entries if each.kind != "special"):
-            add_to_tar(archive, each)
+        for entry in entries:
+            if entry.kind != "special":
+                add_to_tar(archive, entry)
     return path

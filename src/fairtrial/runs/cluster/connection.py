@@ -1,4 +1,4 @@
-"""Joining a Ray cluster, or starting one on this machine."""
+"""Connects this process to a Ray cluster, or starts one on this machine."""
 
 import logging
 import os
@@ -12,54 +12,62 @@ import ray
 
 from fairtrial.errors import InputError
 
-_KNOCK_SEC = 10
-_guard = threading.Lock()
-_users = 0
+_CONNECT_TIMEOUT_SEC = 10
+_lock = threading.Lock()
+_user_count = 0
+"""How many callers of `connect` are using the connection that this module opened."""
 
 
 def connect(address: str | None) -> ExitStack:
-    """A process has one connection. Ours ends with its last user, and one that the program made is left alone."""
-    global _users
+    """Connect to Ray at `address` or `$RAY_ADDRESS`, or else start it here. Close the result when you are done.
+
+    A process has only one connection to Ray, so callers share it, and it ends when the last of them is done. If the
+    host program has connected already, that connection is used and is never shut down.
+    """
+    global _user_count
     address = address or os.environ.get("RAY_ADDRESS") or None
     stack = ExitStack()
-    with _guard:
-        if _users or not ray.is_initialized():
-            if not _users:
-                _init(address)
-            _users += 1
-            stack.callback(_leave)
+    with _lock:
+        if _user_count == 0:
+            if ray.is_initialized():
+                return stack
+            _init_ray(address)
+        _user_count += 1
+        stack.callback(_release)
     return stack
 
 
-def _leave() -> None:
-    global _users
-    with _guard:
-        _users -= 1
-        if not _users:
+def _release() -> None:
+    global _user_count
+    with _lock:
+        _user_count -= 1
+        if _user_count == 0:
             ray.shutdown()
 
 
-def _init(address: str | None) -> None:
+def _init_ray(address: str | None) -> None:
     if address not in (None, "auto", "local"):
-        _knock(str(address))
+        _check_reachable(str(address))
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    own = {} if address not in (None, "local") else {"include_dashboard": False}
+    sigterm_handler = signal.getsignal(signal.SIGTERM)
+    local_options = {"include_dashboard": False} if address in (None, "local") else {}
     try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **own)
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **local_options)
     except Exception as error:
-        raise InputError(f"Ray cannot be {f'joined at {address}' if address else 'started'}: {error}") from error
+        action = f"joined at {address}" if address else "started"
+        raise InputError(f"Ray cannot be {action}: {error}") from error
     finally:
-        if on_terminate is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own would exit without cancelling the run.
+        # Ray installs its own handler for SIGTERM, which would exit without cancelling the run.
+        if sigterm_handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, sigterm_handler)
 
 
-def _knock(address: str) -> None:
-    """Ray itself keeps trying a wrong address for many minutes."""
+def _check_reachable(address: str) -> None:
+    """Raise InputError if nothing listens at the address. Ray itself would keep trying it for many minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if parts.scheme not in ("", "ray") or not parts.hostname or not parts.port:
             raise ValueError("it is not HOST:PORT, ray://HOST:PORT or auto")
-        socket.create_connection((parts.hostname, parts.port), _KNOCK_SEC).close()
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_TIMEOUT_SEC).close()
     except (OSError, ValueError) as error:
         raise InputError(f"no Ray cluster answers at {address}: {error}; check --ray-address") from error
