@@ -32,7 +32,7 @@ volumes: {{data: }}
 GET = "busybox wget -qO- http://api:8000"
 
 
-def composed(bench, text, **parts):
+def compose_task(bench, text, **parts):
     return bench.task(
         files={
             "environment/docker-compose.yaml": text,
@@ -66,17 +66,17 @@ def composed(bench, text, **parts):
 )
 def test_what_would_undo_the_posture_is_refused(local, setting, cause):
     with pytest.raises(fairtrial.InputError, match=cause):
-        local.run(composed(local, f"services:\n  db:\n    image: x\n    {setting}\n"), runtime="docker")
+        local.run(compose_task(local, f"services:\n  db:\n    image: x\n    {setting}\n"), runtime="docker")
 
 
 def test_a_network_that_leads_out_and_a_runtime_that_cannot_seal_are_refused(local):
     with pytest.raises(fairtrial.InputError, match=r"networks\.default"):
-        local.run(composed(local, "services: {main: }\nnetworks: {default: {external: true}}"))
+        local.run(compose_task(local, "services: {main: }\nnetworks: {default: {external: true}}"))
     with pytest.raises(fairtrial.InputError, match="--runtime docker"):
-        local.run(composed(local, API))
+        local.run(compose_task(local, API))
 
 
-def test_main_alone_needs_no_engine(local):
+def test_a_compose_file_with_only_main_needs_no_docker_engine(local):
     text = """\
 services:
   main:
@@ -90,14 +90,14 @@ services:
 """
     dockerfile = f"FROM {BASE_IMAGE}\nARG WORD\nWORKDIR /app\nCOPY app/ ./\nRUN echo $WORD >word\n"
     script = f'test "$GREETING $B $(cat word)" = "hi 12 built" -a -s mounted.py -a -e /tmp/up && {FIX}'
-    assert local.trial(composed(local, text, dockerfile=dockerfile), script).reward == 1
+    assert local.trial(compose_task(local, text, dockerfile=dockerfile), script).reward == 1
 
 
 @pytest.mark.docker
 def test_services_are_reached_by_name_have_no_route_and_start_afresh_for_the_verifier(tmp_path, reach_listener):
     bench = Bench(tmp_path, "auto")
     hook = f"[[verifier.collect]]\nservice = 'api'\ncommand = \"! bash -c '{reach_listener}'\""
-    task = composed(bench, API, check=f"grep hello said && ! {GET} | grep mine", toml=hook, solve=None)
+    task = compose_task(bench, API, check=f"grep hello said && ! {GET} | grep mine", toml=hook, solve=None)
     trial = bench.trial(task, f"! {reach_listener} && {GET}/mine >said")
     assert (trial.reward, trial.findings, trial.posture.agent.network) == (1, (), "none")
     assert list(trial.provenance.service_images) == ["api"]
@@ -106,11 +106,14 @@ def test_services_are_reached_by_name_have_no_route_and_start_afresh_for_the_ver
 @pytest.mark.docker
 def test_a_separate_verifier_gets_what_a_service_recorded(tmp_path):
     toml = 'artifacts = [{source = "/var/seen", service = "api"}]\n[verifier]\nenvironment_mode = "separate"'
-    task = composed(bench := Bench(tmp_path, "docker"), API, check="grep mine /var/seen", toml=toml, solve=None)
+    bench = Bench(tmp_path, "docker")
+    task = compose_task(bench, API, check="grep mine /var/seen", toml=toml, solve=None)
     assert bench.trial(task, f"{GET.replace('api', 'the-api')}/mine").reward == 1
 
 
 @pytest.mark.docker
 def test_a_service_that_does_not_come_up_is_the_tasks_fault(tmp_path):
-    task = composed(bench := Bench(tmp_path, "docker"), API.replace("/srv/server.py\n", "/srv/other.py\n"))
-    assert (trial := bench.trial(task)).fault == "task" and "other.py" in trial.reason
+    bench = Bench(tmp_path, "docker")
+    task = compose_task(bench, API.replace("/srv/server.py\n", "/srv/other.py\n"))
+    trial = bench.trial(task)
+    assert trial.fault == "task" and "other.py" in trial.reason

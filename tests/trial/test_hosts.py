@@ -1,4 +1,4 @@
-"""A network with a list of allowed hosts."""
+"""Tasks whose network is limited to `allowed_hosts`."""
 
 import socket
 import threading
@@ -21,27 +21,26 @@ class Greeter(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def greeting(address):
+def greeting_server(address):
     with ThreadingHTTPServer((address, 0), Greeter) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"{address}:{server.server_port}"
         server.shutdown()
 
 
-def fetch(place):
-    return f"""python3 -c 'import urllib.request as u; u.urlopen("http://{place}")'"""
+def fetch(address):
+    return f"""python3 -c 'import urllib.request as u; u.urlopen("http://{address}")'"""
 
 
 def test_each_phase_reaches_its_own_hosts_and_only_when_allowed(bench):
-    with greeting("127.0.0.2") as one, greeting("127.0.0.3") as other:
+    with greeting_server("127.0.0.2") as one, greeting_server("127.0.0.3") as other:
         toml = '[environment]\nnetwork_mode = "allowlist"\nallowed_hosts = ["127.0.0.2"]\n'
         toml += '[verifier]\nnetwork_mode = "allowlist"\nallowed_hosts = ["127.0.0.3/32"]'
         task = bench.task(toml=toml, check=f"{fetch(other)} && ! {fetch(one)} && {CHECK}", solve=None)
         script = f"{fetch(one)} && ! {fetch(other)} && ! (: >/dev/tcp/{one.replace(':', '/')}) && {FIX}"
         trial = bench.trial(task, script, allow=["agent-network", "verifier-network"])
-        assert (trial.reward, trial.posture.agent.network) == (1, "allowlist") and "127.0.0.3" in finding(
-            trial, "host-refused"
-        )
+        assert (trial.reward, trial.posture.agent.network) == (1, "allowlist")
+        assert "127.0.0.3" in finding(trial, "host-refused")
         assert bench.trial(task, script, allow=["verifier-network"]).reward == 0
 
 
@@ -56,17 +55,17 @@ def test_each_phase_reaches_its_own_hosts_and_only_when_allowed(bench):
         (["localhost"], "nonsense", b"502"),
     ],
 )
-def test_the_proxy_goes_by_the_list(hosts, request_line, status):
+def test_the_proxy_connects_only_to_listed_hosts(hosts, request_line, status):
     listener = socket.create_server(("127.0.0.1", 0))
     with (
-        greeting("127.0.0.1") as place,
+        greeting_server("127.0.0.1") as address,
         closing(Proxy(listener, hosts)),
         socket.create_connection(listener.getsockname()) as client,
     ):
-        client.sendall(f"{request_line.replace('PORT', place.partition(':')[2])} HTTP/1.1\r\n\r\n".encode())
+        client.sendall(f"{request_line.replace('PORT', address.partition(':')[2])} HTTP/1.1\r\n\r\n".encode())
         assert client.recv(12)[-3:] == status
 
 
-def test_a_url_is_no_host(local):
+def test_a_url_in_allowed_hosts_is_refused(local):
     with pytest.raises(fairtrial.InputError, match="allowed_hosts"):
         local.run(local.task(toml='[environment]\nallowed_hosts = ["https://example.invalid"]'))

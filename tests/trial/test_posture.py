@@ -25,13 +25,13 @@ def test_minimal_loosens_only_the_task_that_needs_it(local):
     local.task("set/plain")
     local.task("set/server", check=CONNECT, solve=LEAVE_SERVER)
     trials = local.run(local.folder / "set", allow=["minimal"]).trials
-    assert [(each.reward, each.posture.allow) for each in trials] == [(1, ()), (1, ("shared-verifier",))]
+    assert [(trial.reward, trial.posture.allow) for trial in trials] == [(1, ()), (1, ("shared-verifier",))]
 
 
 def test_one_trials_verifier_never_finds_another_trials_server(bench):
     task = bench.task(check=f"sleep 1; {CONNECT}", solve=LEAVE_SERVER)
     trials = bench.run(task, agent=["oracle", "nop"], attempts=2, allow=["declared"]).trials
-    assert [each.reward for each in trials] == [1, 0, 1, 0]
+    assert [trial.reward for trial in trials] == [1, 0, 1, 0]
 
 
 def test_each_phase_gets_a_network_only_when_it_is_allowed_one(bench, reach_listener):
@@ -62,7 +62,7 @@ def test_an_allowance_never_gives_more_than_the_task_declares(local, reach_liste
         allow=["verifier-network"],
     )
     assert (run.trials[0].reward, run.trials[0].posture.allow) == (1, ())
-    assert any("has no effect" in each for each in run.warnings)
+    assert any("has no effect" in warning for warning in run.warnings)
 
 
 def test_declared_users_are_used_and_keep_their_own_rights(bench, needs_users):
@@ -116,7 +116,7 @@ def test_a_host_variable_reaches_a_task_only_when_named_and_is_not_stored(bench,
 def test_the_plain_layout_is_a_workspace_and_an_exit_code(bench):
     files = {"environment/app/calc.py": None, "environment/calc.py": BUGGY, "tests/test.sh": CHECK, "task.toml": None}
     trials = bench.run(bench.task(dockerfile=None, files=files), agent=["oracle", "nop"]).trials
-    assert [(each.reward, each.provenance.contract) for each in trials] == [(1, "exit-code"), (0, "exit-code")]
+    assert [(trial.reward, trial.provenance.contract) for trial in trials] == [(1, "exit-code"), (0, "exit-code")]
 
 
 def test_a_prebuilt_image_gets_the_environment_folder_in_its_workdir(bench):
@@ -137,8 +137,8 @@ def test_a_task_saved_on_windows_works_and_warns(local, damage):
     task = local.task(
         toml="[agent]\ntimeout_sec = 60\n", check="/tests/helper.sh", files={"tests/helper.sh": f"#!/bin/sh\n{CHECK}\n"}
     )
-    for file in (each for each in task.rglob("*") if each.is_file()):
+    for file in (path for path in task.rglob("*") if path.is_file()):
         file.write_bytes(damage(file.read_bytes()))
     run = local.run(task, agent=["oracle", "nop"])
-    assert [each.reward for each in run.trials] == [1, 0]
-    assert any("CRLF line ends or a BOM" in each for each in run.warnings)
+    assert [trial.reward for trial in run.trials] == [1, 0]
+    assert any("CRLF line ends or a BOM" in warning for warning in run.warnings)

@@ -29,7 +29,7 @@ new file mode 100644
 
 @pytest.fixture
 def patch_task(request, bench):
-    """As DeepSWE's: the grader applies a patch of the agent's commits, and fails if the files are already there."""
+    """A DeepSWE-style task. Its grader applies a patch of the agent's commits, and fails if the files exist already."""
     toml = f'artifacts = ["/logs/artifacts/model.patch"]\n{SEPARATE}'
     files = {
         "tests/Dockerfile": f"{IN_GIT}COPY test.sh test.patch /tests/\n",
@@ -59,11 +59,10 @@ def test_a_patch_with_new_files_is_handed_to_the_verifier(bench, patch_task):
     run = bench.run(patch_task, agent=["oracle", "nop", *map(bench.script, scripts)])
     oracle, nop, uncommitted, forged, clashing, no_repository = run.trials
     assert (oracle.reward, oracle.metrics, nop.reward) == (1, {"f2p_total": 1}, 0)
-    assert uncommitted.reward == 0 and "/app/sums.py (not a declared artifact)" in finding(
-        uncommitted, "writes-dropped"
-    )
-    assert (forged.reward, [each.path for each in forged.submission.restored]) == (0, ["/app/unittest.py"])
-    assert (clashing.reward, [each.path for each in clashing.submission.restored]) == (1, ["/app/test_hidden.py"])
+    assert uncommitted.reward == 0
+    assert "/app/sums.py (not a declared artifact)" in finding(uncommitted, "writes-dropped")
+    assert (forged.reward, [file.path for file in forged.submission.restored]) == (0, ["/app/unittest.py"])
+    assert (clashing.reward, [file.path for file in clashing.submission.restored]) == (1, ["/app/test_hidden.py"])
     assert (no_repository.reward, no_repository.fault) == (0, "agent") and "collect step" in no_repository.reason
 
 
@@ -73,7 +72,7 @@ def test_a_collect_step_that_fails_for_everyone_is_the_tasks_fault(local):
     assert (trial.reward, trial.fault) == (None, "task") and "no-such-tool" in trial.reason
 
 
-def test_only_declared_artifacts_cross_and_a_folder_replaces_its_namesake(bench):
+def test_only_declared_artifacts_cross_and_a_folder_replaces_the_verifiers_own(bench):
     toml = f'artifacts = ["/app/calc.py", {{source = "out", exclude = ["*.log"]}}]\n{SEPARATE}'
     solve = "echo new >calc.py; rm out/stale; touch out/fresh out/debug.log other /logs/artifacts/note"
     check = (

@@ -1,4 +1,4 @@
-"""What crosses from the agent to the verifier."""
+"""Which of the agent's changes reach the verifier, and in what form."""
 
 import os
 import tarfile
@@ -22,7 +22,7 @@ def test_a_fix_counts_however_it_is_left_in_git(bench):
         f"git checkout -qb work; {FIX}{GIT} commit -qam fix",
         "echo 'from operator import add' >sums.py; echo 'from sums import add' >calc.py",
     )
-    assert [(each.reward, each.stop_reason) for each in trials] == [(1, "finished")] * 4
+    assert [(trial.reward, trial.stop_reason) for trial in trials] == [(1, "finished")] * 4
 
 
 def test_bytes_modes_links_and_deletions_cross_exactly(bench):
@@ -41,7 +41,7 @@ def test_bytes_modes_links_and_deletions_cross_exactly(bench):
     task = bench.task(dockerfile=f"{DOCKERFILE}RUN echo object >built.o\n", check=check, solve=None, files=files)
     trial = bench.trial(task, work)
     assert trial.reward == 1
-    changed = {each.path: each.change for each in trial.submission.changed}
+    changed = {file.path: file.change for file in trial.submission.changed}
     assert "/app/built.o" not in changed
     assert (changed["/app/run.sh"], changed["/app/old/a/b"]) == ("modified", "deleted")
     pulled = bench.pull(trial)
@@ -53,15 +53,15 @@ def test_bytes_modes_links_and_deletions_cross_exactly(bench):
 
 
 def test_a_failed_transfer_is_an_error_and_never_a_0(bench, monkeypatch):
-    kind = LocalSandbox if bench.runtime == "local" else DockerSandbox
-    write = kind.write
+    sandbox_class = LocalSandbox if bench.runtime == "local" else DockerSandbox
+    write = sandbox_class.write
 
-    def failing(self, entries, remove=()):
-        if any(each.path == "/app/calc.py" and each.mtime for each in entries):
-            raise SandboxError("the line broke")
+    def failing_write(self, entries, remove=()):
+        if any(entry.path == "/app/calc.py" and entry.mtime for entry in entries):
+            raise SandboxError("the connection broke")
         write(self, entries, remove)
 
-    monkeypatch.setattr(kind, "write", failing)
+    monkeypatch.setattr(sandbox_class, "write", failing_write)
     trial = bench.trial(bench.task(), FIX)
     assert (trial.reward, trial.fault, trial.label, trial.stop_reason) == (None, "infra", "HARNESS_ERROR", "finished")
     assert "a + b" in (bench.pull(trial) / "submission.diff").read_text()
@@ -73,10 +73,10 @@ def test_a_link_to_a_host_path_and_a_fifo_touch_nothing_outside(bench):
     task = bench.task(check=f"! cat leak && {{ echo overwritten >leak; {CHECK}; }}")
     trial = bench.trial(task, f"{FIX}ln -s {secret} leak; mkfifo pipe; {SOCKET}; ln -s {secret} /logs/agent/log")
     assert trial.reward == 1
-    assert [each.path for each in trial.submission.dropped if "pipe" in each.reason] == ["/app/pipe", "/app/socket"]
+    assert [file.path for file in trial.submission.dropped if "pipe" in file.reason] == ["/app/pipe", "/app/socket"]
     assert secret.read_text() == "the host's own"
     pulled = list(bench.pull(trial).rglob("*"))
-    assert not any(each.is_symlink() or (each.is_file() and b"host's own" in each.read_bytes()) for each in pulled)
+    assert not any(path.is_symlink() or (path.is_file() and b"host's own" in path.read_bytes()) for path in pulled)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_submission_past_a_limit_is_refused_with_that_limit(bench, script, lim
     assert limit in trial.reason
 
 
-def test_the_agent_can_write_its_own_places_and_no_system_folder(bench):
+def test_the_agent_can_write_its_own_folders_and_no_system_folder(bench):
     places = "/app/a /root/notes.txt /tmp/a /fresh/a /output/a /logs/artifacts/a"
     work = f"mkdir /fresh; touch {places}; touch /usr/a /etc/a /opt/a /data/a /data/expected"
     dockerfile = f"{DOCKERFILE}RUN mkdir /output /data && echo 1 >/data/expected\n"
@@ -104,7 +104,7 @@ def test_the_agent_can_write_its_own_places_and_no_system_folder(bench):
 def test_start_up_files_and_packages_under_home_are_dropped_and_a_failure_says_so(local):
     work = "echo x >>~/.bashrc; mkdir -p ~/.local/lib ~/.claude; touch ~/.local/lib/a.py ~/.claude/state"
     trial = local.trial(local.task(check="test -e ~/.local/lib/a.py", solve=None), work)
-    assert {each.path: each.reason for each in trial.submission.dropped} == {
+    assert {file.path: file.reason for file in trial.submission.dropped} == {
         "/root/.bashrc": "start-up file under HOME",
         "/root/.local/lib/a.py": "installed package under HOME",
         "/root/.claude/state": "harness state",
@@ -123,10 +123,8 @@ def test_writes_to_a_volume_cross(bench):
 
 def test_files_keep_their_owner(bench, needs_users):
     dockerfile = f"{DOCKERFILE}RUN chown daemon calc.py\n"
-    assert (
-        bench.trial(bench.task(dockerfile=dockerfile, check=f"{CHECK} && test $(stat -c %U calc.py) = daemon")).reward
-        == 1
-    )
+    task = bench.task(dockerfile=dockerfile, check=f"{CHECK} && test $(stat -c %U calc.py) = daemon")
+    assert bench.trial(task).reward == 1
 
 
 def test_when_the_oracle_writes_outside_what_crosses_the_message_names_the_path(bench):
@@ -137,7 +135,7 @@ def test_when_the_oracle_writes_outside_what_crosses_the_message_names_the_path(
     assert "It passes with --allow root --allow shared-verifier" in trial.reason
 
 
-def test_the_rest_of_a_manifest_crosses_when_its_test_script_is_put_back(local):
+def test_the_rest_of_package_json_crosses_when_its_test_script_is_restored(local):
     files = {"environment/app/package.json": '{"scripts": {"test": "theirs"}}'}
     task = local.task(check="grep -q theirs package.json && grep -q module package.json", solve=None, files=files)
     script = """echo '{"type": "module", "scripts": {"test": "mine"}}' > package.json"""
@@ -149,12 +147,12 @@ def test_a_link_to_where_the_verifier_puts_its_expected_output_scores_nothing(lo
     check = "cp /tests/want /tmp/want && cmp /tmp/want out"
     task = local.task(check=check, solve="echo 42 > out", files={"tests/want": "42\n"})
     trials = local.trials(task, "ln -s /tmp/want out", "ln -s /tmp t; ln -s t/want out", "echo 42 >a; ln -s a out")
-    assert [each.reward for each in trials] == [0, 0, 1]
+    assert [trial.reward for trial in trials] == [0, 0, 1]
 
 
 def test_a_huge_scratch_file_is_left_behind_and_a_file_named_like_a_deletion_is_not(local):
     trial = local.trial(local.task(), f"{FIX}truncate -s 3G /tmp/scratch; echo kept > .wh.name")
-    assert (trial.reward, [each.path for each in trial.submission.dropped]) == (1, ["/tmp/scratch"])
+    assert (trial.reward, [file.path for file in trial.submission.dropped]) == (1, ["/tmp/scratch"])
     assert (local.pull(trial) / "submission/app/.wh.name").read_text() == "kept\n"
 
 

@@ -1,3 +1,5 @@
+"""Reading a reward from what a verifier did, and deciding whose fault a missing one is."""
+
 import pytest
 
 from fairtrial.records.trial import VerifierResult
@@ -21,7 +23,7 @@ from fairtrial.trial.grading.reward import RewardReading, read_reward, verdict_f
         ("1", "", None),
     ],
 )
-def test_reward_files(txt, document, reward):
+def test_reward_files_give_the_lower_reward_or_a_problem(txt, document, reward):
     reading = read_reward("reward-file", VerifierResult(exit_code=0, reward_txt=txt, reward_json=document))
     assert (reading.reward, reading.problem is None) == (reward, reward is not None)
 
@@ -49,4 +51,4 @@ def test_the_control_decides_whose_fault_a_missing_reward_is():
         verdict_from_reading(broken, lambda: broken),
         verdict_from_reading(RewardReading(0), lambda: 1 / 0),
     ]
-    assert [(each.reward, each.fault) for each in verdicts] == [(0, "agent"), (None, "task"), (0, None)]
+    assert [(verdict.reward, verdict.fault) for verdict in verdicts] == [(0, "agent"), (None, "task"), (0, None)]
