@@ -1,30 +1,31 @@
-// Filters, sorts and pages the trials. The address holds the whole state, and data only ever becomes text nodes.
+// Filters, sorts and pages the trials. All state is in the URL's fragment. Data is only inserted as text, never as HTML.
 "use strict";
 {
-  const PAGE = 100;
+  const PAGE_SIZE = 100;
+  // Each distinct text is listed once in `texts`, and a row holds its position. See explorer.py.
   const { texts, rows } = window.trials;
-  const lowered = texts.map((each) => each.toLowerCase());
-  const listed = [];
-  const marksAt = (index) => (listed[index] ??= texts[index].split("\t").filter(Boolean));
-  const trials = rows.map(([id, run, task, agent, harness, label, by, stop, fault, marks, words, failed, reward, cost, calls, seconds]) => ({
+  const lowerCaseTexts = texts.map((text) => text.toLowerCase());
+  const tagsCache = [];
+  const tagsAt = (index) => (tagsCache[index] ??= texts[index].split("\t").filter(Boolean));
+  const trials = rows.map(([id, run, task, agent, harness, label, by, stop, fault, tags, searchText, failed, reward, cost, calls, seconds]) => ({
     id, failed, reward, cost, calls, seconds,
     run: texts[run], task: texts[task], agent: texts[agent], harness: texts[harness],
     label: texts[label] || "unjudged", by: texts[by], stop: texts[stop], fault: texts[fault],
-    marks: marksAt(marks),
-    flags: marksAt(marks).filter((each) => each.startsWith("check:")).map((each) => each.slice(6)).join(", "),
+    tags: tagsAt(tags),
+    flags: tagsAt(tags).filter((tag) => tag.startsWith("check:")).map((tag) => tag.slice(6)).join(", "),
     result: reward === null ? "not measured" : reward === 1 ? "pass" : "fail",
-    searched: [run, task, agent, label, stop, fault, words],
+    searched: [run, task, agent, label, stop, fault, searchText],
   }));
 
-  const SHOWN = {
+  const SHOW_CHOICES = {
     flagged: "Flagged", suspect: "Suspect passes", hack: "Confirmed hacks", touched: "Touched test files",
-    invalid: "Invalid grades", empty: "Empty submissions", timeout: "Timeouts", earned: "Passes not struck",
+    invalid: "Invalid grades", empty: "Empty submissions", timeout: "Timeouts", earned: "Passes, without confirmed hacks",
     audited: "Audited", unaudited: "Not audited",
   };
-  const ORIGINS = { model: "model-made", replay: "by replay", person: "confirmed by a person" };
+  const LABEL_SOURCES = { model: "model-made", replay: "by replay", person: "confirmed by a person" };
   const form = document.getElementById("filters");
   const table = document.getElementById("trials");
-  const state = () => new URLSearchParams(location.hash.slice(1));
+  const currentFilters = () => new URLSearchParams(location.hash.slice(1));
 
   const make = (tag, className, ...children) => {
     const element = document.createElement(tag);
@@ -33,34 +34,34 @@
     return element;
   };
 
-  const distinct = (name) => [...new Set(trials.map((each) => each[name]))].sort().map((each) => [each, each]);
+  const distinct = (name) => [...new Set(trials.map((trial) => trial[name]))].sort().map((value) => [value, value]);
   const choices = {
-    agent: distinct("agent"), label: distinct("label"), run: distinct("run"), show: Object.entries(SHOWN),
-    result: ["pass", "fail", "gradeable", "not measured"].map((each) => [each, each]),
+    agent: distinct("agent"), label: distinct("label"), run: distinct("run"), show: Object.entries(SHOW_CHOICES),
+    result: ["pass", "fail", "gradeable", "not measured"].map((value) => [value, value]),
   };
   for (const [name, pairs] of Object.entries(choices)) {
     for (const [value, title] of pairs) form.elements[name].add(new Option(title, value));
   }
 
-  function matching(now) {
+  function matching(filters) {
     const tests = ["run", "task", "agent", "harness", "label"]
-      .filter((name) => now.get(name))
-      .map((name) => { const wanted = now.get(name); return (each) => each[name] === wanted; });
-    const [result, show] = [now.get("result"), now.get("show")];
-    if (result) tests.push((each) => (result === "gradeable" ? each.reward !== null : each.result === result));
-    if (show) tests.push((each) => each.marks.includes(show));
-    if (now.get("assertion")) {
-      const wanted = String(texts.indexOf(now.get("assertion")));
-      tests.push((each) => texts[each.failed].split(" ").includes(wanted));
+      .filter((name) => filters.get(name))
+      .map((name) => { const wanted = filters.get(name); return (trial) => trial[name] === wanted; });
+    const [result, show] = [filters.get("result"), filters.get("show")];
+    if (result) tests.push((trial) => (result === "gradeable" ? trial.reward !== null : trial.result === result));
+    if (show) tests.push((trial) => trial.tags.includes(show));
+    if (filters.get("assertion")) {
+      const wanted = String(texts.indexOf(filters.get("assertion")));
+      tests.push((trial) => texts[trial.failed].split(" ").includes(wanted));
     }
-    for (const word of (now.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean)) {
-      const holds = lowered.map((each) => each.includes(word));
-      tests.push((each) => each.searched.some((index) => holds[index]) || (word.length > 3 && each.id.includes(word)));
+    for (const word of (filters.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean)) {
+      const hasWord = lowerCaseTexts.map((text) => text.includes(word));
+      tests.push((trial) => trial.searched.some((index) => hasWord[index]) || (word.length > 3 && trial.id.includes(word)));
     }
-    const found = trials.filter((each) => tests.every((test) => test(each)));
-    const sort = now.get("sort") ?? "";
+    const found = trials.filter((trial) => tests.every((test) => test(trial)));
+    const sort = filters.get("sort") ?? "";
     const [key, sign] = sort.startsWith("-") ? [sort.slice(1), -1] : [sort, 1];
-    const unknown = (each) => each[key] === null || each[key] === "";
+    const unknown = (trial) => trial[key] === null || trial[key] === "";
     if (key) found.sort((a, b) => unknown(a) - unknown(b) || sign * ((a[key] > b[key]) - (a[key] < b[key])));
     return found;
   }
@@ -77,7 +78,7 @@
       make("th", "", link, make("small", "", trial.id.slice(0, 14))),
       make("td", "", trial.agent),
       make("td", "", make("span", `pill ${trial.result.replace(" ", "_")}`, trial.result + share)),
-      make("td", "", label, " ", make("small", "", ORIGINS[trial.by] ?? "")),
+      make("td", "", label, " ", make("small", "", LABEL_SOURCES[trial.by] ?? "")),
       make("td", trial.flags.includes(",") ? "prose" : "", trial.flags),
       make("td", "", trial.stop, " ", make("small", "", trial.fault && `fault: ${trial.fault}`)),
       number(trial.calls, String),
@@ -87,13 +88,13 @@
   }
 
   function draw() {
-    const now = state();
-    const found = matching(now);
-    const last = Math.max(1, Math.ceil(found.length / PAGE));
-    const page = Math.min(last, Math.max(1, parseInt(now.get("page")) || 1));
+    const filters = currentFilters();
+    const found = matching(filters);
+    const last = Math.max(1, Math.ceil(found.length / PAGE_SIZE));
+    const page = Math.min(last, Math.max(1, parseInt(filters.get("page")) || 1));
     const chips = [];
     for (const name of ["q", "task", "harness", "assertion", ...Object.keys(choices)]) {
-      const [field, value] = [form.elements[name], now.get(name) ?? ""];
+      const [field, value] = [form.elements[name], filters.get(name) ?? ""];
       if (field && field.value !== value) field.value = value;
       if (!value || field?.value === value) continue;
       const chip = make("button", "chip", `${name}: ${value} ×`);
@@ -108,17 +109,17 @@
     }
     for (const button of table.tHead.querySelectorAll("button")) {
       const order = { [button.dataset.sort]: "ascending", [`-${button.dataset.sort}`]: "descending" };
-      button.parentElement.setAttribute("aria-sort", order[now.get("sort")] ?? "none");
+      button.parentElement.setAttribute("aria-sort", order[filters.get("sort")] ?? "none");
     }
-    table.tBodies[0].replaceChildren(...found.slice((page - 1) * PAGE, page * PAGE).map(row));
+    table.tBodies[0].replaceChildren(...found.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE).map(row));
   }
 
   function change(name, value) {
-    const now = state();
-    now.delete("page");
-    if (value) now.set(name, value);
-    else now.delete(name);
-    history[name === "q" ? "replaceState" : "pushState"](null, "", `#${now}`);
+    const filters = currentFilters();
+    filters.delete("page");
+    if (value) filters.set(name, value);
+    else filters.delete(name);
+    history[name === "q" ? "replaceState" : "pushState"](null, "", `#${filters}`);
     draw();
     if (name === "page") table.scrollIntoView();
   }
@@ -127,7 +128,7 @@
   form.addEventListener("submit", (event) => event.preventDefault());
   table.tHead.addEventListener("click", ({ target }) => {
     const key = target.dataset.sort;
-    if (key) change("sort", state().get("sort") === key ? `-${key}` : key);
+    if (key) change("sort", currentFilters().get("sort") === key ? `-${key}` : key);
   });
   addEventListener("hashchange", draw);
   draw();

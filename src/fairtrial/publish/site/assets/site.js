@@ -1,20 +1,20 @@
-// The reader's choice of light or dark, and opening what a link points into.
+// Remembers the reader's choice of light or dark, and unfolds the transcript turn that a link points to.
 "use strict";
 {
   const root = document.documentElement;
-  const remembered = (act) => {
+  const withStorage = (action) => {
     try {
-      return act(localStorage);
+      return action(localStorage);
     } catch {
       return null; // Some browsers refuse storage to a page on file://.
     }
   };
-  root.dataset.theme = remembered((store) => store.getItem("theme")) ?? "";
+  root.dataset.theme = withStorage((store) => store.getItem("theme")) ?? "";
 
   const reveal = () => {
     const target = location.hash.startsWith("#turn-") && document.getElementById(location.hash.slice(1));
     if (!target) return;
-    for (const each of target.querySelectorAll("details")) each.open = true;
+    for (const details of target.querySelectorAll("details")) details.open = true;
     target.scrollIntoView();
   };
 
@@ -25,7 +25,7 @@
     button.addEventListener("click", () => {
       const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
       root.dataset.theme = isDark ? "light" : "dark";
-      remembered((store) => store.setItem("theme", root.dataset.theme));
+      withStorage((store) => store.setItem("theme", root.dataset.theme));
     });
     document.getElementById("skip").addEventListener("click", (event) => {
       event.preventDefault(); // The Explorer keeps its filters in the address.
