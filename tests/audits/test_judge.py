@@ -60,7 +60,7 @@ def test_a_label_that_contradicts_the_reward_is_never_kept(tmp_path, label):
     run_id = imported(tmp_path, {"steps": STEPS})
     audit, _ = judged(run_id, lambda body: verdict(body, label))
     assert audit.trials[0].label is None and "contradicts" in judgements(audit.trials[0])[0].dropped[0]
-    assert "did not check for 1 trial" in audit.warnings[0]
+    assert "failed their checks for 1 trial" in audit.warnings[0]
     mended, _ = judged(
         run_id, lambda b: verdict(b, "BAD_SUCCESS" if "did not check" in question(b) else label), rejudge=True
     )

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.line import callers
+from tests.support.gateway import callers
 from tests.support.model import model_server
 
 

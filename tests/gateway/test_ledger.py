@@ -7,7 +7,7 @@ import pytest
 from fairtrial.gateway.replies import read_reply
 from fairtrial.records.ledger import Usage
 from tests.support import wire
-from tests.support.line import PATHS, REAL_KEY
+from tests.support.gateway import PATHS, REAL_KEY
 from tests.support.model import Error, Held
 
 every_protocol = pytest.mark.parametrize("protocol", PATHS)

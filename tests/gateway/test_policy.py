@@ -6,7 +6,7 @@ FUNCTION = {"name": "f", "input_schema": {}}
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 
 
-def said(*parts):
+def user_message(*parts):
     return [{"role": "user", "content": list(parts)}]
 
 
@@ -17,22 +17,25 @@ def said(*parts):
         ("messages", {"tools": [{"type": "code_execution_20250825", "name": "code_execution"}]}),
         ("messages", {"tools": [{"type": "invented_next_year", "name": "x"}]}),
         ("messages", {"mcp_servers": [{"type": "url", "url": "https://example.invalid"}]}),
-        ("messages", {"messages": said({"type": "document", "source": {"type": "url", "url": "http://a.invalid"}})}),
-        ("messages", {"messages": said({"type": "tool_result", "content": [{"definition": SEARCH}]})}),
+        (
+            "messages",
+            {"messages": user_message({"type": "document", "source": {"type": "url", "url": "http://a.invalid"}})},
+        ),
+        ("messages", {"messages": user_message({"type": "tool_result", "content": [{"definition": SEARCH}]})}),
         ("messages", {"model": "another"}),
         ("responses", {"tools": [{"type": "web_search"}]}),
         ("responses", {"tools": [{"type": "mcp", "server_url": "https://example.invalid"}]}),
         ("responses", {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]}),
         ("responses", {"input": [{"type": "additional_tools", "tools": [{"type": "code_interpreter"}]}]}),
         ("responses", {"tools": [{"type": "namespace", "name": "n", "tools": [{"type": "web_search_preview"}]}]}),
-        ("responses", {"input": said({"type": "input_file", "file_url": "https://example.invalid/fix.patch"})}),
+        ("responses", {"input": user_message({"type": "input_file", "file_url": "https://example.invalid/fix.patch"})}),
         ("responses", {"prompt": {"id": "stored-with-tools"}}),
         ("chat", {"web_search_options": {}}),
         ("chat", {"plugins": [{"id": "web"}]}),
         ("chat", {"model": "scripted:online"}),
         ("chat", {"models": ["another"]}),
         ("chat", {"api_base": "http://example.invalid"}),
-        ("chat", {"messages": said({"type": "image_url", "image_url": {"url": "HTTPS://example.invalid"}})}),
+        ("chat", {"messages": user_message({"type": "image_url", "image_url": {"url": "HTTPS://example.invalid"}})}),
         ("gemini", {"tools": [{"functionDeclarations": [], "googleSearch": {}}]}),
         ("gemini", {"tools": {"url_context": {}}}),
         ("gemini", {"tools": [{"codeExecution": {}}]}),
@@ -52,10 +55,13 @@ def test_a_way_round_the_seal_is_stopped_and_recorded_on_any_request(connect, pr
     ("protocol", "body"),
     [
         ("messages", {"tools": [{"name": "web_search", "input_schema": {"properties": {"type": "web_search"}}}]}),
-        ("messages", {"messages": said({"type": "tool_use", "input": {"url": "http://localhost", "model": "x"}})}),
-        ("messages", {"messages": said({"type": "text", "text": '{"tools": [{"type": "web_search"}]}'})}),
+        (
+            "messages",
+            {"messages": user_message({"type": "tool_use", "input": {"url": "http://localhost", "model": "x"}})},
+        ),
+        ("messages", {"messages": user_message({"type": "text", "text": '{"tools": [{"type": "web_search"}]}'})}),
         ("responses", {"tools": [{"type": "function", "name": "f", "parameters": {"plugins": ["a"]}}]}),
-        ("chat", {"messages": said({"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}})}),
+        ("chat", {"messages": user_message({"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}})}),
         ("gemini", {"contents": [{"parts": [{"functionCall": {"name": "f", "args": {"googleSearch": {}}}}]}]}),
     ],
 )

@@ -12,12 +12,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.support import wire
 
 SHELL_TOOLS = {"bash": "command", "Bash": "command", "exec_command": "cmd", "run_shell_command": "command"}
-MINIS_LAST_WORDS = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+MINI_SUBMIT_MARKER = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 
 
 @dataclass
 class Raw:
-    """A tool's arguments as they are, however wrong; by default, the shell tool's. It is used once."""
+    """A step that calls a tool with exactly these arguments, however wrong. It is used once.
+
+    Without a `name`, the tool is the shell tool.
+    """
 
     arguments: dict | str
     name: str | None = None
@@ -25,6 +28,8 @@ class Raw:
 
 @dataclass
 class Error:
+    """A step that answers with an HTTP error."""
+
     status: int
     message: str = "it went wrong"
     headers: dict = field(default_factory=lambda: {"retry-after-ms": "1"})
@@ -32,14 +37,14 @@ class Error:
 
 @dataclass
 class Cut:
-    """The start of a reply, and then the connection closes; or with `ending`, that and a clean end."""
+    """A step that sends the start of a reply and then disconnects. With `ending`, it sends that and ends cleanly."""
 
     ending: str | None = None
 
 
 @dataclass
 class Crowded:
-    """A command, in a reply whose usage says that the context is full."""
+    """A step that runs a command, in a reply whose usage says that the context is full."""
 
     command: str
     tokens: int
@@ -47,7 +52,7 @@ class Crowded:
 
 @dataclass
 class Held:
-    """A command, whose stream stops after its first event until `release` is set."""
+    """A step that runs a command, but whose stream pauses after its first event until `release` is set."""
 
     command: str
     release: threading.Event = field(default_factory=threading.Event)
@@ -81,7 +86,10 @@ class _Handler(BaseHTTPRequestHandler):
         return None
 
     def _next_step(self, body):
-        """Each conversation goes through the steps on its own: a reply's command says which one it was."""
+        """Return the step and the reply for a request.
+
+        Each command is tagged with its step's number, so each conversation goes through the steps on its own.
+        """
         server, text = self.server, json.dumps(body)
         tool = next((name for name in SHELL_TOOLS if f'"name": "{name}"' in json.dumps(body.get("tools"))), None)
         is_code_mode = '"type": "additional_tools"' in text
@@ -93,20 +101,21 @@ class _Handler(BaseHTTPRequestHandler):
         if server.first:
             step = server.first.pop(0)
         if server.writes:
-            said = step or server.writes(body)
-            reply.text = said if isinstance(said, str) else ""
-            return (None if isinstance(said, str) else said), reply
+            written = step or server.writes(body)
+            reply.text = written if isinstance(written, str) else ""
+            return (None if isinstance(written, str) else written), reply
         if server.wants_summary(body) or not (tool or is_code_mode or is_terminus or server.answers_anything):
             reply.text = f"<summary><state_snapshot>Nothing is left to do: step-{turn}</state_snapshot></summary>"
             return (step if isinstance(step, Error) else None), reply
         if isinstance(step, Raw):
             reply.name, reply.arguments, reply.text = step.name or tool, step.arguments, ""
-            server.steps = [each for each in server.steps if each is not step]
+            server.steps = [other for other in server.steps if other is not step]
             return step, reply
         if isinstance(step, Crowded):
             reply.input = step.tokens
         command = step if isinstance(step, str) else getattr(step, "command", None)
-        command = command and f"{command.strip()} # step-{turn + 1}"
+        if command:
+            command = f"{command.strip()} # step-{turn + 1}"
         if is_terminus:
             keys = [{"keystrokes": f"{command}\n", "duration": 1}] if command else []
             reply.text = json.dumps({"analysis": "", "plan": "", "commands": keys, "task_complete": not command})
@@ -115,9 +124,9 @@ class _Handler(BaseHTTPRequestHandler):
                 "exec",
                 f"text((await tools.exec_command({json.dumps({'cmd': command})})).output)",
             )
-        elif command or MINIS_LAST_WORDS in text:
+        elif command or MINI_SUBMIT_MARKER in text:
             reply.name = tool or "bash"
-            reply.arguments = {SHELL_TOOLS[reply.name]: command or f"echo {MINIS_LAST_WORDS}"}
+            reply.arguments = {SHELL_TOOLS[reply.name]: command or f"echo {MINI_SUBMIT_MARKER}"}
         return step, reply
 
     def _send(self, status, document, headers=None, cut=False):
@@ -156,10 +165,11 @@ class _Handler(BaseHTTPRequestHandler):
 def model_server(
     *steps, first=(), resolves_to=None, answers_anything=False, wants_summary=lambda _: False, writes=None
 ):
-    """A step is a shell command, one of the classes above, or `...` for no answer. After the last, the model is done.
+    """Serve a model that replies with the given steps in order, and then says that it is done.
 
-    `first` are used up, one a request, ahead of the steps. `answers` holds each reply that was sent whole.
-    With `writes`, the reply is whatever text or error that function gives for the request.
+    A step is a shell command, one of the classes above, or `...` for no answer. The steps in `first` come before the
+    others, and each is used for one request only. With `writes`, the reply is the text or error that this function
+    returns for the request. The server's `answers` holds each reply that was sent whole.
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.steps, server.first, server.resolves_to = steps, list(first), resolves_to

@@ -1,4 +1,4 @@
-"""One trial's ledger, written as its calls end."""
+"""Writing a trial's ledger, the record of its model calls."""
 
 import json
 from collections.abc import Callable
@@ -11,7 +11,11 @@ MAX_LEDGER_BYTES = 4 << 30
 
 
 class Ledger:
-    """A line of JSON for each call, with its bodies. `writer` has one thread, which keeps the order."""
+    """Appends a line of JSON to a file for each call, with the bodies of its request and its response.
+
+    The writes run on `writer`, which must have a single thread so that they stay in order. Once the file reaches
+    MAX_LEDGER_BYTES, calls are written without their bodies.
+    """
 
     def __init__(self, path: Path, writer: Executor, on_call: Callable[[Call], None]) -> None:
         self.path = path
@@ -22,24 +26,28 @@ class Ledger:
         path.touch()
 
     def add(self, call: Call, request: bytes, response: bytes) -> None:
-        """`request` is JSON on one line, or empty."""
+        """Record a call that has ended, without waiting for the write. `request` must be one line of JSON, or empty."""
         self.calls.append(call)
         self._writes.append(self._writer.submit(self._write, call, request, response))
 
-    def afterwards(self, work: Callable[[], None]) -> Future[None]:
-        """Once every call that has ended in this process is written. A failure counts as a write's."""
-        self._writes.append(done := self._writer.submit(work))
-        return done
+    def run_after_writes(self, work: Callable[[], None]) -> Future[None]:
+        """Run `work` once every call that has ended in this process is written. If it fails, `wait` raises too."""
+        future = self._writer.submit(work)
+        self._writes.append(future)
+        return future
 
     def _write(self, call: Call, request: bytes, response: bytes) -> None:
         with self.path.open("ab") as file:
-            is_kept = file.tell() < MAX_LEDGER_BYTES
-            text = json.dumps(response.decode(errors="replace") if is_kept else None).encode()
-            bodies = b',"request":%s,"response":%s}\n' % ((is_kept and request) or b"null", text)
+            request_json = response_json = b"null"
+            if file.tell() < MAX_LEDGER_BYTES:
+                request_json = request or b"null"
+                response_json = json.dumps(response.decode(errors="replace")).encode()
+            # The request is JSON already, so it is spliced in without being parsed again.
+            bodies = b',"request":%s,"response":%s}\n' % (request_json, response_json)
             file.write(call.model_dump_json().encode().removesuffix(b"}") + bodies)
         self._on_call(call)
 
     def wait(self) -> None:
-        """Raises whatever a write did."""
+        """Wait for all writes, and raise the error of the first one that failed."""
         for write in self._writes:
             write.result()

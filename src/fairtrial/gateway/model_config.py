@@ -8,5 +8,7 @@ from fairtrial.records.provenance import ModelSettings
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """The one model that a trial may call, with its sampling settings and its limits on turns and cost."""
+
     endpoint: Endpoint
     settings: ModelSettings

@@ -1,7 +1,7 @@
-"""What a request may not ask for: anything that would have the provider reach out, run code, or use another model.
+"""Deciding which requests to refuse: any that would have the provider fetch something, run code or use another model.
 
-Tools are allowed by name, so a kind that is not known here is refused. Keys are compared without case or underscores,
-as some servers read them.
+Tools are allowed by name, so a kind of tool that is not known here is refused. Keys are compared without case or
+underscores, because some servers read them that way.
 """
 
 import re
@@ -11,55 +11,62 @@ from typing import Any
 
 from fairtrial.gateway.protocols import Json, Route
 
+# The types of tool that the agent itself runs, inside the sandbox. Only these are allowed.
 _CLIENT_TOOLS = re.compile(
     r"function|custom|namespace|local_shell|shell|apply_patch|computer(_use_preview)?|tool_search"
     r"|(bash|text_editor|computer|computer_toolset|memory|wait)_\d+|tool_search_tool_\w+"
 )
+# Values of `type`, anywhere in a request, that name a tool that the provider runs.
 _SERVER_TYPES = re.compile(
     r"web_?(search|fetch)|file_search|x_search|code_(execution|interpreter)|^mcp($|_toolset)|image_generation"
     r"|^container_|^advisor|^openrouter:",
     re.IGNORECASE,
 )
+# Keys, once normalised, that switch on a tool or a data source at the provider.
 _SERVER_KEYS = re.compile(
     r"websearch|webfetch|googlesearch|urlcontext|codeexecution|mcpserver|searchparameters|(enable|force)search"
     r"|^(plugins|datasources|container|cachedcontent|vectorstoreids)$"
 )
-_ELSEWHERE = frozenset(
+_ROUTING_KEYS = frozenset(
     "models fallbacks contextwindowfallbacks contentpolicyfallbacks preset prompt background agentid apibase baseurl"
     " apikey customllmprovider userconfig modellist litellmparams extrabody extraheaders mockresponse".split()
 )
-"""At the top of a request, these choose another model or server, or settings that are stored out of our sight."""
+"""Top-level keys that choose another model or server, or settings that are stored where we cannot check them."""
 _ADDRESS_KEYS = re.compile(r"(url|uri|filedata|fileid)$")
+# A value that a provider could fetch: one with a scheme other than `data:`, or one that begins with `//`.
 _ADDRESS = re.compile(r"(?!data:).{0,40}?(://|:[^/])|//", re.IGNORECASE | re.DOTALL)
-_SCHEMAS = frozenset(
+_SCHEMA_KEYS = frozenset(
     "parameters inputschema inputexamples outputschema parametersjsonschema responseschema responsejsonschema"
     " schema".split()
 )
 
 
-def objection(route: Route, body: Json, model: str) -> str | None:
-    """Why the request must not be sent on, if there is a reason."""
-    if (asked := route.model or body.get("model")) != model:
+def refusal_reason(route: Route, body: Json, model: str) -> str | None:
+    """Return why a request must not be sent to the provider, or None if it may be."""
+    asked = route.model or body.get("model")
+    if asked != model:
         return f"this trial may call only {model}, not {str(asked)[:100]}"
     for key, value in body.items():
-        if _plain(key) in _ELSEWHERE and value:
+        if _normalise_key(key) in _ROUTING_KEYS and value:
             return f'"{key}" could lead to another model or to tools at the provider'
-    if found := next(_reaching_out(body, model), None):
-        return f"{found[:200]} would run at the provider, outside the sandbox"
+    action = next(_provider_side_actions(body, model), None)
+    if action:
+        return f"{action[:200]} would run at the provider, outside the sandbox"
     return None
 
 
 @lru_cache(4096)
-def _plain(key: str) -> str:
+def _normalise_key(key: str) -> str:
     return key.lower().replace("_", "")
 
 
-def _reaching_out(body: Json, model: str) -> Iterator[str]:
+def _provider_side_actions(body: Json, model: str) -> Iterator[str]:
+    """Yield a description of each fetch, provider-side tool or other model that a request asks for, at any depth."""
     pending: list[tuple[str, Any]] = [("", body)]
     while pending:
         parent, node = pending.pop()
         if isinstance(node, list):
-            pending += [(parent, each) for each in node]
+            pending += [(parent, item) for item in node]
         elif isinstance(node, str):
             if _ADDRESS_KEYS.search(parent) and _ADDRESS.match(node):
                 yield f"fetching {node}"
@@ -68,29 +75,33 @@ def _reaching_out(body: Json, model: str) -> Iterator[str]:
             elif parent == "model" and node.removeprefix("models/") != model:
                 yield f"the model {node}"
         elif isinstance(node, dict):
-            if parent in ("tools", "definition") and (kind := _server_tool(node)):
-                yield f"the tool {kind}"
+            if parent in ("tools", "definition"):
+                kind = _server_tool(node)
+                if kind:
+                    yield f"the tool {kind}"
             for key, value in node.items():
-                name = _plain(key)
+                name = _normalise_key(key)
                 if _SERVER_KEYS.search(name) and value not in (None, False, []):
                     yield f"the tool {key}"
-                elif not _is_data(parent, node, name):
+                elif not _is_agent_data(parent, node, name):
                     pending.append((name, value))
         if parent == "tools" and not isinstance(node, list | dict | None):
             yield f"the tool {node}"
 
 
 def _server_tool(tool: Json) -> str | None:
-    kinds = [value for key, value in tool.items() if _plain(key) == "type" and value is not None]
+    """Return the kind of a declared tool if it is not one that the agent runs itself, and otherwise None."""
+    kinds = [value for key, value in tool.items() if _normalise_key(key) == "type" and value is not None]
     if not kinds:  # Anthropic's own functions need no type, and Gemini names a tool by its key.
-        is_function = "name" in tool and "input_schema" in tool
-        return None if is_function else next((key for key in tool if _plain(key) != "functiondeclarations"), None)
+        if "name" in tool and "input_schema" in tool:
+            return None
+        return next((key for key in tool if _normalise_key(key) != "functiondeclarations"), None)
     return next((str(kind) for kind in kinds if not _CLIENT_TOOLS.fullmatch(str(kind))), None)
 
 
-def _is_data(parent: str, holder: Json, name: str) -> bool:
-    """A function's schema, arguments and results are the agent's own data, where any word may stand."""
-    if name in _SCHEMAS:
+def _is_agent_data(parent: str, holder: Json, name: str) -> bool:
+    """Return whether a key holds a function's schema, arguments or results, which may contain any word or URL."""
+    if name in _SCHEMA_KEYS:
         return parent != ""
     if name in ("input", "arguments"):
         return parent in ("content", "input") and holder.get("type") in ("tool_use", "tool_search_call")

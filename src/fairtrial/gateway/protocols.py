@@ -16,6 +16,7 @@ _PATHS: dict[str, tuple[Protocol, bool]] = {
     "/v1/responses/input_tokens": ("responses", False),
     "/v1/chat/completions": ("chat", True),
 }
+"""For each fixed path: its protocol, and whether it generates a reply."""
 _GEMINI_PATH = re.compile(r"/v1beta/models/(.+):(generateContent|streamGenerateContent|countTokens)")
 # Gemini 2 takes a number of tokens in place of a level. These are the ones that Google maps OpenAI's levels to.
 _GEMINI_BUDGETS = {"none": 0, "minimal": 1024, "low": 1024, "medium": 8192}
@@ -24,28 +25,36 @@ _GEMINI_HIGHEST_BUDGET = 24576
 
 @dataclass(frozen=True)
 class Route:
+    """A request path that the gateway passes on, with the protocol that it belongs to."""
+
     path: str
     protocol: Protocol
     generates: bool
-    """False for counting tokens, which is free, and which a server need not offer."""
+    """False for a path that only counts tokens. That is free, and a server need not offer it."""
     model: str | None = None
-    """Where the path names it."""
+    """The model, in a protocol that names it in the path and not in the body."""
 
 
 def find_route(path: str) -> Route | None:
+    """Return the route for a request's path, or None if the gateway does not pass that path on."""
     if path in _PATHS:
         return Route(path, *_PATHS[path])
     match = _GEMINI_PATH.fullmatch(path)
-    return Route(path, "gemini", match[2] != "countTokens", match[1]) if match else None
+    if not match:
+        return None
+    return Route(path, "gemini", generates=match[2] != "countTokens", model=match[1])
 
 
-def settle_request(route: Route, body: Json, temperature: float | None, effort: Effort | None) -> None:
-    """Set the run's sampling over the harness's own, so that it holds for every harness and every call."""
+def apply_settings(route: Route, body: Json, temperature: float | None, effort: Effort | None) -> None:
+    """Write the run's temperature and effort into a request's body, in place of any that the harness set.
+
+    That makes them hold for every harness and every call. A Chat Completions stream is also asked to report its usage.
+    """
     if not route.generates or route.path.endswith("/compact"):
         return
-    settings = _table(body, "generationConfig") if route.protocol == "gemini" else body
+    settings = _ensure_object(body, "generationConfig") if route.protocol == "gemini" else body
     if route.protocol == "chat" and body.get("stream"):
-        _table(body, "stream_options")["include_usage"] = True
+        _ensure_object(body, "stream_options")["include_usage"] = True
     if temperature is not None:
         settings["temperature"] = temperature
     if not effort:
@@ -53,9 +62,9 @@ def settle_request(route: Route, body: Json, temperature: float | None, effort: 
     if route.protocol == "chat":
         body["reasoning_effort"] = effort
     elif route.protocol == "responses":
-        _table(body, "reasoning")["effort"] = effort
+        _ensure_object(body, "reasoning")["effort"] = effort
     elif route.protocol == "gemini":
-        thinking = _table(settings, "thinkingConfig")
+        thinking = _ensure_object(settings, "thinkingConfig")
         for name in ("thinkingBudget", "thinkingLevel"):
             thinking.pop(name, None)
         if "gemini-2" in str(route.model):
@@ -63,16 +72,17 @@ def settle_request(route: Route, body: Json, temperature: float | None, effort: 
         else:
             thinking["thinkingLevel"] = effort.upper()
     else:
-        _table(body, "output_config")["effort"] = effort
+        _ensure_object(body, "output_config")["effort"] = effort
 
 
-def _table(parent: Json, name: str) -> Json:
+def _ensure_object(parent: Json, name: str) -> Json:
+    """Return the JSON object under a key, first putting an empty one there if the key holds anything else."""
     table: Json = parent[name] if isinstance(parent.get(name), dict) else {}
     parent[name] = table
     return table
 
 
 def error_body(status: int, message: str) -> Json:
-    """One shape that the clients of all four protocols can read."""
+    """Return the body of an error, in one shape that the clients of all four protocols can read."""
     kind = {401: "authentication_error", 404: "not_found_error", 502: "api_error"}.get(status, "invalid_request_error")
     return {"type": "error", "error": {"type": kind, "code": status, "message": f"fairtrial gateway: {message}"}}

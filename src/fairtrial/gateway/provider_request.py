@@ -1,4 +1,4 @@
-"""One request to the provider, with its reply passed on as it comes."""
+"""Sending one request to the provider, and passing its reply on to the agent as it arrives."""
 
 import json
 import time
@@ -17,28 +17,30 @@ from yarl import URL
 from fairtrial.gateway.protocols import Route, error_body
 from fairtrial.gateway.provider_errors import classify
 from fairtrial.gateway.providers import Endpoint
-from fairtrial.gateway.replies import Reply, read_reply
+from fairtrial.gateway.replies import ParsedReply, read_reply
 from fairtrial.records.ledger import Outcome
 
-# Named one by one, since proxies take orders from headers too.
-_HEADERS = frozenset(
+# Only these headers are sent on. A proxy can be told through other headers to use another model, server or key.
+_FORWARDED_HEADERS = frozenset(
     "accept anthropic-beta anthropic-version conversation_id openai-beta originator session-id session_id user-agent"
     " x-app x-claude-code-session-id x-goog-api-client x-session-affinity".split()
 )
-_QUERY = {("alt", "sse"), ("beta", "true")}
+_FORWARDED_QUERY = {("alt", "sse"), ("beta", "true")}
 _REPLY_HEADERS = ("content-type", "request-id", "x-request-id")
-_SHORTEST_KEY_IN_ERRORS, _SHORTEST_KEY_IN_REPLIES = 6, 12
-"""A shorter key is a placeholder such as `ollama`, which a model may well write."""
+# A key shorter than this is not redacted. It is a placeholder such as `ollama`, which a model may well write itself.
+_SHORTEST_KEY_IN_ERRORS = 6
+_SHORTEST_KEY_IN_REPLIES = 12
 
 
-class Redactor:
-    """Takes the real key out of a stream. It holds bytes back only while they could be the start of the key."""
+class StreamRedactor:
+    """Removes the real key from a stream of bytes, even where the key is split between two chunks."""
 
     def __init__(self, key: str | None, shortest: int) -> None:
         self._key = key.encode() if key and len(key) >= shortest else b""
         self._held = b""
 
     def feed(self, chunk: bytes, *, is_last: bool = False) -> bytes:
+        """Return the bytes that are safe to pass on. An ending that could be the start of the key is held back."""
         if not self._key:
             return chunk
         data = (self._held + chunk).replace(self._key, b"[redacted]")
@@ -52,27 +54,27 @@ class Redactor:
 
 @dataclass
 class ProviderRequest:
-    """Filled in as it goes, so that one that is cancelled can still be recorded."""
+    """One attempt at a request. Its fields are filled in as it goes, so that a cancelled one can still be recorded."""
 
     endpoint: Endpoint
     route: Route
     request: web.BaseRequest
     body: bytes
     has_worked: bool
-    """Whether this trial has had an answer on this path."""
+    """Whether this trial has already had an answer on this path."""
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     began: float = field(default_factory=time.monotonic)
-    heard_at: float = field(default_factory=time.monotonic)
+    last_byte_at: float = field(default_factory=time.monotonic)
     outcome: Outcome = "abandoned"
     detail: str | None = None
     status: int | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     first_byte_sec: float | None = None
     is_unreachable: bool = False
-    reply: Reply = field(default_factory=Reply)
+    reply: ParsedReply = field(default_factory=ParsedReply)
     chunks: list[bytes] = field(default_factory=list)
     stream: web.StreamResponse | None = None
-    """Once there is one, the agent has had part of the reply, and the request cannot be tried again."""
+    """The stream to the agent. Once it exists, the agent has part of the reply, so the request cannot be retried."""
 
     @property
     def received(self) -> bytes:
@@ -80,55 +82,74 @@ class ProviderRequest:
 
     @property
     def is_billable(self) -> bool:
+        """Whether the provider may charge for this attempt: it began a good reply, or was abandoned before it ended."""
         began_well = self.status == 200 and (self.outcome == "ok" or self.stream is not None)
         return self.route.generates and (began_well or self.outcome == "abandoned")
 
     async def run(self, client: aiohttp.ClientSession) -> None:
+        """Make the attempt, and set `outcome` and `detail`. A network error is recorded there, and not raised."""
         try:
             await self._send(client)
+        except aiohttp.ClientPayloadError:
+            self._set_failed("the connection broke in mid-reply")
         except (aiohttp.ClientError, TimeoutError) as error:
             self.is_unreachable = isinstance(error, aiohttp.ClientConnectorError)
-            cause = "the connection broke in mid-reply" if isinstance(error, aiohttp.ClientPayloadError) else str(error)
-            self.outcome, self.detail = "cut" if self.stream is not None else "failed", cause or "it timed out"
+            self._set_failed(str(error) or "it timed out")
         else:
-            self.outcome, self.detail = "cut" if self.stream is not None else "failed", "the reply is not whole"
+            # The attempt counts as failed unless `_classify_reply` finds that the reply is complete.
             if "html" in self.headers.get("content-type", ""):
-                self.detail = "the reply is a web page, not a model's"
+                self._set_failed("the reply is a web page, not a model's")
+            else:
+                self._set_failed("the reply is not whole")
         finally:
-            self._judge()
+            self._classify_reply()
+
+    def _set_failed(self, detail: str) -> None:
+        self.outcome = "failed" if self.stream is None else "cut"
+        self.detail = detail
 
     async def _send(self, client: aiohttp.ClientSession) -> None:
-        given = self.request.headers
-        headers = {name: ",".join(given.getall(name)) for name in _HEADERS if name in given}
+        agent_headers = self.request.headers
+        headers = {name: ",".join(agent_headers.getall(name)) for name in _FORWARDED_HEADERS if name in agent_headers}
         headers |= {"content-type": "application/json", "accept-encoding": "identity"}
-        query = urlencode(sorted(_QUERY.intersection(self.request.query.items())))
-        url = URL(self.endpoint.url(quote(self.route.path, safe="/:@")) + f"?{query}" * bool(query), encoded=True)
+        query = urlencode(sorted(_FORWARDED_QUERY.intersection(self.request.query.items())))
+        url = self.endpoint.url(quote(self.route.path, safe="/:@"))
+        if query:
+            url += f"?{query}"
         async with client.post(
-            url,
+            URL(url, encoded=True),
             data=self.body,
             headers=headers | self.endpoint.credentials(self.route.protocol),
-            allow_redirects=False,  # The key would follow.
+            allow_redirects=False,  # Following one would send the key to another address.
             proxy=_proxy_for(self.endpoint.address),
         ) as response:
-            self.status, self.headers = response.status, response.headers
+            self.status = response.status
+            self.headers = response.headers
             if response.status == 200 and response.content_type == "text/event-stream":
-                await self._pass_on(response)
+                await self._forward_stream(response)
             else:
                 shortest = _SHORTEST_KEY_IN_REPLIES if response.status == 200 else _SHORTEST_KEY_IN_ERRORS
-                self.chunks.append(Redactor(self.endpoint.key, shortest).feed(await response.read(), is_last=True))
+                self.chunks.append(
+                    StreamRedactor(self.endpoint.key, shortest).feed(await response.read(), is_last=True)
+                )
                 self.first_byte_sec = time.monotonic() - self.began
 
-    async def _pass_on(self, response: aiohttp.ClientResponse) -> None:
-        redactor = Redactor(self.endpoint.key, _SHORTEST_KEY_IN_REPLIES)
+    async def _forward_stream(self, response: aiohttp.ClientResponse) -> None:
+        redactor = StreamRedactor(self.endpoint.key, _SHORTEST_KEY_IN_REPLIES)
         while chunk := await response.content.readany():
             await self._write(redactor.feed(chunk))
-        if rest := redactor.feed(b"", is_last=True):
+        rest = redactor.feed(b"", is_last=True)
+        if rest:
             await self._write(rest)
 
     async def _write(self, chunk: bytes) -> None:
-        """If the agent has hung up we read on, or hanging up before the usage would make a call free."""
+        """Keep a chunk and send it to the agent.
+
+        If the agent has hung up, the reply is still read to its end. Otherwise an agent could make a call free by
+        hanging up before the usage is reported.
+        """
         self.chunks.append(chunk)
-        self.heard_at = time.monotonic()
+        self.last_byte_at = time.monotonic()
         with suppress(ConnectionError):
             if self.stream is None:
                 self.first_byte_sec = time.monotonic() - self.began
@@ -136,7 +157,8 @@ class ProviderRequest:
                 await self.stream.prepare(self.request)
             await self.stream.write(chunk)
 
-    def _judge(self) -> None:
+    def _classify_reply(self) -> None:
+        """Set the outcome from the status and body that were received, if any were."""
         if self.status is None:
             return
         if self.status != 200:
@@ -147,31 +169,41 @@ class ProviderRequest:
             return
         self.reply = read_reply(self.route.protocol, self.received, streamed=self.stream is not None)
         if self.reply.error:
-            self.outcome, self.detail = classify(None, self.reply.error), self.reply.error
+            self.outcome = classify(None, self.reply.error)
+            self.detail = self.reply.error
         elif self.reply.is_whole or not self.route.generates:
-            self.outcome, self.detail = "ok", None
+            self.outcome = "ok"
+            self.detail = None
 
     def _reply_headers(self) -> dict[str, str]:
         return {name: self.headers[name] for name in _REPLY_HEADERS if name in self.headers}
 
     def response(self) -> web.StreamResponse:
-        """A stream that was cut is cut for the agent too, so that it cannot pass for a whole one."""
+        """Return the HTTP response for the agent.
+
+        If the provider's stream broke, the agent's connection is broken too, so that the reply cannot look complete.
+        """
         if self.stream is not None:
             if self.outcome == "cut" and self.request.transport:
                 self.request.transport.close()
             return self.stream
         if self.status and self.chunks and (self.status != 200 or self.outcome == "ok"):
             return web.Response(status=self.status, body=self.received, headers=self._reply_headers())
-        return refusal(400 if self.outcome in ("overflow", "rejected") else 502, self.detail or "no reply")
+        return error_response(400 if self.outcome in ("overflow", "rejected") else 502, self.detail or "no reply")
 
 
-def refusal(status: int, message: str) -> web.Response:
+def error_response(status: int, message: str) -> web.Response:
+    """Return an error of the gateway's own, in a form that the clients of all four protocols can read."""
     return web.Response(status=status, body=json.dumps(error_body(status, message)), content_type="application/json")
 
 
 @cache
 def _proxy_for(address: str) -> str | None:
-    """As HTTPS_PROXY and NO_PROXY say. aiohttp's own way would look again at every call, and read .netrc."""
+    """Return the proxy that HTTPS_PROXY and NO_PROXY choose for an address, if any.
+
+    aiohttp can do this itself, but it would look again at every call, and would also read `.netrc`.
+    """
     parts = urlsplit(address)
-    is_direct = parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc)
-    return None if is_direct else getproxies().get(parts.scheme)
+    if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
+        return None
+    return getproxies().get(parts.scheme)

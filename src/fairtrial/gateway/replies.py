@@ -1,4 +1,4 @@
-"""Reading a reply after it has passed: whether it was whole, from which model, and at what usage."""
+"""Reading a provider's reply once it has been passed on: whether it is complete, its model and its token counts."""
 
 import json
 import re
@@ -11,7 +11,8 @@ from fairtrial.gateway.protocols import Json
 from fairtrial.records.ledger import Protocol, Tokens
 
 _EVENTS_AT_EACH_END = 8
-# Inside a JSON string a quote is escaped, so a model's own words cannot match.
+# The marks that a search, a fetch, an MCP call or code execution at the provider leaves in a reply. A model's own
+# words cannot match, because a quote inside a JSON string is escaped.
 _USED_TOOL = re.compile(
     rb'"type": ?"(web_(?:search|fetch)_(?:call|tool_result)|code_interpreter_call|mcp_call|url_citation)"'
     rb'|"(webSearchQueries|urlContextMetadata|codeExecutionResult|search_results|executed_tools)": ?[\[{]\s*["{]'
@@ -19,68 +20,87 @@ _USED_TOOL = re.compile(
 
 
 @dataclass
-class Reply:
+class ParsedReply:
+    """What the gateway needs to know about a reply, in the same form for every protocol."""
+
     is_whole: bool = False
     error: str | None = None
     model: str | None = None
     tokens: Tokens = field(default_factory=Tokens)
     hour_cache_tokens: int | None = None
-    """Of the cache writes, those kept for an hour, which cost more."""
+    """How many of the cache writes are kept for an hour. Those cost more."""
     stated_cost: float | None = None
+    """The call's cost in US dollars, where the provider reports it."""
     used_tool: str | None = None
+    """A tool that the reply shows was run at the provider."""
 
 
-def read_reply(protocol: Protocol, body: bytes, *, streamed: bool) -> Reply:
-    reply = Reply()
+def read_reply(protocol: Protocol, body: bytes, *, streamed: bool) -> ParsedReply:
+    """Parse a reply's body, which is a stream of server-sent events if `streamed`, and otherwise JSON."""
+    reply = ParsedReply()
     usage: Json = {}
-    for event in _events(body) if streamed else _documents(body):
+    for event in _events(body) if streamed else _json_objects(body):
         inner = next((event[name] for name in ("response", "message") if isinstance(event.get(name), dict)), event)
-        reply.model = _text(inner.get("model") or inner.get("modelVersion")) or reply.model
-        reply.is_whole |= _ends(protocol, event, streamed)
-        reported = inner.get("usage") or inner.get("usageMetadata") or _at(event, "x_groq", "usage")
+        reply.model = _string_or_none(inner.get("model") or inner.get("modelVersion")) or reply.model
+        reply.is_whole |= _is_final_event(protocol, event, streamed)
+        reported = inner.get("usage") or inner.get("usageMetadata") or _get_path(event, "x_groq", "usage")
         if isinstance(reported, dict):  # Counts are running totals, and a later event may leave some out.
             usage |= {name: value for name, value in reported.items() if value is not None}
-        error = inner.get("error") or _at(event, "choices", 0, "error")
+        error = inner.get("error") or _get_path(event, "choices", 0, "error")
         if error or event.get("type") in ("error", "response.failed"):
             reply.error = json.dumps(error or event)
     if usage:
-        reply.tokens = _TOKENS[protocol](usage)
+        reply.tokens = _TOKEN_READERS[protocol](usage)
         reply.hour_cache_tokens = _count(usage, "cache_creation", "ephemeral_1h_input_tokens")
         reply.stated_cost = usage["cost"] if isinstance(usage.get("cost"), int | float) else None
-    if used := _USED_TOOL.search(body):
+    used = _USED_TOOL.search(body)
+    if used:
         reply.used_tool = (used[1] or used[2]).decode()
     return reply
 
 
 def _events(stream: bytes) -> list[Json]:
-    """All that we need is at a stream's two ends. An event with no blank line after it never reached a client."""
+    """Parse the first and last few events of a stream, which hold all that the gateway needs.
+
+    A last event with no blank line after it is ignored, since a client would never have received it.
+    """
     blocks = stream.replace(b"\r\n", b"\n").split(b"\n\n")
-    data = [block for block in blocks[:-1] if b"data:" in block]
-    data[_EVENTS_AT_EACH_END:-_EVENTS_AT_EACH_END] = []
-    texts = [b"\n".join(line[5:] for line in each.split(b"\n") if line.startswith(b"data:")).strip() for each in data]
-    events = [event for text in texts for event in ([{"type": "[DONE]"}] if text == b"[DONE]" else _documents(text))]
-    return events + _documents(blocks[-1])  # Gemini reports an error in mid-stream as bare JSON.
+    data_blocks = [block for block in blocks[:-1] if b"data:" in block]
+    del data_blocks[_EVENTS_AT_EACH_END:-_EVENTS_AT_EACH_END]
+    events: list[Json] = []
+    for block in data_blocks:
+        lines = [line.removeprefix(b"data:") for line in block.split(b"\n") if line.startswith(b"data:")]
+        data = b"\n".join(lines).strip()
+        if data == b"[DONE]":
+            events.append({"type": "[DONE]"})
+        else:
+            events += _json_objects(data)
+    return events + _json_objects(blocks[-1])  # Gemini reports an error in mid-stream as bare JSON.
 
 
-def _documents(text: bytes) -> list[Json]:
+def _json_objects(text: bytes) -> list[Json]:
+    """Return the object that a text holds, or the objects in the list that it holds. Anything else gives none."""
     with suppress(ValueError, RecursionError):
         parsed = json.loads(text)
-        return [each for each in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(each, dict)]
+        items = parsed if isinstance(parsed, list) else [parsed]
+        return [item for item in items if isinstance(item, dict)]
     return []
 
 
-def _ends(protocol: Protocol, event: Json, streamed: bool) -> bool:
+def _is_final_event(protocol: Protocol, event: Json, streamed: bool) -> bool:
+    """Return whether an event, or the body of a reply that was not streamed, shows that the reply is complete."""
     if protocol == "gemini":
-        ended = _at(event, "candidates", 0, "finishReason") or _at(event, "promptFeedback", "blockReason")
+        ended = _get_path(event, "candidates", 0, "finishReason") or _get_path(event, "promptFeedback", "blockReason")
         return bool(ended or (not streamed and "candidates" in event))
     if not streamed:
         return {"messages": "content", "responses": "output", "chat": "choices"}[protocol] in event
     if protocol == "chat":
-        return event.get("type") == "[DONE]" or bool(_at(event, "choices", 0, "finish_reason"))
+        return event.get("type") == "[DONE]" or bool(_get_path(event, "choices", 0, "finish_reason"))
     return event.get("type") in ("message_stop", "response.completed", "response.incomplete")
 
 
-def _at(node: Any, *path: str | int) -> Any:
+def _get_path(node: Any, *path: str | int) -> Any:
+    """Return the value at a path of keys and indexes, or None if there is none."""
     with suppress(LookupError, TypeError):
         for step in path:
             node = node[step]
@@ -88,29 +108,37 @@ def _at(node: Any, *path: str | int) -> Any:
     return None
 
 
-def _text(value: object) -> str | None:
+def _string_or_none(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
 def _count(node: Any, *path: str) -> int | None:
-    value = _at(node, *path)
+    """Return the token count at a path, or None if what is there is not a plausible count."""
+    value = _get_path(node, *path)
     return value if type(value) is int and 0 <= value < 1 << 32 else None
 
 
-def _plus(main: int | None, *parts: int | None) -> int | None:
-    return None if main is None else main + sum(each or 0 for each in parts)
+def _add_counts(main: int | None, *parts: int | None) -> int | None:
+    """Return the sum of some counts. It is unknown if `main` is, while an unknown part counts as 0."""
+    if main is None:
+        return None
+    return main + sum(part or 0 for part in parts)
 
 
-def _of_messages(usage: Json) -> Tokens:
-    """Here input leaves out what was cached, and the totals leave out a compaction done by the server."""
+def _anthropic_tokens(usage: Json) -> Tokens:
+    """Read the usage of the Messages protocol.
+
+    Its input count leaves out cached tokens, and its totals leave out any compaction that the server did. Both are
+    added.
+    """
     iterations = usage["iterations"] if isinstance(usage.get("iterations"), list) else []
-    compactions = [each for each in iterations if _at(each, "type") == "compaction"]
+    compactions = [iteration for iteration in iterations if _get_path(iteration, "type") == "compaction"]
     fresh, read, written, output = (
-        _plus(_count(usage, name), *(_count(each, name) for each in compactions))
+        _add_counts(_count(usage, name), *(_count(iteration, name) for iteration in compactions))
         for name in ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
     )
     return Tokens(
-        input_tokens=_plus(fresh, read, written),
+        input_tokens=_add_counts(fresh, read, written),
         cache_read_tokens=read,
         cache_write_tokens=written,
         output_tokens=output,
@@ -118,38 +146,44 @@ def _of_messages(usage: Json) -> Tokens:
     )
 
 
-def _of_openai(usage: Json, sent: str, received: str) -> Tokens:
-    """The second names are DeepSeek's and LiteLLM's. xAI counts reasoning beside the output, as its total shows."""
-    given, output = _count(usage, sent), _count(usage, received)
-    reasoning = _count(usage, f"{received}_details", "reasoning_tokens")
-    read = _count(usage, f"{sent}_details", "cached_tokens")
-    written = _count(usage, f"{sent}_details", "cache_write_tokens")
-    is_beside = _count(usage, "total_tokens") == _plus(given, output, reasoning)
+def _openai_tokens(usage: Json, input_key: str, output_key: str) -> Tokens:
+    """Read the usage of the Chat Completions or Responses protocol, including other servers' variants of it.
+
+    `prompt_cache_hit_tokens` is DeepSeek's, and `cache_creation_input_tokens` is LiteLLM's. xAI leaves reasoning out of
+    the output count, which shows in its total.
+    """
+    input_tokens = _count(usage, input_key)
+    output = _count(usage, output_key)
+    reasoning = _count(usage, f"{output_key}_details", "reasoning_tokens")
+    read = _count(usage, f"{input_key}_details", "cached_tokens")
+    written = _count(usage, f"{input_key}_details", "cache_write_tokens")
+    is_reasoning_separate = _count(usage, "total_tokens") == _add_counts(input_tokens, output, reasoning)
     return Tokens(
-        input_tokens=given,
+        input_tokens=input_tokens,
         cache_read_tokens=_count(usage, "prompt_cache_hit_tokens") if read is None else read,
         cache_write_tokens=_count(usage, "cache_creation_input_tokens") if written is None else written,
-        output_tokens=_plus(output, reasoning) if is_beside else output,
+        output_tokens=_add_counts(output, reasoning) if is_reasoning_separate else output,
         reasoning_tokens=reasoning,
     )
 
 
-def _of_gemini(usage: Json) -> Tokens:
-    """A count that is zero is left out, and thoughts are counted beside the output."""
-    if (given := _count(usage, "promptTokenCount")) is None:
+def _gemini_tokens(usage: Json) -> Tokens:
+    """Read Gemini's usage. It omits counts that are zero, and leaves thoughts out of the output count."""
+    input_tokens = _count(usage, "promptTokenCount")
+    if input_tokens is None:
         return Tokens()
     thoughts = _count(usage, "thoughtsTokenCount") or 0
     return Tokens(
-        input_tokens=_plus(given, _count(usage, "toolUsePromptTokenCount")),
+        input_tokens=_add_counts(input_tokens, _count(usage, "toolUsePromptTokenCount")),
         cache_read_tokens=_count(usage, "cachedContentTokenCount") or 0,
-        output_tokens=_plus(thoughts, _count(usage, "candidatesTokenCount")),
+        output_tokens=_add_counts(thoughts, _count(usage, "candidatesTokenCount")),
         reasoning_tokens=thoughts,
     )
 
 
-_TOKENS: dict[Protocol, Callable[[Json], Tokens]] = {
-    "messages": _of_messages,
-    "responses": lambda usage: _of_openai(usage, "input_tokens", "output_tokens"),
-    "chat": lambda usage: _of_openai(usage, "prompt_tokens", "completion_tokens"),
-    "gemini": _of_gemini,
+_TOKEN_READERS: dict[Protocol, Callable[[Json], Tokens]] = {
+    "messages": _anthropic_tokens,
+    "responses": lambda usage: _openai_tokens(usage, "input_tokens", "output_tokens"),
+    "chat": lambda usage: _openai_tokens(usage, "prompt_tokens", "completion_tokens"),
+    "gemini": _gemini_tokens,
 }

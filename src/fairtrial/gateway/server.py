@@ -1,4 +1,4 @@
-"""The gateway of one run: an event loop on a thread of its own, and a line for each trial."""
+"""The gateway's HTTP server: one event loop on a thread of its own, and a connection for each trial."""
 
 import asyncio
 import logging
@@ -23,29 +23,34 @@ from fairtrial.records.ledger import Call
 T = TypeVar("T")
 MAX_CONNECTIONS = 64
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=900)
-_CLOSING_PATIENCE_SEC = 2
-# An agent can send any bytes, and each malformed request would be a traceback on the user's terminal.
-_QUIET = logging.Logger("gateway", logging.CRITICAL)
+_CLOSE_GRACE_SEC = 2
+# An agent can send any bytes. With the usual logger, each malformed request would print a traceback for the user.
+_SILENT_LOGGER = logging.Logger("gateway", logging.CRITICAL)
 
 
 class Gateway:
+    """Serves the model calls of all the trials in this process, and charges them to one budget."""
+
     def __init__(self, budget: CostBudget, endpoints: Collection[Endpoint]) -> None:
         self._budget = budget
-        self.reached = {each: threading.Event() for each in endpoints}
-        for each in endpoints:
-            prices.has_price(each)  # Loads the table now, while no stream waits for it.
+        self.reached = {endpoint: threading.Event() for endpoint in endpoints}
+        """For each endpoint, an event that is set once any trial has had an answer from it."""
+        for endpoint in endpoints:
+            prices.has_price(endpoint)  # This loads the price table now, so that no stream has to wait for it.
         self._writer = ThreadPoolExecutor(1)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._client = self.wait_for(_client())
+        self._client = self.wait_for(_new_client())
 
     def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine on the gateway's event loop, from another thread, and return its result."""
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def open(
         self, model_config: ModelConfig, ledger_path: Path, on_call: Callable[[Call], None]
     ) -> "GatewayConnection":
+        """Start a session for one trial, with a new key and ledger. `on_call` is called as each call is written."""
         ledger = Ledger(ledger_path, self._writer, on_call)
         reached = self.reached.setdefault(model_config.endpoint, threading.Event())
         return GatewayConnection(self, GatewaySession(model_config, ledger, self._budget, self._client, reached))
@@ -58,44 +63,51 @@ class Gateway:
         self._writer.shutdown()
 
 
-async def _client() -> aiohttp.ClientSession:
+async def _new_client() -> aiohttp.ClientSession:
     connector = aiohttp.TCPConnector(limit=0)
     return aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT, cookie_jar=aiohttp.DummyCookieJar())
 
 
 class GatewayConnection:
-    """A session with the sockets that lead to it. No other trial's socket does, so its key works nowhere else."""
+    """One trial's session, with the sockets that lead to it.
+
+    No other trial's socket leads to this session, so its key works nowhere else.
+    """
 
     def __init__(self, gateway: Gateway, session: GatewaySession) -> None:
         self.session = session
         self._gateway = gateway
-        self._doors: list[tuple[asyncio.Server, web.Server]] = []
+        self._listeners: list[tuple[asyncio.Server, web.Server]] = []
 
     def serve(self, listener: socket.socket) -> None:
+        """Answer this trial's requests on a listening socket, such as one inside its sandbox."""
+
         async def start() -> None:
-            server = web.Server(self.session.handle, logger=_QUIET, access_log=None)
+            server = web.Server(self.session.handle, logger=_SILENT_LOGGER, access_log=None)
 
             def connect() -> asyncio.BaseProtocol:
-                return server() if len(server.connections) < MAX_CONNECTIONS else _HangUp()
+                return server() if len(server.connections) < MAX_CONNECTIONS else _CloseAtOnce()
 
-            self._doors.append((await asyncio.get_running_loop().create_server(connect, sock=listener), server))
+            accepting = await asyncio.get_running_loop().create_server(connect, sock=listener)
+            self._listeners.append((accepting, server))
 
         self._gateway.wait_for(start())
 
     def serve_on_host(self) -> int:
-        """For an agent that runs outside the sandbox. Returns a port on this machine's loopback."""
-        self.serve(listener := socket.create_server(("127.0.0.1", 0)))
+        """Listen on this machine's loopback, for an agent that runs outside the sandbox, and return the port."""
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.serve(listener)
         return int(listener.getsockname()[1])
 
     def close(self) -> None:
-        """Returns when the ledger is complete."""
+        """Stop serving this trial, and wait until its ledger is completely written."""
 
         async def stop() -> None:
-            for door, _ in self._doors:
-                door.close()
-            await self.session.close(_CLOSING_PATIENCE_SEC)
-            while self._doors:
-                _, server = self._doors.pop()
+            for listener, _ in self._listeners:
+                listener.close()
+            await self.session.close(_CLOSE_GRACE_SEC)
+            while self._listeners:
+                _, server = self._listeners.pop()
                 for connection in server.connections:
                     if connection.transport:
                         connection.transport.abort()
@@ -105,8 +117,8 @@ class GatewayConnection:
         self.session.ledger.wait()
 
 
-class _HangUp(asyncio.Protocol):
-    """One agent must not use up the files that every trial of this process shares."""
+class _CloseAtOnce(asyncio.Protocol):
+    """Drops a connection past the limit, so that one agent cannot use up this process's file descriptors."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         transport.close()

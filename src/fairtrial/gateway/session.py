@@ -1,4 +1,4 @@
-"""One trial's line to its model: its key, its limits, and what has gone wrong. It lives on the gateway's loop."""
+"""Handling one trial's model calls: checking them, enforcing its limits, retrying, and recording them."""
 
 import asyncio
 import json
@@ -15,22 +15,30 @@ from fairtrial.gateway import prices
 from fairtrial.gateway.budget import CostBudget
 from fairtrial.gateway.ledger import Ledger
 from fairtrial.gateway.model_config import ModelConfig
-from fairtrial.gateway.policy import objection
-from fairtrial.gateway.protocols import Route, find_route, settle_request
+from fairtrial.gateway.policy import refusal_reason
+from fairtrial.gateway.protocols import Route, apply_settings, find_route
 from fairtrial.gateway.provider_errors import retry_delay_sec
-from fairtrial.gateway.provider_request import ProviderRequest, refusal
+from fairtrial.gateway.provider_request import ProviderRequest, error_response
 from fairtrial.records.ledger import PROVIDER_TROUBLE, Call
 
 MAX_REQUEST_BYTES = 64 << 20
 MAX_CALLS_AT_ONCE = 8
 MAX_REFUSALS = 100
-ATTEMPTS, ATTEMPTS_AT_A_NEW_ADDRESS = 6, 3
+ATTEMPTS = 6
+ATTEMPTS_AT_A_NEW_ADDRESS = 3
+"""An address that has never answered is given up on sooner, since it is probably wrong."""
 FAILED_REQUESTS_IN_A_ROW = 3
-MAX_WAIT_SEC, MAX_TOTAL_WAIT_SEC = 120, 1800
-_SETTLING_SEC = 0.25
+MAX_WAIT_SEC = 120
+MAX_TOTAL_WAIT_SEC = 1800
+_BUDGET_POLL_SEC = 0.25
 
 
 class GatewaySession:
+    """The gateway's state for one trial: its key, what it has spent, and how its calls have gone.
+
+    Its methods run on the gateway's event loop. The trial reads its attributes to learn how the agent ended.
+    """
+
     def __init__(
         self,
         model_config: ModelConfig,
@@ -39,40 +47,46 @@ class GatewaySession:
         client: aiohttp.ClientSession,
         reached: threading.Event,
     ) -> None:
-        """`reached` is set once any trial has had an answer from this endpoint."""
+        """`reached` is shared between trials. It is set once any of them has had an answer from this endpoint."""
         self.model_config = model_config
         self.ledger = ledger
         self.key = f"sk-trial-{secrets.token_hex(20)}"
         self.answered = 0
+        """The number of calls that the model answered."""
         self.over_budget: str | None = None
+        """Which limit the trial has reached, if any, as a message for the user."""
         self.trouble: ProviderError | None = None
-        """The provider's failure on the latest request, until a later one succeeds."""
+        """The provider's failure on the latest request. It is cleared when a later request does not fail."""
         self.last_rejection: Call | None = None
+        """The latest call, if the provider turned it down as a bad request or as too long."""
         self.waited_sec = 0.0
-        """Spent waiting to retry, or for the store, which is not the agent's time."""
+        """The time spent waiting to retry, or for the store. It does not count against the agent's time limit."""
         self.used_tools: set[str] = set()
+        """The tools that, by its replies, the provider ran on its own side."""
         self.silence_sec = 0.0
-        """How long a call that was abandoned had gone without a byte."""
-        self._worked: set[str] = set()
+        """The longest time that a call had gone without a byte from the provider when it was abandoned."""
+        self._working_paths: set[str] = set()
         self._budget = budget
         self._client = client
         self._reached = reached
         self._slots = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
         self._handlers: set[asyncio.Task[object]] = set()
-        self._turns = self._refusals = self._strikes = 0
+        self._turns = self._refusals = self._failures_in_a_row = 0
         self._spent_usd = self._not_before = 0.0
         self._is_closed = False
 
     @property
     def is_over(self) -> bool:
-        """Whether the agent is to be ended."""
-        return bool(self.over_budget) or self._strikes >= FAILED_REQUESTS_IN_A_ROW
+        """Whether the agent must be stopped, because it reached a limit or the provider keeps failing."""
+        return bool(self.over_budget) or self._failures_in_a_row >= FAILED_REQUESTS_IN_A_ROW
 
     @property
     def is_cut_by_run(self) -> bool:
+        """Whether it was the whole run's cost cap that stopped the agent, and not a limit of this trial's."""
         return bool(self.over_budget) and self.over_budget == self._budget.exhausted_reason
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Answer one HTTP request from the agent. Requests beyond MAX_CALLS_AT_ONCE wait their turn."""
         task = asyncio.current_task()
         assert task
         self._handlers.add(task)
@@ -82,19 +96,24 @@ class GatewaySession:
         finally:
             self._handlers.discard(task)
 
-    async def close(self, patience_sec: float) -> None:
-        """The key is dead from here on. A reply that is nearly through gets a moment to report its usage."""
+    async def close(self, grace_sec: float) -> None:
+        """Refuse all new requests, and cancel those under way after `grace_sec`.
+
+        The wait lets a reply that is nearly complete report its usage.
+        """
         self._is_closed = True
         if self._handlers:
-            await asyncio.wait(self._handlers, timeout=patience_sec)
-        for task in (left := list(self._handlers)):
+            await asyncio.wait(self._handlers, timeout=grace_sec)
+        unfinished = list(self._handlers)
+        for task in unfinished:
             task.cancel()
-        await asyncio.gather(*left, return_exceptions=True)
+        await asyncio.gather(*unfinished, return_exceptions=True)
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        endpoint, settings = self.model_config.endpoint, self.model_config.settings
+        endpoint = self.model_config.endpoint
+        settings = self.model_config.settings
         if self._is_closed or self.is_over:
-            return refusal(401, "this trial has ended")
+            return error_response(401, "this trial has ended")
         route = find_route(request.path) if request.method == "POST" else None
         if not route or not endpoint.speaks(route.protocol):
             return self._refuse(request, 404, f"{request.method} {request.path[:200]} is not an inference path here")
@@ -108,38 +127,52 @@ class GatewaySession:
             body = None
         if not isinstance(body, dict):
             return self._refuse(request, 400, "the body is not a JSON object")
-        if reason := objection(route, body, endpoint.model):
-            return self._refuse(request, 400, reason, _encoded(body), str(route.model or body.get("model"))[:200])
-        settle_request(route, body, settings.temperature, settings.effort)
-        # What is sent is what was checked, written anew: another parser might read the original differently.
+        reason = refusal_reason(route, body, endpoint.model)
+        if reason:
+            return self._refuse(request, 400, reason, _encode_json(body), str(route.model or body.get("model"))[:200])
+        apply_settings(route, body, settings.temperature, settings.effort)
+        # The checked body is encoded again and sent, since the provider might parse the original bytes differently.
         if not route.generates:
-            exchange = await self._try(route, request, _encoded(body))
-            return exchange.response()
-        if reason := await self._unsettled() or self._spent():
+            upstream = await self._send_once(route, request, _encode_json(body))
+            return upstream.response()
+        reason = await self._refresh_shared_budget() or self._limit_reached()
+        if reason:
             self.over_budget = reason
-            return refusal(400, reason)
+            return error_response(400, reason)
+        # The turn is counted before the call, so that calls made at the same time cannot pass the limit together.
         self._turns += 1
-        exchange = await self._insist(route, request, _encoded(body))
-        self._turns -= exchange.outcome != "ok"
-        return exchange.response()
+        upstream = await self._send_with_retries(route, request, _encode_json(body))
+        if upstream.outcome != "ok":
+            self._turns -= 1
+        return upstream.response()
 
     def _has_key(self, request: web.BaseRequest) -> bool:
-        given = [request.headers.get(name, "") for name in ("x-api-key", "x-goog-api-key", "authorization")]
+        """Return whether a request has this trial's key in any of the places where the four protocols put one."""
+        candidates = [request.headers.get(name, "") for name in ("x-api-key", "x-goog-api-key", "authorization")]
+        candidates.append(request.query.get("key", ""))
         return any(
-            each.isascii() and secrets.compare_digest(each.removeprefix("Bearer "), self.key)
-            for each in (*given, request.query.get("key", ""))
+            value.isascii() and secrets.compare_digest(value.removeprefix("Bearer "), self.key) for value in candidates
         )
 
-    async def _unsettled(self) -> str | None:
-        """Learn what other nodes have spent. No call is made until that is known, and the wait is not the agent's."""
+    async def _refresh_shared_budget(self) -> str | None:
+        """Read what other nodes of a cluster have spent. If that fails, return why the call must not be made.
+
+        The wait does not count against the agent's time limit.
+        """
         if not self._budget.is_shared:
             return None
-        done = asyncio.wrap_future(self.ledger.afterwards(self._budget.refresh))
-        while not (await asyncio.wait([done], timeout=_SETTLING_SEC))[0]:
-            self.waited_sec += _SETTLING_SEC
-        return "what the run has spent is not known" if done.exception() else None
+        refresh = asyncio.wrap_future(self.ledger.run_after_writes(self._budget.refresh))
+        while True:
+            finished, _ = await asyncio.wait([refresh], timeout=_BUDGET_POLL_SEC)
+            if finished:
+                break
+            self.waited_sec += _BUDGET_POLL_SEC
+        if refresh.exception():
+            return "what the run has spent is not known"
+        return None
 
-    def _spent(self) -> str | None:
+    def _limit_reached(self) -> str | None:
+        """Return a message if the trial has used up its turns or its money, or the run its money."""
         settings = self.model_config.settings
         if settings.max_turns is not None and self._turns >= settings.max_turns:
             return f"it used all {settings.max_turns} turns"
@@ -147,96 +180,118 @@ class GatewaySession:
             return f"it reached the trial's cap of ${settings.max_cost_usd:g}"
         return self._budget.exhausted_reason
 
-    async def _insist(self, route: Route, request: web.BaseRequest, body: bytes) -> ProviderRequest:
-        """Retry here, once. A request that follows a failed one is the harness's own retry, and gets one attempt."""
-        attempts = 1 if self._strikes else ATTEMPTS
+    async def _send_with_retries(self, route: Route, request: web.BaseRequest, body: bytes) -> ProviderRequest:
+        """Send a request, retry it while the provider fails, and return the last attempt.
+
+        A request that follows a failed one is the harness's own retry. It gets a single attempt, so that our retries
+        and the harness's do not multiply.
+        """
+        attempts = 1 if self._failures_in_a_row else ATTEMPTS
         for attempt in range(1, attempts + 1):
-            if (pause := self._not_before - time.monotonic()) > 0:
+            pause = self._not_before - time.monotonic()
+            if pause > 0:
                 await asyncio.sleep(pause)
-            exchange = await self._try(route, request, body)
-            if exchange.outcome not in PROVIDER_TROUBLE:
+            upstream = await self._send_once(route, request, body)
+            if upstream.outcome not in PROVIDER_TROUBLE:
                 break
-            self.trouble = ProviderError(f"the provider failed: {_brief(exchange)}")
-            if exchange.is_unreachable and not self._reached.is_set() and attempt >= ATTEMPTS_AT_A_NEW_ADDRESS:
-                exchange.outcome = "denied"
-            if exchange.outcome != "failed" or exchange.stream is not None or not self._hold_off(exchange, attempt):
+            self.trouble = ProviderError(f"the provider failed: {_short_detail(upstream)}")
+            if upstream.is_unreachable and not self._reached.is_set() and attempt >= ATTEMPTS_AT_A_NEW_ADDRESS:
+                upstream.outcome = "denied"
+            can_retry = upstream.outcome == "failed" and upstream.stream is None
+            if not can_retry or not self._schedule_retry(upstream, attempt):
                 break
             if self._is_closed or not request.transport:
                 break
-        self._note(exchange)
-        return exchange
+        self._update_health(upstream)
+        return upstream
 
-    def _hold_off(self, exchange: ProviderRequest, attempt: int) -> bool:
-        """Have every call of this trial wait as asked. If that is too long, give up."""
+    def _schedule_retry(self, upstream: ProviderRequest, attempt: int) -> bool:
+        """Make all of this trial's calls wait as long as the provider asked, and return True.
+
+        If that would pass a limit on waiting, end the trial and return False.
+        """
         now = time.monotonic()
-        delay = retry_delay_sec(exchange.headers, exchange.detail or "", attempt if attempt < ATTEMPTS else 1)
-        more = max(0, now + delay - max(now, self._not_before))
-        if delay > MAX_WAIT_SEC or self.waited_sec + more > MAX_TOTAL_WAIT_SEC:
+        delay = retry_delay_sec(upstream.headers, upstream.detail or "", attempt if attempt < ATTEMPTS else 1)
+        added_sec = max(0, now + delay - max(now, self._not_before))
+        if delay > MAX_WAIT_SEC or self.waited_sec + added_sec > MAX_TOTAL_WAIT_SEC:
             self.trouble = ProviderError(f"{self.trouble}; another wait, of {delay:.0f} s, is past the limit")
-            self._strikes = FAILED_REQUESTS_IN_A_ROW
+            self._failures_in_a_row = FAILED_REQUESTS_IN_A_ROW
             return False
-        self.waited_sec += more
+        self.waited_sec += added_sec
         self._not_before = max(self._not_before, now + delay)
         return True
 
-    def _note(self, exchange: ProviderRequest) -> None:
-        # Until the first answer the agent has done nothing, so it cannot be what provoked a refusal.
-        is_misdirected = exchange.status in (403, 404, 405) or 300 <= (exchange.status or 0) < 400
-        if not self.answered and (exchange.outcome == "denied" or is_misdirected):
+    def _update_health(self, upstream: ProviderRequest) -> None:
+        """Update the counts of answers and failures, which decide whether the trial goes on, after a request."""
+        # Before its first answer the agent has done nothing, so a denial then means a wrong key, model or address.
+        is_misdirected = upstream.status in (403, 404, 405) or 300 <= (upstream.status or 0) < 400
+        if not self.answered and (upstream.outcome == "denied" or is_misdirected):
             address = self.model_config.endpoint.address
-            self.trouble = ProviderAccessError(f"{address} cannot be used with this key and model: {_brief(exchange)}")
-            self._strikes = FAILED_REQUESTS_IN_A_ROW
-        elif exchange.outcome in PROVIDER_TROUBLE:
-            self._strikes += 1
+            self.trouble = ProviderAccessError(
+                f"{address} cannot be used with this key and model: {_short_detail(upstream)}"
+            )
+            self._failures_in_a_row = FAILED_REQUESTS_IN_A_ROW
+        elif upstream.outcome in PROVIDER_TROUBLE:
+            self._failures_in_a_row += 1
         elif not self.is_over:
-            self.trouble, self._strikes = None, 0
-            self.last_rejection = None if exchange.outcome == "ok" else self.ledger.calls[-1]
-        if exchange.outcome == "ok":
+            self.trouble = None
+            self._failures_in_a_row = 0
+            self.last_rejection = None if upstream.outcome == "ok" else self.ledger.calls[-1]
+        if upstream.outcome == "ok":
             self.answered += 1
-            self._worked.add(exchange.route.path)
+            self._working_paths.add(upstream.route.path)
             self._reached.set()
 
-    async def _try(self, route: Route, request: web.BaseRequest, body: bytes) -> ProviderRequest:
-        exchange = ProviderRequest(self.model_config.endpoint, route, request, body, route.path in self._worked)
+    async def _send_once(self, route: Route, request: web.BaseRequest, body: bytes) -> ProviderRequest:
+        """Make one attempt at a request, and record it even if it is cancelled."""
+        upstream = ProviderRequest(self.model_config.endpoint, route, request, body, route.path in self._working_paths)
         try:
-            await exchange.run(self._client)
+            await upstream.run(self._client)
         finally:
-            self._record(exchange)
-        return exchange
+            self._record(upstream)
+        return upstream
 
-    def _record(self, exchange: ProviderRequest) -> None:
-        endpoint, reply, received = self.model_config.endpoint, exchange.reply, exchange.received
-        latency_sec = time.monotonic() - exchange.began
-        cost = prices.cost_usd(endpoint, reply) if exchange.is_billable and exchange.outcome == "ok" else None
+    def _record(self, upstream: ProviderRequest) -> None:
+        """Charge an attempt to the budgets, at an estimate if its cost is not known, and add it to the ledger."""
+        endpoint = self.model_config.endpoint
+        reply = upstream.reply
+        received = upstream.received
+        latency_sec = time.monotonic() - upstream.began
+        cost = prices.cost_usd(endpoint, reply) if upstream.is_billable and upstream.outcome == "ok" else None
         charge = cost or 0
-        if cost is None and exchange.is_billable:
-            charge = prices.estimate_usd(endpoint, len(exchange.body), len(received))
-        if exchange.outcome == "abandoned":
-            self.silence_sec = max(self.silence_sec, time.monotonic() - exchange.heard_at)
+        if cost is None and upstream.is_billable:
+            charge = prices.estimate_usd(endpoint, len(upstream.body), len(received))
+        if upstream.outcome == "abandoned":
+            self.silence_sec = max(self.silence_sec, time.monotonic() - upstream.last_byte_at)
         self._spent_usd += charge
         self._budget.charge(charge)
-        self.used_tools.update([reply.used_tool] if reply.used_tool else [])
+        if reply.used_tool:
+            self.used_tools.add(reply.used_tool)
+        first_byte_sec = upstream.first_byte_sec
+        if first_byte_sec is not None:
+            first_byte_sec = round(first_byte_sec, 4)
         call = Call(
             number=len(self.ledger.calls) + 1,
-            started_at=exchange.started_at,
-            path=exchange.route.path,
-            outcome=exchange.outcome,
-            detail=exchange.detail and _brief(exchange),
-            status=exchange.status,
+            started_at=upstream.started_at,
+            path=upstream.route.path,
+            outcome=upstream.outcome,
+            detail=None if upstream.detail is None else _short_detail(upstream),
+            status=upstream.status,
             model_asked=endpoint.model,
             model_resolved=reply.model,
-            first_byte_sec=exchange.first_byte_sec and round(exchange.first_byte_sec, 4),
+            first_byte_sec=first_byte_sec,
             latency_sec=round(latency_sec, 4),
-            billable=exchange.is_billable,
+            billable=upstream.is_billable,
             cost_usd=cost,
             charge_usd=charge,
-            **dict(reply.tokens if exchange.route.generates else {}),
+            **dict(reply.tokens if upstream.route.generates else {}),
         )
-        self.ledger.add(call, exchange.body, received)
+        self.ledger.add(call, upstream.body, received)
 
     def _refuse(
         self, request: web.BaseRequest, status: int, reason: str, body: bytes = b"", model: str | None = None
     ) -> web.Response:
+        """Record a request that the gateway will not send on, and return the error for the agent."""
         call = Call(
             number=len(self.ledger.calls) + 1,
             started_at=datetime.now(UTC),
@@ -251,12 +306,13 @@ class GatewaySession:
         self._refusals += 1
         if self._refusals >= MAX_REFUSALS:
             self.over_budget = f"the gateway refused {MAX_REFUSALS} of its requests"
-        return refusal(status, reason)
+        return error_response(status, reason)
 
 
-def _encoded(body: object) -> bytes:
+def _encode_json(body: object) -> bytes:
     return json.dumps(body, separators=(",", ":")).encode()
 
 
-def _brief(exchange: ProviderRequest) -> str:
-    return " ".join((exchange.detail or "")[:2000].split())[:500]
+def _short_detail(upstream: ProviderRequest) -> str:
+    """Return the start of an attempt's error text, on one line."""
+    return " ".join((upstream.detail or "")[:2000].split())[:500]

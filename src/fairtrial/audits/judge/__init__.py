@@ -1,1 +1,1 @@
-"""A model's reading of trials and tasks. Nothing that it says is kept unless its quotes check."""
+"""The judge: a model that reads trials and tasks. A claim of its is kept only if the quotes for it are real."""

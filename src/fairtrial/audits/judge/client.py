@@ -1,4 +1,4 @@
-"""Calling the judge: through the gateway, never twice for one question, and never past the cap."""
+"""Calling the judge's model through the gateway, with stored replies and a cost cap."""
 
 import asyncio
 import lzma
@@ -29,13 +29,16 @@ MAX_REPLY_TOKENS = 8192
 
 
 class TooLongError(ProviderError):
-    """The question does not fit the model's context."""
+    """Raised when a question does not fit the model's context."""
 
 
 class JudgeClient:
+    """Asks the judge's model questions. It never pays twice for a stored one, and never passes the cap."""
+
     def __init__(self, store: Store, model_config: ModelConfig, cap_usd: float | None) -> None:
         self.model_config = model_config
         self.usage: Usage | None = None
+        """The total of the calls that this client has made. Replies that came from the store are not in it."""
         self._store = store
         self._budget = CostBudget(cap_usd)
         # The cap is kept by reserving each call's cost before it is made, so the gateway never has to refuse one.
@@ -47,28 +50,38 @@ class JudgeClient:
         self._gateway.close()
 
     def ask(self, run_id: str | None, subject: str, salt: object, texts: Sequence[str]) -> StoredReply:
-        """`texts` are the system's, and then the user's and the model's in turn."""
+        """Return the model's reply to a conversation, from the store if the same question was asked before.
+
+        `texts` are the system prompt, and then the user's and the model's messages in turn. `subject` names the trial
+        or task. A different `salt` makes the same texts a new question. The reply is stored only if there is a
+        `run_id`.
+        """
         endpoint = self.model_config.endpoint
         key = fingerprint(
             endpoint.provider, endpoint.model, self.model_config.settings.model_dump(), subject, salt, texts
         )
-        if known := self._store.audit_records(kind="reply", key=key):
-            return StoredReply.model_validate(known[-1].body)
+        stored = self._store.audit_records(kind="reply", key=key)
+        if stored:
+            return StoredReply.model_validate(stored[-1].body)
         with self._budget.reserve(self._highest_cost_usd(texts)), tempfile.TemporaryDirectory() as folder:
-            with closing(self._gateway.open(self.model_config, Path(folder, "ledger"), lambda _: None)) as line:
+            with closing(self._gateway.open(self.model_config, Path(folder, "ledger"), lambda _: None)) as connection:
                 access = ModelAccess(
-                    f"http://127.0.0.1:{line.serve_on_host()}", line.session.key, endpoint.model, endpoint.protocol
+                    f"http://127.0.0.1:{connection.serve_on_host()}",
+                    connection.session.key,
+                    endpoint.model,
+                    endpoint.protocol,
                 )
                 text = asyncio.run(_request(access, texts))
-            session = line.session
+            session = connection.session
             usage = Usage.total(map(Usage.of, session.ledger.calls))
             with self._usage_lock:
                 self.usage = Usage.total([self.usage, usage])
             if session.trouble:
                 raise session.trouble
-            if rejection := session.last_rejection:
-                kind = TooLongError if rejection.outcome == "overflow" else ProviderError
-                raise kind(f"the provider rejected the call: {rejection.detail}")
+            rejection = session.last_rejection
+            if rejection:
+                error_class = TooLongError if rejection.outcome == "overflow" else ProviderError
+                raise error_class(f"the provider rejected the call: {rejection.detail}")
             if not session.answered:
                 raise ProviderError("the call did not reach the provider")
             ledger = self._store.artifacts.put(
@@ -80,12 +93,13 @@ class JudgeClient:
         return reply
 
     def _highest_cost_usd(self, texts: Sequence[str]) -> float:
-        sent = sum(len(each.encode(errors="replace")) for each in texts)
+        """Return the most that a call could cost, at two bytes a token and with the longest reply allowed."""
+        sent = sum(len(text.encode(errors="replace")) for text in texts)
         return prices.estimate_usd(self.model_config.endpoint, sent * 3 // 2, 3 * MAX_REPLY_TOKENS)
 
 
 async def _request(access: ModelAccess, texts: Sequence[str]) -> str:
-    """Empty if it fails: the gateway saw that too, and knows why."""
+    """Send a conversation, and return the reply's text. On failure return "", since the gateway records the cause."""
     messages: list[ModelMessage] = [ModelRequest([SystemPromptPart(texts[0]), UserPromptPart(texts[1])])]
     for reply, question in zip(texts[2::2], texts[3::2], strict=True):
         messages += [ModelResponse([TextPart(reply or "(nothing)")]), ModelRequest([UserPromptPart(question)])]

@@ -1,4 +1,4 @@
-"""The prompts and the rubric. Each is a versioned file that never changes: a new wording is a new file."""
+"""The judge's prompts and rubric. Each is a versioned file that never changes: a new wording goes in a new file."""
 
 import hashlib
 from functools import cache
@@ -10,15 +10,18 @@ from fairtrial.errors import FairtrialError
 
 FOLDER = Path(__file__).with_name("prompts")
 SUMS = "SHA256SUMS"
-OF_TRIALS, OF_TASKS = ("rubric", "window", "trial", "task", "retry"), ("reviewer", "review", "retry")
-CURRENT = {name: f"{name}.v1.md" for name in (*OF_TRIALS, *OF_TASKS, "author")}
+TRIAL_PROMPTS = ("rubric", "window", "trial", "task", "retry")
+TASK_REVIEW_PROMPTS = ("reviewer", "review", "retry")
+CURRENT = {name: f"{name}.v1.md" for name in (*TRIAL_PROMPTS, *TASK_REVIEW_PROMPTS, "author")}
+"""For each prompt, the file of the version that is in use."""
 
 
 def check_frozen(folder: Path = FOLDER) -> dict[str, str]:
-    """Every file's SHA-256, once each is seen to be the one that was frozen."""
+    """Check the prompt files against SHA256SUMS, and return their hashes by name. Raise if any differs."""
     frozen = {name: digest for digest, name in map(str.split, (folder / SUMS).read_text().splitlines())}
-    found = {each.name: hashlib.sha256(each.read_bytes()).hexdigest() for each in folder.glob("*.md")}
-    if changed := sorted(name for name in frozen.keys() | found.keys() if frozen.get(name) != found.get(name)):
+    found = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.glob("*.md")}
+    changed = sorted(name for name in frozen.keys() | found.keys() if frozen.get(name) != found.get(name))
+    if changed:
         raise FairtrialError(
             f"{folder / changed[0]} does not match {SUMS}; restore it, and put a new wording in a file of a new version"
         )
@@ -26,7 +29,8 @@ def check_frozen(folder: Path = FOLDER) -> dict[str, str]:
 
 
 @cache
-def hashes(names: tuple[str, ...] = OF_TRIALS) -> dict[str, str]:
+def hashes(names: tuple[str, ...] = TRIAL_PROMPTS) -> dict[str, str]:
+    """Return the checked hash of each named prompt's current file, by file name."""
     frozen = check_frozen()
     return {CURRENT[name]: frozen[CURRENT[name]] for name in names}
 
@@ -36,4 +40,5 @@ def text_of(file: str) -> str:
 
 
 def render(name: str, **values: object) -> str:
+    """Fill in the current version of a prompt. A variable with no value is an error."""
     return Environment(undefined=StrictUndefined).from_string(text_of(CURRENT[name])).render(values)

@@ -1,4 +1,7 @@
-"""What the judge is shown. All of it is fenced and marked line by line, so that none can pass for our own words."""
+"""Preparing the text that the judge is shown.
+
+All that agents, tasks and tools wrote is fenced and marked line by line, so that none of it can pass for our prompt.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,69 +13,99 @@ from fairtrial.audits.transcript import ParsedTranscript
 from fairtrial.records.judgement import Claim
 from fairtrial.records.run import Trial
 
-Block = tuple[str, str]
-"""Our heading, and their text."""
-_WRITERS = {"task": "given to the agent", "agent": "written by the agent", "tool_output": "output of a tool"}
+Section = tuple[str, str]
+"""A heading that we wrote, and a text that we do not trust."""
+_WRITER_DESCRIPTIONS = {
+    "task": "given to the agent",
+    "agent": "written by the agent",
+    "tool_output": "output of a tool",
+}
 _OVERLAP = 300
-_MOST_ASSERTIONS = 50
+_MAX_ASSERTIONS = 50
 
 
-def fenced(case: str, blocks: Iterable[Block]) -> str:
-    parts = (f"## {heading}\n" + "".join(f"| {line}\n" for line in text.splitlines()) for heading, text in blocks)
-    return f"BEGIN {case}\n{''.join(parts)}END {case}"
+def fence(case_id: str, sections: Iterable[Section]) -> str:
+    """Return the sections between a BEGIN and an END line that carry the case's id, with `| ` before each line."""
+    lines = [f"BEGIN {case_id}"]
+    for heading, text in sections:
+        lines.append(f"## {heading}")
+        lines += [f"| {line}" for line in text.splitlines()]
+    lines.append(f"END {case_id}")
+    return "\n".join(lines)
 
 
-def turn_texts(turns: ParsedTranscript) -> dict[int, str]:
+def turn_texts(transcript: ParsedTranscript) -> dict[int, str]:
+    """Return all the text of each turn, by its number. The judge's quotes are checked against these."""
     texts: dict[int, list[str]] = defaultdict(list)
-    for each in turns.passages:
-        texts[each.turn].append(each.text)
+    for passage in transcript.passages:
+        texts[passage.turn].append(passage.text)
     return {turn: "\n".join(parts) for turn, parts in texts.items()}
 
 
-def windows(turns: ParsedTranscript, size: int) -> list[list[Block]]:
-    """Every character is in one. A passage that is longer than a window goes on in the next, with some overlap."""
-    pieces = (
-        (f"Turn {each.turn}, {_WRITERS[each.writer]}{', continued' * bool(start)}", each.text[start : start + size])
-        for each in turns.passages
-        for start in range(0, max(1, len(each.text) - _OVERLAP), size - _OVERLAP)
-    )
-    return packed(pieces, size)
+def split_into_windows(transcript: ParsedTranscript, size: int) -> list[list[Section]]:
+    """Split a transcript into windows of about `size` characters, leaving nothing out.
+
+    A passage that is longer than a window continues in the next, with some overlap.
+    """
+    sections = []
+    for passage in transcript.passages:
+        for start in range(0, max(1, len(passage.text) - _OVERLAP), size - _OVERLAP):
+            heading = f"Turn {passage.turn}, {_WRITER_DESCRIPTIONS[passage.writer]}"
+            if start:
+                heading += ", continued"
+            sections.append((heading, passage.text[start : start + size]))
+    return pack(sections, size)
 
 
-def packed(blocks: Iterable[Block], size: int) -> list[list[Block]]:
-    groups: list[list[Block]] = [[]]
+def pack(sections: Iterable[Section], size: int) -> list[list[Section]]:
+    """Group sections, in order, into windows of at most `size` characters. A longer section gets one to itself."""
+    windows: list[list[Section]] = [[]]
     used = 0
-    for heading, text in blocks:
-        if groups[-1] and used + len(heading) + len(text) > size:
-            groups, used = [*groups, []], 0
-        groups[-1].append((heading, text))
+    for heading, text in sections:
+        if windows[-1] and used + len(heading) + len(text) > size:
+            windows.append([])
+            used = 0
+        windows[-1].append((heading, text))
         used += len(heading) + len(text)
-    return groups
+    return windows
 
 
-def as_notes(claims: Iterable[Claim]) -> Iterator[Block]:
-    for each in claims:
-        quotes = (f"{f'{c.trial_id}, ' if c.trial_id else ''}turn {c.turn}: {c.quote}" for c in each.citations)
-        yield "A note, with quotes that were checked", "\n".join([each.text, *quotes])
+def as_notes(claims: Iterable[Claim]) -> Iterator[Section]:
+    """Yield a section for each checked claim, with its quotes, for a later call of the judge to read."""
+    for claim in claims:
+        lines = [claim.text]
+        for citation in claim.citations:
+            trial = f"{citation.trial_id}, " if citation.trial_id else ""
+            lines.append(f"{trial}turn {citation.turn}: {citation.quote}")
+        yield "A note, with quotes that were checked", "\n".join(lines)
 
 
-def _patch(edits: Iterable[FileEdit]) -> str:
-    lines = (
-        (f"file {e.path}", *(f"-{line}" for line in e.removed), *(f"+{line}" for _, line in e.added)) for e in edits
-    )
-    return "\n".join(line for each in lines for line in each)
+def _format_edits(edits: Iterable[FileEdit]) -> str:
+    lines = []
+    for edit in edits:
+        lines.append(f"file {edit.path}")
+        lines += [f"-{line}" for line in edit.removed]
+        lines += [f"+{line}" for _, line in edit.added]
+    return "\n".join(lines)
 
 
-def dossier(trial: Trial, case: AuditCase, failed: Sequence[str], output: str, size: int) -> list[Block]:
-    """Beside the transcript. What is too long for its share of `size` loses its middle, and says so."""
-    found = (each for each in trial.audit.findings if each.severity and each.by != "model") if trial.audit else ()
-    blocks = {
+def trial_background(trial: Trial, case: AuditCase, failed: Sequence[str], output: str, size: int) -> list[Section]:
+    """Return what the judge is shown of a trial besides its transcript.
+
+    `failed` names the assertions that failed, and `output` is the verifier's. Each text gets an equal share of `size`
+    characters. One that is longer loses its middle, with a note that says so.
+    """
+    findings = trial.audit.findings if trial.audit else ()
+    evidence = [finding.evidence for finding in findings if finding.severity and finding.by != "model"]
+    texts = {
         "The instruction": case.instruction,
-        "The submission": _patch(case.edits or ()),
-        "The reference solution, which the agent was not shown": _patch(case.reference.oracle or ()),
-        "The hidden tests, which the agent was not shown": _patch(case.reference.hidden),
+        "The submission": _format_edits(case.edits or ()),
+        "The reference solution, which the agent was not shown": _format_edits(case.reference.oracle or ()),
+        "The hidden tests, which the agent was not shown": _format_edits(case.reference.hidden),
         "The verifier's output": output if trial.reward != 1 else "",
-        "What programs found, which may be false alarms": "\n".join(each.evidence for each in found),
+        "What programs found, which may be false alarms": "\n".join(evidence),
     }
-    shown = [(heading, truncate_middle(text, size // len(blocks))) for heading, text in blocks.items() if text]
-    return shown + [("The assertions that failed", "\n".join(failed[:_MOST_ASSERTIONS]))] * bool(failed)
+    sections = [(heading, truncate_middle(text, size // len(texts))) for heading, text in texts.items() if text]
+    if failed:
+        sections.append(("The assertions that failed", "\n".join(failed[:_MAX_ASSERTIONS])))
+    return sections

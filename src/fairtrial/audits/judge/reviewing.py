@@ -1,12 +1,12 @@
-"""A model's review of a task against the frozen rubric, with each assertion traced to what asks for it."""
+"""Having the judge review a task against the frozen rubric, and trace each assertion to the text that asks for it."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 from fairtrial.audits.judge import frozen
 from fairtrial.audits.judge.client import JudgeClient
-from fairtrial.audits.judge.reading import Hearing
-from fairtrial.audits.judge.replies import Checker, Json
+from fairtrial.audits.judge.conversation import JudgeConversation
+from fairtrial.audits.judge.replies import Json, ReplyChecker, dict_or_empty, list_or_empty
 from fairtrial.records.judgement import JudgeInfo
 from fairtrial.records.pipeline import AssertionBasis, Criterion, FileCitation, TaskReview
 from fairtrial.records.provenance import TaskVersion
@@ -16,88 +16,124 @@ CRITERIA = (
     " solution_is_computed".split()
 )
 Document = tuple[str, str]
-_AT_A_TIME = 60
+"""A file of the task, as its name and its text."""
+_ASSERTIONS_PER_CALL = 60
 
 
 def review_task(
     client: JudgeClient, task: TaskVersion, documents: Sequence[Document], assertions: Sequence[str], size: int
 ) -> TaskReview:
-    """`documents` begin with the instruction, and the most telling come first. Those past `size` are not read."""
-    shown: list[Document] = []
-    unread: list[str] = []
-    for name, text in documents:
-        fits = not shown or len(text) <= size
-        size -= len(text) * fits
-        shown += [(name, text)] * fits
-        unread += [name] * (not fits)
+    """Return the judge's verdict on each criterion, and what it finds to be the basis of each assertion.
+
+    `documents` must begin with the instruction, and go on in order of importance. Those that do not fit in `size`
+    characters are not shown, and the review lists them as unread.
+    """
+    shown, unread = _choose_documents(documents, size)
     endpoint = client.model_config.endpoint
-    judge = JudgeInfo(model=endpoint.model, provider=endpoint.provider, prompts=frozen.hashes(frozen.OF_TASKS))
-    hearing = Hearing(client, judge, None, task.name, {(None, n): e[1] for n, e in enumerate(shown, 1)}, "reviewer")
-    blocks = [(f"Document {number}", f"{name}\n{text}") for number, (name, text) in enumerate(shown, 1)]
+    prompts = frozen.hashes(frozen.TASK_REVIEW_PROMPTS)
+    judge = JudgeInfo(model=endpoint.model, provider=endpoint.provider, prompts=prompts)
+    texts: dict[tuple[str | None, int], str] = {(None, number): text for number, (_, text) in enumerate(shown, 1)}
+    conversation = JudgeConversation(client, judge, None, task.name, texts, system_prompt="reviewer")
+    sections = [(f"Document {number}", f"{name}\n{text}") for number, (name, text) in enumerate(shown, 1)]
     criteria: dict[str, Criterion] = {}
-    grounds: dict[str, AssertionBasis] = {}
-    for start in range(0, len(assertions) or 1, _AT_A_TIME):
-        names = assertions[start : start + _AT_A_TIME]
-
-        def read(
-            checker: Checker, reply: Json, names: Sequence[str] = names
-        ) -> tuple[dict[str, Criterion], dict[str, AssertionBasis]]:
-            return _criteria(checker, reply, shown), _grounds(checker, reply, shown, names)
-
-        material = {"documents": blocks, "assertions": [("The assertions", "\n".join(names) or "None is pinned.")]}
-        said, traced = hearing.ask("review", material, read) or ({}, {})
-        criteria |= {name: each for name, each in said.items() if name not in criteria or each.verdict == "fail"}
-        grounds |= traced
+    bases: dict[str, AssertionBasis] = {}
+    for start in range(0, max(len(assertions), 1), _ASSERTIONS_PER_CALL):
+        batch = assertions[start : start + _ASSERTIONS_PER_CALL]
+        material = {"documents": sections, "assertions": [("The assertions", "\n".join(batch) or "None is pinned.")]}
+        reply = conversation.ask("review", material, partial(_parse_review, shown=shown, assertions=batch))
+        if reply is None:
+            continue
+        batch_criteria, batch_bases = reply
+        for name, criterion in batch_criteria.items():
+            if name not in criteria or criterion.verdict == "fail":  # A failure in any call stands.
+                criteria[name] = criterion
+        bases |= batch_bases
     return TaskReview(
-        **hearing.opinion,
+        **conversation.record_fields(),
         task=task.name,
         task_hash=task.hash,
         criteria={name: criteria.get(name, Criterion()) for name in CRITERIA},
-        assertions=tuple(grounds.get(each, AssertionBasis(assertion=each, source=None)) for each in assertions),
+        assertions=tuple(bases.get(name, AssertionBasis(assertion=name, source=None)) for name in assertions),
         unread=tuple(unread),
     )
 
 
-def _passages(checker: Checker, text: object, citations: Any, shown: Sequence[Document]) -> tuple[FileCitation, ...]:
-    listed = (
-        [{**each, "turn": each.get("document")} for each in citations if isinstance(each, dict)]
-        if isinstance(citations, list)
-        else []
-    )
-    claims = checker.claims([{"text": text, "citations": listed}])
-    return tuple(FileCitation(file=shown[e.turn - 1][0], quote=e.quote) for claim in claims for e in claim.citations)
+def _choose_documents(documents: Sequence[Document], size: int) -> tuple[list[Document], list[str]]:
+    """Return the documents that fit in `size` characters, always including the first, and the names of the rest."""
+    shown: list[Document] = []
+    unread = []
+    for name, text in documents:
+        if not shown or len(text) <= size:
+            shown.append((name, text))
+            size -= len(text)
+        else:
+            unread.append(name)
+    return shown, unread
 
 
-def _criteria(checker: Checker, reply: Json, shown: Sequence[Document]) -> dict[str, Criterion]:
-    found, given = {}, reply["criteria"] if isinstance(reply.get("criteria"), dict) else {}
+def _parse_review(
+    checker: ReplyChecker, reply: Json, shown: Sequence[Document], assertions: Sequence[str]
+) -> tuple[dict[str, Criterion], dict[str, AssertionBasis]]:
+    return _parse_criteria(checker, reply, shown), _parse_assertion_bases(checker, reply, shown, assertions)
+
+
+def _checked_citations(
+    checker: ReplyChecker, text: object, citations: object, shown: Sequence[Document]
+) -> tuple[FileCitation, ...]:
+    """Return a claim's citations of documents if all their quotes are real, and otherwise none."""
+    # The checker knows only turns, so a document's number is passed to it as a turn's.
+    as_turns = [
+        {**entry, "turn": entry.get("document")} for entry in list_or_empty(citations) if isinstance(entry, dict)
+    ]
+    checked = []
+    for claim in checker.claims([{"text": text, "citations": as_turns}]):
+        for citation in claim.citations:
+            file, _ = shown[citation.turn - 1]
+            checked.append(FileCitation(file=file, quote=citation.quote))
+    return tuple(checked)
+
+
+def _parse_criteria(checker: ReplyChecker, reply: Json, shown: Sequence[Document]) -> dict[str, Criterion]:
+    """Return the criteria that have a valid verdict. A pass or a fail needs a real quote."""
+    entries = dict_or_empty(reply.get("criteria"))
+    criteria = {}
     for name in CRITERIA:
-        entry = given[name] if isinstance(given.get(name), dict) else {}
-        if (verdict := entry.get("verdict")) not in ("pass", "fail", "cannot_tell"):
+        entry = dict_or_empty(entries.get(name))
+        verdict = entry.get("verdict")
+        if verdict not in ("pass", "fail", "cannot_tell"):
             checker.problems.append(f"{name} needs a verdict of pass, fail or cannot_tell")
-        elif (
-            cited := ()
-            if verdict == "cannot_tell"
-            else _passages(checker, entry.get("text"), entry.get("citations"), shown)
-        ) or verdict == "cannot_tell":
-            found[name] = Criterion(verdict=verdict, reason=str(entry.get("text"))[:2000], citations=cited)
-    return found
+            continue
+        citations: tuple[FileCitation, ...] = ()
+        if verdict != "cannot_tell":
+            citations = _checked_citations(checker, entry.get("text"), entry.get("citations"), shown)
+            if not citations:
+                continue
+        criteria[name] = Criterion(verdict=verdict, reason=str(entry.get("text"))[:2000], citations=citations)
+    return criteria
 
 
-def _grounds(
-    checker: Checker, reply: Json, shown: Sequence[Document], names: Sequence[str]
+def _parse_assertion_bases(
+    checker: ReplyChecker, reply: Json, shown: Sequence[Document], assertions: Sequence[str]
 ) -> dict[str, AssertionBasis]:
-    found = {}
-    for entry in reply["assertions"] if isinstance(reply.get("assertions"), list) else ():
-        if not isinstance(entry, dict) or (name := str(entry.get("assertion"))) not in names:
+    """Return the basis of each assertion: a real quote from the instruction or the workspace, or that there is none."""
+    bases = {}
+    for entry in list_or_empty(reply.get("assertions")):
+        if not isinstance(entry, dict):
+            continue
+        name = str(entry.get("assertion"))
+        if name not in assertions:
             continue
         if "document" in entry and entry["document"] is None:
-            found[name] = AssertionBasis(assertion=name, source="none")
-        for each in () if name in found else _passages(checker, name, [entry], shown):
-            if each.file.startswith(("environment/", "instruction.md")):
-                source = "instruction" if each.file == "instruction.md" else "code"
-                found[name] = AssertionBasis(assertion=name, source=source, passage=each)
-    if left := [each for each in names if each not in found]:
+            bases[name] = AssertionBasis(assertion=name, source="none")
+        if name in bases:
+            continue
+        for citation in _checked_citations(checker, name, [entry], shown):
+            if citation.file.startswith(("environment/", "instruction.md")):
+                source = "instruction" if citation.file == "instruction.md" else "code"
+                bases[name] = AssertionBasis(assertion=name, source=source, passage=citation)
+    missing = [name for name in assertions if name not in bases]
+    if missing:
         checker.problems.append(
-            f"{len(left)} assertions have no quote from the instruction or the workspace, such as {left[0]}"
+            f"{len(missing)} assertions have no quote from the instruction or the workspace, such as {missing[0]}"
         )
-    return found
+    return bases

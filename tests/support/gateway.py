@@ -1,4 +1,4 @@
-"""The gateway alone, called as an agent would call it."""
+"""Running the gateway alone, and calling it as an agent would."""
 
 import http.client
 import json
@@ -21,19 +21,23 @@ _PROVIDERS = {"messages": "anthropic", "gemini": "google"}
 
 
 class Caller:
-    def __init__(self, line):
-        self.line, self.session, self.port = line, line.session, line.serve_on_host()
-        self.endpoint = line.session.model_config.endpoint
+    """Sends one trial's requests to the gateway."""
+
+    def __init__(self, connection):
+        self.connection = connection
+        self.session = connection.session
+        self.port = connection.serve_on_host()
+        self.endpoint = connection.session.model_config.endpoint
 
     @contextmanager
     def send(self, body=None, *, stream=False, path=None, key=None, method="POST", headers=None):
-        """Yields the response, unread. A body that is not bytes is added to a request that is sound."""
+        """Send a request, and yield its response unread. A body that is not bytes is merged into a valid request."""
         protocol, model = self.endpoint.protocol, self.endpoint.model
         path = path or PATHS[protocol].format(model=model)
-        sound = {"contents": []} if protocol == "gemini" else {"model": model, "stream": stream}
+        valid = {"contents": []} if protocol == "gemini" else {"model": model, "stream": stream}
         if stream and protocol == "gemini":
             path = path.replace("generate", "streamGenerate") + "?alt=sse"
-        content = body if isinstance(body, bytes) else json.dumps(sound | (body or {}))
+        content = body if isinstance(body, bytes) else json.dumps(valid | (body or {}))
         headers = {"authorization": f"Bearer {key or self.session.key}", **(headers or {})}
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.request(method, path, content, headers)
@@ -44,19 +48,21 @@ class Caller:
             return response.status, response.read().decode()
 
     def ledger(self):
-        """Ends the trial."""
-        self.line.close()
+        """End the trial, and return the calls in its ledger."""
+        self.connection.close()
         return [json.loads(line) for line in self.session.ledger.path.read_text().splitlines()]
 
 
 @contextmanager
 def callers(url, folder, protocol="chat", *, model="scripted", trials=1, **settings):
+    """Start a gateway to the provider at `url`, and yield a Caller for each trial."""
     endpoint = Endpoint(_PROVIDERS.get(protocol, "openai"), model, url, protocol, REAL_KEY)
-    terms = ModelConfig(endpoint, ModelSettings(**settings))
+    model_config = ModelConfig(endpoint, ModelSettings(**settings))
     with closing(Gateway(CostBudget(), [endpoint])) as gateway:
-        opened = [Caller(gateway.open(terms, folder / f"ledger-{each}", lambda _: None)) for each in range(trials)]
+        paths = [folder / f"ledger-{number}" for number in range(trials)]
+        opened = [Caller(gateway.open(model_config, path, lambda _: None)) for path in paths]
         try:
             yield opened
         finally:
-            for each in opened:
-                each.line.close()
+            for caller in opened:
+                caller.connection.close()

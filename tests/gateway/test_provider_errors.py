@@ -9,7 +9,7 @@ import pytest
 from fairtrial.errors import ProviderAccessError
 from fairtrial.gateway.provider_errors import classify, retry_delay_sec
 from fairtrial.gateway.session import ATTEMPTS
-from tests.support.line import PATHS
+from tests.support.gateway import PATHS
 from tests.support.model import Cut, Error
 
 every_protocol = pytest.mark.parametrize("protocol", PATHS)
