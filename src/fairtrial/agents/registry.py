@@ -7,7 +7,6 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from fairtrial.agents import built_in
 from fairtrial.agents.base import Agent
 from fairtrial.agents.cli_agent import CliAgent, InstalledAgent
 from fairtrial.agents.harness import Harness
@@ -22,14 +21,24 @@ from fairtrial.plugins import load_plugin_instance, plugin_names
 from fairtrial.records.ledger import Protocol
 from fairtrial.records.run import AgentSpec
 
+BUILT_IN_FOLDERS = {
+    "swe-agent": "swe_agent",
+    "codex": "codex",
+    "opencode": "opencode",
+    "gemini": "gemini",
+    "mini-swe-agent": "mini_swe_agent",
+    "claude-code": "claude_code",
+    "terminus-2": "terminus",
+}
+"""Each built-in harness's name, and the folder that defines its `HARNESS`. A log that two recognise is the first's."""
+
 ENTRY_POINT_GROUP = "fairtrial.agents"
 SCRIPT_PREFIX = "script:"
 MINIMAL = "minimal"
 SCRIPTED: dict[str, Callable[[], Agent]] = {"oracle": OracleAgent, "nop": NopAgent}
 _EVERY_PROTOCOL: tuple[Protocol, ...] = ("chat", "messages", "responses", "gemini")
 _BUILT_IN: dict[str, Harness] = {
-    name: import_module(f"fairtrial.agents.{folder}").HARNESS
-    for name, folder in (built_in.IMPORT_ONLY | built_in.RUNNABLE).items()
+    name: import_module(f"fairtrial.agents.{folder}").HARNESS for name, folder in BUILT_IN_FOLDERS.items()
 }
 HARNESSES: dict[str, type[InstalledAgent]] = {
     name: harness.agent for name, harness in _BUILT_IN.items() if harness.agent
