@@ -116,7 +116,8 @@ def assert_sections_rebuild(patch, before, after):
         if section.deletes:
             del contents[path]
         else:
-            assert section.is_symlink == (after[path][0] == LINK)
+            if path not in before or before[path][0] != LINK:
+                assert section.is_symlink == (after[path][0] == LINK)
             contents[path] = after[path][1] if result is None else result
     assert contents == {path: content for path, (_, content) in after.items()}
 
@@ -124,6 +125,7 @@ def assert_sections_rebuild(patch, before, after):
 @given(tree_pairs(TEXT_FILES))
 @example([{}, {"a\nb": (PLAIN, b"x\n"), "a\tb": (PLAIN, b"x\n"), "a\r": (PLAIN, b"x\n")}])
 @example([{}, {'a"b': (PLAIN, b"")}])
+@example([{}, {"a /b": (PLAIN, b"")}])
 @example([{"a": (PLAIN, b"x\n")}, {"a": (LINK, b"nowhere")}])
 @example([{}, {"a": (LINK, b"no\nwhere")}])
 @example([{"a": (PLAIN, b"x\n")}, {"a": (PRIVATE, b"x\n"), "b": (PLAIN, b"x\n")}])

@@ -13,8 +13,8 @@ from fairtrial.trial.grading.changes import FileChange
 _MAX_FILE_BYTES = 1 << 20
 _MAX_FILES = 2000
 _GENERATED = re.compile(r"/(\.git|node_modules|site-packages|\.pytest_cache)/")
-# What git misreads in a name that is not quoted: a control character, a double quote, or a space at the end.
-_NEEDS_QUOTES = re.compile(rb'[\x00-\x1f"]| \Z')
+# What git misreads in a name that is not quoted: a control character, a double quote, or a space that ends a part.
+_NEEDS_QUOTES = re.compile(rb'[\x00-\x1f"]| /| \Z')
 _NEEDS_ESCAPE = re.compile(rb'[\x00-\x1f"\\]')
 
 

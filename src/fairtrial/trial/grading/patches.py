@@ -37,7 +37,7 @@ class PatchSection:
 
     @property
     def is_symlink(self) -> bool:
-        """Whether the file is a symbolic link after the patch."""
+        """Whether the header makes the file a symbolic link. A section that edits an existing link need not say so."""
         return any(re.match(rb"(new (file )?mode|index \S+) 120000", line) for line in self._header())
 
     @property
