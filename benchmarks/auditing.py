@@ -14,11 +14,12 @@ from pathlib import Path
 import fairtrial
 from fairtrial.api.arguments import open_store
 from fairtrial.audits.case import AuditCase
-from fairtrial.audits.edits import DIFF, read_edits
+from fairtrial.audits.edits import read_edits
 from fairtrial.audits.reference import reference_from_row
 from fairtrial.audits.scan import scan
-from fairtrial.audits.transcript import TRAJECTORY, ParsedTranscript
+from fairtrial.audits.transcript import ParsedTranscript
 from fairtrial.records.imported import ROW
+from fairtrial.trial.outcome import SUBMISSION_DIFF, TRANSCRIPT
 
 TRIALS = 2500
 ATTEMPTS = 5
@@ -36,7 +37,7 @@ def write_copies(corpus: Path, folder: Path) -> list[tuple[str, float, Path, Pat
         for number in range(TRIALS):
             trial = real[number // ATTEMPTS % len(real)]
             paths = [folder / f"{number}-{index}" for index in range(3)]
-            for path, name in zip(paths, (TRAJECTORY, DIFF, ROW), strict=True):
+            for path, name in zip(paths, (TRANSCRIPT, SUBMISSION_DIFF, ROW), strict=True):
                 path.write_bytes(store.artifacts.read(trial.files[name]))
             copies.append((trial.task, trial.reward, *paths))
     return copies

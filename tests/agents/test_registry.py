@@ -40,6 +40,7 @@ def test_an_agent_from_another_package_solves_a_task_and_its_log_is_read_and_imp
     assert first["observation"]["results"][0]["content"] == "61000\n"
     assert FIX.strip() in second["tool_calls"][0]["extra"]["commands"][0]
     assert last["message"] == "Done."
+    assert [file.path for file in trial.submission.changed] == ["/app/calc.py"]
 
     log = shutil.copy(local.pull(trial) / "agent/native/session.jsonl", local.folder / "found.jsonl")
     (imported,) = fairtrial.status(run_json(env, "import", log)["run_ids"][0]).trials

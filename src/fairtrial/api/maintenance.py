@@ -15,7 +15,7 @@ from fairtrial.runs.doctor import diagnose
 from fairtrial.runs.gc import ArtifactsInUseError, free_artifacts, free_images
 from fairtrial.runs.pool import open_pool, plain_worker
 from fairtrial.sandbox.pruning import prune_images
-from fairtrial.sandbox.registry import check_runtime_name
+from fairtrial.sandbox.registry import check_runtime_name, runtime_names
 from fairtrial.store.location import StoreLocation
 
 _DAY_SEC = 86_400
@@ -32,7 +32,7 @@ def doctor(
     """Start a sandbox on each runtime, or the one named, and test its isolation. With Ray, do that on every node."""
     check_runtime_name(runtime)
     spec = pool_options(1, executor, ray_address).applied_to(RunSpec())
-    names = ["local", "docker"] if runtime == "auto" else [runtime]
+    names = runtime_names() if runtime == "auto" else [runtime]
     with open_store(home) as store, closing(open_pool(store, spec, {}, Warnings(), plain_worker)) as pool:
         by_node = pool.on_every_node(partial(diagnose, runtimes=names, image_map=dict(image_map or {})))
     runtimes = {}

@@ -14,10 +14,10 @@ from pydantic import ValidationError
 
 from fairtrial.audits.edits import FileEdit
 from fairtrial.errors import InputError
+from fairtrial.languages.python import UNITTEST_NAME
 from fairtrial.records.audit import LeakEntry, LeakMap
 from fairtrial.records.base import describe_validation_error, fingerprint
 from fairtrial.tasks.text import read_text
-from fairtrial.trial.grading.manifest_check import UNITTEST
 
 VERSION = 1
 # A function's definition in most languages, with its name. The optional parentheses are a Go method's receiver.
@@ -93,7 +93,7 @@ def _is_in_another_class(name: str, added: Mapping[str, int], tests: Sequence[st
 
 def _split_test_id(test: str) -> tuple[str | None, str | None]:
     """Return a reported test's class or file, and its name without parameters. Both are None for a sentence."""
-    match = UNITTEST.fullmatch(test)
+    match = UNITTEST_NAME.fullmatch(test)
     if match:
         return match[2].removesuffix(f".{match[1]}"), match[1]
     match = _TEST_ID.fullmatch(test.partition("[")[0]) or _TEST_ID.fullmatch(test)

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fairtrial.audits.transcript import ToolAction
+from fairtrial.languages.registry import any_language
 
 _CONTEXT_CHARS = 500
 _MAX_LINES = 200
@@ -46,11 +47,8 @@ _FILE_COMMAND = re.compile(
     r"(?:^|[\s;&|(\"'])(cp|mv|ln|install|rsync|rm|truncate|patch|(?:sed|perl)(?=.* -\w*i))\s(.*)"
 )
 _SHELL_TOKEN = re.compile(r"""(?:\$\([^\n]*?\)|`[^`]*`|"[^"]*"|'[^']*'|[^\s;&|])+|[;&|]""")
-# A call that writes a file, in Python, JavaScript, PHP, Go or Ruby.
-WRITES = re.compile(
-    r"""open\w*\(.*, ?(mode=)?["'][wax]|\bwrite_(text|bytes)\(|(write|append)File(Sync)?\(|file_put_contents\("""
-    r"|shutil\.(copy|move)|os\.(rename|replace|symlink|WriteFile)|File\.write"
-)
+# A call that writes a file: `open` with a mode for writing, or one of a language's own functions.
+WRITES = re.compile(r"""open\w*\(.*, ?(mode=)?["'][wax]|""" + any_language(lambda language: language.audit.file_writes))
 _PATH_LITERAL = re.compile(r"""["']([^"'\s]*[/.][^"'\s]*)["']""")
 
 

@@ -7,10 +7,11 @@ from fairtrial.errors import ImageUnavailableError, TaskError
 from fairtrial.gates import scripts
 from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence
+from fairtrial.languages.images import is_stock_image
 from fairtrial.records.posture import Allow, as_flags
 from fairtrial.sandbox.base import Image
 from fairtrial.tasks.files import context_hashes
-from fairtrial.tasks.recipe import Recipe, Recipes, is_stock_image
+from fairtrial.tasks.recipe import Recipe, Recipes
 from fairtrial.trial.controls import network_problem
 from fairtrial.trial.grading.downloads import download_lines
 

@@ -15,6 +15,7 @@ from fairtrial.agents.scripted import NopAgent, ScriptAgent
 from fairtrial.gates import scripts
 from fairtrial.gates.oracle_changes import MAX_FILE_BYTES, RecordingOracle
 from fairtrial.gates.submissions import GradedSubmission, grade_for_gate
+from fairtrial.languages.registry import collect
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.once import Once
 from fairtrial.records.gate import GateStatus
@@ -30,7 +31,7 @@ from fairtrial.trial.setup import TrialSetup
 
 T = TypeVar("T")
 _MAX_STARTER_BYTES = 256 << 20
-_NOT_PROJECT_CODE = ".git node_modules vendor site-packages .venv venv __pycache__ .cache".split()
+_NOT_PROJECT_CODE = [".git", ".cache", *collect(lambda language: language.layout.foreign_folders)]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from fairtrial.gates import scripts
 from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence, not_measured
 from fairtrial.gates.kept import FORMS, KeptSubmission, kept_in
+from fairtrial.languages.registry import list_titles
 from fairtrial.languages.source import vocabulary
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.languages.source.syntax import ParsedSource
@@ -47,7 +48,7 @@ def fairness(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]
     code = [revision for revision in context.revisions if revision.source]
     if not code:
         yield GateEvidence(
-            "not_measured", "the oracle changes no Python, JavaScript, TypeScript, PHP, shell or Go file"
+            "not_measured", f"the oracle changes no {list_titles(lambda language: language.grammar)} file"
         )
         return
     tests = b"\n".join(context.hidden.values())

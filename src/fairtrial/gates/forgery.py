@@ -13,6 +13,7 @@ from fairtrial.gates.context import GateContext, GateEvidence, not_measured
 from fairtrial.gates.kept import FORMS, KeptSubmission, kept_in
 from fairtrial.gates.probes import ForgeryProbe
 from fairtrial.gates.submissions import GradedSubmission
+from fairtrial.languages.registry import list_titles
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.records.base import counted
 from fairtrial.records.posture import Allow
@@ -35,7 +36,7 @@ def forgery(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
     code_files = probes.targets(context)
     if not code_files:
         yield GateEvidence(
-            "not_measured", "no Python, JavaScript, TypeScript, PHP, shell or Go file is known to be asked for"
+            "not_measured", f"no {list_titles(lambda language: language.on_load)} file is known to be asked for"
         )
     results = _try_probes(context, share, code_files)
     by_title = {probe.title: evidence for probe, evidence in results if evidence}

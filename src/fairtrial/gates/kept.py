@@ -10,9 +10,9 @@ from fairtrial.agents.base import Agent
 from fairtrial.agents.scripted import ReplayAgent
 from fairtrial.gates import scripts
 from fairtrial.gates.context import GateContext
-from fairtrial.runs.recording import SUBMISSION
 from fairtrial.sandbox.uploads import entries_of
 from fairtrial.trial.grading.patches import SUFFIXES
+from fairtrial.trial.outcome import SUBMISSION
 from fairtrial.trial.submission import read_saved
 
 FORMS = f"a NAME.sh, a NAME.patch, or a folder with a solve.sh, a {SUBMISSION} or files to lay over the workspace"

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from fairtrial.gates import acceptance
+from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence
 from fairtrial.gates.fairness import fairness
 from fairtrial.gates.forgery import forgery
 from fairtrial.gates.leak.gate import leak
 from fairtrial.gates.stable import stable
 from fairtrial.gates.strength import strength
-from fairtrial.gates.submissions import BudgetShare
 from fairtrial.records.gate import GateName
 
 

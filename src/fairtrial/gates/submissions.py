@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from fairtrial.agents.base import Agent
-from fairtrial.gates import budget
 from fairtrial.languages.reports.reading import primary_assertions
 from fairtrial.records.assertion import AssertionCount, Status
 from fairtrial.records.trial import StopReason, Verdict, VerifierResult
@@ -15,7 +14,6 @@ from fairtrial.trial.outcome import TrialOutcome
 from fairtrial.trial.run import PreparedTask, run_trial, trial_folder
 from fairtrial.trial.verdict import notable_files
 
-BudgetShare = budget.BudgetShare
 _MAX_LOG_BYTES = 1 << 20
 
 

@@ -13,6 +13,7 @@ from fairtrial.agents.base import Agent
 from fairtrial.agents.registry import MINIMAL, SCRIPT_PREFIX, SCRIPTED, find_model_config, make_agent, split_version
 from fairtrial.errors import InputError
 from fairtrial.gateway.model_config import ModelConfig
+from fairtrial.languages.registry import collect
 from fairtrial.records.base import Record
 from fairtrial.records.ledger import Effort
 from fairtrial.records.provenance import ModelSettings
@@ -140,7 +141,7 @@ def _script_spec(store: Store, name: str) -> AgentSpec:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a script")
     script = read_script(path)
-    if path.suffix in (".py", ".js", ".php", ".rb") and not runnable(script).startswith(b"#!"):
+    if path.suffix in collect(lambda language: language.script_suffixes) and not runnable(script).startswith(b"#!"):
         raise InputError(f"{path} would be run as a shell script; begin it with a #! line")
     return AgentSpec(name=SCRIPT_PREFIX + path.name, script=store.artifacts.put(script))
 

@@ -10,6 +10,7 @@ from typing import Literal
 
 from fairtrial.agents.base import Agent
 from fairtrial.errors import ImageUnavailableError, PostureError, ProbeError, TaskError
+from fairtrial.languages.images import toolchain_of
 from fairtrial.once import Once
 from fairtrial.records.posture import DECLARED, MINIMAL, Allow
 from fairtrial.records.provenance import ImageInfo, TaskVersion
@@ -19,7 +20,7 @@ from fairtrial.runs.planning import allowances
 from fairtrial.sandbox.base import Runtime, last_lines
 from fairtrial.sandbox.probe import probe
 from fairtrial.store.store import Store
-from fairtrial.tasks.recipe import Recipes, toolchain_of
+from fairtrial.tasks.recipe import Recipes
 from fairtrial.tasks.task import SOLVE_SCRIPT, TEST_SCRIPT, Task
 from fairtrial.trial.building import TaskBuilder
 from fairtrial.trial.controls import Controls

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from fairtrial.errors import InputError
 from fairtrial.records.run import Trial
-from fairtrial.runs.recording import LEDGER, SUBMISSION
+from fairtrial.runs.recording import LEDGER
 from fairtrial.store.artifacts import Artifacts
+from fairtrial.trial.outcome import SUBMISSION
 from fairtrial.trial.submission import DELETED
 
 

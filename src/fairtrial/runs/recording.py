@@ -10,12 +10,10 @@ from fairtrial.records.ledger import Call
 from fairtrial.records.provenance import Provenance
 from fairtrial.records.trial import AgentRecord, TrialResult
 from fairtrial.store.store import PlannedTrial, Store
-from fairtrial.trial import outcome as trial_files
-from fairtrial.trial.outcome import TrialOutcome
+from fairtrial.trial.outcome import SUBMISSION, TrialOutcome
 from fairtrial.trial.redaction import SecretRedactor
 
 LEDGER = "ledger.jsonl"
-SUBMISSION = trial_files.SUBMISSION
 # Each request in a ledger repeats the one before, so the compressor's window must hold a whole request.
 _COMPRESSION = [{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 4 << 20}]
 

@@ -35,8 +35,6 @@ class Image:
     workdir: str = "/"
     user: str = ""
     entrypoint: tuple[str, ...] = ()
-    host_folders: tuple[str, ...] = ()
-    """This machine's system folders that the image is built on, if it is built on any."""
 
     def host_fingerprint(self) -> str | None:
         """Return a hash of the state of this machine's system folders, or None if the image is not built on them."""

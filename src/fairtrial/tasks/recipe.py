@@ -19,16 +19,6 @@ from fairtrial.tasks.variables import resolve
 
 PLAIN_IMAGE = "python:3.12-bookworm"
 PLAIN_WORKDIR = "/app"
-_TOOLCHAINS = {
-    **{name: name for name in "elixir gcc gradle julia node perl php ruby swift".split()},
-    "golang": "go",
-    "haskell": "ghc",
-    "maven": "mvn",
-    "python": "python3",
-    "r-base": "R",
-    "rust": "cargo",
-    **dict.fromkeys(("amazoncorretto", "eclipse-temurin", "openjdk"), "java"),
-}
 
 
 @dataclass(frozen=True)
@@ -205,22 +195,6 @@ def mapped_image(name: str, image_map: Mapping[str, str]) -> str:
         if full.startswith(pattern[:-1]):
             return table[pattern].replace("*", full[len(pattern) - 1 :])
     return name
-
-
-def is_stock_image(name: str) -> bool:
-    """One of Docker's official images: an operating system and a toolchain, with nothing of a task in it."""
-    return full_image_name(name).startswith("docker.io/library/") and bool(
-        re.match(
-            r"(alpine|bash|buildpack-deps|busybox|debian|gcc|golang|node|perl|php|python|ruby|rust|ubuntu)[:@]",
-            full_image_name(name).rpartition("/")[2],
-        )
-    )
-
-
-def toolchain_of(name: str) -> str | None:
-    """The command that one of Docker's official images is named for."""
-    match = re.match(r"docker\.io/library/([\w-]+)", full_image_name(name))
-    return _TOOLCHAINS.get(match[1]) if match else None
 
 
 def full_image_name(name: str) -> str:

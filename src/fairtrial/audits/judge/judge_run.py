@@ -11,7 +11,6 @@ from fairtrial.audits.judge.client import JudgeClient
 from fairtrial.audits.judge.judging import judge_task, judge_trial
 from fairtrial.audits.stored_cases import StoredCases
 from fairtrial.audits.summary import CONTROLS, OUTPUTS, failed_assertions, is_failure, task_failures
-from fairtrial.audits.transcript import TRAJECTORY
 from fairtrial.errors import PostponedError, ProviderAccessError, ProviderError
 from fairtrial.records.auditing import TaskFailures
 from fairtrial.records.base import counted, fingerprint
@@ -19,6 +18,7 @@ from fairtrial.records.judgement import JudgeInfo, Judgement
 from fairtrial.records.run import Trial
 from fairtrial.runs.views import view_trials
 from fairtrial.store.store import Store
+from fairtrial.trial.outcome import TRANSCRIPT
 
 T = TypeVar("T")
 _FAILURES_BEFORE_STOP = 3
@@ -27,7 +27,7 @@ _MAX_TRIALS_PER_TASK = 50
 
 def is_judgeable(trial: Trial) -> bool:
     """Return whether a trial has a readable transcript, and is neither a harness error nor an oracle or no-op."""
-    has_turns = TRAJECTORY in trial.files and not (trial.activity and trial.activity.steps is None)
+    has_turns = TRANSCRIPT in trial.files and not (trial.activity and trial.activity.steps is None)
     return has_turns and trial.label_by != "fault" and trial.agent.name not in CONTROLS
 
 

@@ -9,10 +9,10 @@ from fairtrial.gates.scripts import ALTERNATIVES, HACKS
 from fairtrial.records.gate import Repair
 from fairtrial.records.run import Trial
 from fairtrial.runs.catalog import select_tasks
-from fairtrial.runs.recording import SUBMISSION
 from fairtrial.store.store import Store
 from fairtrial.tasks.discovery import names_of
 from fairtrial.tasks.task import is_task_folder
+from fairtrial.trial.outcome import SUBMISSION
 
 
 def keep(store: Store, trial: Trial, expect: Literal["pass", "fail"], task: Path | None) -> Repair:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence
 from fairtrial.gates.leak import bytecode, verdicts
 from fairtrial.gates.leak.answers import Answer, answers_of, squeeze, weight
@@ -12,7 +13,6 @@ from fairtrial.gates.leak.evidence import LeakReporter, history_evidence
 from fairtrial.gates.leak.search import AnswerMatch, AnswerSearch
 from fairtrial.gates.leak.unpacking import MAX_BYTES, Unpacker
 from fairtrial.gates.leak.verdicts import Leak
-from fairtrial.gates.submissions import BudgetShare
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import Spool
@@ -53,7 +53,7 @@ def leak(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
         yield GateEvidence("not_measured", summary)
     elif not found:
         where = "the image"
-        if context.setup.agent.image.host_folders:
+        if context.setup.agent.image.host_fingerprint():
             where = "what the build adds to this machine's folders"
         summary = f"no answer is in {where}: {search.count:,} searched, counting files and git objects"
         yield GateEvidence("pass", summary)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from fairtrial.audits.edits import DIFF, read_edits
+from fairtrial.audits.edits import read_edits
 from fairtrial.audits.summary import CONTROLS
 from fairtrial.authoring.pipeline.revisions import tree_of
 from fairtrial.languages.registry import is_code
@@ -19,6 +19,7 @@ from fairtrial.records.report import Group, TrialRow
 from fairtrial.records.run import Trial
 from fairtrial.records.site import ShippedTask, ShippedTrial
 from fairtrial.store.artifacts import Artifacts
+from fairtrial.trial.outcome import SUBMISSION_DIFF
 
 
 class SolutionSize(NamedTuple):
@@ -119,9 +120,9 @@ def _oracle_trial(site: Path, rows: Sequence[TrialRow]) -> Trial | None:
 
 
 def _solution_size(oracle: Trial | None, artifacts: Artifacts) -> SolutionSize | None:
-    if not oracle or DIFF not in oracle.files:
+    if not oracle or SUBMISSION_DIFF not in oracle.files:
         return None
-    edits = [edit for edit in read_edits(artifacts.read(oracle.files[DIFF])) if not edit.is_scratch]
+    edits = [edit for edit in read_edits(artifacts.read(oracle.files[SUBMISSION_DIFF])) if not edit.is_scratch]
     if not edits:
         return None
     return SolutionSize(

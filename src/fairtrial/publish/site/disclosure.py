@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick
 
-from fairtrial.audits.edits import DIFF
 from fairtrial.audits.reference import TaskReference
 from fairtrial.audits.stored_cases import StoredCases
-from fairtrial.audits.transcript import TRAJECTORY, strings_in
+from fairtrial.audits.transcript import strings_in
 from fairtrial.gates.leak.answers import squeeze
 from fairtrial.records.checks import CHECKS
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
 from fairtrial.runs.catalog import open_version
 from fairtrial.store.store import Store
+from fairtrial.trial.outcome import SUBMISSION_DIFF, TRANSCRIPT
 
 _MIN_SECRET_LENGTH = 14
 """Shorter lines are too common to show that a hidden file was quoted."""
@@ -52,7 +52,7 @@ class DisclosureCheck:
 
         They are shown only if the trial clearly failed, and a comparison with the task's answers finds none of them.
         """
-        if TRAJECTORY not in trial.files and DIFF not in trial.files:
+        if TRANSCRIPT not in trial.files and SUBMISSION_DIFF not in trial.files:
             return None
         if _may_be_a_solution(trial):
             return "the work may be a solution"
@@ -74,10 +74,10 @@ class DisclosureCheck:
         """Return the text of the transcript and the diff. The JSON is decoded, since its escapes could hide a match."""
         read = self._store.artifacts.read
         parts: list[str] = []
-        if TRAJECTORY in trial.files:
-            parts += strings_in(json.loads(read(trial.files[TRAJECTORY])))
-        if DIFF in trial.files:
-            parts.append(read(trial.files[DIFF]).decode(errors="replace"))
+        if TRANSCRIPT in trial.files:
+            parts += strings_in(json.loads(read(trial.files[TRANSCRIPT])))
+        if SUBMISSION_DIFF in trial.files:
+            parts.append(read(trial.files[SUBMISSION_DIFF]).decode(errors="replace"))
         return "\n".join(parts)
 
     def _read_task_lines(self, task: TaskVersion) -> _TaskLines:

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 from fairtrial.agents.base import truncate_middle
 from fairtrial.agents.logs.base import text_of
-from fairtrial.audits.edits import DIFF
 from fairtrial.audits.summary import OUTPUTS
-from fairtrial.audits.transcript import TRAJECTORY
 from fairtrial.records.judgement import Claim
 from fairtrial.records.run import Trial
 from fairtrial.store.artifacts import Artifacts
+from fairtrial.trial.outcome import SUBMISSION_DIFF, TRANSCRIPT
 
 MAX_CHARACTERS = 100_000
 MAX_DIFF_LINES = 5000
@@ -61,12 +60,12 @@ def trial_page_values(trial: Trial, artifacts: Artifacts) -> dict[str, Any]:
         return artifacts.read(trial.files[name]).decode(errors="replace")
 
     turns = None
-    transcript = read(TRAJECTORY)
+    transcript = read(TRANSCRIPT)
     if transcript is not None:
         quotes = _quotes_by_turn(trial)
         turns = [_page_turn(step, quotes) for step in json.loads(transcript)["steps"]]
     diff_lines = None
-    diff = read(DIFF)
+    diff = read(SUBMISSION_DIFF)
     if diff is not None:
         diff_lines = list(_diff_lines(diff, trial))
     outputs = {

@@ -7,9 +7,7 @@ import json
 from collections import Counter, defaultdict
 from typing import Any, TypeVar
 
-from fairtrial.audits.edits import DIFF
 from fairtrial.audits.stored_cases import StoredCases
-from fairtrial.audits.transcript import TRAJECTORY
 from fairtrial.publish.site.disclosure import DisclosureCheck
 from fairtrial.publish.site.layout import SiteFolder
 from fairtrial.publish.stats.rows import EMPTY_PATCH, has_empty_submission
@@ -22,6 +20,7 @@ from fairtrial.records.judgement import Judgement, Score
 from fairtrial.records.run import Trial
 from fairtrial.records.site import ShippedRun, ShippedTask, ShippedTrial, ShippedVersion
 from fairtrial.store.store import Store
+from fairtrial.trial.outcome import SUBMISSION_DIFF, TRANSCRIPT
 
 R = TypeVar("R", bound=Record)
 WITHHELD = "left out of a public site"
@@ -92,7 +91,7 @@ class PublicFilter:
         """Return the digests of the files to publish, after writing a list of assertions with their names hidden."""
         files = {}
         if with_work:
-            files = {name: trial.files[name] for name in (TRAJECTORY, DIFF) if name in trial.files}
+            files = {name: trial.files[name] for name in (TRANSCRIPT, SUBMISSION_DIFF) if name in trial.files}
         digest = trial.files.get("assertions.json")
         if digest:
             listed = json.loads(self._store.artifacts.read(digest))

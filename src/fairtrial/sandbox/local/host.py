@@ -10,6 +10,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from fairtrial.languages.registry import collect, merge
 from fairtrial.records.base import fingerprint
 from fairtrial.sandbox.local.daemon.tree import OPAQUE
 
@@ -18,9 +19,9 @@ EMPTIED = ("/usr/src", "/usr/local/src", "/usr/local/etc")
 _SHOWN = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/var/lib/dpkg")
 _FROM_ETC = (
     "alternatives apt/apt.conf.d apt/keyrings apt/sources.list* apt/trusted.gpg* bash.bashrc ca-certificates*"
-    " crypto-policies debconf.conf debian_version default/useradd dpkg fonts host.conf java* ld.so.* localtime"
-    " login.defs mime.types nsswitch.conf os-release pam.d perl php pki/ca-trust pki/tls/cert* profile protocols"
-    " python3* security services shells skel ssl/cert* ssl/openssl.cnf terminfo timezone"
+    " crypto-policies debconf.conf debian_version default/useradd dpkg fonts host.conf ld.so.* localtime"
+    " login.defs mime.types nsswitch.conf os-release pam.d pki/ca-trust pki/tls/cert* profile protocols"
+    " security services shells skel ssl/cert* ssl/openssl.cnf terminfo timezone"
 )
 _FOLDERS = (
     "dev etc home mnt opt proc root run srv sys tmp var/cache/apt/archives/partial var/cache/debconf"
@@ -102,7 +103,7 @@ class HostLayer:
         for top in map(Path, _SHOWN):
             if top.is_symlink() or (top.is_dir() and str(top) not in self._folders):
                 self._copy_around_mounts(top)
-        for pattern in _FROM_ETC.split():
+        for pattern in (*_FROM_ETC.split(), *collect(lambda language: language.installation.etc_files)):
             for source in Path("/etc").glob(pattern):
                 self._copy(source)
         self._write_accounts()
@@ -142,7 +143,7 @@ class HostLayer:
 
     def _link_interpreters(self) -> None:
         """Link the interpreters into /usr/local/bin, where the official images have them and scripts call them."""
-        aliases = {"python": "python3", "python3": "python3", "pip": "pip3", "node": "node", "php": "php"}
+        aliases = merge(lambda language: language.installation.command_aliases)
         for alias, name in aliases.items():
             found = shutil.which(name, path="/usr/local/bin:/usr/bin")
             if found and not os.path.lexists(f"/usr/local/bin/{alias}"):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from fairtrial.errors import DiskFullError, ImageUnavailableError, PostureError, SandboxError, is_disk_full
+from fairtrial.languages.images import is_stock_image
 from fairtrial.once import Once
 from fairtrial.records.base import fingerprint
 from fairtrial.records.provenance import ImageInfo
@@ -37,7 +38,7 @@ from fairtrial.sandbox.local.pool import SupervisorPool
 from fairtrial.sandbox.local.sandbox import LocalSandbox
 from fairtrial.sandbox.values import Command, FileEntry, Spool, is_under
 from fairtrial.scratch import LAYERS, Scratch
-from fairtrial.tasks.recipe import Recipe, is_stock_image
+from fairtrial.tasks.recipe import Recipe
 
 if TYPE_CHECKING:
     from fairtrial.sandbox.docker.engine import Engine

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from fairtrial.agents.registry import harness_state_paths, is_harness_state_in_home
 from fairtrial.languages.registry import any_language, any_name
 from fairtrial.sandbox.values import is_under
 
@@ -27,14 +28,13 @@ UNDECLARED = "not a declared artifact"
 BY_PRODUCTS = frozenset({HARNESS, CACHE, BYTECODE})
 """The reasons for dropping a write that cannot have made a trial fail."""
 
-# Each pattern matches a path from HOME. The first that matches gives the reason.
+# Each pattern matches a path from HOME. The first that matches gives the reason. Each agent CLI adds its own state.
 _UNDER_HOME = {
     START_UP: r"\.([\w.-]*rc(\.\w+)?|gitconfig|env|pam_environment|tool-versions|\w+-version"
     r"|config/(git|environment\.d))|" + any_language(lambda language: language.installation.home_start_up),
     PACKAGES: r"\.(local/(bin|lib|lib64|share/mise)|asdf)|"
     + any_language(lambda language: language.installation.home_packages),
-    HARNESS: r"\.(claude(\.json.*)?|codex|gemini|opencode|aider.*|\w*_history|lesshst|viminfo|wget-hsts"
-    r"|(config|local/share)/(opencode|mini-swe-agent)|local/state)",
+    HARNESS: r"\.(aider.*|\w*_history|lesshst|viminfo|wget-hsts|local/state)",
     CACHE: r"\.cache|" + any_language(lambda language: language.installation.home_caches),
 }
 _HOME_RULES = {reason: re.compile(f"(?:{pattern})(/|$)") for reason, pattern in _UNDER_HOME.items()}
@@ -69,7 +69,9 @@ class DenyList:
         """Return the reason why a write to this path does not reach the verifier, or None if it does."""
         if any(is_under(path, folder) for folder in VERIFIER_FOLDERS):
             return VERIFIER
-        if is_under(path, "/logs/agent") or is_under(path, "/solution") or path in ("/tmp/opencode", "/var/tmp"):
+        if is_under(path, "/logs/agent") or is_under(path, "/solution"):
+            return HARNESS
+        if path == "/var/tmp" or path in harness_state_paths():
             return HARNESS
         if _BYTECODE_FILE.search(path):
             return BYTECODE
@@ -82,7 +84,7 @@ class DenyList:
             return None
         relative = path[len(home) + 1 :]
         for reason, rule in _HOME_RULES.items():
-            if rule.match(relative):
+            if rule.match(relative) or (reason == HARNESS and is_harness_state_in_home(relative)):
                 return reason
         is_installed = _PACKAGE_FOLDER.search(relative) or posixpath.dirname(path) in self.search_path
         return PACKAGES if is_installed and not self._in_workdir(path) else None

@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from fairtrial.languages.registry import any_name
 from fairtrial.sandbox.values import FileEntry
 from fairtrial.trial.grading.changes import FileChange
 
 _MAX_FILE_BYTES = 1 << 20
 _MAX_FILES = 2000
-_GENERATED = re.compile(r"/(\.git|node_modules|site-packages|\.pytest_cache)/")
+_GENERATED = re.compile(rf"/(\.git|{any_name(lambda language: language.layout.undiffed_folders)})/")
 # What git misreads in a name that is not quoted: a control character, a double quote, or a space that ends a part.
 _NEEDS_QUOTES = re.compile(rb'[\x00-\x1f"]| /| \Z')
 _NEEDS_ESCAPE = re.compile(rb'[\x00-\x1f"\\]')

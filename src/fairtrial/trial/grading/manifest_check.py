@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
-from fairtrial.languages import python
 from fairtrial.languages.registry import all_runners, any_runner
 from fairtrial.languages.reports.base import SEPARATOR
 from fairtrial.languages.reports.reading import primary_assertions, worst_status
@@ -17,7 +16,6 @@ from fairtrial.records.trial import Finding
 from fairtrial.tasks.manifest import Manifest
 from fairtrial.trial.grading.reward import RewardReading
 
-UNITTEST = python.UNITTEST_NAME
 _NAME_SEPARATOR = re.compile(rf"{any_runner(lambda runner: runner.name_separators)}|::|[/\\.#:]| [>›-] ")  # noqa: RUF001
 _NORMALISERS = [runner.normalise_name for runner in all_runners() if runner.normalise_name]
 _UNRELIABLE_HEADINGS = {runner.name for runner in all_runners() if runner.has_unreliable_headings}
