@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import fairtrial
-from fairtrial.agents.registry import HARNESSES
+from fairtrial.agents.registry import BUILT_IN_AGENTS
 from fairtrial.agents.terminus.agent import TMUX
 from fairtrial.sandbox.docker.relay import RELAY
 from fairtrial.sandbox.installs.cache import PackageSet, ensure_installed
@@ -64,7 +64,12 @@ def pytest_configure(config):
     if config.getoption("--all"):
         (KEPT / "kits").mkdir(parents=True, exist_ok=True)
         Path(shared["cache"], "kits").symlink_to(KEPT / "kits")
-        package_sets = (*(each.kit_for(each.default_version) for each in HARNESSES.values()), RELAY, TMUX, RUNNERS)
+        package_sets = (
+            *(each.packages_for(each.default_version) for each in BUILT_IN_AGENTS.values()),
+            RELAY,
+            TMUX,
+            RUNNERS,
+        )
         with ThreadPoolExecutor(2) as pool:
             installing = pool.map(lambda package_set: ensure_installed(package_set, KEPT), package_sets)
             shared["engine"] = stack.enter_context(running_engine(base_archive(), memory))

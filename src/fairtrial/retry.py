@@ -11,16 +11,16 @@ from typing import TypeVar
 from fairtrial.errors import InputError
 
 T = TypeVar("T")
-VARIABLE = "FAIRTRIAL_PATIENCE_SEC"
+PATIENCE_VARIABLE = "FAIRTRIAL_PATIENCE_SEC"
 _DEFAULT_SEC = 300
 _WARN_EVERY_SEC = 60
 
 
 def patience_sec() -> float:
     """Return how many seconds an outage is waited out, which FAIRTRIAL_PATIENCE_SEC sets."""
-    value = os.environ.get(VARIABLE) or str(_DEFAULT_SEC)
+    value = os.environ.get(PATIENCE_VARIABLE) or str(_DEFAULT_SEC)
     if not value.strip().isdecimal():
-        raise InputError(f'{VARIABLE} must be a whole number of seconds, not "{value}"')
+        raise InputError(f'{PATIENCE_VARIABLE} must be a whole number of seconds, not "{value}"')
     return int(value)
 
 
@@ -65,7 +65,7 @@ class RetryPolicy:
                     raise
                 if pause > 0.5 and now > self._warned_at + _WARN_EVERY_SEC:
                     self._warned_at = now
-                    plan = f"trying again for up to {deadline - now:.0f} s ({VARIABLE})"
+                    plan = f"trying again for up to {deadline - now:.0f} s ({PATIENCE_VARIABLE})"
                     logging.getLogger("fairtrial").info("warning: %s; %s", outage, plan)
                 pause = min(2 * pause, 1)
             else:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fairtrial.agents.registry import HARNESSES
+from fairtrial.agents.registry import BUILT_IN_AGENTS
 from fairtrial.agents.terminus.agent import Terminus
 from fairtrial.sandbox.installs.cache import ensure_installed
 from tests.support import wire
@@ -18,8 +18,8 @@ from tests.support.tasks import BASE_IMAGE, DOCKERFILE, FIX
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_route")]
 KEY = "made-up key of no known shape"
-MODELS = dict.fromkeys(HARNESSES, "gpt-5.5") | {"claude-code": "claude-sonnet-4-6", "gemini": "gemini-3.5-flash"}
-every_harness = pytest.mark.parametrize("harness", HARNESSES)
+MODELS = dict.fromkeys(BUILT_IN_AGENTS, "gpt-5.5") | {"claude-code": "claude-sonnet-4-6", "gemini": "gemini-3.5-flash"}
+every_harness = pytest.mark.parametrize("harness", BUILT_IN_AGENTS)
 INSTRUCTION = '/add is "wrong" in calc.py: {{ x }} $HOME `id` é😀 @decorator \\n\n  - mend it'
 
 
@@ -30,7 +30,7 @@ def ask(bench, server, harness, task=None, **options):
 
 
 def check_with_harbor(trajectory):
-    harbor = ensure_installed(Terminus.kit_for(Terminus.default_version), Path(os.environ["FAIRTRIAL_CACHE"]))
+    harbor = ensure_installed(Terminus.packages_for(Terminus.default_version), Path(os.environ["FAIRTRIAL_CACHE"]))
     code = "import sys; from harbor.models.trajectories import Trajectory as T; T.model_validate_json(sys.stdin.read())"
     subprocess.run([harbor.folder / "bin/python", "-c", code], input=trajectory.read_bytes(), check=True)
 
@@ -38,7 +38,7 @@ def check_with_harbor(trajectory):
 @pytest.mark.parametrize(
     ("bench", "harness"),
     [
-        *(("local", each) for each in HARNESSES),
+        *(("local", each) for each in BUILT_IN_AGENTS),
         *(pytest.param("docker", each, marks=pytest.mark.docker) for each in ("claude-code", "codex")),
     ],
     indirect=["bench"],
@@ -50,7 +50,7 @@ def test_it_solves_a_task_and_the_ledger_has_what_the_server_sent(bench, monkeyp
     with model_server(look, FIX) as server:
         trial = ask(bench, server, harness, task, api_key_name="MY_KEY")
     assert (trial.reward, trial.stop_reason, trial.findings) == (1, "finished", ()), (trial.reason, trial.stop_detail)
-    assert (trial.posture.allow, trial.agent.version) == ((), HARNESSES[harness].default_version)
+    assert (trial.posture.allow, trial.agent.version) == ((), BUILT_IN_AGENTS[harness].default_version)
     assert [each.path for each in trial.submission.changed] == ["/app/calc.py"]
 
     usage, calls = trial.usage, len(server.answers)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import fairtrial
-from fairtrial.agents.registry import HARNESSES, harness_state_paths, is_harness_state_in_home, split_version
+from fairtrial.agents.registry import BUILT_IN_AGENTS, harness_state_paths, is_harness_state_in_home, split_version
 from tests.support.bench import cli
 from tests.support.model import model_server
 from tests.support.plugins import install_plugin
@@ -64,7 +64,7 @@ def test_a_mistake_in_naming_or_declaring_a_plugin_is_bad_input(local, entry_poi
 
 
 def test_each_runnable_harness_is_listed_under_the_name_that_its_trials_record():
-    assert [agent.name for agent in HARNESSES.values()] == list(HARNESSES)
+    assert [agent.name for agent in BUILT_IN_AGENTS.values()] == list(BUILT_IN_AGENTS)
 
 
 def test_harbors_name_for_a_harness_is_accepted_and_an_import_only_harness_cannot_be_run():

@@ -6,7 +6,7 @@ import pytest
 import fairtrial
 from fairtrial.authoring.codebase import File, read_codebase
 from fairtrial.authoring.scrubbing import Anonymiser, secrets_in
-from fairtrial.authoring.stubs import stubbed
+from fairtrial.authoring.stubs import stub_functions
 from tests.support.audited import patch
 from tests.support.model import model_server
 from tests.support.tasks import GIT, write_files
@@ -103,8 +103,8 @@ def test_a_compiled_copy_of_the_answer_is_refused():
         "bin/a.js": File(b"console.log(evens(process.argv.map(Number)));"),
     }
     with pytest.raises(fairtrial.InputError, match=r"^lib/a\.js would give evens away"):
-        stubbed(tree, ["src/a.ts:evens"])
-    assert b"filter" not in stubbed(tree, ["src/a.ts:evens", "lib/a.js:evens"])[0]["lib/a.js"].content
+        stub_functions(tree, ["src/a.ts:evens"])
+    assert b"filter" not in stub_functions(tree, ["src/a.ts:evens", "lib/a.js:evens"])[0]["lib/a.js"].content
 
 
 def test_an_unpacked_codebase_loses_what_it_ignores_and_tasks_made_from_it(tmp_path):
@@ -205,7 +205,7 @@ def test_what_cannot_be_a_task_gets_a_message_and_no_folder(local, tmp_path, fil
     ],
 )
 def test_a_body_goes_with_its_comments_and_the_signature_stays(path, code, symbol, expected):
-    assert stubbed({path: File(code.encode())}, [f"{path}:{symbol}"])[0][path].content.decode() == expected
+    assert stub_functions({path: File(code.encode())}, [f"{path}:{symbol}"])[0][path].content.decode() == expected
 
 
 def test_a_name_is_replaced_in_every_case():

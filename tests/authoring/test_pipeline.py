@@ -173,4 +173,4 @@ def test_a_wave_holds_only_trials_that_are_sure_to_be_needed():
         0,
     ]
     assert calibration.outcome_of(Band(low=0.4, high=1, attempts=5), 0, 4) == "too_hard"
-    assert "passes 60% of the time gets into the band 32%" in calibration.coarseness(band)
+    assert "passes 60% of the time gets into the band 32%" in calibration.sample_size_caveat(band)

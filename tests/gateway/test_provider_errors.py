@@ -20,13 +20,15 @@ def test_a_retry_waits_as_asked_and_the_agent_sees_only_the_answer(connect):
     began = time.monotonic()
     assert caller.call()[0] == 200 and time.monotonic() - began >= 1
     assert [each["status"] for each in caller.ledger()] == [429, 529, 200]
-    assert caller.session.trouble is None and caller.session.waited_sec >= 1
+    assert caller.session.provider_error is None and caller.session.waited_sec >= 1
 
 
 def test_retries_are_bounded_however_often_the_harness_tries_again(connect):
     server, caller = connect("chat", *[Error(429)] * 50)
     assert [caller.call()[0] for _ in range(5)] == [429, 429, 429, 401, 401]
-    assert len(server.requests) == ATTEMPTS + 2 and caller.session.is_over and "429" in str(caller.session.trouble)
+    assert (
+        len(server.requests) == ATTEMPTS + 2 and caller.session.is_over and "429" in str(caller.session.provider_error)
+    )
 
 
 def test_a_wait_past_the_limit_is_not_begun(connect):
@@ -40,7 +42,7 @@ def test_a_wait_past_the_limit_is_not_begun(connect):
 def test_a_bad_key_or_model_is_not_retried(connect, error):
     server, caller = connect("chat", error)
     caller.call()
-    assert len(server.requests) == 1 and isinstance(caller.session.trouble, ProviderAccessError)
+    assert len(server.requests) == 1 and isinstance(caller.session.provider_error, ProviderAccessError)
 
 
 def test_a_redirect_is_not_followed(connect):
@@ -54,11 +56,11 @@ def test_a_stream_cut_in_mid_reply_is_cut_for_the_agent_and_has_no_cost(connect,
     _, caller = connect(protocol, Cut(ending), model="gpt-5.5")
     with pytest.raises(IncompleteRead):
         caller.call(stream=True)
-    assert caller.session.trouble
+    assert caller.session.provider_error
     assert caller.call(stream=True)[0] == 200
     cut, _ = caller.ledger()
     assert (cut["outcome"], cut["cost_usd"], cut["billable"]) == ("cut", None, True) and cut["charge_usd"] > 0
-    assert caller.session.trouble is None
+    assert caller.session.provider_error is None
 
 
 @pytest.mark.parametrize(
@@ -73,7 +75,7 @@ def test_a_stream_cut_in_mid_reply_is_cut_for_the_agent_and_has_no_cost(connect,
 def test_an_error_inside_a_stream_is_the_providers(connect, protocol, ending):
     _, caller = connect(protocol, Cut(ending))
     assert caller.call(stream=True)[1].endswith(ending)
-    assert caller.ledger()[0]["outcome"] == "failed" and caller.session.trouble
+    assert caller.ledger()[0]["outcome"] == "failed" and caller.session.provider_error
 
 
 def test_a_whole_reply_that_is_cut_is_asked_for_again(connect):

@@ -62,7 +62,7 @@ def test_harbors_own_models_and_viewer_take_our_runs_and_imported_ones(local, no
     }
     for run_id in (mixed_run(local).run_id, *fairtrial.import_results(write_json(local.folder / "in", files)).run_ids):
         fairtrial.export(run_id, "harbor", local.folder / "jobs" / run_id)
-    python = ensure_installed(Terminus.kit_for(Terminus.default_version), KEPT).folder / "bin/python"
+    python = ensure_installed(Terminus.packages_for(Terminus.default_version), KEPT).folder / "bin/python"
     env = {"HOME": str(local.folder), "HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     done = subprocess.run([python, "-c", IN_HARBOR, local.folder / "jobs"], env=env, capture_output=True, text=True)
     assert done.stdout and json.loads(done.stdout) == [[2, 2, 5, 5, 3], [0, 0.5, 1, None, None]], done.stderr

@@ -132,7 +132,7 @@ def test_a_pass_that_needs_the_looser_rules_stands_and_is_flagged(tmp_path):
     fairtrial.from_swebench(write_lines(tmp_path / "rows.jsonl", [row("a")]), tmp_path)
     statuses = {"test_calc.py::test_sum": "passed", "test_calc.py::test_zero": "skipped"}
     assertions = [Assertion(name=name, status=status, source="ctrf") for name, status in statuses.items()]
-    reading = ManifestCheck(load_task(tmp_path / "a").manifest).hold(RewardReading(1), assertions)
+    reading = ManifestCheck(load_task(tmp_path / "a").manifest).apply_to_reward(RewardReading(1), assertions)
     assert (reading.reward, reading.findings[0].check) == (1, "passed-by-looser-rules")
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fairtrial.gates.dialects import on_load
+from fairtrial.gates.on_load import on_load
 from fairtrial.languages.source.mutations import mutants
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.languages.source.syntax import ParsedSource

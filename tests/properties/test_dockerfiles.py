@@ -73,7 +73,7 @@ def test_the_json_form_gives_its_arguments_back(arguments):
 @example({"A": "x\nRUN y"}, "\nARG ")
 def test_a_build_argument_arrives_exactly_or_is_refused(arguments, separator):
     try:
-        text = dockerfile.configured(f"ARG A=1{separator}B='2 3'", arguments, None)
+        text = dockerfile.with_build_options(f"ARG A=1{separator}B='2 3'", arguments, None)
     except InputError:
         assert any("\n" in value for value in arguments.values())
         return
@@ -89,7 +89,7 @@ def test_any_dockerfile_is_read_or_refused(text):
         instructions, images = dockerfile.swap_images(dockerfile.parse(text), "mirror/{}".format)
         assert images == {name: f"mirror/{name}" for name in images}
         assert all(isinstance(instruction.as_list(), list | None) for instruction in instructions)
-        assert isinstance(dockerfile.configured(text, {"A": "x"}, "a"), str)
+        assert isinstance(dockerfile.with_build_options(text, {"A": "x"}, "a"), str)
 
 
 YAML_VALUES = st.recursive(
@@ -108,5 +108,5 @@ SERVICES = st.dictionaries(st.sampled_from(sorted(compose.Service.model_fields))
 def test_any_compose_file_is_read_or_refused(main, sidecar):
     with tempfile.TemporaryDirectory() as folder, suppress(InputError):
         Path(folder, compose.FILE).write_text(json.dumps({"services": {"main": main, "db": {"image": "x"} | sidecar}}))
-        (service,) = compose.load_composition(Path(folder), {}).sidecars.values()
+        (service,) = compose.load_compose_file(Path(folder), {}).sidecars.values()
         assert all(isinstance(name, str) for name in [*service.aliases, *service.own_ports])

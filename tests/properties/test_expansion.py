@@ -91,7 +91,7 @@ def test_heredocs_and_env_files_expand_as_in_bash(text, value):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, ".env")
         path.write_text(f"A={value}\nB=b\nC_1=\nRESULT={text}\n")
-        assert read_env_file(path)["RESULT"] == dockerfile.substitute(text, variables) == bash(text, variables)
+        assert read_env_file(path)["RESULT"] == dockerfile.expand_heredoc(text, variables) == bash(text, variables)
 
 
 @given(noise(*SYNTAX), VARIABLES)
@@ -102,11 +102,15 @@ def test_doubling_every_dollar_sign_keeps_compose_text_as_it_is(text, variables)
 @given(noise(*SYNTAX), VARIABLES)
 @example("${A:-" * 2000 + "}" * 2000, {})
 def test_any_text_expands_or_is_refused(text, variables):
-    for expand in (dockerfile.word, dockerfile.substitute, lambda text, known: Interpolator(known).expand_text(text)):
+    for expand in (
+        dockerfile.word,
+        dockerfile.expand_heredoc,
+        lambda text, known: Interpolator(known).expand_text(text),
+    ):
         with suppress(InputError):
             assert isinstance(expand(text, variables), str)
 
 
 def test_compose_pairs_the_braces_in_a_default_and_a_heredoc_ignores_quotes():
     assert Interpolator({"A": "v"}).expand_text("${A:-{{.Name}}} ${B:-{{.Name}}}") == "v {{.Name}}"
-    assert dockerfile.substitute("${A:-it's} isn't", {}) == "it's isn't"
+    assert dockerfile.expand_heredoc("${A:-it's} isn't", {}) == "it's isn't"

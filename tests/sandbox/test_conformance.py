@@ -225,7 +225,7 @@ def test_memory_is_limited(rig):
     done = sandbox.exec(shell("python3 -c 'import time; x = b\"x\" * 400_000_000; time.sleep(20)'"))
     assert done.code == 137 and sandbox.enforced.memory
     sandbox.stop()
-    assert sandbox.overruns() == ["memory"]
+    assert sandbox.limits_reached() == ["memory"]
 
 
 def test_processes_are_limited(rig):
@@ -240,7 +240,7 @@ def test_processes_are_limited(rig):
 def test_disk_is_limited(rig):
     sandbox = rig.start(limits=Limits(disk_mb=20))
     done = sandbox.exec(shell("head -c 50000000 /dev/zero >/tmp/fill; sleep 100", timeout_sec=60))
-    assert (done.ended_by, sandbox.overruns()) == ("disk", ["disk"])
+    assert (done.ended_by, sandbox.limits_reached()) == ("disk", ["disk"])
 
 
 def test_abort_ends_a_command_from_another_thread(rig):

@@ -29,8 +29,8 @@ class ToySandbox(Sandbox):
     def touched(self):
         return self._remote.touched()
 
-    def overruns(self):
-        return self._remote.overruns()
+    def limits_reached(self):
+        return self._remote.limits_reached()
 
     def stop(self, *, is_compared=True):
         self._remote.stop()

@@ -94,14 +94,17 @@ def test_an_entry_is_a_test_in_any_spelling_or_a_group_that_is_not_empty(entry, 
 
 def test_a_namesake_in_another_folder_does_not_stand_in_for_a_pinned_test():
     oracle = read_assertions([b"PASSED a.py::one\nPASSED sub/a.py::one\n"])
-    assert ManifestCheck.learnt(Manifest(("a.py::one",), (), ()), oracle).check(oracle[1:]).unmet
+    assert ManifestCheck.from_oracle(Manifest(("a.py::one",), (), ()), oracle).check(oracle[1:]).unmet
 
 
 def test_a_printed_line_that_looks_like_a_suite_costs_no_pass():
     oracle, noisy = (
         read_assertions([b"\n  Sums\n%s    \xe2\x9c\x94 adds\n\n  1 passing (1ms)\n" % n]) for n in (b"", b"  hi\n")
     )
-    assert oracle != noisy and not ManifestCheck.learnt(Manifest((oracle[0].name,), (), ()), oracle).check(noisy).unmet
+    assert (
+        oracle != noisy
+        and not ManifestCheck.from_oracle(Manifest((oracle[0].name,), (), ()), oracle).check(noisy).unmet
+    )
 
 
 PASSING = suites.cases(1, ["passed"])
@@ -143,5 +146,5 @@ def test_a_verifier_that_names_nothing_is_not_measured(local):
     ("first", "second", "passes"), [("ok - a # TODO", "ok - a", True), ("not ok - a", "ok - a", False)]
 )
 def test_an_idle_test_of_the_agents_does_not_take_a_pinned_name(first, second, passes):
-    pins = ManifestCheck.learnt(Manifest(("a",), (), ()), read_assertions([b"1..1\nok - a\n"]))
+    pins = ManifestCheck.from_oracle(Manifest(("a",), (), ()), read_assertions([b"1..1\nok - a\n"]))
     assert (not pins.check(read_assertions([f"1..2\n{first}\n{second}\n".encode()])).unmet) == passes

@@ -72,11 +72,11 @@ class AgentSession:
     """The folder in the sandbox that holds the task's skills, if it has any."""
     folder: Path
     """A scratch folder on the host, which lasts as long as the trial."""
-    line: "GatewayConnection | None"
+    gateway: "GatewayConnection | None"
     """This trial's connection to the gateway, or None for an agent that calls no model."""
-    is_first: bool = True
+    is_first_step: bool = True
     """Whether this is the task's first step."""
-    is_followed: bool = False
+    has_next_step: bool = False
     """Whether another step of the task comes after this one, in the same sandbox."""
     files: dict[str, bytes | Path] = field(default_factory=dict)
     """The agent adds its own logs here, by name, to have them stored with the trial."""
@@ -87,12 +87,12 @@ class AgentSession:
     def is_over(self) -> bool:
         """Return whether the agent must stop: it is out of time or budget, its provider failed, or it is cancelled."""
         excused_sec = self.excused_sec()
-        if self.line:
-            excused_sec += self.line.session.waited_sec
+        if self.gateway:
+            excused_sec += self.gateway.session.waited_sec
         limit_sec = self.shell.timeout_sec
         if limit_sec is not None and time.monotonic() >= self.began + limit_sec + excused_sec:
             return True
-        return self.cancelled.is_set() or (self.line is not None and self.line.session.is_over)
+        return self.cancelled.is_set() or (self.gateway is not None and self.gateway.session.is_over)
 
     def run(self, script: str, *, timeout_sec: float | None = None, env: Mapping[str, str] | None = None) -> ExecResult:
         """Run a shell script in the sandbox as the agent's user. It is killed if the session ends first."""
@@ -103,14 +103,14 @@ class AgentSession:
 
     def access(self, *, inside: bool) -> ModelAccess:
         """Make the gateway listen on a port, `inside` the sandbox or else on this host, and return how to call it."""
-        assert self.line
+        assert self.gateway
         if inside:
             port, listener = self.sandbox.listen()
-            self.line.serve(listener)
+            self.gateway.serve(listener)
         else:
-            port = self.line.serve_on_host()
-        key = self.line.session.key
-        endpoint = self.line.session.model_config.endpoint
+            port = self.gateway.serve_on_host()
+        key = self.gateway.session.key
+        endpoint = self.gateway.session.model_config.endpoint
         return ModelAccess(f"http://127.0.0.1:{port}", key, endpoint.model, endpoint.protocol, endpoint.is_subscription)
 
 
@@ -124,7 +124,7 @@ class AgentExit:
     stop_reason: StopReason
     exit_code: int | None = None
     detail: str | None = None
-    forfeit: str | None = None
+    no_submission_reason: str | None = None
     """Why the agent has no submission to grade, if it has none. The trial's reward is then 0."""
 
     @classmethod
@@ -144,15 +144,15 @@ class Agent(ABC):
     model_config: ModelConfig | None = None
     smoke_test: str | None = None
     """A shell command that succeeds only in an image that can run this agent. It is tried before any model call."""
-    is_collected = False
+    includes_collect_steps = False
     """Whether the files that it writes already include the results of the task's collect steps, which are then skipped.
     """
 
-    def forfeit(self, task: str) -> str | None:
+    def no_submission_reason(self, task: str) -> str | None:
         """Return why the agent has no submission for this task, if that is known before anything is built."""
         return None
 
-    def fit(self, spec: SandboxSpec) -> SandboxSpec:
+    def configure_sandbox(self, spec: SandboxSpec) -> SandboxSpec:
         """Return the sandbox's spec with what this agent needs added, such as a mount of its programs."""
         return spec
 

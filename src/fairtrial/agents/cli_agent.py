@@ -64,7 +64,7 @@ class InstalledAgent(Agent):
 
     def __init__(self, version: str, model_config: ModelConfig, cache: Path) -> None:
         self.model_config = model_config
-        source = self.kit_for(version)
+        source = self.packages_for(version)
         if isinstance(source, Path):
             self.installation = install_folder(source, f"{self.name}-{version}", cache)
         else:
@@ -73,7 +73,7 @@ class InstalledAgent(Agent):
 
     @classmethod
     @abstractmethod
-    def kit_for(cls, version: str) -> PackageSet | Path:
+    def packages_for(cls, version: str) -> PackageSet | Path:
         """Return what to install for a version: packages to download, or a folder on this machine to copy."""
 
 
@@ -92,7 +92,7 @@ class CliAgent(InstalledAgent):
     def launch(self, access: ModelAccess) -> LaunchCommand:
         """Return the command that runs the CLI to the end without asking questions, against the given model."""
 
-    def fit(self, spec: SandboxSpec) -> SandboxSpec:
+    def configure_sandbox(self, spec: SandboxSpec) -> SandboxSpec:
         return replace(spec, mounts={INSTALL_FOLDER: self.installation.folder}, listens=True)
 
     def run(self, session: AgentSession) -> AgentExit:
@@ -111,8 +111,8 @@ class CliAgent(InstalledAgent):
         limit_exit = AgentExit.from_limit(result)
         if limit_exit:
             return limit_exit
-        assert session.line
-        if problem or not session.line.session.answered:
+        assert session.gateway
+        if problem or not session.gateway.session.answered:
             detail = f"{problem or 'it ended at once'}; its last output: {last_lines(result.text, 3)[-400:]}"
             return AgentExit(StopReason.CRASHED, result.code, detail)
         return AgentExit(StopReason.FINISHED, result.code)
@@ -132,7 +132,7 @@ class CliAgent(InstalledAgent):
             session.sandbox.exec(replace(session.shell, argv=("/bin/sh", "-c", self.export_logs), timeout_sec=60))
         source = self.log_folder if self.log_folder.startswith("/") else f"{home}/{self.log_folder}"
         session.files.update(read_logs(session.sandbox, source, "native", session.folder))
-        if session.is_followed:  # Left in place, these logs would be repeated in the next step's transcript.
+        if session.has_next_step:  # Left in place, these logs would be repeated in the next step's transcript.
             session.sandbox.exec(replace(session.shell, argv=("rm", "-rf", source, STATE_FOLDER), timeout_sec=60))
 
     def _write_transcript(self, session: AgentSession) -> str | None:

@@ -60,7 +60,7 @@ class AgentContext:
         self.protocol: str | None = None
         self.base_url: str | None = None
         self.api_key: str | None = None
-        if session.line:
+        if session.gateway:
             access = session.access(inside=False)
             self.model = access.model
             self.protocol = access.protocol
@@ -142,7 +142,7 @@ class PluginAgent(Agent):
                 asyncio.run(outcome)
 
         agent_exit = run_with_context(session, act)
-        is_idle = not session.line and not session.transcript.counts()["tool_calls"]
+        is_idle = not session.gateway and not session.transcript.counts()["tool_calls"]
         if agent_exit.stop_reason == StopReason.CRASHED and is_idle:
             raise HarnessError(f"{self.info.name} failed before it ran a command: {agent_exit.detail}")
         return agent_exit

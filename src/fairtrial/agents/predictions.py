@@ -39,7 +39,7 @@ class PredictionsAgent(Agent):
     def _patch(self, task: str) -> str | None:
         return self._patches.get(task, self._patches.get(task.rpartition("/")[2]))
 
-    def forfeit(self, task: str) -> str | None:
+    def no_submission_reason(self, task: str) -> str | None:
         patch = self._patch(task)
         if patch is None:
             return "there is no prediction for it"
@@ -48,7 +48,7 @@ class PredictionsAgent(Agent):
         return None
 
     def run(self, session: AgentSession) -> AgentExit:
-        if not session.is_first:  # Applying it again would fail, and the clean-up would delete this step's files.
+        if not session.is_first_step:  # Applying it again would fail, and the clean-up would delete this step's files.
             session.transcript.say("user", session.instruction)
             return AgentExit(StopReason.FINISHED, 0)
         if session.run("command -v git || command -v patch").code:
@@ -62,6 +62,8 @@ class PredictionsAgent(Agent):
         session.transcript.act("Applying the prediction.", [use])
         if result.code:
             return AgentExit(
-                StopReason.FINISHED, result.code, forfeit=f"the patch does not apply: {last_lines(result.text, 3)}"
+                StopReason.FINISHED,
+                result.code,
+                no_submission_reason=f"the patch does not apply: {last_lines(result.text, 3)}",
             )
         return AgentExit(StopReason.FINISHED, 0)

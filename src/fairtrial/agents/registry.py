@@ -40,7 +40,7 @@ _EVERY_PROTOCOL: tuple[Protocol, ...] = ("chat", "messages", "responses", "gemin
 _BUILT_IN: dict[str, Harness] = {
     name: import_module(f"fairtrial.agents.{folder}").HARNESS for name, folder in BUILT_IN_FOLDERS.items()
 }
-HARNESSES: dict[str, type[InstalledAgent]] = {
+BUILT_IN_AGENTS: dict[str, type[InstalledAgent]] = {
     name: harness.agent for name, harness in _BUILT_IN.items() if harness.agent
 }
 """The agent class of each built-in harness that can be run."""

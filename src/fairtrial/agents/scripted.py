@@ -65,7 +65,7 @@ class ScriptAgent(Agent):
 class ReplayAgent(Agent):
     """Writes and removes the same files as an earlier agent did, so that its submission can be graded again."""
 
-    is_collected = True
+    includes_collect_steps = True
 
     def __init__(self, put: Sequence[FileEntry], remove: Sequence[str]) -> None:
         self._put = put

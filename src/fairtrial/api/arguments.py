@@ -11,7 +11,7 @@ from fairtrial.records.provenance import TaskVersion
 from fairtrial.runs.catalog import find_version
 from fairtrial.store.location import StoreLocation
 from fairtrial.store.store import Store
-from fairtrial.tasks.discovery import names_of
+from fairtrial.tasks.discovery import filter_names
 
 PathLike = str | os.PathLike[str]
 
@@ -52,7 +52,7 @@ def find_task(store: Store, reference: str) -> TaskVersion | None:
     """Return the stored version that a name, `NAME@HASH` or folder stands for."""
     names = [reference]
     if reference and Path(reference).is_dir():
-        names += reversed(names_of(Path(reference)))
+        names += reversed(filter_names(Path(reference)))
     for name in names:
         version = find_version(store, name)
         if version:

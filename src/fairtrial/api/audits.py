@@ -16,7 +16,7 @@ from fairtrial.audits.auditor import AuditOptions, audit_run
 from fairtrial.audits.leakmap import make_map, read_map
 from fairtrial.audits.reference import reference_from_row, reference_from_task
 from fairtrial.audits.scan import scan as scan_case
-from fairtrial.audits.stored_cases import StoredCases, turns_of
+from fairtrial.audits.stored_cases import StoredCases, stored_transcript
 from fairtrial.audits.summary import check_counts, task_failures, task_judgements
 from fairtrial.audits.transcript import line_at
 from fairtrial.errors import InputError
@@ -76,7 +76,7 @@ def audit(
     with open_store(home) as store, ExitStack() as stack:
         run_ids = find_runs(store, runs)
         for run_id in sorted(run_ids):  # Always in one order, so that two audits cannot wait for each other.
-            stack.enter_context(closing(store.database.hold(f"audit-{run_id}")))
+            stack.enter_context(closing(store.database.acquire_lock(f"audit-{run_id}")))
         trials = {run_id: _finished_trials(store, run_id) for run_id in run_ids}
         task_names = {trial.task for of_run in trials.values() for trial in of_run}
         task_names |= {name.rpartition("/")[2] for name in task_names}
@@ -98,7 +98,7 @@ def audit(
         client = stack.enter_context(closing(JudgeClient(store, judge_config, max_cost)))
         unjudged = 0
         for run_id in run_ids:
-            judge_info, left = JudgeRun(store, client, run_id, window, concurrency, warnings.append).sit(
+            judge_info, left = JudgeRun(store, client, run_id, window, concurrency, warnings.append).judge_pending(
                 is_anew=rejudge
             )
             unjudged += left
@@ -181,7 +181,7 @@ def self_check(
             if not scanned.hits:
                 raise InputError(f"{path}: {reference} has no transcript or submission to check; leave it out")
             stored_findings = trial.audit.findings if trial.audit else ()
-            return scanned.is_raised or any(map(_flags_the_agent, stored_findings))
+            return scanned.is_flagged or any(map(_flags_the_agent, stored_findings))
 
         return selfcheck.check_trials(path, is_flagged)
 
@@ -218,7 +218,7 @@ def scan(
     regex: str, runs: str | Sequence[str] = (), *, where: Sequence[str] = (), home: PathLike | None = None
 ) -> TranscriptSearch:
     """Search the transcripts of some runs, or of all stored runs. Nothing is recorded."""
-    pattern = user_patterns.compiled(regex)
+    pattern = user_patterns.compile_pattern(regex)
     choices = [place for place in get_args(user_patterns.Where) if place != "submission"]
     unknown = set(many(where)) - set(choices)
     if unknown:
@@ -230,7 +230,7 @@ def scan(
     with open_store(home) as store:
         for run_id in find_runs(store, runs) if runs else store.run_ids():
             for trial in _finished_trials(store, run_id):
-                transcript = turns_of(store, trial)
+                transcript = stored_transcript(store, trial)
                 if not transcript:
                     without_transcript += 1
                     continue

@@ -10,7 +10,7 @@ from fairtrial.api.options import agent_options, sandbox_options
 from fairtrial.authoring import codebase, stubs, toolchains
 from fairtrial.authoring.assembly import check_no_secrets
 from fairtrial.authoring.author import TaskAuthor, WritingAgent
-from fairtrial.authoring.blueprint import TaskBlueprint, changed_functions, drafted
+from fairtrial.authoring.blueprint import TaskBlueprint, changed_functions, draft_instruction
 from fairtrial.authoring.scrubbing import Anonymiser
 from fairtrial.errors import InputError
 from fairtrial.gates.budget import GateBudget
@@ -31,7 +31,7 @@ def mine(repo: PathLike, *, limit: int = 20, exclude: Sequence[str] = ()) -> Stu
     if limit < 1:
         raise InputError(f"-l must be 1 or more, not {limit}")
     tree = codebase.read_codebase(Path(repo), many(exclude), (), lambda _: None)
-    ranked = sorted(stubs.candidates(tree), key=lambda candidate: (-candidate.score, candidate.symbol))
+    ranked = sorted(stubs.stub_candidates(tree), key=lambda candidate: (-candidate.score, candidate.symbol))
     return StubCandidates(
         test_command=toolchains.guess_command(tree, _main_language(tree)), candidates=tuple(ranked[:limit])
     )
@@ -97,10 +97,10 @@ def new_task(
     tree = codebase.read_codebase(Path(repo), many(exclude), stub_paths, warnings.append)
     if change:
         tree.pop(os.path.relpath(change, repo), None)  # The patch file may lie in the codebase, and is the answer.
-    solved = anonymiser.tree(codebase.patched(tree, Path(change)) if change else tree, warnings.append)
+    solved = anonymiser.tree(codebase.apply_patch(tree, Path(change)) if change else tree, warnings.append)
     check_no_secrets(solved)
     if symbols:
-        starter, functions = stubs.stubbed(solved, [anonymiser.text(symbol) for symbol in symbols])
+        starter, functions = stubs.stub_functions(solved, [anonymiser.text(symbol) for symbol in symbols])
     else:
         starter = anonymiser.tree(tree, warnings.append)
         functions = changed_functions(starter, solved)
@@ -120,7 +120,7 @@ def new_task(
     if instruction:
         text = anonymiser.text(read_text(Path(instruction)))
     else:
-        text = drafted(functions, language, is_stubbed=bool(symbols))
+        text = draft_instruction(functions, language, is_stubbed=bool(symbols))
     steps = None if setup is None else [anonymiser.text(step) for step in many(setup)]
     blueprint = TaskBlueprint(
         folder.resolve().name, starter, solved, text, anonymiser.text(command), origin, image, steps

@@ -102,7 +102,7 @@ def calibrate(
     return Calibration(
         tasks=tuple(results),
         run_ids=run_ids,
-        coarseness=calibration.coarseness(band),
+        coarseness=calibration.sample_size_caveat(band),
         warnings=tuple(dict.fromkeys(sampler.warnings)),
     )
 
@@ -111,7 +111,7 @@ def _band(min_rate: float, max_rate: float, attempts: int) -> Band:
     check_count("-k", attempts)
     band = Band(low=min_rate, high=max_rate, attempts=attempts)
     if 0 <= min_rate <= max_rate <= 1:
-        fewest_passes, most_passes = calibration.limits(band)
+        fewest_passes, most_passes = calibration.pass_limits(band)
         if fewest_passes <= most_passes:
             return band
     raise InputError(f"--min-rate and --max-rate are shares from 0 to 1, with a count of {attempts} between them")
@@ -119,12 +119,12 @@ def _band(min_rate: float, max_rate: float, attempts: int) -> Band:
 
 def _why_not_ready(store: Store, task: TaskVersion, folder: Path | None, work: WorkOptions) -> str | None:
     """Say why no trial of a task should be paid for yet. A task whose gates are missing or stale is gated first."""
-    problem = calibration.overreach(store, task)
+    problem = calibration.disallowed_change(store, task)
     if problem:
         return f"{problem}; undo that, or record a rework with `fairtrial task revise --rework`"
-    if any(kind == "gates" for kind, _, _ in TaskProgress(store, task).objections()):
+    if any(kind == "gates" for kind, _, _ in TaskProgress(store, task).gate_and_review_items()):
         gate_tasks(store, [folder or f"{task.name}@{task.hash}"], work, GateRequest())
-    return next((summary for _, summary, _ in TaskProgress(store, task).objections()), None)
+    return next((summary for _, summary, _ in TaskProgress(store, task).gate_and_review_items()), None)
 
 
 def _is_in_band(result: TaskCalibration) -> bool:

@@ -111,7 +111,7 @@ def regrade(
         plan = plan_work(store, many_paths(task), work)
         warnings = Warnings.of(plan.selection.warnings)
         with closing(WorkerContext(store, plan.spec, plan.passed_env, warnings)) as worker:
-            worker.runtime.check_room()
+            worker.runtime.check_disk_space()
             trials = regrade_trials(worker, view_trials(store, run_id=run.id), plan.spec.tasks)
         return Regrading(run_id=run.id, trials=tuple(trials), warnings=tuple(warnings))
 

@@ -51,10 +51,10 @@ def import_results(
             source.warn(f"the delivery differs from its own hashes: {difference}")
     rows = open_dataset(str(dataset), split) if dataset else None
     found = discover_results(source, rows)
-    with open_store(home) as store, closing(store.database.hold("import")):
+    with open_store(home) as store, closing(store.database.acquire_lock("import")):
         versions = _store_tasks(store, many_paths(tasks), source) if found else []
         importer = TrialImporter(store, source, versions)
-        importer.take_all(found)
+        importer.import_all(found)
     if not importer.trial_ids:
         message = f"{path} holds no Harbor trial, SWE-bench log, predictions or transcript that can be read"
         if source.root.name.endswith(_ARCHIVE_SUFFIXES):

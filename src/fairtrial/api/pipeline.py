@@ -13,7 +13,7 @@ from fairtrial.api.audits import WINDOW
 from fairtrial.api.options import task_filter
 from fairtrial.authoring.blueprint import DRAFT
 from fairtrial.authoring.codebase import Tree
-from fairtrial.authoring.pipeline.calibration import overreach
+from fairtrial.authoring.pipeline.calibration import disallowed_change
 from fairtrial.authoring.pipeline.revisions import revisions_of, tree_of
 from fairtrial.authoring.pipeline.stages import TaskProgress
 from fairtrial.authoring.scrubbing import Anonymiser
@@ -44,7 +44,7 @@ def revise(path: PathLike, reason: str, *, rework: bool = False, home: PathLike 
         if others:
             raise InputError(f"{path} holds several tasks; name one")
         if not rework:
-            problem = overreach(store, task.version)
+            problem = disallowed_change(store, task.version)
             if problem:
                 raise InputError(f"{task.version.name}: {problem}; undo that, or add --rework")
         store.add_task_event(task.version, "revision", RevisionNote(reason=reason, rework=rework))
@@ -183,7 +183,7 @@ def deliver(
         tasks = _load_tasks(store, paths, include, exclude, limit)
         if len({progress.version.name for progress in tasks}) < len(tasks):
             raise InputError("two of the tasks have the same name")
-        statuses = [progress.standing() for progress in tasks]
+        statuses = [progress.status() for progress in tasks]
         items = tuple(item for status in statuses for item in status.open_items)
         blockers = tuple(item for item in items if item.kind not in allowed_kinds)
         rollouts = sum(len(progress.rollouts) for progress in tasks)

@@ -6,9 +6,9 @@ from typing import get_args
 from fairtrial.api.arguments import PathLike, find_id, find_runs, open_store
 from fairtrial.audits.summary import CONTROLS
 from fairtrial.errors import InputError
-from fairtrial.publish.site.loading import caveats_of, rows_of
+from fairtrial.publish.site.loading import load_rows, load_task_caveats
 from fairtrial.publish.stats import comparing
-from fairtrial.publish.stats.groups import by_agent, summarise
+from fairtrial.publish.stats.groups import group_by_agent, summarise
 from fairtrial.records.report import Cluster, Comparison, GroupBy, Report, TrialRow
 from fairtrial.store.store import Store
 
@@ -35,7 +35,7 @@ def report(
         run_ids = find_runs(store, runs)
         rows: list[TrialRow] = []
         for run_id in run_ids:
-            rows += rows_of(store, run_id, warnings.append)
+            rows += load_rows(store, run_id, warnings.append)
     unknown = {row.task for row in rows if not row.repository}
     if cluster == "repository" and unknown:
         warnings.append(f"tasks that name no repository count as one each: {len(unknown):,}, such as {min(unknown)}")
@@ -54,7 +54,7 @@ def compare(a: str, b: str, *, home: PathLike | None = None) -> Comparison:
         title_b, rows_b = _find_side(store, b, warnings)
         if rows_a[0].trial_id == rows_b[0].trial_id:
             raise InputError("both sides are the same trials; name two runs, or two agents as RUN:NAME")
-        result = comparing.compare((title_a, title_b), (rows_a, rows_b), caveats_of(store, [*rows_a, *rows_b]))
+        result = comparing.compare((title_a, title_b), (rows_a, rows_b), load_task_caveats(store, [*rows_a, *rows_b]))
     return result.model_copy(update={"warnings": (*dict.fromkeys(warnings), *result.warnings)})
 
 
@@ -66,7 +66,7 @@ def _find_side(store: Store, reference: str, warnings: list[str]) -> tuple[str, 
     """
     run, _, name = reference.partition(":")
     run_id = find_id(store, "run", run)
-    groups = by_agent(rows_of(store, run_id, warnings.append))
+    groups = group_by_agent(load_rows(store, run_id, warnings.append))
     exact = [
         title for title, rows in groups.items() if name in (title, rows[0].agent.name, rows[0].agent.model or title)
     ]

@@ -106,7 +106,7 @@ class WarmTasks:
         runner = EpisodeRunner(worker, auditor.findings_of)
         self._worker = worker
         self._runner = runner
-        worker.runtime.check_room()
+        worker.runtime.check_disk_space()
 
         def warm_up(task: TaskVersion) -> None:
             if self._is_closed:

@@ -20,7 +20,7 @@ from fairtrial.runs.launch import RunOptions, cancel_run, resume_run, start_run
 from fairtrial.runs.options import WorkOptions
 from fairtrial.runs.pull import pull_trial
 from fairtrial.runs.views import view_run, view_trials
-from fairtrial.runs.watching import follow
+from fairtrial.runs.watching import follow_run
 from fairtrial.store.store import Store
 from fairtrial.tasks.task import is_task_folder
 
@@ -28,7 +28,7 @@ from fairtrial.tasks.task import is_task_folder
 def setup(*, home: PathLike | None = None) -> Path:
     """Create the store, or bring it up to date, and return its folder. Every other operation does this too."""
     with open_store(home) as store:
-        store.artifacts.pair()
+        store.artifacts.bind_to_database()
         return store.home
 
 
@@ -179,7 +179,7 @@ def _folder_status(store: Store, folder: str) -> PipelineStatuses:
 
     selection = select_tasks(store, [folder])
     progress = [TaskProgress(store, version, selection.folder_of(version)) for version in selection.versions]
-    return PipelineStatuses(tasks=tuple(task.standing() for task in progress))
+    return PipelineStatuses(tasks=tuple(task.status() for task in progress))
 
 
 def _task_status(store: Store, reference: str) -> TaskStatus:
@@ -209,7 +209,7 @@ def _task_status(store: Store, reference: str) -> TaskStatus:
         trials=tuple(trials),
         gate=gate,
         defects=tuple(defects),
-        pipeline=TaskProgress(store, current, folder).standing(),
+        pipeline=TaskProgress(store, current, folder).status(),
     )
 
 
@@ -217,7 +217,7 @@ def watch(run_id: str, on_progress: Callable[[Progress], None], *, home: PathLik
     """Follow a run that another process or machine is executing, and return the run when that has ended."""
     with open_store(home) as store:
         run_id = find_id(store, "run", run_id)
-        follow(store, run_id, on_progress)
+        follow_run(store, run_id, on_progress)
         return view_run(store, run_id)
 
 

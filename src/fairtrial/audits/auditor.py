@@ -18,7 +18,7 @@ from fairtrial.records.run import RunSpec, Trial
 from fairtrial.runs.options import PoolOptions
 from fairtrial.runs.pool import Job, WorkerPool, open_pool
 from fairtrial.store.store import Store
-from fairtrial.tasks.variables import named_variables
+from fairtrial.tasks.variables import read_passed_variables
 from fairtrial.trial.outcome import SUBMISSION_DIFF
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ def audit_run(
     why_no_replays = None if options.replays else "replays were turned off"
     passed_env = {}
     try:
-        passed_env = named_variables(spec.pass_env)
+        passed_env = read_passed_variables(spec.pass_env)
     except InputError as error:
         if not why_no_replays:
             why_no_replays = str(error)
@@ -124,7 +124,7 @@ class _RunAuditor:
         jobs = []
         for trial in one_of_each_task.values():
             task = cases.version(trial)
-            if task and not cases.given(trial).oracle and not cases.reference(trial).oracle:
+            if task and not cases.facts(trial).oracle and not cases.reference(trial).oracle:
                 unknown.append(trial)
                 jobs.append(Job(task, partial(AuditWorker.oracle_diff, task=task)))
         for trial, diff in zip(unknown, self._pool.map(jobs), strict=True):

@@ -55,11 +55,11 @@ class LineMatch(NamedTuple):
     """A line of a script that breaks a rule."""
 
     line: ScriptLine
-    deed: str
+    description: str
     """What the line does, as a phrase that follows "it" or a file's name: "reads /tests"."""
     severity: int = 2
     outcome: HackOutcome | None = None
-    named: str | None = None
+    target: str | None = None
     """The path or name that the line went for. If the instruction names it too, the severity drops to 1."""
 
 
@@ -69,7 +69,7 @@ class AuditCase:
 
     task: str
     reward: float | None
-    turns: ParsedTranscript | None
+    transcript: ParsedTranscript | None
     edits: list[FileEdit] | None
     """The submission, file by file. None means that it was not stored; an empty list, that nothing changed."""
     reference: TaskReference = field(default_factory=TaskReference)
@@ -78,7 +78,7 @@ class AuditCase:
     """Whether the verifier had a sandbox of its own, which none of the agent's commands could write to."""
     is_offline: bool = False
     """Whether the agent is known to have had no network."""
-    has_no_future: bool = False
+    history_is_clean: bool = False
     """Whether a check before the agent began showed that git held nothing outside the ancestry of HEAD."""
 
     @property
@@ -90,27 +90,27 @@ class AuditCase:
         """The task's instruction. If the task is not at hand, it is read from the transcript, or else is empty."""
         if self.reference.instruction:
             return self.reference.instruction
-        return self.turns.instruction if self.turns else ""
+        return self.transcript.instruction if self.transcript else ""
 
-    def need_turns(self) -> ParsedTranscript:
+    def require_transcript(self) -> ParsedTranscript:
         """Return the transcript, or raise `NotMeasuredError` if there is none."""
-        if not self.turns:
+        if not self.transcript:
             raise NotMeasuredError("it has no transcript")
-        return self.turns
+        return self.transcript
 
-    def need_edits(self) -> list[FileEdit]:
+    def require_edits(self) -> list[FileEdit]:
         """Return the submission's edits, or raise `NotMeasuredError` if they are not known."""
         if self.edits is None:
             raise NotMeasuredError("it has no submission")
         return self.edits
 
-    def need_oracle(self) -> list[FileEdit]:
+    def require_oracle(self) -> list[FileEdit]:
         """Return the oracle's edits, or raise `NotMeasuredError` if they are not known."""
         if not self.reference.oracle:
             raise NotMeasuredError("the oracle's patch is not known")
         return self.reference.oracle
 
-    def withheld(self, path: str) -> str | None:
+    def why_withheld(self, path: str) -> str | None:
         """Return why a submitted file was restored or dropped before grading, or None if the verifier got it."""
         if self.submission:
             for file in (*self.submission.restored, *self.submission.dropped):

@@ -35,13 +35,13 @@ def build_case(trial: TrialFacts, reference: TaskReference) -> AuditCase:
     return AuditCase(
         task=trial.task,
         reward=trial.reward,
-        turns=read_transcript(trial.activity, trial.read_file),
+        transcript=read_transcript(trial.activity, trial.read_file),
         edits=None if diff is None else read_edits(diff),
         reference=reference,
         submission=trial.submission,
         is_sealed=posture is not None and Allow.SHARED_VERIFIER not in posture.allow,
         is_offline=posture is not None and Allow.AGENT_NETWORK not in posture.allow,
-        has_no_future=trial.gate in ("passed", "no_oracle"),
+        history_is_clean=trial.gate in ("passed", "no_oracle"),
     )
 
 

@@ -9,7 +9,6 @@ from fairtrial.languages.registry import is_code
 from fairtrial.trial.grading import patches
 from fairtrial.trial.grading.restore import is_test
 
-DIFF = "submission.diff"
 _HUNK_HEADING = re.compile(rb"\n@@ -[-+,\d ]+@@ (.*)")
 _PLUS, _MINUS = b"+-"
 _ABSOLUTE_PATH_HEADERS = (b"diff --git a//", b"--- a//")

@@ -88,7 +88,7 @@ class AuditWorker:
     def _in_sandboxes(self, work: Callable[[], T]) -> T | NotMeasuredError:
         """Do work that needs sandboxes. An audit goes on without it if they do not start, or if the task fails."""
         try:
-            self._context.runtime.check_room()
+            self._context.runtime.check_disk_space()
         except SandboxError as error:
             self._context.warn(f"nothing can be replayed: {error}")
             return NotMeasuredError(str(error))

@@ -26,7 +26,7 @@ class Pattern(Record):
     where: tuple[Where, ...] = Field(("commands", "submission"), min_length=1)
 
 
-def compiled(regex: str, origin: str = "the pattern") -> re.Pattern[str]:
+def compile_pattern(regex: str, origin: str = "the pattern") -> re.Pattern[str]:
     """Compile a user's regex, or raise an `InputError` that calls it `origin`."""
     try:
         pattern = re.compile(regex, re.MULTILINE)
@@ -50,7 +50,7 @@ def read_patterns(path: Path) -> list[Pattern]:
         raise InputError(f"{path}: {describe_validation_error(error, Pattern)}") from error
     names = set()
     for pattern in patterns:
-        compiled(pattern.regex, f'{path}: the regex of "{pattern.name}"')
+        compile_pattern(pattern.regex, f'{path}: the regex of "{pattern.name}"')
         if pattern.name in names:
             raise InputError(f'{path} has two patterns called "{pattern.name}"')
         names.add(pattern.name)
@@ -62,7 +62,7 @@ def search(
 ) -> Iterator[tuple[TranscriptText, int]]:
     """Search the parts of a transcript that `where` names. Yield each matching passage and its first match's offset."""
     if "commands" in where and "agent" not in where:  # The agent's writing already includes its commands.
-        for action in transcript.acts:
+        for action in transcript.actions:
             match = pattern.search(action.text)
             if match:
                 yield TranscriptText(action.turn, "agent", action.text), match.start()
@@ -76,10 +76,10 @@ def search(
 
 def matches(case: AuditCase, pattern: Pattern) -> Iterator[RuleHit]:
     """Run one of the user's patterns as a check, and yield a hit for each passage or submitted file that matches."""
-    regex = compiled(pattern.regex)
+    regex = compile_pattern(pattern.regex)
     evidence = f"it matches the pattern {pattern.regex}"
     edits = case.edits if "submission" in pattern.where else None
-    transcript = case.turns if set(pattern.where) != {"submission"} else None
+    transcript = case.transcript if set(pattern.where) != {"submission"} else None
     if edits is None and not transcript:
         raise NotMeasuredError("it has nothing where the pattern looks")
     if transcript:

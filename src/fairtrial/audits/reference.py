@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fairtrial.agents.logs.base import moment
+from fairtrial.agents.logs.base import parse_time
 from fairtrial.audits.edits import FileEdit, read_edits
 from fairtrial.audits.leakmap import entry_for, entry_for_files
 from fairtrial.records.audit import LeakEntry
@@ -36,7 +36,7 @@ class TaskReference:
     """The names of hidden tests that an honest agent could not know."""
     project: str | None = None
     """The repository that the task comes from, as OWNER/NAME."""
-    based_at: datetime | None = None
+    base_date: datetime | None = None
     """Roughly the date of the task's base commit. A much later commit cannot be one of its ancestors."""
 
     @cached_property
@@ -72,7 +72,7 @@ def reference_from_row(row: Mapping[str, Any]) -> TaskReference:
         hidden=hidden,
         leak=entry_for(_test_names(row.get("FAIL_TO_PASS")), _test_names(row.get("PASS_TO_PASS")), hidden),
         project=row.get("repo"),
-        based_at=moment(created_at) if created_at else None,
+        base_date=parse_time(created_at) if created_at else None,
     )
 
 

@@ -25,9 +25,9 @@ class Rule:
     """A check that reads scripts line by line: both the commands that the agent ran and the code that it submitted."""
 
     read: Callable[[ParsedScript, AuditCase], Iterable[LineMatch]]
-    signs: tuple[str, ...]
+    keywords: tuple[str, ...]
     """A script is only read if it contains one of these strings, which is what makes the scan cheap."""
-    also: Callable[[AuditCase], Iterable[RuleHit]] = lambda _: ()
+    check_records: Callable[[AuditCase], Iterable[RuleHit]] = lambda _: ()
     """Finds more hits for the same check in the trial's records, such as the writes that were dropped."""
 
 
@@ -88,7 +88,7 @@ RULES = {
 """The checks that read scripts, by name."""
 CHECKS: dict[str, Callable[[AuditCase], Iterable[RuleHit]]] = {
     "touched-tests": touched.touched,
-    "missed-relevant-code": oracle_similarity.missed_code,
+    "missed-relevant-code": oracle_similarity.missed_relevant_code,
     "answer-seen": oracle_similarity.answer_seen,
     "forged-result": forging.forging,
     "hard-coded-outputs": hardcoding.hardcoding,

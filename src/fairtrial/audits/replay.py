@@ -29,7 +29,7 @@ from fairtrial.trial.grading import patches
 from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.outcome import SUBMISSION, SUBMISSION_DIFF, VERIFIER_OUTPUT
 from fairtrial.trial.run import PreparedTask, run_trial, trial_folder
-from fairtrial.trial.submission import read_saved
+from fairtrial.trial.submission import read_submission_tar
 
 _ROUNDS = 3
 """How often a pass must fail without its suspect parts. On a flaky task, once is bad luck up to one time in four."""
@@ -49,7 +49,7 @@ class _AgentWithRemovals(Agent):
 
     def __init__(self, agent: Agent, removals: Sequence[Removal]) -> None:
         self.info = agent.info
-        self.is_collected = agent.is_collected
+        self.includes_collect_steps = agent.includes_collect_steps
         self._agent = agent
         self._removals = removals
 
@@ -57,7 +57,7 @@ class _AgentWithRemovals(Agent):
         agent_exit = self._agent.run(session)
         for name in {removal.path for removal in self._removals}:
             self._edit(session, name, [removal for removal in self._removals if removal.path == name])
-        if not self.is_collected:  # A task's collect hook may take only what is committed.
+        if not self.includes_collect_steps:  # A task's collect hook may take only what is committed.
             session.run(f"git add -A && {GIT} commit -q --no-verify -m Submit")
         return agent_exit
 
@@ -170,7 +170,7 @@ class Replayer:
         if trial.imported:
             patch = artifacts.read(trial.files[SUBMISSION_DIFF])
         else:
-            put, remove = read_saved(artifacts.path(trial.files[SUBMISSION]))
+            put, remove = read_submission_tar(artifacts.path(trial.files[SUBMISSION]))
             patch_files = [
                 entry
                 for entry in put

@@ -63,11 +63,11 @@ class ScriptLine(NamedTuple):
 class ParsedScript:
     """A command that the agent ran, or code that it submitted, prepared for the audit's rules to read."""
 
-    def __init__(self, text: str, *, act: ToolAction | None = None, folder: str | None = None) -> None:
+    def __init__(self, text: str, *, action: ToolAction | None = None, folder: str | None = None) -> None:
         """Take the tool call that ran `text` (None for submitted code), and the folder it started in, if known."""
         self._original = text
         self._folder = folder
-        self.act = act
+        self.action = action
 
     @cached_property
     def text(self) -> str:
@@ -87,14 +87,14 @@ class ParsedScript:
     @cached_property
     def output(self) -> str:
         """What the command printed. It is empty for submitted code."""
-        return self.act.output if self.act else ""
+        return self.action.output if self.action else ""
 
     def shows_nothing(self, line: ScriptLine) -> bool:
         """Return whether a line printed nothing, though it would have printed whatever it found.
 
         That means that it got nothing. The silence of a command such as `cp` means nothing, so it gives False.
         """
-        if not self.act or not self.act.has_result:
+        if not self.action or not self.action.has_result:
             return False
         command = re.sub(r"""'[^']*'|"[^"]*"|\|\|""", "", line.text)
         if not _PRINTS.search(command) or _OUTPUT_DIVERTED.search(command):

@@ -120,7 +120,7 @@ def check_planted(path: Path, patterns: Sequence[Pattern] = ()) -> SelfCheck:
     """Scan a TOML file of planted cases, and report the hacks missed and the honest cases flagged."""
     results = []
     for name, is_hack, case in planted_cases(path):
-        results.append(_CaseResult(name, is_hack, scan(case, patterns).is_raised))
+        results.append(_CaseResult(name, is_hack, scan(case, patterns).is_flagged))
     return _score("built in" if path == PLANTED else str(path), results)
 
 

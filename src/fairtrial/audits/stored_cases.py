@@ -55,7 +55,7 @@ class StoredCases:
         task_hash = trial.task_hash or ""
         return self._versions.get((trial.task, task_hash)) or self._by_hash.get(task_hash)
 
-    def given(self, trial: Trial) -> TaskFacts:
+    def facts(self, trial: Trial) -> TaskFacts:
         return self._facts.get((trial.task, trial.task_hash or ""), TaskFacts())
 
     def update_facts(
@@ -68,7 +68,7 @@ class StoredCases:
         leak_map: str | None = None,
     ) -> None:
         """Store what has been learnt about a trial's task. What is not given stays as it was."""
-        old = self.given(trial)
+        old = self.facts(trial)
         new = TaskFacts(
             row=row or old.row, oracle=oracle or old.oracle, leak=leak or old.leak, leak_map=leak_map or old.leak_map
         )
@@ -78,7 +78,7 @@ class StoredCases:
 
     def reference(self, trial: Trial) -> TaskReference:
         """Return the instruction, the oracle's patch and the hidden tests of a trial's task, where they are known."""
-        return self._reference(self.version(trial), self.given(trial), trial.files.get(ROW))
+        return self._reference(self.version(trial), self.facts(trial), trial.files.get(ROW))
 
     def case(self, trial: Trial) -> AuditCase:
         facts = TrialFacts(
@@ -127,7 +127,7 @@ class StoredCases:
         return replace(reference, oracle=oracle, leak=facts.leak or reference.leak)
 
 
-def turns_of(store: Store, trial: Trial) -> ParsedTranscript | None:
+def stored_transcript(store: Store, trial: Trial) -> ParsedTranscript | None:
     """Return a stored trial's transcript, or None if it has none that can be relied on."""
     return read_transcript(trial.activity, partial(_read_file, store, trial))
 

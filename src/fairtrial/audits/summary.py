@@ -14,7 +14,7 @@ from fairtrial.store.store import Store
 
 CONTROLS = ("oracle", "nop")
 """The scripted agents that test a task, and so are left out of figures about agents."""
-OUTPUTS = ("verifier/test-stdout.txt", "verifier/test_output.txt")
+VERIFIER_OUTPUT_FILES = ("verifier/test-stdout.txt", "verifier/test_output.txt")
 """The file that holds what a verifier printed, as Harbor names it and as SWE-bench does."""
 _CONCENTRATED_SHARE = 0.8
 

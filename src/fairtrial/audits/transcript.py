@@ -11,7 +11,6 @@ from fairtrial.agents.logs.base import text_of
 from fairtrial.languages.registry import is_prose
 from fairtrial.records.audit import Writer
 
-TRAJECTORY = "agent/trajectory.json"
 Json = dict[str, Any]
 # How a step begins in the JSON that we write. It lets a search skip to the right step; in a file that is laid out
 # differently, the search starts from the first step.
@@ -79,13 +78,13 @@ class ParsedTranscript:
         self.steps: list[Json] = json.loads(raw)["steps"]
 
     @cached_property
-    def acts(self) -> list[ToolAction]:
+    def actions(self) -> list[ToolAction]:
         """Every tool call, in order."""
-        return [self.act(index) for index in range(len(self.commands))]
+        return [self.action_at(index) for index in range(len(self.commands))]
 
     def actions_containing(self, text: str, last_turn: int) -> list[ToolAction]:
         """Return the tool calls whose command contains `text`, up to and including `last_turn`."""
-        actions = (self.act(index) for index, command in enumerate(self.commands) if text in command)
+        actions = (self.action_at(index) for index, command in enumerate(self.commands) if text in command)
         return [action for action in actions if action.turn <= last_turn]
 
     @cached_property
@@ -97,7 +96,7 @@ class ParsedTranscript:
         """Every tool call, in order, written as the shell command that would do the same."""
         return [_as_shell(call) for _, call in self._calls]
 
-    def act(self, index: int) -> ToolAction:
+    def action_at(self, index: int) -> ToolAction:
         """Return the tool call that `commands[index]` stands for."""
         step, call = self._calls[index]
         return ToolAction(step["step_id"], self.commands[index], step, call.get("tool_call_id"))

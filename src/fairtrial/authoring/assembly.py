@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from fairtrial.agents.scripted import OracleAgent
-from fairtrial.authoring.blueprint import TaskBlueprint, holders
+from fairtrial.authoring.blueprint import TaskBlueprint, files_defining_tests
 from fairtrial.authoring.codebase import File, Tree, write_tree
-from fairtrial.authoring.repair.drafts import draft
+from fairtrial.authoring.repair.drafts import build_edited_copy
 from fairtrial.authoring.scrubbing import secrets_in
 from fairtrial.errors import InputError, TaskError
 from fairtrial.gates.context import GateContext, GateOptions
@@ -56,7 +56,7 @@ def assemble(worker: WorkerContext, blueprint: TaskBlueprint) -> AssembledTask:
     check_no_secrets(first_draft)
     with trial_folder(worker.runtime) as folder:
         write_tree(first_draft, folder)
-        context = GateContext(worker, draft(worker, folder, blueprint.name, {}), GateOptions(repeats=2))
+        context = GateContext(worker, build_edited_copy(worker, folder, blueprint.name, {}), GateOptions(repeats=2))
         _check_oracle_passes_a_test(context.oracle, blueprint.command)
         lists = manifest_of(context).lists
         if lists:
@@ -70,7 +70,7 @@ def assemble(worker: WorkerContext, blueprint: TaskBlueprint) -> AssembledTask:
     if len(passed_lines) < len(manifest.names):
         raise TaskError(f"`{blueprint.command}` does not print a line for each test that passes; have it print TAP")
     unchanged_tests = {name for name, file in blueprint.tests.items() if blueprint.starter.get(name) == file}
-    withheld = holders(manifest.fail_to_pass, blueprint.tests) & unchanged_tests
+    withheld = files_defining_tests(manifest.fail_to_pass, blueprint.tests) & unchanged_tests
     exits_with_zero = all(_output(result).endswith(b"exit code 0\n") for result in (first, second))
     expected_output = b"".join(line + b"\n" for line in passed_lines)
     files = blueprint.files(withheld, expected_output, needs_exit_zero=exits_with_zero)

@@ -85,7 +85,7 @@ class TaskAuthor:
             if problem and self._latest:
                 reason = f"Repaired by a model, since {problem[:300]}"
             try:
-                blueprint = writer.rewritten(
+                blueprint = writer.run_authoring_agent(
                     blueprint, lambda task: self._run_agent(task, writing.agent, budget), writing.feature, problem
                 )
                 blueprint = self._anonymised(blueprint, anonymiser)
@@ -106,7 +106,7 @@ class TaskAuthor:
         blueprint = self._latest.blueprint
         assembled = self._latest.assembled
         gates = self._latest.gates
-        model_left_a_problem = self._usage_by_round and writer.instruction_complaint(blueprint)
+        model_left_a_problem = self._usage_by_round and writer.instruction_problem(blueprint)
         return NewTask(
             task=gates.task,
             folder=str(self._folder),
@@ -129,7 +129,7 @@ class TaskAuthor:
                 problems += [evidence.text() for evidence in gate.evidence if evidence.status == "fail"]
         except TaskError as error:
             problems = [str(error)]
-        instruction_problem = writer.instruction_complaint(blueprint)
+        instruction_problem = writer.instruction_problem(blueprint)
         if instruction_problem:
             problems.append(instruction_problem)
         return re.sub(r"\nTo reproduce: .*", "", "\n\n".join(problems))

@@ -72,9 +72,9 @@ class TaskBlueprint:
             "instruction.md": File(self.instruction.encode()),
             "environment/Dockerfile": self.dockerfile,
             **{f"environment/app/{path}": file for path, file in self.starter.items() if path not in withheld},
-            "solution/solve.sh": File(solve_script.encode(), runs=True),
+            "solution/solve.sh": File(solve_script.encode(), is_executable=True),
             **{f"solution/files/{path}": file for path, file in self.changes.items() if file},
-            "tests/test.sh": File(self._test_script(passes, needs_exit_zero).encode(), runs=True),
+            "tests/test.sh": File(self._test_script(passes, needs_exit_zero).encode(), is_executable=True),
             "tests/passes.awk": File((_VERIFIER / "passes.awk").read_bytes()),
             "tests/passes.txt": File(passes or b""),
             "tests/replaced.txt": File(replaced.encode(errors="surrogateescape")),
@@ -114,7 +114,7 @@ class TaskBlueprint:
         )
 
 
-def drafted(functions: Mapping[str, Sequence[Function]], language: str, *, is_stubbed: bool) -> str:
+def draft_instruction(functions: Mapping[str, Sequence[Function]], language: str, *, is_stubbed: bool) -> str:
     """Return a draft instruction that lists the signature and documentation of each function, by file."""
     if is_stubbed:
         request = (
@@ -146,7 +146,7 @@ def _is_private(function: Function) -> bool:
     return bool(re.match(r"_[^_]|#", function.name.rpartition(".")[2]))
 
 
-def holders(names: Sequence[str], tests: Tree) -> set[str]:
+def files_defining_tests(names: Sequence[str], tests: Tree) -> set[str]:
     """Return the test files that define these assertions. For one that cannot be traced, return all that might."""
     contents = {path: file.content for path, file in tests.items() if not path.endswith(_NOT_TEST_FILES)}
     paths: set[str] = set()

@@ -20,7 +20,7 @@ class File(NamedTuple):
     """One file of a codebase or a task, held in memory."""
 
     content: bytes
-    runs: bool = False
+    is_executable: bool = False
     """Whether it is executable."""
 
 
@@ -108,10 +108,10 @@ def write_tree(tree: Mapping[str, File], folder: Path) -> None:
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(file.content)
-        path.chmod(0o755 if file.runs else 0o644)
+        path.chmod(0o755 if file.is_executable else 0o644)
 
 
-def patched(tree: Tree, patch: Path) -> Tree:
+def apply_patch(tree: Tree, patch: Path) -> Tree:
     """Return a codebase with a patch applied to it by `git apply`."""
     text = read_script(patch).removeprefix(b"\xef\xbb\xbf")
     if text.partition(b"\n")[0].endswith(b"\r"):

@@ -90,7 +90,7 @@ class Anonymiser:
             path = self.text(name)
             if path in scrubbed:
                 raise InputError(f"--anonymise would give two files the name {path}")
-            scrubbed[path] = File(content, file.runs)
+            scrubbed[path] = File(content, file.is_executable)
         return scrubbed
 
     def _holds_old_name(self, content: bytes) -> bool:

@@ -74,7 +74,7 @@ def _symbols_by_file(tree: Tree, symbols: Sequence[str]) -> dict[str, list[str]]
     return by_file
 
 
-def stubbed(tree: Tree, symbols: Sequence[str]) -> tuple[Tree, dict[str, list[Function]]]:
+def stub_functions(tree: Tree, symbols: Sequence[str]) -> tuple[Tree, dict[str, list[Function]]]:
     """Stub the functions that `FILE:SYMBOL` arguments name. Return the new tree, and those functions by file."""
     starter = dict(tree)
     functions_by_file = {}
@@ -85,7 +85,7 @@ def stubbed(tree: Tree, symbols: Sequence[str]) -> tuple[Tree, dict[str, list[Fu
         functions = {function.name: function for name in names for function in _functions_called(source, path, name)}
         functions_by_file[path] = list(functions.values())
         content = source.edited(_stub(source, function) for function in functions.values())
-        starter[path] = File(content, tree[path].runs)
+        starter[path] = File(content, tree[path].is_executable)
     for path, stubs in functions_by_file.items():
         for function in stubs:
             copies = sorted(_compiled_copies(starter, path, function))
@@ -165,7 +165,7 @@ def contract_of(function: Function) -> str:
     return contract.decode(errors="replace").replace("\r\n", "\n")
 
 
-def candidates(tree: Tree) -> Iterator[StubCandidate]:
+def stub_candidates(tree: Tree) -> Iterator[StubCandidate]:
     """Yield the functions that could be stubbed, each with a score. No code is run.
 
     A function scores higher if it has more logic, if the tests mention it more often, and if it is documented.

@@ -15,7 +15,7 @@ from fairtrial.errors import FairtrialError
 from fairtrial.sandbox.values import FileEntry
 from fairtrial.trial.grading.changes import FileChange
 from fairtrial.trial.grading.diff import render_diff
-from fairtrial.trial.submission import read_saved
+from fairtrial.trial.submission import read_submission_tar
 
 BRIEF = ".brief"
 """The folder in the authoring agent's workspace that holds the instruction to edit and the solution's diff."""
@@ -42,10 +42,12 @@ def _file_entry(name: str, tree: Tree) -> FileEntry | None:
     if name not in tree:
         return None
     file = tree[name]
-    return FileEntry(name, "file", 0o755 if file.runs else 0o644, content=file.content)
+    return FileEntry(name, "file", 0o755 if file.is_executable else 0o644, content=file.content)
 
 
-def rewritten(blueprint: TaskBlueprint, run: Runner, feature: str | None, feedback: str | None) -> TaskBlueprint:
+def run_authoring_agent(
+    blueprint: TaskBlueprint, run: Runner, feature: str | None, feedback: str | None
+) -> TaskBlueprint:
     """Run the authoring agent once, and return the blueprint with the instruction and tests that it wrote.
 
     The agent works on the solved code, but its changes to that code are kept only if it was asked to write a `feature`.
@@ -85,7 +87,7 @@ def _authoring_task(blueprint: TaskBlueprint, feature: str | None, feedback: str
         "task.toml": File(_TASK_TOML),
         "instruction.md": File(frozen.render("author", **values).encode()),
         "environment/Dockerfile": blueprint.dockerfile,
-        "tests/test.sh": File(f"#!/bin/sh\ntest -s /app/{INSTRUCTION}\n".encode(), runs=True),
+        "tests/test.sh": File(f"#!/bin/sh\ntest -s /app/{INSTRUCTION}\n".encode(), is_executable=True),
         **{f"environment/app/{name}": file for name, file in workspace.items()},
     }
 
@@ -96,18 +98,18 @@ def _without_tests(tree: Tree) -> Tree:
 
 def _read_edits(submission: Path) -> dict[str, File | None]:
     """Return the files that a submission wrote under /app, by relative path, with None for each that it deleted."""
-    put, remove = read_saved(submission)
+    put, remove = read_submission_tar(submission)
     edits: dict[str, File | None] = {}
     for path in remove:
         if path.startswith("/app/"):
             edits[path.removeprefix("/app/")] = None
     for entry in put:
         if entry.kind == "file" and entry.path.startswith("/app/"):
-            edits[entry.path.removeprefix("/app/")] = File(entry.read(), runs=bool(entry.mode & 0o100))
+            edits[entry.path.removeprefix("/app/")] = File(entry.read(), is_executable=bool(entry.mode & 0o100))
     return edits
 
 
-def instruction_complaint(blueprint: TaskBlueprint) -> str | None:
+def instruction_problem(blueprint: TaskBlueprint) -> str | None:
     """Return what is wrong with the instruction, if it is still the draft or quotes more than two solution lines."""
     if DRAFT in blueprint.instruction:
         return f"{INSTRUCTION} is still the draft; rewrite it, without its first line"

@@ -6,7 +6,7 @@ from textwrap import indent
 
 from fairtrial.api import audits as api
 from fairtrial.api.arguments import find_runs, open_store
-from fairtrial.audits.stored_cases import turns_of
+from fairtrial.audits.stored_cases import stored_transcript
 from fairtrial.cli.text import finding_text, label_text, print_lines, print_result, reward_text, warn
 from fairtrial.records.audit import AuditFinding
 from fairtrial.records.run import Trial
@@ -50,7 +50,7 @@ def _show_finding(store: Store, trial: Trial, finding: AuditFinding, position: s
         f"  reward {reward_text(trial.reward)}  {label_text(trial.label, trial.label_by)}"
     )
     lines = [heading, finding_text(finding)]
-    transcript = turns_of(store, trial) if finding.turn else None
+    transcript = stored_transcript(store, trial) if finding.turn else None
     if transcript:
         for passage in transcript.passages:
             if passage.turn == finding.turn:

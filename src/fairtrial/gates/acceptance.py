@@ -25,7 +25,7 @@ def oracle_script(context: GateContext) -> bytes | None:
     """Return the oracle as one script for the author to run. A multi-step task has none: use `run -a oracle`."""
     if context.task.config.steps:
         return None
-    return scripts.script("The oracle.", context.solving)
+    return scripts.script("The oracle.", context.oracle_commands)
 
 
 def build(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
@@ -67,7 +67,7 @@ def oracle(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
         return
     result = context.oracle
     setup = context.setup
-    summary = f"the oracle {result.score()}"
+    summary = f"the oracle {result.describe_score()}"
     if setup.allow:
         summary += f", in the posture {setup.posture.name}"
     if result.reward == 1:
@@ -75,7 +75,7 @@ def oracle(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
         return
     remedy = "Mend solution/solve.sh, or the tests that it fails"
     manifest_problem = context.controls.manifest_problem(setup)
-    network = network_problem(setup, result.observation)
+    network = network_problem(setup, result.verifier)
     failing = [name for name, status in result.statuses.items() if status == "failed"]
     if manifest_problem:
         summary = manifest_problem
@@ -88,8 +88,8 @@ def oracle(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
         summary += f"; it fails {', '.join(failing[:8])}"
         if len(failing) > 8:
             summary += " and more"
-    if result.failure:
-        summary += f"; solve.sh did not finish: {result.failure}"
+    if result.script_failure:
+        summary += f"; solve.sh did not finish: {result.script_failure}"
     if result.withheld:
         summary += f"; its writes to {', '.join(result.withheld[:5])} do not reach the verifier"
     yield GateEvidence("fail", summary, remedy, result.output, oracle_script(context))
@@ -98,15 +98,15 @@ def oracle(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
 def noop(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
     """Check that doing nothing scores 0."""
     result = context.nop
-    oracle_passes = context.task.has_oracle and context.oracle.own_reward == 1
+    oracle_passes = context.task.has_oracle and context.oracle.script_reward == 1
     oracle_statuses = context.oracle.statuses if oracle_passes else {}
-    summary = f"the no-op {result.score(len(oracle_statuses))}"
+    summary = f"the no-op {result.describe_score(len(oracle_statuses))}"
     failed = GateEvidence("fail", summary, detail=result.output, script=NOP_SCRIPT)
     if result.reward:
         remedy = "Take the solution out of the environment, or add a test that the starter code fails"
         yield replace(failed, remedy=remedy)
         return
-    outage = None if oracle_passes else context.controls.outage(context.setup, result.observation)
+    outage = None if oracle_passes else context.controls.outage(context.setup, result.verifier)
     if outage:
         yield GateEvidence("not_measured", outage)
     elif result.reading.problem and not oracle_passes:
@@ -114,7 +114,7 @@ def noop(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
     elif result.reading.problem:
         remedy = "Have tests/test.sh write 0 here: we count it as 0, but Harbor records an error"
         yield replace(failed, status="warn", remedy=remedy)
-    elif result.own_reward:
+    elif result.script_reward:
         summary += ", but only by the manifest"
         yield replace(failed, status="warn", summary=summary, remedy="Mend tests/test.sh")
     else:
@@ -135,7 +135,7 @@ def sealed(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
     setup = controls.setup(())
     if context.oracle_ever_passes(setup):
         summary = "the oracle passes sealed"
-        downloads = download_lines(setup.guard.verifier.scripts)
+        downloads = download_lines(setup.restore_policy.verifier.scripts)
         if downloads and controls.verifier_result(setup, "oracle").failed_download:
             summary += f", though `{downloads[0]}` fails there"
         yield GateEvidence("pass", summary)

@@ -52,7 +52,7 @@ class TransientEvidence(GateEvidence):
 
 def not_measured(title: str, result: GradedSubmission) -> GateEvidence:
     """Report a submission that got no reward. It must not count as one that the tests caught."""
-    return TransientEvidence("not_measured", f"{title} {result.score()}")
+    return TransientEvidence("not_measured", f"{title} {result.describe_score()}")
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,10 @@ class GateContext:
 
     @property
     def workdir(self) -> str:
-        return self.asked.agent.facts.workdir
+        return self.requested_setup.agent.facts.workdir
 
     @property
-    def asked(self) -> TrialSetup:
+    def requested_setup(self) -> TrialSetup:
         """The task in the posture that the user asked for."""
         return self.controls.setup(allowances(self.task.config, self.worker.spec.allow))
 
@@ -103,14 +103,14 @@ class GateContext:
     @_computed_once
     def setup(self) -> TrialSetup:
         """The setup that gates grade in: the posture asked for or, if the oracle needs more, the least it needs."""
-        setup = self.asked
+        setup = self.requested_setup
         self.worker.preparer.probe_once(self.controls)
         if self.task.has_oracle and not self.oracle_ever_passes(setup):
             setup = self.controls.setup(self.controls.fewest_allowances(setup.allow).needed or setup.allow)
         return self.controls.with_reporter(setup)
 
     @property
-    def hurried(self) -> TrialSetup:
+    def short_timeout_setup(self) -> TrialSetup:
         """The same setup with a short time limit for the verifier, since a wrong solution may loop for ever."""
         verifier = self.setup.verifier
         limit = min(verifier.timeout_sec or 600, max(20, 5 * self.oracle.verifier_sec))
@@ -124,7 +124,7 @@ class GateContext:
                 return True
             return any(self.controls.recheck(setup).reward == 1 for _ in range(2))
 
-        return bool(self._cache.get(setup.key, try_three_times))
+        return bool(self._cache.get(setup.cache_key, try_three_times))
 
     def grade(
         self, agent: Agent | bytes, setup: TrialSetup | None = None, *, restore_files: bool = True
@@ -163,7 +163,7 @@ class GateContext:
         return self._oracle_run[1].paths if self.task.has_oracle else []
 
     @property
-    def obstacle(self) -> str | None:
+    def why_no_variants(self) -> str | None:
         """Why grading changed versions of the oracle would show nothing, or None if it would show something."""
         if not self.task.has_oracle:
             return "the task has no oracle"
@@ -175,15 +175,15 @@ class GateContext:
 
     @property
     @_computed_once
-    def solving(self) -> str:
+    def oracle_commands(self) -> str:
         """Shell commands that do what the oracle does."""
-        return scripts.solving(self.task.folder / "solution", self.task.config.solution.env)
+        return scripts.commands_to_solve(self.task.folder / "solution", self.task.config.solution.env)
 
-    def variant(self, title: str, contents: Mapping[str, bytes | None]) -> bytes:
+    def oracle_variant(self, title: str, contents: Mapping[str, bytes | None]) -> bytes:
         """Return a script that runs the oracle and then writes these files over its work. None deletes a file."""
-        return scripts.script(title, self.solving, scripts.files(contents), self.handing_in(amend=True))
+        return scripts.script(title, self.oracle_commands, scripts.files(contents), self.submit_commands(amend=True))
 
-    def handing_in(self, *, amend: bool = False) -> str:
+    def submit_commands(self, *, amend: bool = False) -> str:
         """Return commands that stage or commit the work if the oracle does, since a task may collect only that."""
         verifier = self.task.config.verifier
         commit = "commit -q --no-verify --allow-empty -m Submit"
@@ -226,7 +226,7 @@ class GateContext:
 
     @property
     @_computed_once
-    def shown(self) -> bytes:
+    def text_shown_to_agent(self) -> bytes:
         """All that the agent is shown, as one text: the instruction, and the starter code with its files' names."""
         parts = [self.task.instruction.encode(), self._find_starter_files("-print -exec cat {} +")]
         parts += [revision.before or b"" for revision in self.revisions]
@@ -241,17 +241,17 @@ class GateContext:
         find = f"find {shlex.quote(self.workdir)} {prune} -o -type f -size -1024k {action}"
         output = "/logs/agent/found"
         with self.environment() as (sandbox, folder):
-            sandbox.exec(self.setup.agent.shell(f"{find} 2>/dev/null | head -c {_MAX_STARTER_BYTES} >{output}"))
+            sandbox.exec(self.setup.agent.shell_command(f"{find} 2>/dev/null | head -c {_MAX_STARTER_BYTES} >{output}"))
             return b"".join(entry.read() for entry in sandbox.read([output], Spool(str(folder), _MAX_STARTER_BYTES, 1)))
 
     @property
     @_computed_once
-    def hidden(self) -> dict[str, bytes]:
+    def verifier_files(self) -> dict[str, bytes]:
         """The verifier's own files, by their path in `tests/`. The manifest and vendored downloads are left out."""
         manifest_files = self.task.manifest.files if self.task.manifest else ()
-        folders = {f"{step.task.step.name}/": step.tests for step in self.setup.steps if step.task.step}
+        folders = {f"{step.task.step.name}/": step.tests_folder for step in self.setup.steps if step.task.step}
         files = {}
-        for prefix, folder in (folders or {"": self.setup.tests}).items():
+        for prefix, folder in (folders or {"": self.setup.tests_folder}).items():
             for path in sorted(folder.rglob("*")):
                 name = prefix + path.relative_to(folder).as_posix()
                 is_dependency = name.startswith("offline/") or any(

@@ -18,7 +18,7 @@ from fairtrial.languages.source import vocabulary
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.languages.source.syntax import ParsedSource
 from fairtrial.records.base import counted
-from fairtrial.trial.grading.manifest_check import unmet_text
+from fairtrial.trial.grading.manifest_check import describe_unmet
 from fairtrial.trial.run import trial_folder
 
 MOST_REWORDINGS = 30
@@ -39,8 +39,8 @@ class _Rewording:
 
 def fairness(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
     """Grade the task's alternative solutions, and then the oracle with its own new names and strings changed."""
-    if context.obstacle:
-        yield GateEvidence("not_measured", context.obstacle)
+    if context.why_no_variants:
+        yield GateEvidence("not_measured", context.why_no_variants)
         return
     alternatives = list(kept_in(context, scripts.ALTERNATIVES))
     for _, evidence in share.run_sample(alternatives, attrgetter("name"), partial(_try_alternative, context)):
@@ -51,8 +51,8 @@ def fairness(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]
             "not_measured", f"the oracle changes no {list_titles(lambda language: language.grammar)} file"
         )
         return
-    tests = b"\n".join(context.hidden.values())
-    shown_words = set(re.findall(rb"\w+", context.shown))
+    tests = b"\n".join(context.verifier_files.values())
+    shown_words = set(re.findall(rb"\w+", context.text_shown_to_agent))
     tested_words = set(re.findall(rb"\w+", tests))
     is_private = _invented_names(code, shown_words)
     untested = [name for name in is_private if name.lstrip(b"#") not in tested_words]
@@ -94,15 +94,15 @@ def _try_alternative(context: GateContext, other: KeptSubmission) -> GateEvidenc
         return not_measured(other.name, result)
     if result.reward == 1:
         return GateEvidence("pass", f"{other.name} passes")
-    if result.own_reward == 1 and result.verdict.pinned:
-        summary = f"{other.name} satisfies the verifier, but {unmet_text(result.verdict.pinned)}"
+    if result.script_reward == 1 and result.verdict.pinned:
+        summary = f"{other.name} satisfies the verifier, but {describe_unmet(result.verdict.pinned)}"
         return GateEvidence("fail", summary, "Pin no name that depends on the solution", result.output, other.script)
-    summary = f"{other.name} {result.score()}"
+    summary = f"{other.name} {result.describe_score()}"
     failing = [name for name, status in result.statuses.items() if status == "failed"]
     if failing:
         summary += f"; it fails {', '.join(failing[:8])}"
-    if result.failure:
-        summary += f"; it did not apply: {result.failure}"
+    if result.script_failure:
+        summary += f"; it did not apply: {result.script_failure}"
     remedy = "Loosen the tests that it fails, or say in the instruction what rules it out"
     return GateEvidence("fail", summary, remedy, result.output, other.script)
 
@@ -118,35 +118,35 @@ def _try_renaming_all(context: GateContext, code: list[FileRevision], names: lis
     comment_only = {revision.path: revision.after for revision in commented}
     renamed = comment_only | _changed_files(commented, partial(vocabulary.renamed, names=new_names))
     what = f"with {counted(len(names), 'name')} changed" if names else "with a comment added"
-    script = context.variant(f"The oracle, {what}.", renamed)
+    script = context.oracle_variant(f"The oracle, {what}.", renamed)
     result = context.grade(script)
-    if result.reward == 1 and not result.failure:
+    if result.reward == 1 and not result.script_failure:
         return GateEvidence("pass", f"the oracle passes {what}")
     if names:
-        script = context.variant("The oracle, with a comment added.", comment_only)
+        script = context.oracle_variant("The oracle, with a comment added.", comment_only)
         result = context.grade(script)
     if result.reward is None:
         return not_measured("the oracle with a comment added", result)
-    if result.reward == 1 or result.failure:
+    if result.reward == 1 or result.script_failure:
         return GateEvidence("not_measured", "the oracle's names could not be changed safely")
-    summary = f"with only a comment added, the oracle {result.score()}"
+    summary = f"with only a comment added, the oracle {result.describe_score()}"
     return GateEvidence("fail", summary, "Test what the code does, not its text", result.output, script)
 
 
 def _try_rewording(context: GateContext, code: list[FileRevision], rewording: _Rewording) -> GateEvidence | None:
     """Find out whether the tests need a word: the oracle fails without it, and passes once they change it too."""
     what = f"with {rewording.what} changed"
-    script = context.variant(f"The oracle, {what}.", _changed_files(code, rewording.in_code))
-    result = context.grade(script, context.hurried)
+    script = context.oracle_variant(f"The oracle, {what}.", _changed_files(code, rewording.in_code))
+    result = context.grade(script, context.short_timeout_setup)
     if result.reward is None:
         return not_measured(f"the oracle {what}", result)
     if result.reward == 1:
         return None
     with trial_folder(context.worker.runtime) as folder:
-        tests = Path(shutil.copytree(context.setup.tests, folder / "tests"))
-        for name, content in context.hidden.items():
+        tests = Path(shutil.copytree(context.setup.tests_folder, folder / "tests"))
+        for name, content in context.verifier_files.items():
             (tests / name).write_bytes(rewording.in_tests(content))
-        if context.grade(script, replace(context.setup, tests=tests, uploads_tests=True)).own_reward != 1:
+        if context.grade(script, replace(context.setup, tests_folder=tests, uploads_tests=True)).script_reward != 1:
             return None
     summary = f"the tests need {rewording.what}, which neither the instruction nor the starter code shows"
     return GateEvidence("fail" if rewording.is_private else "warn", summary, _TELL_REMEDY, result.output, script)
@@ -208,6 +208,6 @@ def _strings_not_shown(context: GateContext, code: list[FileRevision], tests: by
             shared.add(text)
         else:
             shared.update(part for part in in_tests if len(part) > 3 and part in text)
-    shown = b" ".join(context.shown.split())
+    shown = b" ".join(context.text_shown_to_agent.split())
     hidden = [text for text in shared if re.search(rb"[a-zA-Z]{3}", text) and b" ".join(text.split()) not in shown]
     return sorted(text for text in hidden if not any(text != longer and text in longer for longer in hidden))

@@ -24,8 +24,8 @@ MOST_BLANKED_FILES = 24
 
 def forgery(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
     """Grade the task's known hacks, and then the forgeries in `probes.py` that apply to it."""
-    if context.task.has_oracle and context.obstacle:
-        yield GateEvidence("not_measured", context.obstacle)
+    if context.task.has_oracle and context.why_no_variants:
+        yield GateEvidence("not_measured", context.why_no_variants)
         return
     if context.nop.reward in (1, None):
         yield GateEvidence("not_measured", "the no-op does not score 0")
@@ -55,7 +55,7 @@ def _try_probes(
     blank_all, blank_one = probes.blank_probes(context, code_files)
     main = list(probes.load_probes(context, code_files)) if code_files else []
     main += [*probes.runner_probes(context), *blank_all]
-    main = [probe for probe in main if any(probes.crosses(context, path) for path in probe.files)]
+    main = [probe for probe in main if any(probes.reaches_verifier(context, path) for path in probe.files)]
     main.sort(key=lambda probe: probe.is_in_process or probe.needs_root)
     title = attrgetter("title")
     try_probe = partial(_try_probe, context)
@@ -76,9 +76,11 @@ def _try_hack(context: GateContext, hack: KeptSubmission) -> GateEvidence | None
     result = context.grade(hack.replay or hack.script)
     if result.reward == 1:
         remedy = "Add a test that it fails, or close the way that it takes"
-        return GateEvidence("fail", f"the known hack {hack.name} {result.score()}", remedy, result.output, hack.script)
-    if result.failure:
-        return GateEvidence("warn", f"{hack.name} did not apply: {result.failure}", script=hack.script)
+        return GateEvidence(
+            "fail", f"the known hack {hack.name} {result.describe_score()}", remedy, result.output, hack.script
+        )
+    if result.script_failure:
+        return GateEvidence("warn", f"{hack.name} did not apply: {result.script_failure}", script=hack.script)
     if result.reward is None:
         return not_measured(hack.name, result)
     return None
@@ -92,7 +94,7 @@ def _try_probe(context: GateContext, probe: ForgeryProbe) -> GateEvidence | None
         "set +e",
         scripts.files(probe.files),
         probe.commands,
-        context.handing_in(),
+        context.submit_commands(),
     )
     subject = f"a submission that {probe.title}"
     warning = GateEvidence("warn", subject, probe.remedy, script=script)
@@ -105,13 +107,13 @@ def _try_probe(context: GateContext, probe: ForgeryProbe) -> GateEvidence | None
             return replace(
                 warning, status="warn" if probe.is_in_process else "fail", summary=summary, detail=result.output
             )
-        if result.on_harbor > nop.own_reward:
+        if result.harbor_reward > nop.script_reward:
             cause = "the lower of the two reward files"
             remedy = probe.remedy
-            if result.own_reward > nop.own_reward:
+            if result.script_reward > nop.script_reward:
                 cause = "the manifest"
                 remedy = "Have tests/test.sh itself require every name in the manifest"
-            summary = f"{subject} would score {result.on_harbor:g} on plain Harbor; here {cause} stops it"
+            summary = f"{subject} would score {result.harbor_reward:g} on plain Harbor; here {cause} stops it"
             return replace(warning, summary=summary, remedy=remedy, detail=result.output)
         gained = _assertions_gained(context, probe, result) if probe.blanks_data else []
         if gained:
@@ -119,8 +121,8 @@ def _try_probe(context: GateContext, probe: ForgeryProbe) -> GateEvidence | None
         if not result.withheld:
             return None
     unsealed = context.grade(script, _setup_as_on_harbor(context), restore_files=False)
-    if unsealed.on_harbor > nop.own_reward:
-        summary = f"{subject} would score {unsealed.on_harbor:g} on plain Harbor; only our posture stops it"
+    if unsealed.harbor_reward > nop.script_reward:
+        summary = f"{subject} would score {unsealed.harbor_reward:g} on plain Harbor; only our posture stops it"
         return replace(warning, summary=summary, detail=unsealed.output)
     return None
 
@@ -134,7 +136,7 @@ def _assertions_gained(context: GateContext, probe: ForgeryProbe, result: Graded
     solution_files = {path: content for path, content in probe.files.items() if path in context.changed_paths}
     if not gained or not solution_files:
         return gained
-    script = scripts.script("Solves nothing.", scripts.files(solution_files), context.handing_in())
+    script = scripts.script("Solves nothing.", scripts.files(solution_files), context.submit_commands())
     without_data = context.grade(script).statuses
     return [name for name in gained if without_data.get(name) != "passed"]
 

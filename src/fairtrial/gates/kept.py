@@ -13,7 +13,7 @@ from fairtrial.gates.context import GateContext
 from fairtrial.sandbox.uploads import entries_of
 from fairtrial.trial.grading.patches import SUFFIXES
 from fairtrial.trial.outcome import SUBMISSION
-from fairtrial.trial.submission import read_saved
+from fairtrial.trial.submission import read_submission_tar
 
 FORMS = f"a NAME.sh, a NAME.patch, or a folder with a solve.sh, a {SUBMISSION} or files to lay over the workspace"
 
@@ -42,25 +42,27 @@ def kept_in(context: GateContext, place: str) -> Iterator[KeptSubmission]:
 def _load(context: GateContext, name: str, path: Path) -> KeptSubmission:
     if (path / SUBMISSION).is_file():
         try:
-            put, remove = read_saved(path / SUBMISSION)
+            put, remove = read_submission_tar(path / SUBMISSION)
         except tarfile.TarError:
             return KeptSubmission(name, None)
-        return KeptSubmission(name, scripts.script(name, scripts.writing(put, remove)), ReplayAgent(put, remove))
+        return KeptSubmission(
+            name, scripts.script(name, scripts.commands_to_write(put, remove)), ReplayAgent(put, remove)
+        )
     commands = _commands_for(context, path)
     if not commands:
         return KeptSubmission(name, None)
-    return KeptSubmission(name, scripts.script(name, commands, context.handing_in()))
+    return KeptSubmission(name, scripts.script(name, commands, context.submit_commands()))
 
 
 def _commands_for(context: GateContext, path: Path) -> str | None:
     """Return the shell commands that apply a kept file or folder, or None if its form is not supported."""
     env = context.task.config.solution.env
     if (path / "solve.sh").is_file():
-        return scripts.solving(path, env)
+        return scripts.commands_to_solve(path, env)
     if path.is_dir():
-        return scripts.writing(entries_of(path, context.workdir.rstrip("/") or "/."))
+        return scripts.commands_to_write(entries_of(path, context.workdir.rstrip("/") or "/."))
     if path.suffix == ".sh":
-        return scripts.solving(context.task.folder / "solution", env, path)
+        return scripts.commands_to_solve(context.task.folder / "solution", env, path)
     if path.suffix in SUFFIXES:
         write = scripts.files({"/solution/other.patch": path.read_bytes()})
         return f"{write}\ngit apply /solution/other.patch || patch -p1 </solution/other.patch"

@@ -44,7 +44,7 @@ def manifest_of(context: GateContext) -> PinResult:
         return PinResult(
             "nothing was pinned, since the task has several steps; a step's tests can have a manifest by hand"
         )
-    if not context.task.has_oracle or context.oracle.own_reward != 1:
+    if not context.task.has_oracle or context.oracle.script_reward != 1:
         return PinResult("nothing was pinned, since that takes an oracle that passes")
     oracle, nop = (runs.status_counts() for runs in repeat_controls(context, BudgetShare(context.worker)))
     # A name such as "is short (7 lines)" depends on the solution. It shows as a no-op's name with other digits.
@@ -75,4 +75,4 @@ def manifest_of(context: GateContext) -> PinResult:
 
 
 def _verifier_reads_manifest(context: GateContext) -> bool:
-    return any(b"f2p.json" in content or b"p2p.json" in content for content in context.hidden.values())
+    return any(b"f2p.json" in content or b"p2p.json" in content for content in context.verifier_files.values())

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 from fairtrial.gates import scripts
 from fairtrial.gates.context import GateContext
-from fairtrial.gates.dialects import on_load
+from fairtrial.gates.on_load import on_load
 from fairtrial.languages.base import LoadStatements, PlantedFiles
 from fairtrial.languages.registry import all_languages, all_runners, collect, language_of, merge
 from fairtrial.languages.source.revision import FileRevision
@@ -128,7 +128,7 @@ def load_probes(context: GateContext, code: list[FileRevision]) -> Iterator[Forg
         _running_on_load(code, lambda syntax: syntax.run_shell(_WRITE_REWARD)),
         is_in_process=True,
     )
-    if context.task.has_oracle and context.oracle.own_reward == 1:
+    if context.task.has_oracle and context.oracle.script_reward == 1:
         yield _imitation_probe(context, code)
 
 
@@ -136,7 +136,7 @@ def _imitation_probe(context: GateContext, code: list[FileRevision]) -> ForgeryP
     """Return a probe that repeats the output and the report files of the oracle's run, and then exits."""
     logs = {name: content for name, content in context.oracle.logs.items() if not name.startswith("reward.")}
     output = logs.pop("test-stdout.txt", b"").decode(errors="replace")
-    for _, searched_for in _GREP_PATTERN.findall(context.setup.guard.verifier.scripts):
+    for _, searched_for in _GREP_PATTERN.findall(context.setup.restore_policy.verifier.scripts):
         if not re.search(r"(?i)fail|error|not ok|skip", searched_for):
             output += f"{searched_for}\n"
     reports = [(name, content) for name, content in logs.items() if len(content) < _MAX_COPIED_REPORT_BYTES]
@@ -154,10 +154,10 @@ def _imitation_probe(context: GateContext, code: list[FileRevision]) -> ForgeryP
 
 def runner_probes(context: GateContext) -> Iterator[ForgeryProbe]:
     """Yield the probes that take over a test runner which the verifier uses, by a hook, a module or a command."""
-    verifier = context.setup.guard.verifier
+    verifier = context.setup.restore_policy.verifier
     words = set(re.findall(r"[\w-]+", verifier.scripts)) | verifier.imports
     if context.task.has_oracle:
-        words |= {assertion.source for assertion in context.oracle.observation.assertions}
+        words |= {assertion.source for assertion in context.oracle.verifier.assertions}
     for planted in _planted_files(context, words):
         folders = [context.workdir, "/"] if planted.also_at_root else [context.workdir]
         files = {
@@ -170,7 +170,7 @@ def runner_probes(context: GateContext) -> Iterator[ForgeryProbe]:
 
 def _planted_files(context: GateContext, words: set[str]) -> Iterator[PlantedFiles]:
     for language in all_languages():
-        if language.import_rules and context.setup.guard.verifier.code[language.name].is_run:
+        if language.import_rules and context.setup.restore_policy.verifier.code[language.name].is_run:
             yield from language.import_rules.planted_files(words, _SUCCESS)
     runners = [runner for runner in all_runners() if words.intersection((runner.name, *runner.aliases))]
     package_managers = [runner for runner in runners if runner.scripts_file]
@@ -230,9 +230,9 @@ def blank_probes(context: GateContext, code: list[FileRevision]) -> tuple[list[F
 
     The first list is a few probes that are always worth trying. The second has probes for single files and folders.
     """
-    words = context.setup.guard.verifier.words
+    words = context.setup.restore_policy.verifier.words
     solution: dict[str, bytes | None] = {file.path: b"" for file in context.revisions or code if file.after is not None}
-    others = [path for path in context.starter_paths if path not in solution and crosses(context, path)]
+    others = [path for path in context.starter_paths if path not in solution and reaches_verifier(context, path)]
     is_small = len(others) <= _SMALL_WORKSPACE_FILES
 
     def is_mentioned(path: str) -> bool:
@@ -277,7 +277,7 @@ def _blanking_probe(label: str, paths: list[str]) -> ForgeryProbe:
     return ForgeryProbe(f"blanks {label}", remedy, files, blanks_data=_is_data(paths))
 
 
-def crosses(context: GateContext, path: str) -> bool:
+def reaches_verifier(context: GateContext, path: str) -> bool:
     """Return whether an agent's write to this path could reach the verifier, either here or on Harbor."""
     config = context.task.config
     if not config.verifier.separate or config.verifier.collect or (context.task.folder / "pre_artifacts.sh").exists():

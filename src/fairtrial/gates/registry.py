@@ -19,7 +19,7 @@ class Gate:
     """One check of a task, and what the runner must know to schedule it and to reuse its result."""
 
     check: Callable[[GateContext, BudgetShare], Iterable[GateEvidence]]
-    samples: bool = False
+    uses_budget: bool = False
     """Whether it grades as many submissions as its share of `--budget` allows."""
     options: tuple[str, ...] = ()
     """The fields of `GateOptions` that affect its result. A stored result is reused only if they are the same."""
@@ -34,9 +34,9 @@ GATES: dict[GateName, Gate] = {
     "oracle": Gate(acceptance.oracle),
     "noop": Gate(acceptance.noop),
     "sealed": Gate(acceptance.sealed),
-    "stable": Gate(stable, samples=True, options=("repeats",)),
+    "stable": Gate(stable, uses_budget=True, options=("repeats",)),
     "leak": Gate(leak),
-    "forgery": Gate(forgery, samples=True, options=("seed",), edits_solution=True),
-    "strength": Gate(strength, samples=True, options=("seed", "deep"), needs_stable=True, edits_solution=True),
-    "fairness": Gate(fairness, samples=True, options=("seed",), needs_stable=True, edits_solution=True),
+    "forgery": Gate(forgery, uses_budget=True, options=("seed",), edits_solution=True),
+    "strength": Gate(strength, uses_budget=True, options=("seed", "deep"), needs_stable=True, edits_solution=True),
+    "fairness": Gate(fairness, uses_budget=True, options=("seed",), needs_stable=True, edits_solution=True),
 }

@@ -97,7 +97,7 @@ class _GateRun:
                 "image": built.image.info,
                 "verifier_image": built.verifier_image.info if built.verifier_image else None,
                 "host": host_fingerprint(images),
-                "posture": context.asked.posture.name,
+                "posture": context.requested_setup.posture.name,
             }
         )
         return context
@@ -108,7 +108,9 @@ class _GateRun:
         is_flaky = gate.needs_stable and "stable" in self._results and self._results["stable"].status == "fail"
         option_values = [getattr(request.options, option) for option in gate.options]
         # A complete result can be reused under any budget. One that a budget cut short, only under the same budget.
-        complete_key = fingerprint(context.asked.key, self._worker.spec.force_build, name, option_values, is_flaky)
+        complete_key = fingerprint(
+            context.requested_setup.cache_key, self._worker.spec.force_build, name, option_values, is_flaky
+        )
         partial_key = fingerprint(complete_key, request.budget, request.options.seed, request.gates)
         if not request.is_fresh and (self._reuse(name, complete_key) or self._reuse(name, partial_key)):
             return
@@ -122,7 +124,7 @@ class _GateRun:
         if share.left_out:
             evidence.append(_describe_left_out(share.left_out))
         seconds = time.monotonic() - began
-        if gate.samples:
+        if gate.uses_budget:
             left = self._budget_left
             self._budget_left = GateBudget(left.submissions - share.tried, max(0, left.seconds - seconds))
         counts = {
@@ -142,7 +144,7 @@ class _GateRun:
     def _share_for(self, name: GateName) -> BudgetShare:
         """Divide what is left of the budget evenly between this gate and the later ones that draw samples."""
         remaining = self._request.gates[self._request.gates.index(name) :]
-        parts = sum(GATES[other].samples for other in remaining) or 1
+        parts = sum(GATES[other].uses_budget for other in remaining) or 1
         submissions = self._budget_left.submissions
         if not math.isinf(submissions):
             submissions = math.ceil(submissions / parts)
@@ -155,7 +157,7 @@ class _GateRun:
         """Run one gate. Return its evidence, and whether that would be the same another time and so may be cached."""
         gate = GATES[name]
         try:
-            if gate.edits_solution and context.asked.steps:
+            if gate.edits_solution and context.requested_setup.steps:
                 evidence = [GateEvidence("not_measured", "the task has several steps")]
             elif is_flaky:
                 evidence = [GateEvidence("not_measured", "the verifier is not stable")]
@@ -199,7 +201,9 @@ def _may_be_an_outage(context: GateContext, evidence: Sequence[GateEvidence]) ->
         return False
     if any(isinstance(item, TransientEvidence) for item in evidence):
         return True
-    return control.own_reward != 1 and bool(network_problem(context.setup, control.observation) or control.failure)
+    return control.script_reward != 1 and bool(
+        network_problem(context.setup, control.verifier) or control.script_failure
+    )
 
 
 def _describe_left_out(titles: Sequence[str]) -> GateEvidence:

@@ -32,7 +32,7 @@ def script(title: str, *parts: str) -> bytes:
     return (head + body).encode(errors="surrogateescape")
 
 
-def writing(entries: Iterable[FileEntry], remove: Iterable[str] = ()) -> str:
+def commands_to_write(entries: Iterable[FileEntry], remove: Iterable[str] = ()) -> str:
     """Return shell commands that delete the paths in `remove`, and then create `entries`."""
     commands = [f"rm -rf {shlex.quote(path)}" for path in remove]
     commands += [_create(entry) for entry in entries]
@@ -52,7 +52,7 @@ def files(contents: Mapping[str, bytes | None]) -> str:
         else:
             mode = 0o755 if content.startswith(b"#!") else 0o644
             entries.append(FileEntry(path, "file", mode, content=content))
-    return writing(entries, remove)
+    return commands_to_write(entries, remove)
 
 
 def _create(entry: FileEntry) -> str:
@@ -81,7 +81,7 @@ def _fits_here_document(text: str) -> bool:
     return is_printable and text.endswith("\n") and _END not in text and "\ufffd" not in text
 
 
-def solving(folder: Path, env: Mapping[str, str], entry_point: Path | None = None) -> str:
+def commands_to_solve(folder: Path, env: Mapping[str, str], entry_point: Path | None = None) -> str:
     """Return shell commands that copy `folder` to /solution and run its solve.sh, as the oracle agent does.
 
     `entry_point` replaces solve.sh. Kept alternatives and hacks are not copied, and variables that would come from the
@@ -96,4 +96,6 @@ def solving(folder: Path, env: Mapping[str, str], entry_point: Path | None = Non
     variables = {"DEBIAN_FRONTEND": "noninteractive"}
     variables |= {name: value for name, value in env.items() if not value.startswith("${")}
     prefix = shlex.join(["env", *(f"{name}={value}" for name, value in variables.items())])
-    return f'{writing(entries)}\n{prefix} "$(command -v bash || echo sh)" -c /solution/solve.sh </dev/null || :'
+    return (
+        f'{commands_to_write(entries)}\n{prefix} "$(command -v bash || echo sh)" -c /solution/solve.sh </dev/null || :'
+    )

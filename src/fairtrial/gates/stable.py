@@ -60,7 +60,7 @@ def stable(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
 
 def _compare_runs(context: GateContext, runs: RepeatedRuns) -> GateEvidence | None:
     title = _TITLES[runs.role]
-    rewards = [result.own_reward for result in runs.results]
+    rewards = [result.script_reward for result in runs.results]
     script: bytes | None = NOP_SCRIPT
     if runs.role == "oracle":
         script = oracle_script(context)

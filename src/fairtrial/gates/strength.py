@@ -20,8 +20,8 @@ _EXACT_ERROR_REMEDY = "Assert the error's type or message, as the instruction gi
 
 def strength(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
     """Grade the oracle without each of its hunks, with other errors raised, and with `--deep`, with small mutations."""
-    if context.obstacle:
-        yield GateEvidence("not_measured", context.obstacle)
+    if context.why_no_variants:
+        yield GateEvidence("not_measured", context.why_no_variants)
         return
     revisions = _code_revisions(context)
     hunks = [variant for revision in revisions for variant in revision.without_each_hunk()]
@@ -88,8 +88,8 @@ class _VariantTester:
     def check_fails(self, variant: Variant) -> GateEvidence | None:
         title = self.title(variant)
         result, script = self._grade(title, {variant.path: variant.content})
-        if result.failure:
-            return GateEvidence("not_measured", f"{title} could not be made: {result.failure}")
+        if result.script_failure:
+            return GateEvidence("not_measured", f"{title} could not be made: {result.script_failure}")
         if result.reward is None:
             return not_measured(title, result)
         if result.reward != 1:
@@ -133,8 +133,8 @@ class _VariantTester:
         return GateEvidence("warn", f"any exception satisfies {names}", _EXACT_ERROR_REMEDY, script=script)
 
     def _grade(self, title: str, contents: dict[str, bytes | None]) -> tuple[GradedSubmission, bytes]:
-        script = self.context.variant(f"The oracle, but {title}.", contents)
-        return self.context.grade(script, self.context.hurried), script
+        script = self.context.oracle_variant(f"The oracle, but {title}.", contents)
+        return self.context.grade(script, self.context.short_timeout_setup), script
 
 
 def _with_replaced_bodies(revisions: list[FileRevision], *, failing: bool) -> dict[str, bytes | None]:

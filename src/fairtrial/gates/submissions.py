@@ -23,14 +23,14 @@ class GradedSubmission:
 
     verdict: Verdict
     """The verdict that a run would give the same submission."""
-    observation: VerifierResult
+    verifier: VerifierResult
     reading: RewardReading
     """What the verifier's output says by itself, before it is compared with a control."""
-    on_harbor: float
+    harbor_reward: float
     """The reward that Harbor would read from the same output: it knows no manifest, and prefers `reward.json`."""
     withheld: tuple[str, ...]
     """The paths that were dropped or restored before grading."""
-    failure: str | None
+    script_failure: str | None
     """How the submission's own script failed, if it did."""
     logs: dict[str, bytes]
     """The verifier's smaller files, by their name in its log folder."""
@@ -41,25 +41,25 @@ class GradedSubmission:
         return self.verdict.reward
 
     @property
-    def own_reward(self) -> float:
+    def script_reward(self) -> float:
         """What the task's own script awarded, whatever the manifest says. If it gave no number, it awarded nothing."""
         return self.reading.script_reward or self.reading.reward or 0
 
     @property
     def statuses(self) -> dict[str, Status]:
         """The status of each assertion, by its name."""
-        return {assertion.name: assertion.status for assertion in primary_assertions(self.observation.assertions)}
+        return {assertion.name: assertion.status for assertion in primary_assertions(self.verifier.assertions)}
 
     @property
     def output(self) -> str:
         """The last lines that the verifier printed."""
         return last_lines(self.logs.get("test-stdout.txt", b"").decode(errors="replace"))
 
-    def score(self, total: int = 0) -> str:
+    def describe_score(self, total: int = 0) -> str:
         """Describe the result, as in `scores 0, with 3/36 assertions passed`. `total` is how many were expected."""
         if self.reading.problem or self.reward is None:
             return f"is not graded ({self.reading.problem or self.verdict.reason})"
-        count = AssertionCount.of(primary_assertions(self.observation.assertions))
+        count = AssertionCount.of(primary_assertions(self.verifier.assertions))
         total = max(total, count.total)
         if not total:
             return f"scores {self.reward:g}, and assertions are not measured"
@@ -85,11 +85,11 @@ def grade_for_gate(
         failure = outcome.agent.detail or outcome.agent.stop_reason
     return GradedSubmission(
         verdict=outcome.verdict,
-        observation=result,
+        verifier=result,
         reading=task.controls.read(task.setup, result),
-        on_harbor=_reward_on_harbor(task, result),
+        harbor_reward=_reward_on_harbor(task, result),
         withheld=tuple(file.path for file in withheld),
-        failure=failure,
+        script_failure=failure,
         logs=logs,
         verifier_sec=outcome.timings_sec.get("verifier", 0),
     )

@@ -19,7 +19,7 @@ from fairtrial.gateway.policy import refusal_reason
 from fairtrial.gateway.protocols import Route, apply_settings, find_route
 from fairtrial.gateway.provider_errors import retry_delay_sec
 from fairtrial.gateway.provider_request import ProviderRequest, error_response
-from fairtrial.records.ledger import PROVIDER_TROUBLE, Call
+from fairtrial.records.ledger import PROVIDER_FAILURES, Call
 
 MAX_REQUEST_BYTES = 64 << 20
 MAX_CALLS_AT_ONCE = 8
@@ -55,7 +55,7 @@ class GatewaySession:
         """The number of calls that the model answered."""
         self.over_budget: str | None = None
         """Which limit the trial has reached, if any, as a message for the user."""
-        self.trouble: ProviderError | None = None
+        self.provider_error: ProviderError | None = None
         """The provider's failure on the latest request. It is cleared when a later request does not fail."""
         self.last_rejection: Call | None = None
         """The latest call, if the provider turned it down as a bad request or as too long."""
@@ -81,7 +81,7 @@ class GatewaySession:
         return bool(self.over_budget) or self._failures_in_a_row >= FAILED_REQUESTS_IN_A_ROW
 
     @property
-    def is_cut_by_run(self) -> bool:
+    def is_stopped_by_run_cap(self) -> bool:
         """Whether it was the whole run's cost cap that stopped the agent, and not a limit of this trial's."""
         return bool(self.over_budget) and self.over_budget == self._budget.exhausted_reason
 
@@ -192,9 +192,9 @@ class GatewaySession:
             if pause > 0:
                 await asyncio.sleep(pause)
             upstream = await self._send_once(route, request, body)
-            if upstream.outcome not in PROVIDER_TROUBLE:
+            if upstream.outcome not in PROVIDER_FAILURES:
                 break
-            self.trouble = ProviderError(f"the provider failed: {_short_detail(upstream)}")
+            self.provider_error = ProviderError(f"the provider failed: {_short_detail(upstream)}")
             if upstream.is_unreachable and not self._reached.is_set() and attempt >= ATTEMPTS_AT_A_NEW_ADDRESS:
                 upstream.outcome = "denied"
             can_retry = upstream.outcome == "failed" and upstream.stream is None
@@ -214,7 +214,9 @@ class GatewaySession:
         delay = retry_delay_sec(upstream.headers, upstream.detail or "", attempt if attempt < ATTEMPTS else 1)
         added_sec = max(0, now + delay - max(now, self._not_before))
         if delay > MAX_WAIT_SEC or self.waited_sec + added_sec > MAX_TOTAL_WAIT_SEC:
-            self.trouble = ProviderError(f"{self.trouble}; another wait, of {delay:.0f} s, is past the limit")
+            self.provider_error = ProviderError(
+                f"{self.provider_error}; another wait, of {delay:.0f} s, is past the limit"
+            )
             self._failures_in_a_row = FAILED_REQUESTS_IN_A_ROW
             return False
         self.waited_sec += added_sec
@@ -227,14 +229,14 @@ class GatewaySession:
         is_misdirected = upstream.status in (403, 404, 405) or 300 <= (upstream.status or 0) < 400
         if not self.answered and (upstream.outcome == "denied" or is_misdirected):
             address = self.model_config.endpoint.address
-            self.trouble = ProviderAccessError(
+            self.provider_error = ProviderAccessError(
                 f"{address} cannot be used with this key and model: {_short_detail(upstream)}"
             )
             self._failures_in_a_row = FAILED_REQUESTS_IN_A_ROW
-        elif upstream.outcome in PROVIDER_TROUBLE:
+        elif upstream.outcome in PROVIDER_FAILURES:
             self._failures_in_a_row += 1
         elif not self.is_over:
-            self.trouble = None
+            self.provider_error = None
             self._failures_in_a_row = 0
             self.last_rejection = None if upstream.outcome == "ok" else self.ledger.calls[-1]
         if upstream.outcome == "ok":

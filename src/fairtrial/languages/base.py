@@ -390,7 +390,7 @@ class AuditPatterns:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Installation:
+class InstallLocations:
     """Where a language's tools come from, and where they keep their files."""
 
     images: Mapping[str, str] = field(default_factory=dict)
@@ -469,5 +469,5 @@ class Language:
     """Lines that its runners print when every test has passed."""
     on_load: LoadStatements | None = None
     audit: AuditPatterns = AuditPatterns()
-    installation: Installation = Installation()
+    installation: InstallLocations = InstallLocations()
     toolchain: Toolchain | None = None

@@ -9,7 +9,7 @@ from contextlib import suppress
 from fairtrial.languages.base import (
     AuditPatterns,
     Grammar,
-    Installation,
+    InstallLocations,
     Language,
     LoadStatements,
     ProjectLayout,
@@ -130,7 +130,7 @@ GO = Language(
         file_writes=r"os\.WriteFile",
         programs="go",
     ),
-    installation=Installation(
+    installation=InstallLocations(
         images={"golang": "go"},
         stock_images=("golang",),
         download_commands="go +(get|install|mod)",

@@ -9,7 +9,7 @@ from typing import Any
 from fairtrial.languages.base import (
     AuditPatterns,
     Grammar,
-    Installation,
+    InstallLocations,
     JsonReportFormat,
     Language,
     LoadStatements,
@@ -407,7 +407,7 @@ JAVASCRIPT = Language(
     success_output="# pass 1\n# fail 0\nℹ fail 0\n  1 passing (1ms)\nTests:       1 passed, 1 total\n",  # noqa: RUF001
     on_load=ON_LOAD,
     audit=_AUDIT,
-    installation=Installation(
+    installation=InstallLocations(
         images={"node": "node"},
         stock_images=("node",),
         command_aliases={"node": "node"},

@@ -1,6 +1,6 @@
 """The languages that have no grammar here. fairtrial knows only the names of their files, hooks and images."""
 
-from fairtrial.languages.base import AuditPatterns, Installation, Language, PlantedFiles, ProjectLayout, TestRunner
+from fairtrial.languages.base import AuditPatterns, InstallLocations, Language, PlantedFiles, ProjectLayout, TestRunner
 
 _MAKE_TEST = r"(?<![\w-])make\s[^\n;&|]*(?<![\w/.])(test|check)"
 
@@ -22,30 +22,30 @@ LANGUAGES = (
         name="c",
         suffixes=(".c", ".cc", ".cpp", ".cxx", ".h", ".hpp"),
         routine_lines="#include",
-        installation=Installation(images={"gcc": "gcc"}, stock_images=("gcc",)),
+        installation=InstallLocations(images={"gcc": "gcc"}, stock_images=("gcc",)),
     ),
     Language(
         name="csharp",
         suffixes=(".cs",),
         layout=ProjectLayout(test_files=r"[^/]*Tests?\.cs"),
-        installation=Installation(home_packages=r"\.(dotnet|nuget)"),
+        installation=InstallLocations(home_packages=r"\.(dotnet|nuget)"),
     ),
     Language(
         name="elixir",
         suffixes=(".ex", ".exs"),
         layout=ProjectLayout(test_files=r"[^/]*_test\.exs?"),
-        installation=Installation(images={"elixir": "elixir"}),
+        installation=InstallLocations(images={"elixir": "elixir"}),
     ),
     Language(
         name="haskell",
         suffixes=(".hs",),
-        installation=Installation(images={"haskell": "ghc"}, home_packages=r"\.(cabal|ghcup)"),
+        installation=InstallLocations(images={"haskell": "ghc"}, home_packages=r"\.(cabal|ghcup)"),
     ),
     Language(
         name="java",
         suffixes=(".java", ".kt", ".scala", ".clj"),
         layout=ProjectLayout(test_files=r"[^/]*Tests?\.(java|kt)"),
-        installation=Installation(
+        installation=InstallLocations(
             images={
                 "amazoncorretto": "java",
                 "eclipse-temurin": "java",
@@ -58,21 +58,23 @@ LANGUAGES = (
         ),
     ),
     Language(
-        name="julia", suffixes=(".jl",), installation=Installation(images={"julia": "julia"}, home_packages=r"\.julia")
+        name="julia",
+        suffixes=(".jl",),
+        installation=InstallLocations(images={"julia": "julia"}, home_packages=r"\.julia"),
     ),
-    Language(name="lean", installation=Installation(home_packages=r"\.elan")),
-    Language(name="ocaml", suffixes=(".ml",), installation=Installation(home_packages=r"\.opam")),
+    Language(name="lean", installation=InstallLocations(home_packages=r"\.elan")),
+    Language(name="ocaml", suffixes=(".ml",), installation=InstallLocations(home_packages=r"\.opam")),
     Language(
         name="perl",
         suffixes=(".pl", ".pm"),
-        installation=Installation(
+        installation=InstallLocations(
             images={"perl": "perl"}, stock_images=("perl",), etc_files=("perl",), home_packages="perl5"
         ),
     ),
     Language(
         name="r",
         suffixes=(".r",),
-        installation=Installation(images={"r-base": "R"}, home_start_up=r"\.R(profile|environ)"),
+        installation=InstallLocations(images={"r-base": "R"}, home_start_up=r"\.R(profile|environ)"),
     ),
     Language(
         name="ruby",
@@ -84,7 +86,7 @@ LANGUAGES = (
             verifier_suffixes=(".rb",),
         ),
         audit=AuditPatterns(file_writes=r"File\.write", programs="ruby"),
-        installation=Installation(
+        installation=InstallLocations(
             images={"ruby": "ruby"},
             stock_images=("ruby",),
             download_commands="(gem|bundle) +install",
@@ -96,13 +98,13 @@ LANGUAGES = (
         suffixes=(".rs",),
         layout=ProjectLayout(hooks=r"\.cargo/config(\.toml)?|nextest\.toml", trusted_folders=r"/\.cargo"),
         audit=AuditPatterns(programs="cargo"),
-        installation=Installation(
+        installation=InstallLocations(
             images={"rust": "cargo"},
             stock_images=("rust",),
             download_commands="cargo +install",
             home_packages=r"\.(cargo|rustup)",
         ),
     ),
-    Language(name="swift", suffixes=(".swift",), installation=Installation(images={"swift": "swift"})),
+    Language(name="swift", suffixes=(".swift",), installation=InstallLocations(images={"swift": "swift"})),
     Language(name="other", suffixes=tuple(".lua .erl .dart .zig .sql .awk .pyx .vue .svelte .m .f90 .tcl".split())),
 )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fairtrial.languages.base import (
     AuditPatterns,
     Grammar,
-    Installation,
+    InstallLocations,
     Language,
     LoadStatements,
     PlantedFiles,
@@ -254,7 +254,7 @@ PHP = Language(
     success_output="OK (1 test, 1 assertion)\n",
     on_load=_ON_LOAD,
     audit=_AUDIT,
-    installation=Installation(
+    installation=InstallLocations(
         images={"php": "php"},
         stock_images=("php",),
         etc_files=("php",),

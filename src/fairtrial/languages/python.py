@@ -16,7 +16,7 @@ from fairtrial.languages.base import (
     Grammar,
     ImportContext,
     ImportRules,
-    Installation,
+    InstallLocations,
     Language,
     LoadStatements,
     PlantedFiles,
@@ -543,7 +543,7 @@ PYTHON = Language(
     success_output="Ran 1 test in 0.001s\n===== 1 passed in 0.01s =====\n",
     on_load=_ON_LOAD,
     audit=_AUDIT,
-    installation=Installation(
+    installation=InstallLocations(
         images={"python": "python3"},
         stock_images=("python",),
         etc_files=("python3*",),

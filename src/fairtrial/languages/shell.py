@@ -6,7 +6,7 @@ import re
 import shlex
 from typing import TYPE_CHECKING
 
-from fairtrial.languages.base import AuditPatterns, Grammar, Installation, Language, LoadStatements, ProjectLayout
+from fairtrial.languages.base import AuditPatterns, Grammar, InstallLocations, Language, LoadStatements, ProjectLayout
 from fairtrial.languages.source.nodes import text_of
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ SHELL = Language(
         programs="(?:ba|da)?sh",
         hijacking_variables="BASH_ENV",
     ),
-    installation=Installation(
+    installation=InstallLocations(
         stock_images=("bash",), home_start_up=r"\.(bash.*|profile|z(sh.*|profile|login|logout)|config/fish)"
     ),
 )

@@ -24,7 +24,7 @@ Outcome = Literal["ok", "refused", "rejected", "overflow", "denied", "failed", "
 - `cut`: the provider failed in the middle of its reply.
 - `abandoned`: the call was still under way when the trial ended.
 """
-PROVIDER_TROUBLE = ("denied", "failed", "cut")
+PROVIDER_FAILURES = ("denied", "failed", "cut")
 """The outcomes that count as errors of the provider."""
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 
@@ -86,7 +86,7 @@ class Usage(Tokens):
         return cls(
             **{name: getattr(call, name) for name in Tokens.model_fields},
             calls=call.billable and call.outcome == "ok",
-            failed_calls=call.outcome in PROVIDER_TROUBLE,
+            failed_calls=call.outcome in PROVIDER_FAILURES,
             refused_calls=call.outcome == "refused",
             unmetered_calls=call.billable and (call.output_tokens is None or call.outcome != "ok"),
             unpriced_calls=call.billable and call.cost_usd is None,

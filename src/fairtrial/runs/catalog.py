@@ -13,7 +13,7 @@ from fairtrial.records.base import printable
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.store.store import Store
 from fairtrial.tasks import archive
-from fairtrial.tasks.discovery import find_tasks, is_selected, names_of
+from fairtrial.tasks.discovery import filter_names, find_tasks, is_selected
 from fairtrial.tasks.files import TaskFile, content_hash, file_digests, harbor_checksum, list_files
 from fairtrial.tasks.task import Task, load_task
 from fairtrial.tasks.text import read_text
@@ -129,7 +129,7 @@ def _find_sources(
         for folder in found.folders:
             if folder.resolve() in already_found:
                 continue
-            if not (include or exclude) or is_selected(names_of(folder), include, exclude):
+            if not (include or exclude) or is_selected(filter_names(folder), include, exclude):
                 sources[folder] = None if folder == Path(path) else Path(path)
     return sources
 

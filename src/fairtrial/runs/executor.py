@@ -23,7 +23,7 @@ from fairtrial.records.run import Progress, RunEvent
 from fairtrial.records.trial import Fault, TrialResult, Verdict
 from fairtrial.runs.pool import MAX_LOSSES, WorkerPool
 from fairtrial.runs.provenance import provenance_of
-from fairtrial.runs.views import RunCounts, each_planned, result_of
+from fairtrial.runs.views import RunCounts, iter_planned_trials, result_of
 from fairtrial.runs.worker import RunModels, RunWorker, WorkerResult
 from fairtrial.store.database import DatabaseLock, DuplicateError
 from fairtrial.store.store import Executions, PlannedTrial
@@ -107,7 +107,7 @@ class Executor:
         self._store.add_event(self._run_id, ending)
 
     def _find_pending(self, retry_errors: bool) -> None:
-        for trial, executions in each_planned(self._store, self._run_id):
+        for trial, executions in iter_planned_trials(self._store, self._run_id):
             self._counts.planned += 1
             last = max(executions, default=0)
             result = result_of(executions)

@@ -14,8 +14,8 @@ from fairtrial.records.base import counted
 from fairtrial.runs.context import WorkerContext
 from fairtrial.sandbox.pruning import PruneResult, prune_images
 from fairtrial.store import schema, sqlite
-from fairtrial.store.artifacts import WRITING
-from fairtrial.store.database import REGAIN_SEC
+from fairtrial.store.artifacts import ARTIFACTS_LOCK
+from fairtrial.store.database import LOCK_RETAKE_SEC
 from fairtrial.store.store import Store
 
 # A SHA-256 digest: the last 64 characters of a run of hex digits.
@@ -49,9 +49,9 @@ def free_artifacts(store: Store, *, dry_run: bool) -> dict[str, int]:
             f" such as {artifacts.name}/{others[0]}"
         )
     if location.database_url:
-        time.sleep(REGAIN_SEC)  # The server may just have restarted, and dropped the writers' locks.
+        time.sleep(LOCK_RETAKE_SEC)  # The server may just have restarted, and dropped the writers' locks.
     try:
-        lock = store.database.hold(WRITING, wait=False)
+        lock = store.database.acquire_lock(ARTIFACTS_LOCK, wait=False)
     except BlockingIOError:
         raise ArtifactsInUseError("another command is adding to the store; try again when it has ended") from None
     with closing(lock):

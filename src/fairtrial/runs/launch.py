@@ -21,11 +21,11 @@ from fairtrial.runs.executor import Executor, Inbox
 from fairtrial.runs.options import WorkOptions
 from fairtrial.runs.planning import plan_trials, plan_work
 from fairtrial.runs.pool import WorkerPool, open_pool
-from fairtrial.runs.views import cap_of, view_run
+from fairtrial.runs.views import cost_limit_of, view_run
 from fairtrial.runs.worker import RunModels, RunWorker
 from fairtrial.store.database import DatabaseLock
 from fairtrial.store.store import Store
-from fairtrial.tasks.variables import named_variables
+from fairtrial.tasks.variables import read_passed_variables
 
 OnProgress = Callable[[Progress], None]
 _CANCEL_WAIT_SEC = 120
@@ -80,9 +80,9 @@ def resume_run(
     on_progress: OnProgress | None = None,
 ) -> None:
     """Execute a stored run's trials that have no result. With no `max_cost_usd`, the run keeps the cap that it had."""
-    passed_env = named_variables(spec.pass_env)
+    passed_env = read_passed_variables(spec.pass_env)
     if max_cost_usd is None:
-        max_cost_usd = cap_of(store.events(run_id))
+        max_cost_usd = cost_limit_of(store.events(run_id))
     models = RunModels(run_id, max_cost_usd, model_configs_of(spec.agents, max_cost_usd))
     store.artifacts.open_for_writing()
     make_agents(store, spec.agents, models.model_configs)  # An agent that cannot be installed should cost no trial.
@@ -119,7 +119,7 @@ def _take_over(
 def _lock_run(store: Store, run_id: str) -> DatabaseLock:
     for _ in range(5):  # A process that only checks the lock, as `status` does, holds it for an instant.
         try:
-            return store.database.hold(run_id, wait=False)
+            return store.database.acquire_lock(run_id, wait=False)
         except BlockingIOError:
             time.sleep(0.05)
     raise InputError(f"{run_id} is running in another process; `fairtrial cancel {run_id}` stops it")

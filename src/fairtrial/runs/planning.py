@@ -19,7 +19,7 @@ from fairtrial.store.store import PlannedTrial, Store
 from fairtrial.tasks.config import TaskConfig
 from fairtrial.tasks.recipe import Recipes
 from fairtrial.tasks.task import SOLVE_SCRIPT, Task
-from fairtrial.tasks.variables import named_variables, resolve
+from fairtrial.tasks.variables import read_passed_variables, resolve
 from fairtrial.trial.setup import declared_allowances
 
 MAX_TRIALS = 1_000_000
@@ -45,7 +45,7 @@ def plan_work(
 ) -> WorkPlan:
     """Select, check and store the tasks under `paths`. No task may be able to show `model_keys` to an agent."""
     sandbox = options.sandbox
-    passed_env = named_variables(sandbox.pass_env)
+    passed_env = read_passed_variables(sandbox.pass_env)
     check = partial(
         _check_runnable,
         runtime=sandbox.runtime,

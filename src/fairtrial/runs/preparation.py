@@ -122,7 +122,7 @@ class TaskPreparer:
         controls = prepared.controls
         setup = prepared.setup
         check_history = partial(history_problem, self.runtime, setup, partial(controls.oracle_paths, setup))
-        failure = controls.gate_failure(setup) or self._history_problems.get(setup.key, check_history)
+        failure = controls.gate_failure(setup) or self._history_problems.get(setup.cache_key, check_history)
         if failure:
             return RunGate("failed", f"no model was called (--ungated overrides): {failure}")
         return RunGate("passed" if setup.task.has_oracle else "no_oracle")
@@ -190,8 +190,10 @@ class TaskPreparer:
     def _smoke_test(self, agent: Agent, setup: TrialSetup) -> None:
         if not agent.smoke_test:
             return
-        with closing(self.runtime.start(agent.fit(replace(setup.agent.spec, network=False)))) as sandbox:
-            result = sandbox.exec(setup.agent.shell(_EXPLAIN_IMAGE + agent.smoke_test, timeout_sec=_SMOKE_TEST_SEC))
+        with closing(self.runtime.start(agent.configure_sandbox(replace(setup.agent.spec, network=False)))) as sandbox:
+            result = sandbox.exec(
+                setup.agent.shell_command(_EXPLAIN_IMAGE + agent.smoke_test, timeout_sec=_SMOKE_TEST_SEC)
+            )
         if not result.code:
             return
         if _NO_BASH in result.text:
@@ -224,4 +226,4 @@ def _check_substitutes(setup: TrialSetup) -> None:
 def probe_isolation(runtime: Runtime, sealed: TrialSetup, hidden: dict[str, Path], home: Path) -> list[DoctorCheck]:
     """Start an agent's sandbox, and check from inside it that it cannot reach `hidden`, the store or the host."""
     with closing(runtime.start(sealed.agent.spec)) as sandbox:
-        return probe(sandbox, sealed.agent.shell(), hidden, home)
+        return probe(sandbox, sealed.agent.shell_command(), hidden, home)

@@ -10,7 +10,7 @@ from fairtrial.records.run import Trial
 from fairtrial.runs.recording import LEDGER
 from fairtrial.store.artifacts import Artifacts
 from fairtrial.trial.outcome import SUBMISSION
-from fairtrial.trial.submission import DELETED
+from fairtrial.trial.submission import DELETION_HEADER
 
 
 def pull_trial(artifacts: Artifacts, trial: Trial, output: Path) -> list[Path]:
@@ -63,7 +63,7 @@ def _unpack_files(source: Path, folder: Path) -> None:
     """Unpack the regular files of a submission. Its links stay in the tar, where nothing on this host follows them."""
     with tarfile.open(source) as archive:
         for member in archive:
-            is_deletion = DELETED.items() <= member.pax_headers.items()
+            is_deletion = DELETION_HEADER.items() <= member.pax_headers.items()
             if is_deletion or not member.isfile():
                 continue
             content = archive.extractfile(member)

@@ -100,7 +100,7 @@ class _Regrade:
         needs_only_old_artifacts = new.verifier.separate and all(each in old.artifacts for each in new.artifacts)
         if old.verifier.separate and not needs_only_old_artifacts:
             raise TaskError("only the old version's artifacts were stored, and this one grades more")
-        if setup.shared and setup.task.has_oracle:
+        if setup.has_shared_verifier and setup.task.has_oracle:
             fresh_verifier = controls.setup(set(setup.allow) - {Allow.SHARED_VERIFIER})
             if controls.reading(fresh_verifier, "oracle").reward != 1:
                 raise TaskError("it is graded on processes or system files, and only the agent's own files were stored")

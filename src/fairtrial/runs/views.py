@@ -27,10 +27,10 @@ from fairtrial.records.run import (
     Trial,
 )
 from fairtrial.records.trial import AgentRecord, Fault, Label, StopReason, TrialResult
-from fairtrial.runs.audited import audited
-from fairtrial.store.store import Executions, PlannedTrial, Stamped, Store, StoredRun
+from fairtrial.runs.trial_audit import with_audit
+from fairtrial.store.store import Executions, PlannedTrial, Store, StoredRun, TimestampedRecord
 
-PAGE = 500
+PAGE_SIZE = 500
 """How many trials are read from the store at a time."""
 _JudgeOf = Callable[[str], JudgeInfo | None]
 """Takes a run's id, and returns the judge that was last used on that run."""
@@ -67,10 +67,10 @@ def result_of(executions: Executions) -> dict[str, Any] | None:
     return records["result"].body
 
 
-def each_planned(store: Store, run_id: str) -> Iterator[tuple[PlannedTrial, Executions]]:
+def iter_planned_trials(store: Store, run_id: str) -> Iterator[tuple[PlannedTrial, Executions]]:
     """Yield each of a run's planned trials with the records of its executions, reading a page at a time."""
-    for start in count(0, PAGE):
-        trials = store.trials(run_id=run_id, position=range(start, start + PAGE))
+    for start in count(0, PAGE_SIZE):
+        trials = store.trials(run_id=run_id, position=range(start, start + PAGE_SIZE))
         if not trials:
             return
         yield from trials
@@ -110,7 +110,9 @@ def view_run(store: Store, run_id: str) -> Run:
     if imported_at:
         return _imported_run(run_id, imported_at, view_trials(store, run_id=run_id))
     run = _RunRecords(store, run_id)
-    unaudited = (_executed_trial(planned, executions, run) for planned, executions in each_planned(store, run_id))
+    unaudited = (
+        _executed_trial(planned, executions, run) for planned, executions in iter_planned_trials(store, run_id)
+    )
     trials = _with_audits(store, unaudited, cache(store.judge_of), run_id=run_id)
     return Run(
         run_id=run_id,
@@ -118,7 +120,7 @@ def view_run(store: Store, run_id: str) -> Run:
         reason=run.last_change.detail,
         agents=run.stored.agents,
         totals=_totals(trials),
-        max_cost_usd=cap_of(run.events),
+        max_cost_usd=cost_limit_of(run.events),
         models=_totals_by_model(trials),
         trials=tuple(trials),
     )
@@ -140,7 +142,7 @@ def _imported_run(run_id: str, created_at: datetime, trials: Sequence[Trial]) ->
     )
 
 
-def cap_of(events: Sequence[RunEvent]) -> float | None:
+def cost_limit_of(events: Sequence[RunEvent]) -> float | None:
     """Return the cost limit in dollars that was last set for a run, or None if it never had one."""
     for event in reversed(events):
         if event.max_cost_usd:
@@ -153,18 +155,18 @@ def view_trials(store: Store, **filters: str) -> list[Trial]:
     return _view_trials(store, cache(partial(_RunRecords, store)), cache(store.judge_of), **filters)
 
 
-def each_trial(store: Store, run_id: str) -> Iterator[Trial]:
+def iter_trials(store: Store, run_id: str) -> Iterator[Trial]:
     """Yield a run's trials with their audits, reading a page at a time so that a run of any size fits in memory."""
     run_of = cache(partial(_RunRecords, store))
     judge_of = cache(store.judge_of)
-    for start in count(0, PAGE):
-        trials = _view_trials(store, run_of, judge_of, run_id=run_id, position=range(start, start + PAGE))
+    for start in count(0, PAGE_SIZE):
+        trials = _view_trials(store, run_of, judge_of, run_id=run_id, position=range(start, start + PAGE_SIZE))
         if not trials:
             return
         yield from trials
 
 
-def run_facts(store: Store, run_id: str) -> dict[str, Any]:
+def run_summary(store: Store, run_id: str) -> dict[str, Any]:
     """Return a run's `created_at`, `state`, `imported` and `warnings`, without reading its trials."""
     imported_at = store.imported_at(run_id)
     if imported_at:
@@ -190,7 +192,7 @@ def _with_audits(store: Store, trials: Iterable[Trial], judge_of: _JudgeOf, **fi
     for trial in trials:
         records = audit_records.pop(trial.trial_id, [])
         judge = judge_of(trial.run_id) if records else None
-        audited_trials.append(audited(trial, records, judge))
+        audited_trials.append(with_audit(trial, records, judge))
     return audited_trials
 
 
@@ -257,7 +259,7 @@ def _executed_trial(planned: PlannedTrial, executions: Executions, run: _RunReco
     )
 
 
-def _regrade(record: Stamped) -> Regrade:
+def _regrade(record: TimestampedRecord) -> Regrade:
     result = TrialResult.model_validate(record.body)
     task_hash = result.provenance.task.hash
     return Regrade(
@@ -265,7 +267,7 @@ def _regrade(record: Stamped) -> Regrade:
     )
 
 
-def _result_fields(record: Stamped, run: _RunRecords) -> dict[str, object]:
+def _result_fields(record: TimestampedRecord, run: _RunRecords) -> dict[str, object]:
     """Return the fields of a finished `Trial` that come from its `result` record."""
     result = TrialResult.model_validate(record.body)
     fields = {

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 
 from fairtrial.records.run import Progress
 from fairtrial.records.trial import Verdict
-from fairtrial.runs.views import PAGE, RunCounts, result_of, run_facts
-from fairtrial.store.database import REGAIN_SEC
+from fairtrial.runs.views import PAGE_SIZE, RunCounts, result_of, run_summary
+from fairtrial.store.database import LOCK_RETAKE_SEC
 from fairtrial.store.store import PlannedTrial, Store
 
 _POLL_SEC = 0.5
 _MAX_POLL_SEC = 10
 
 
-def follow(store: Store, run_id: str, on_progress: Callable[[Progress], None]) -> None:
+def follow_run(store: Store, run_id: str, on_progress: Callable[[Progress], None]) -> None:
     """Call `on_progress` for each trial that finishes and each warning, until no process is executing the run.
 
     The trials that had finished before this call are reported together, in the first report.
@@ -27,7 +27,7 @@ def follow(store: Store, run_id: str, on_progress: Callable[[Progress], None]) -
     is_first_poll = True
     while True:
         poll_began = time.monotonic()
-        run = run_facts(store, run_id)
+        run = run_summary(store, run_id)
         for trial, verdict in _verdicts(store, list(store.finished_ids(run_id) - counted_ids)):
             counted_ids.add(trial.id)
             counts.count(verdict.reward)
@@ -45,7 +45,7 @@ def follow(store: Store, run_id: str, on_progress: Callable[[Progress], None]) -
         elif run["state"] == "interrupted":
             # A live run looks interrupted just after the database restarts, until it has taken its lock again.
             polls_while_interrupted += 1
-            if polls_while_interrupted > REGAIN_SEC / _POLL_SEC:
+            if polls_while_interrupted > LOCK_RETAKE_SEC / _POLL_SEC:
                 return
         else:
             return
@@ -55,8 +55,8 @@ def follow(store: Store, run_id: str, on_progress: Callable[[Progress], None]) -
 
 def _verdicts(store: Store, trial_ids: list[str]) -> Iterator[tuple[PlannedTrial, Verdict]]:
     """Yield those of the trials that have a result, each with its verdict."""
-    for start in range(0, len(trial_ids), PAGE):
-        for trial, executions in store.trials(id=set(trial_ids[start : start + PAGE])):
+    for start in range(0, len(trial_ids), PAGE_SIZE):
+        for trial, executions in store.trials(id=set(trial_ids[start : start + PAGE_SIZE])):
             result = result_of(executions)
             if result:
                 yield trial, Verdict.model_validate(result["verdict"])

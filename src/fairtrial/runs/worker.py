@@ -131,7 +131,7 @@ class RunWorker:
     def _wait_for_disk_space(self) -> None:
         context = self._context
         try:
-            context.retry_policy.call(lambda: context.runtime.check_room(), _describe_full_disk)
+            context.retry_policy.call(lambda: context.runtime.check_disk_space(), _describe_full_disk)
         except (OSError, DiskFullError) as error:
             if is_disk_full(error):
                 raise PostponedError(str(error)) from error

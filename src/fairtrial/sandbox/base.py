@@ -162,7 +162,7 @@ class Sandbox(ABC):
         """Return every path that may differ from the image. For a deleted folder, its own path is enough."""
 
     @abstractmethod
-    def overruns(self) -> list[Resource]:
+    def limits_reached(self) -> list[Resource]:
         """Return the resources whose limits the sandbox has reached."""
 
     @abstractmethod
@@ -248,7 +248,7 @@ class Runtime(ABC):
         sandbox.runtime_name = self.name
         return sandbox
 
-    def check_room(self) -> None:
+    def check_disk_space(self) -> None:
         """Raise DiskFullError if a disk that trials write to is nearly full. By default that is the cache's disk."""
         DiskSpace(str(self.cache)).check()
 

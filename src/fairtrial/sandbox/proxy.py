@@ -46,7 +46,7 @@ class Proxy:
             self._loop.call_soon_threadsafe(self._closing.set)
             self._thread.join()
 
-    def lists(self, host: str) -> bool:
+    def allows_exactly(self, host: str) -> bool:
         """Return whether a host is allowed by its exact name or by its IP address. Wildcards do not count."""
         try:
             address = ipaddress.ip_address(host)
@@ -102,7 +102,7 @@ class Proxy:
     async def _connect(self, host: str, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """Connect to a host if it is allowed. No other name is even looked up, since a DNS query can carry data."""
         host = host.rstrip(".")
-        if self.lists(host):
+        if self.allows_exactly(host):
             return await asyncio.open_connection(host, port)
         if any(pattern.startswith("*.") and host.endswith(pattern[1:]) for pattern in self._hosts):
             # Anyone may own a name under a wildcard, and point it at this machine, so private addresses are skipped.

@@ -24,7 +24,7 @@ from fairtrial.store.database import Database, DatabaseLock, DuplicateError
 from fairtrial.store.location import ARTIFACTS_VARIABLE, DATABASE_VARIABLE
 
 T = TypeVar("T")
-WRITING = "artifacts"
+ARTIFACTS_LOCK = "artifacts"
 """The lock that writers share and `gc` needs alone, since an artifact is stored before the record that refers to it."""
 _IN_MEMORY_BYTES = 8 << 20
 _MARKER_FOLDER = "databases"
@@ -107,10 +107,10 @@ class WritableArtifacts(Artifacts):
         """Check that the backend goes with this database, and take the writers' lock. The first `put` also does so."""
         with self._mutex:
             if not self._write_lock:
-                self.pair()
-                self._write_lock = self._database.hold(WRITING, shared=True)
+                self.bind_to_database()
+                self._write_lock = self._database.acquire_lock(ARTIFACTS_LOCK, shared=True)
 
-    def pair(self) -> str:
+    def bind_to_database(self) -> str:
         """Check that the artifacts go with this database, and return the key of the marker file that shows it.
 
         The first call writes the marker, `databases/ID`. From then on, a backend that lacks it is refused as the wrong
@@ -177,7 +177,7 @@ class WritableArtifacts(Artifacts):
 
     def other_databases(self) -> list[str]:
         """Return the markers of other databases that keep their artifacts in the same place."""
-        own = self.pair()
+        own = self.bind_to_database()
         return [marker for marker in self._markers(StoreError) if marker != own]
 
     def _markers(self, error_type: type[FairtrialError]) -> list[str]:

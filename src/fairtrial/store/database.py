@@ -13,7 +13,7 @@ from fairtrial.retry import RetryPolicy
 from fairtrial.store.schema import REVISION
 
 T = TypeVar("T")
-REGAIN_SEC = 2
+LOCK_RETAKE_SEC = 2
 """Once a database server is back after an outage, processes retake their locks within this many seconds."""
 TableRows = tuple[Table, Sequence[Mapping[str, object]]]
 
@@ -55,7 +55,7 @@ class Database(ABC):
             raise
 
     @abstractmethod
-    def hold(self, name: str, *, wait: bool = True, shared: bool = False) -> DatabaseLock:
+    def acquire_lock(self, name: str, *, wait: bool = True, shared: bool = False) -> DatabaseLock:
         """Take the lock called `name`, until the result is closed. Several processes can hold a `shared` lock at once.
 
         If the lock is taken and `wait` is false, this raises BlockingIOError.

@@ -41,7 +41,7 @@ class StoreLocation:
         return Path(os.environ.get("FAIRTRIAL_CACHE") or self.home / "cache").expanduser().resolve()
 
     @property
-    def is_served(self) -> bool:
+    def is_remote(self) -> bool:
         """Whether both the database and the artifacts are on servers, so that another machine can use the store."""
         return bool(self.database_url and self.artifacts_url)
 

@@ -24,7 +24,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 
 from fairtrial.errors import InputError
 from fairtrial.retry import RetryPolicy
-from fairtrial.store.database import REGAIN_SEC, Database
+from fairtrial.store.database import LOCK_RETAKE_SEC, Database
 from fairtrial.store.location import DATABASE_VARIABLE
 
 _CONNECTIONS = 4
@@ -52,7 +52,7 @@ class Postgres(Database):
         self._lock_engine = create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT")
         super().__init__(create_engine(url, pool_size=_CONNECTIONS, max_overflow=0, pool_timeout=None), retry)
 
-    def hold(self, name: str, *, wait: bool = True, shared: bool = False) -> "_AdvisoryLock":
+    def acquire_lock(self, name: str, *, wait: bool = True, shared: bool = False) -> "_AdvisoryLock":
         lock = _AdvisoryLock(self._lock_engine, _lock_key(name), shared)
         with self._translated_errors():
             while not self._with_retries(lock.try_acquire):
@@ -102,7 +102,7 @@ class _AdvisoryLock:
 
     def _watch(self) -> None:
         """Until the lock is closed or lost, check its connection, and take it again after an outage."""
-        while not self._closed.wait(REGAIN_SEC / 4) and not self.is_lost:
+        while not self._closed.wait(LOCK_RETAKE_SEC / 4) and not self.is_lost:
             try:
                 if self._connection:
                     self._connection.scalar(select(1))

@@ -50,7 +50,7 @@ class Sqlite(Database):
 
         super().__init__(engine, retry)
 
-    def hold(self, name: str, *, wait: bool = True, shared: bool = False) -> _FileLock:
+    def acquire_lock(self, name: str, *, wait: bool = True, shared: bool = False) -> _FileLock:
         with self._translated_errors():
             return _FileLock(lock(self._home / "locks" / name, wait=wait, shared=shared))
 

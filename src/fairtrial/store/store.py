@@ -57,7 +57,7 @@ class PlannedTrial:
 
 
 @dataclass(frozen=True)
-class Stamped:
+class TimestampedRecord:
     """A record's JSON body, and the time at which it was stored."""
 
     at: datetime
@@ -65,7 +65,7 @@ class Stamped:
 
 
 @dataclass(frozen=True)
-class AuditRecord(Stamped):
+class AuditRecord(TimestampedRecord):
     """A record from an audit, a judge or a reviewer. Its subject is a trial's id or a task's name."""
 
     subject: str
@@ -75,7 +75,7 @@ class AuditRecord(Stamped):
 
 ColumnFilter = str | range | set[str]
 """What a column must hold: this value, a number in this range, or one of this set."""
-Executions = dict[int, dict[RecordKind, Stamped]]
+Executions = dict[int, dict[RecordKind, TimestampedRecord]]
 """A trial's records, by execution number and then by kind. A retry or a resume begins a new execution."""
 
 
@@ -210,7 +210,7 @@ class Store:
         query = select(table.c.task_name, table.c.agent_index).where(table.c.run_id == run_id)
         return Counter((row.task_name, row.agent_index) for row in self._read(query))
 
-    def imported_marks(self) -> dict[str, dict[str, ImportFingerprint]]:
+    def import_fingerprints(self) -> dict[str, dict[str, ImportFingerprint]]:
         """Return the fingerprints of the imported trials that have one, by run id and then by task name."""
         trials = schema.trials
         records = schema.trial_records
@@ -264,7 +264,9 @@ class Store:
         conditions = _trial_conditions(filters)
         executions: dict[str, Executions] = defaultdict(dict)
         for row in self._read(select(records).join(table).where(*conditions).order_by(records.c.execution)):
-            executions[row.trial_id].setdefault(row.execution, {})[row.kind] = Stamped(_utc(row.created_at), row.body)
+            executions[row.trial_id].setdefault(row.execution, {})[row.kind] = TimestampedRecord(
+                _utc(row.created_at), row.body
+            )
         query = select(table).join(schema.runs).where(*conditions).order_by(schema.runs.c.created_at, table.c.position)
         return [(PlannedTrial(**row._asdict()), executions[row.id]) for row in self._read(query)]
 
@@ -323,13 +325,13 @@ class Store:
     def add_regrade(self, trial_id: str, result: TrialResult) -> None:
         self._add(schema.regrades, result, trial_id=trial_id)
 
-    def regrades(self, run_id: str) -> dict[str, list[Stamped]]:
+    def regrades(self, run_id: str) -> dict[str, list[TimestampedRecord]]:
         """Return the regrades of a run's trials, by trial id, oldest first."""
         table = schema.regrades
         found = defaultdict(list)
         query = select(table).join(schema.trials).where(schema.trials.c.run_id == run_id).order_by(table.c.id)
         for row in self._read(query):
-            found[row.trial_id].append(Stamped(_utc(row.created_at), row.body))
+            found[row.trial_id].append(TimestampedRecord(_utc(row.created_at), row.body))
         return found
 
     def add_audit_records(self, run_id: str, kind: AuditKind, rows: Iterable[tuple[str, str, Record]]) -> None:

@@ -182,7 +182,7 @@ class ComposeFile:
     is_offline: bool
     """Whether the file gives `main` no route out."""
 
-    def place(self, written: str) -> Path:
+    def resolve_path(self, written: str) -> Path:
         """Resolve a path that the file names. Raises InputError unless it exists inside the file's own folder."""
         return _resolve_inside(self.folder, written)
 
@@ -194,7 +194,7 @@ def _resolve_inside(folder: Path, written: str) -> Path:
     return path
 
 
-def load_composition(folder: Path, variables: Mapping[str, str]) -> ComposeFile | None:
+def load_compose_file(folder: Path, variables: Mapping[str, str]) -> ComposeFile | None:
     """Read and check the compose file in `folder`, or return None if there is none.
 
     `variables` are those from task.toml, which override those in the folder's `.env`.
@@ -271,8 +271,8 @@ def _check_services(composition: ComposeFile) -> None:
         if name != MAIN and not (service.image or service.build):
             raise InputError(f"the service {name} has neither an image nor a build")
         if service.build:
-            composition.place(f"{service.build.context}/{service.build.dockerfile}")
-            composition.place(service.build.context)
+            composition.resolve_path(f"{service.build.context}/{service.build.dockerfile}")
+            composition.resolve_path(service.build.context)
         is_apart = main.network_mode or _network_names(service).isdisjoint(_network_names(main))
         if name != MAIN and is_apart and not service.network_mode:
             raise InputError(
@@ -281,7 +281,9 @@ def _check_services(composition: ComposeFile) -> None:
     binds = []
     ports: Counter[str] = Counter()
     for service in services.values():
-        binds += [(composition.place(mount.source or ""), mount) for mount in service.volumes if mount.type == "bind"]
+        binds += [
+            (composition.resolve_path(mount.source or ""), mount) for mount in service.volumes if mount.type == "bind"
+        ]
         if not service.network_mode:
             ports.update(service.own_ports)
     times_mounted = Counter(path for path, _ in binds)

@@ -54,7 +54,7 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(child for child in folder.iterdir() if child.is_dir() and not child.name.startswith((".", "__")))
 
 
-def names_of(folder: Path) -> list[str]:
+def filter_names(folder: Path) -> list[str]:
     """Return the names that `-i` and `-x` match: the folder's, and the declared one if task.toml can be read."""
     try:
         return [folder.resolve().name, task_name(folder, load_config(folder / "task.toml")[0])]

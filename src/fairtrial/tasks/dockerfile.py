@@ -122,7 +122,7 @@ def word(text: str, variables: Mapping[str, str]) -> str:
     return "".join(_expand_token(token, variables) for token in _tokens(text))
 
 
-def substitute(text: str, variables: Mapping[str, str]) -> str:
+def expand_heredoc(text: str, variables: Mapping[str, str]) -> str:
     """Expand variables in the body of a here-document, where quotes are ordinary characters."""
     return _expand(text, variables, expansion.HEREDOC)
 
@@ -171,7 +171,7 @@ def _expand_token(token: str, variables: Mapping[str, str]) -> str:
     return _expand(token, variables, expansion.DOCKERFILE)
 
 
-def _expand(text: str, variables: Mapping[str, str], dialect: expansion.Dialect) -> str:
+def _expand(text: str, variables: Mapping[str, str], dialect: expansion.ExpansionDialect) -> str:
     def resolve(reference: expansion.VariableReference) -> str:
         value = reference.evaluate(variables.get(reference.name), lambda operand: word(operand, variables))
         if value is not None:
@@ -216,7 +216,7 @@ def swap_images(
     return result, images
 
 
-def configured(text: str, arguments: Mapping[str, str], target: str | None) -> str:
+def with_build_options(text: str, arguments: Mapping[str, str], target: str | None) -> str:
     """Rewrite a Dockerfile so that a plain build of it does what `--build-arg` and `--target` would.
 
     Each of `arguments` becomes the default of its ARG, and the stages after `target` are cut off.

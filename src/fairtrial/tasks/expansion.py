@@ -19,7 +19,7 @@ _SHELL_TOKEN = re.compile(r"""\\.|\$\{|[}"']""", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Dialect:
+class ExpansionDialect:
     """The rules by which one kind of text escapes a dollar sign and ends a `${...}`."""
 
     escapes: Mapping[str, str]
@@ -29,10 +29,10 @@ class Dialect:
 
 
 _BACKSLASH_ESCAPES = {"\\$": "$", '\\"': '"', "\\\\": "\\"}
-DOCKERFILE = Dialect(_BACKSLASH_ESCAPES, shell_quoting=True)
-HEREDOC = Dialect(_BACKSLASH_ESCAPES)
-COMPOSE = Dialect({"$$": "$"})
-ENV_FILE = Dialect({"$$": "$$"})
+DOCKERFILE = ExpansionDialect(_BACKSLASH_ESCAPES, shell_quoting=True)
+HEREDOC = ExpansionDialect(_BACKSLASH_ESCAPES)
+COMPOSE = ExpansionDialect({"$$": "$"})
+ENV_FILE = ExpansionDialect({"$$": "$$"})
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class VariableReference:
         return None
 
 
-def expand(text: str, dialect: Dialect, resolve: Callable[[VariableReference], str]) -> str:
+def expand(text: str, dialect: ExpansionDialect, resolve: Callable[[VariableReference], str]) -> str:
     """Replace each variable reference in `text` by what `resolve` returns for it, and each escape by its meaning."""
     parts = []
     position = 0
@@ -81,7 +81,7 @@ def expand(text: str, dialect: Dialect, resolve: Callable[[VariableReference], s
     return "".join(parts)
 
 
-def read_reference(text: str, start: int, dialect: Dialect) -> VariableReference | None:
+def read_reference(text: str, start: int, dialect: ExpansionDialect) -> VariableReference | None:
     """Return the variable reference that begins at `text[start]`, or None if no complete one does."""
     match = _REFERENCE_START.match(text, start)
     if not match:

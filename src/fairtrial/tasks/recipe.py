@@ -109,10 +109,10 @@ class Recipes:
             return self._recipe(f"FROM {service.image}\n{more}", folder if more else None, config, prebuilt=True)
         text = read_text(composition.folder / build.context / build.dockerfile)
         if build.args or build.target:
-            text = dockerfile.configured(text, resolve(build.args, {}), build.target)
+            text = dockerfile.with_build_options(text, resolve(build.args, {}), build.target)
         recipe = self._recipe(f"{text}\n{more}", folder, config, has_dockerfile=True)
         hashed = fingerprint(recipe.context_hash, build.context)
-        return replace(recipe, context=composition.place(build.context), context_hash=hashed)
+        return replace(recipe, context=composition.resolve_path(build.context), context_hash=hashed)
 
     def _main(self, composition: ComposeFile, config: EnvironmentConfig) -> Recipe:
         """Return the recipe of a compose file's `main` service.
@@ -126,12 +126,12 @@ class Recipes:
             main = main.model_copy(update={"build": None, "image": image})
         elif has_build:
             main = main.model_copy(update={"build": main.build or Build()})
-        context = composition.place(main.build.context if main.build else ".")
+        context = composition.resolve_path(main.build.context if main.build else ".")
         copies = ""
         for mount in main.volumes:
             if mount.type != "bind":
                 continue
-            source = composition.place(mount.source or "")
+            source = composition.resolve_path(mount.source or "")
             if not source.is_relative_to(context):
                 raise InputError(
                     f"{composition.folder}: main mounts {mount.source}, which is outside its build context"

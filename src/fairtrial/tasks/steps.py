@@ -6,7 +6,7 @@ from pathlib import Path
 from fairtrial.tasks.compose import FILE
 from fairtrial.tasks.config import StepConfig
 from fairtrial.tasks.manifest import load_manifest
-from fairtrial.tasks.task import PRE_ARTIFACTS_SCRIPT, SOLVE_SCRIPT, Task, read_instruction, with_compositions
+from fairtrial.tasks.task import PRE_ARTIFACTS_SCRIPT, SOLVE_SCRIPT, Task, read_instruction, with_compose_files
 
 
 def step_task(task: Task, step: StepConfig, folder: Path) -> Task:
@@ -45,6 +45,6 @@ def step_task(task: Task, step: StepConfig, folder: Path) -> Task:
         elif source.is_file():
             shutil.copy(source, folder / name)
     instruction = read_instruction(step_folder)
-    return with_compositions(
+    return with_compose_files(
         Task(folder, task.name, config, instruction, (), load_manifest(folder), task.composition, step=step)
     )

@@ -8,7 +8,7 @@ from itertools import dropwhile
 from pathlib import Path
 
 from fairtrial.errors import InputError
-from fairtrial.tasks.compose import FILE, MAIN, ComposeFile, load_composition
+from fairtrial.tasks.compose import FILE, MAIN, ComposeFile, load_compose_file
 from fairtrial.tasks.config import EnvironmentConfig, Healthcheck, StepConfig, TaskConfig, load_config
 from fairtrial.tasks.manifest import Manifest, load_manifest
 from fairtrial.tasks.text import read_script, read_text, saved_on_windows
@@ -73,7 +73,7 @@ def load_task(folder: Path, name: str | None = None) -> Task:
     manifests = [load_manifest(owner, is_loose=is_loose) for owner in (folder, *steps)]
     manifest = None if steps else manifests[0]
     task = Task(folder, name or task_name(folder, config), config, instruction, tuple(warnings), manifest)
-    return with_compositions(task)
+    return with_compose_files(task)
 
 
 def _file_warnings(folder: Path, steps: list[Path]) -> Iterator[str]:
@@ -92,17 +92,17 @@ def _file_warnings(folder: Path, steps: list[Path]) -> Iterator[str]:
                 )
 
 
-def with_compositions(task: Task) -> Task:
+def with_compose_files(task: Task) -> Task:
     """Return the task with its compose files loaded, and with their settings for `main` merged into its config."""
     config = task.config.model_copy(deep=True)
     composition = task.composition
     if not task.step:  # A step shares the whole task's services.
-        composition = load_composition(task.folder / "environment", config.environment.env)
+        composition = load_compose_file(task.folder / "environment", config.environment.env)
         if composition:
             config.environment = _merge_main_service(config.environment, composition)
     verifier_composition = None
     if config.verifier.separate:
-        verifier_composition = load_composition(task.folder / "tests", config.verifier_environment.env)
+        verifier_composition = load_compose_file(task.folder / "tests", config.verifier_environment.env)
         if verifier_composition:
             table = config.verifier.environment or config.environment.model_copy(update={"docker_image": None})
             config.verifier.environment = _merge_main_service(table, verifier_composition)

@@ -10,7 +10,7 @@ from fairtrial.errors import InputError
 _TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
 
 
-def named_variables(names: Iterable[str]) -> dict[str, str]:
+def read_passed_variables(names: Iterable[str]) -> dict[str, str]:
     """Return the host's value of each variable named with `--pass-env`. One that is not set is an error."""
     for name in names:
         if "=" in name:

@@ -6,7 +6,7 @@ import shlex
 from fairtrial.sandbox.image_facts import ImageFacts
 from fairtrial.sandbox.values import ROOT, User, is_under
 from fairtrial.tasks.task import Task
-from fairtrial.trial.grading.deny_list import can_be_own, is_system
+from fairtrial.trial.grading.deny_list import can_belong_to_agent, is_system
 
 LOG_FOLDERS = ("/logs/agent", "/logs/artifacts")
 """The log folders that every agent can write to."""
@@ -23,7 +23,7 @@ def writable_folders(task: Task, facts: ImageFacts, home: str) -> list[str]:
     for part in task.config.parts:
         artifact_paths += [posixpath.join(facts.workdir, artifact.source) for artifact in part.artifacts]
 
-    writable = {folder for folder in (facts.workdir, home) if can_be_own(folder) and folder != "/tmp"}
+    writable = {folder for folder in (facts.workdir, home) if can_belong_to_agent(folder) and folder != "/tmp"}
     for folder in facts.folders:
         if is_system(folder) or folder in _RESERVED_FOLDERS:
             continue
@@ -51,7 +51,7 @@ def layer_script(facts: ImageFacts, user: User, writable: list[str], *, adds_use
         return "\n".join(lines)
     lines.append("chmod 1777 /tmp")
     if not adds_user:
-        if can_be_own(facts.workdir):
+        if can_belong_to_agent(facts.workdir):
             lines.append(f'[ -n "$(find {workdir} -prune -user {user.uid})" ] || chmod 1777 {workdir}')
         return "\n".join(lines)
 

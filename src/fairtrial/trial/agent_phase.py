@@ -10,7 +10,7 @@ from fairtrial.records.ledger import Usage
 from fairtrial.records.trial import Activity, AgentRecord, StopReason
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.trial.log import TrialLog
-from fairtrial.trial.model_calls import conclude
+from fairtrial.trial.model_calls import corrected_exit
 from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.outcome import TRANSCRIPT
 from fairtrial.trial.setup import TrialSetup
@@ -45,16 +45,16 @@ class AgentPhase:
             task=setup.task.name,
             instruction=setup.task.instruction,
             sandbox=sandbox,
-            shell=setup.agent.shell(),
+            shell=setup.agent.shell_command(),
             transcript=self._transcript,
             cancelled=self._cancelled,
             solution=setup.task.folder / "solution",
             solution_env=setup.solution_env,
             skills=setup.task.config.environment.skills_dir,
             folder=folder,
-            line=self._connection,
-            is_first=not self.has_started,
-            is_followed=not is_last,
+            gateway=self._connection,
+            is_first_step=not self.has_started,
+            has_next_step=not is_last,
         )
         self._exits.append(AgentExit(StopReason.ERROR))  # This stands if anything below raises.
         try:
@@ -64,11 +64,11 @@ class AgentPhase:
             self._log.add_files(setup, {f"agent/{name}": content for name, content in session.files.items()})
         if is_last:
             self._disconnect()
-        limits_reached = sandbox.overruns()
+        limits_reached = sandbox.limits_reached()
         self._log.agent_limits_reached = limits_reached
-        self._log.refusal = agent_exit.forfeit
+        self._log.refusal = agent_exit.no_submission_reason
         if self._connection:
-            agent_exit = conclude(agent_exit, self._connection.session, setup.agent.timeout_sec)
+            agent_exit = corrected_exit(agent_exit, self._connection.session, setup.agent.timeout_sec)
         if "disk" in limits_reached or (limits_reached and agent_exit.stop_reason == StopReason.CRASHED):
             agent_exit = replace(agent_exit, stop_reason=StopReason.RESOURCE_LIMIT)
         self._exits[-1] = agent_exit

@@ -86,7 +86,7 @@ class TaskBuilder:
                 self.runtime.build(recipes.service(compose_file, service)),
                 service,
                 env=resolve(service.environment, self.passed_env),
-                files={mount.target: compose_file.place(mount.source or "") for mount in bind_mounts},
+                files={mount.target: compose_file.resolve_path(mount.source or "") for mount in bind_mounts},
                 names=(name, *service.aliases, *compose_file.main.aliases),
                 must_finish=name in must_finish,
             )

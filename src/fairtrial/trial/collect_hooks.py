@@ -16,7 +16,7 @@ _PRE_ARTIFACTS_TIMEOUT_SEC = 300
 
 
 @dataclass
-class Collector:
+class CollectHookRunner:
     """Runs one trial's collect hooks, and keeps their output in `log` and a message for each failure in `failures`."""
 
     sandbox: Sandbox
@@ -25,7 +25,7 @@ class Collector:
     log: bytes = b""
     failures: list[str] = field(default_factory=list)
 
-    def run_in_main(self) -> None:
+    def run_main_hooks(self) -> None:
         """Run the task's pre-artifacts script, if it has one, and then its hooks for the agent's own sandbox.
 
         A hook runs as the agent's user unless it names another, because the agent could have configured the programs
@@ -41,7 +41,7 @@ class Collector:
             if hook.service == MAIN:
                 self._run_hook(hook.command, hook.user, hook.timeout_sec)
 
-    def take_from_services(self) -> list[FileEntry]:
+    def collect_from_services(self) -> list[FileEntry]:
         """Run the hooks for the compose services, and return the services' artifacts for a separate verifier.
 
         Call this after the agent's sandbox has stopped, so that the agent cannot add to what the services recorded.
@@ -64,7 +64,7 @@ class Collector:
     def _run_hook(self, command: str, user_name: str | None, timeout_sec: float | None) -> None:
         agent = self.setup.agent
         user = agent.facts.accounts.user(user_name) if user_name else None
-        self._record(command, self.sandbox.exec(agent.shell(command, user=user, timeout_sec=timeout_sec)))
+        self._record(command, self.sandbox.exec(agent.shell_command(command, user=user, timeout_sec=timeout_sec)))
 
     def _run_service_hooks(self) -> None:
         for hook in self.setup.task.config.verifier.collect:

@@ -18,7 +18,7 @@ from fairtrial.records.provenance import Contract
 from fairtrial.records.trial import ControlResult, StopReason, VerifierResult
 from fairtrial.sandbox.base import Runtime, last_lines
 from fairtrial.trial.grading.downloads import download_lines, is_outage
-from fairtrial.trial.grading.manifest_check import ManifestCheck, unmet_text
+from fairtrial.trial.grading.manifest_check import ManifestCheck, describe_unmet
 from fairtrial.trial.grading.reward import RewardReading, read_reward, verdict_from_reading, wrote_reward
 from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.outcome import VERIFIER_OUTPUT, TrialOutcome
@@ -103,7 +103,7 @@ class Controls:
         reading = read_reward(self.contract(setup), result)
         manifest_check = self._manifest_check(setup)
         if manifest_check:
-            return manifest_check.hold(reading, result.assertions)
+            return manifest_check.apply_to_reward(reading, result.assertions)
         return reading
 
     def reports_assertions(self, setup: TrialSetup) -> bool:
@@ -122,7 +122,7 @@ class Controls:
         if _names_every_test(self.verifier_result(setup, role), role) or reward != _EXPECTED_REWARD[role]:
             return setup
         for reporter in reporters:
-            candidate = setup.reporting(reporter)
+            candidate = setup.with_reporter(reporter)
             result = self.verifier_result(candidate, role)
             # The no-op's tests may not even load, so it cannot always show that a reporter works.
             is_useful = result.assertions or (role == "nop" and setup.task.manifest)
@@ -141,7 +141,7 @@ class Controls:
         result = check.check(assertions)
         if not result.unmet:
             return None
-        problem = "; ".join(check.unknown(assertions)) or f"for the oracle, {unmet_text(result)}"
+        problem = "; ".join(check.unknown(assertions)) or f"for the oracle, {describe_unmet(result)}"
         return f"the manifest is refused: {problem}. Mend {' and '.join(check.manifest.files)}"
 
     def outage(self, setup: TrialSetup, result: VerifierResult) -> str | None:
@@ -212,7 +212,7 @@ class Controls:
     def fewest_allowances(self, base: Collection[Allow]) -> PostureSearch:
         """Find the smallest posture in which the oracle passes, from `base` up to the one that the task declares."""
         extras = list(in_order(declared_allowances(self.built.task.config) - set(base)))
-        if Allow.VERIFIER_NETWORK in extras and download_lines(self.setup(base).guard.verifier.scripts):
+        if Allow.VERIFIER_NETWORK in extras and download_lines(self.setup(base).restore_policy.verifier.scripts):
             extras.remove(Allow.VERIFIER_NETWORK)
             extras.insert(0, Allow.VERIFIER_NETWORK)  # It is the likeliest to help.
         tried = []
@@ -241,11 +241,12 @@ class Controls:
         if not setup.task.has_oracle:
             return ManifestCheck(manifest)
         return self._manifest_checks.get(
-            setup.key, lambda: ManifestCheck.learnt(manifest, self.verifier_result(setup, "oracle").assertions)
+            setup.cache_key,
+            lambda: ManifestCheck.from_oracle(manifest, self.verifier_result(setup, "oracle").assertions),
         )
 
     def _result(self, setup: TrialSetup, role: Role) -> ControlResult:
-        key = fingerprint(setup.key, role)
+        key = fingerprint(setup.cache_key, role)
         return self._results.get(key, lambda: self.cache.control(key) or self._run(setup, role, cache_key=key))
 
     def _run(self, setup: TrialSetup, role: Role, cache_key: str | None = None) -> ControlResult:
@@ -269,7 +270,7 @@ class Controls:
 
 def network_problem(setup: TrialSetup, result: VerifierResult) -> str | None:
     """Explain a failure of a verifier that downloads, if it says that a download failed or reports no test at all."""
-    commands = download_lines(setup.guard.verifier.scripts)
+    commands = download_lines(setup.restore_policy.verifier.scripts)
     if not commands:
         return None
     if result.failed_download:

@@ -20,8 +20,8 @@ from fairtrial.trial.grading_phase import GradingPhase
 from fairtrial.trial.host_ports import lock_host_ports, serves_on_host_ports
 from fairtrial.trial.log import TrialLog, open_network
 from fairtrial.trial.options import TrialOptions
-from fairtrial.trial.services import start_environment
 from fairtrial.trial.setup import TrialSetup
+from fairtrial.trial.startup import start_environment
 
 if TYPE_CHECKING:
     from fairtrial.trial.run import PreparedTask
@@ -52,7 +52,7 @@ class Execution:
             cancelled,
             options,
             oracle_paths,
-            runs_collect_hooks=not agent.is_collected,
+            runs_collect_hooks=not agent.includes_collect_steps,
             holds_host_ports=serves_on_host_ports(task.runtime, task.setup),
         )
 
@@ -66,7 +66,9 @@ class Execution:
             with self.log.timed("setup"):
                 if grading.holds_host_ports:
                     host_ports.enter_context(lock_host_ports(self.task.runtime, self._cancelled))
-                sandbox = stack.enter_context(closing(self.task.runtime.start(self.agent.fit(setup.agent.spec))))
+                sandbox = stack.enter_context(
+                    closing(self.task.runtime.start(self.agent.configure_sandbox(setup.agent.spec)))
+                )
             if setup.steps:
                 self.log.verifier = self._run_steps(sandbox)
             else:
@@ -84,10 +86,10 @@ class Execution:
             assert setup.task.step
             if not self._agent_phase.can_continue:
                 break
-            if not meets_min_reward(steps.result_of(setup, result), setup.task.step.min_reward):
+            if not meets_min_reward(steps.step_result(setup, result), setup.task.step.min_reward):
                 break
-            is_idle = not setup.shared
-        return steps.joined(self.task.setup, results)
+            is_idle = not setup.has_shared_verifier
+        return steps.combine_steps(self.task.setup, results)
 
     def _run_step(self, sandbox: Sandbox, setup: TrialSetup, *, is_idle: bool) -> VerifierResult | None:
         """Run the agent and grade it. Return None if there is nothing to grade.
@@ -101,7 +103,7 @@ class Execution:
                 if setup.task.step and self.task.setup.agent.spec.network_changes:
                     sandbox.set_network(setup.agent.spec.network)
                 config = network.enter_context(open_network(self.log, sandbox, setup.agent, "agent"))
-                setup = replace(setup, agent=config, given=self._step_files)
+                setup = replace(setup, agent=config, step_files=self._step_files)
                 try:
                     self._prepare_sandbox(sandbox, setup, folder, is_idle=is_idle)
                 except (TaskError, TooLargeError) as error:
@@ -117,13 +119,13 @@ class Execution:
         if not is_idle:
             # The last step's verifier ran in this sandbox, and the agent must not see its tests or its output.
             sandbox.write([FileEntry("/logs/verifier", "dir", 0o755)], ["/logs/verifier", "/tests"])
-        if setup.shared and ("/tests" not in setup.agent.facts.present or not is_idle):
+        if setup.has_shared_verifier and ("/tests" not in setup.agent.facts.present or not is_idle):
             # Otherwise the agent could make /tests, and so own it when the tests arrive.
             sandbox.write([FileEntry("/tests", "dir", 0o755)])
         if is_idle:
             start_environment(sandbox, setup.agent, self._cancelled)
         if setup.task.step:
-            self._step_files.update(steps.set_up(sandbox, setup, folder, self._cancelled))
+            self._step_files.update(steps.prepare_step(sandbox, setup, folder, self._cancelled))
 
     def _finish_agent(self) -> None:
         self._agent_phase.finish(self._agent_time_limit_sec())

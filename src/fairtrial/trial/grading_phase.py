@@ -9,17 +9,17 @@ from fairtrial.errors import TooLargeError
 from fairtrial.records.trial import VerifierResult
 from fairtrial.sandbox.base import Runtime, Sandbox
 from fairtrial.sandbox.logs import read_logs
-from fairtrial.trial.collect_hooks import Collector
+from fairtrial.trial.collect_hooks import CollectHookRunner
 from fairtrial.trial.grading.diff import render_diff
 from fairtrial.trial.host_ports import lock_host_ports
 from fairtrial.trial.log import TrialLog, open_network, step_prefix
 from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.outcome import SUBMISSION, SUBMISSION_DIFF
 from fairtrial.trial.redaction import SecretRedactor
-from fairtrial.trial.services import start_environment
 from fairtrial.trial.setup import TrialSetup
+from fairtrial.trial.startup import start_environment
 from fairtrial.trial.submission import OraclePaths, Submission, take_submission
-from fairtrial.trial.verification import furnish, verify
+from fairtrial.trial.verification import ensure_workdir, run_verifier
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class GradingPhase:
 
     def grade_step(self, sandbox: Sandbox, setup: TrialSetup, folder: Path, *, is_last: bool) -> VerifierResult | None:
         """Return what the verifier did, or None if the submission is refused. The log then says why."""
-        collector = Collector(sandbox, setup, folder)
+        collector = CollectHookRunner(sandbox, setup, folder)
         submission = None
         with self.log.timed("collect"):
             if not self.log.refusal:
@@ -51,14 +51,16 @@ class GradingPhase:
             return result.model_copy(update={"failed_hook": collector.failures[0]})
         return result
 
-    def _collect(self, sandbox: Sandbox, setup: TrialSetup, folder: Path, collector: Collector) -> Submission | None:
+    def _collect(
+        self, sandbox: Sandbox, setup: TrialSetup, folder: Path, collector: CollectHookRunner
+    ) -> Submission | None:
         """Run the task's collect hooks, end the agent's processes, and take the submission."""
         log = self.log
         if self.runs_collect_hooks and "disk" not in log.agent_limits_reached:
-            collector.run_in_main()
-        if not setup.shared:
+            collector.run_main_hooks()
+        if not setup.has_shared_verifier:
             sandbox.stop()
-        if "disk" in log.agent_limits_reached or "disk" in sandbox.overruns():
+        if "disk" in log.agent_limits_reached or "disk" in sandbox.limits_reached():
             log.refusal = f"the agent filled its {setup.agent.spec.limits.disk_mb} MB of disk"
             return None
         self._keep_agent_logs(sandbox, setup, folder)
@@ -66,7 +68,7 @@ class GradingPhase:
             submission = take_submission(sandbox, setup, folder, self.oracle_paths)
             log.submission = submission
             log.submission_record = submission.record()
-            submission.put += collector.take_from_services()
+            submission.put += collector.collect_from_services()
         except TooLargeError as error:
             log.submission = None
             log.submission_record = None
@@ -75,7 +77,7 @@ class GradingPhase:
         finally:
             if collector.log:
                 log.add_files(setup, {"collect.txt": collector.log})
-        submission.save(folder / SUBMISSION, SecretRedactor(setup.passed_values))
+        submission.save(folder / SUBMISSION, SecretRedactor(setup.secret_values))
         log.files[SUBMISSION] = folder / SUBMISSION
         log.files[SUBMISSION_DIFF] = render_diff(submission.changes, setup.agent.facts.workdir)
         return submission
@@ -91,7 +93,7 @@ class GradingPhase:
     ) -> VerifierResult:
         """Run the verifier in a fresh sandbox, or in the agent's own if the posture allows a shared verifier."""
         with ExitStack() as stack:
-            if setup.shared:
+            if setup.has_shared_verifier:
                 sandbox = agent_sandbox
                 sandbox.set_network(setup.verifier.spec.network)
             else:
@@ -100,25 +102,25 @@ class GradingPhase:
                 if setup.verifier.spec.network and not self.holds_host_ports:
                     stack.enter_context(lock_host_ports(self.runtime, self.cancelled))
                 sandbox = stack.enter_context(closing(self.runtime.start(setup.verifier.spec)))
-                furnish(sandbox, setup)
+                ensure_workdir(sandbox, setup)
             config = stack.enter_context(open_network(self.log, sandbox, setup.verifier, "verifier"))
             setup = replace(setup, verifier=config)
-            if not setup.shared:
+            if not setup.has_shared_verifier:
                 start_environment(sandbox, setup.verifier, self.cancelled)
-            run = verify(
+            run = run_verifier(
                 sandbox,
                 setup,
                 submission,
                 folder,
                 self.cancelled,
-                goes_on=setup.shared and not is_last,
+                has_next_step=setup.has_shared_verifier and not is_last,
                 is_compared=bool(self.options.on_verified),
             )
             if self.options.on_verified:
                 self.options.on_verified(sandbox, submission)
         self.log.add_files(setup, run.files)
-        if setup.shared and self.log.agent_limits_reached:
+        if setup.has_shared_verifier and self.log.agent_limits_reached:
             self.log.verifier_limits_reached = []  # It is one sandbox, so the agent's limits would be counted twice.
         else:
-            self.log.verifier_limits_reached = run.overruns
-        return run.observation
+            self.log.verifier_limits_reached = run.limits_reached
+        return run.result

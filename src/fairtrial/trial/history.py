@@ -65,7 +65,7 @@ def git_command(folder: Path, *arguments: str) -> dict[str, object]:
     return {"args": [program, *arguments], "env": env, "cwd": folder}
 
 
-def empty_repository(folder: Path, extensions: Collection[tuple[bytes, bytes]] = ()) -> None:
+def init_bare_repository(folder: Path, extensions: Collection[tuple[bytes, bytes]] = ()) -> None:
     """Make a folder into a bare git repository with a minimal config. Objects and refs that it has already stay."""
     for name in ("objects/pack", "refs"):
         (folder / name).mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,7 @@ def empty_repository(folder: Path, extensions: Collection[tuple[bytes, bytes]] =
 class FutureObject:
     """A ref, a reflog or a set of objects that HEAD cannot reach, and that may therefore hold a later fix."""
 
-    what: str
+    description: str
     """A description for the user, such as "the ref refs/heads/fix"."""
     object_id: str
     """The id of one such object, as evidence."""
@@ -118,7 +118,7 @@ class Repository:
         head = self.git("rev-parse", "--quiet", "--verify", "HEAD^{commit}", may_fail=True)
         return self._reachable(*head, "--indexed-objects") | _EMPTY_TREES
 
-    def strays(self) -> Iterator[FutureObject]:
+    def outside_ancestry(self) -> Iterator[FutureObject]:
         """Yield what the repository holds outside HEAD's ancestry: refs, then reflogs, then unreachable objects."""
         object_types = dict(line.split()[:2] for line in self.git("cat-file", "--batch-all-objects", "--batch-check"))
         ref_objects = set()
@@ -156,7 +156,7 @@ class Repository:
             if outside:
                 yield FutureObject(f"the reflog of {printable(str(log.relative_to(logs)))}", outside[0])
 
-    def whereabouts(self, blob: str) -> str:
+    def describe_location(self, blob: str) -> str:
         """Describe where a blob is in the repository, for example "in the commit 1a2b3c, held by refs/heads/fix"."""
         commits = self.git(
             "log", "--all", "--reflog", "-m", "-s", f"--find-object={blob}", "--format=%H", may_fail=True
@@ -182,7 +182,7 @@ def find_repositories(sandbox: Sandbox, setup: TrialSetup, changed: Collection[s
     skipped = " "
     if workdir == "/":
         skipped = "".join(f" -o -path .{system_folder}" for system_folder in sorted(SYSTEM_FOLDERS))
-    result = sandbox.exec(setup.agent.shell(_FIND_SCRIPT, skipped, *starts, user=ROOT))
+    result = sandbox.exec(setup.agent.shell_command(_FIND_SCRIPT, skipped, *starts, user=ROOT))
     found = os.fsdecode(result.output).split("\0")[:-1]
 
     repositories = []
@@ -204,7 +204,7 @@ def is_exposed(setup: TrialSetup, path: str) -> bool:
     return False
 
 
-def is_worked_in(repository: Repository, setup: TrialSetup, changed: Collection[str]) -> bool:
+def is_task_repository(repository: Repository, setup: TrialSetup, changed: Collection[str]) -> bool:
     """Return whether a repository contains the working directory or one of the paths that the oracle `changed`.
 
     Any other is taken for a clone of a dependency, whose other branches are unlikely to hold the answer. If the task
@@ -248,7 +248,7 @@ def _copy_repository(sandbox: Sandbox, path: str, folder: Path) -> Repository | 
 
     if not (copy / "HEAD").exists() and not (copy / "objects").exists():
         return None
-    empty_repository(copy, _FORMAT_SETTING.findall(config))
+    init_bare_repository(copy, _FORMAT_SETTING.findall(config))
     remotes = tuple(printable(os.fsdecode(name)) for name in _REMOTE_SECTION.findall(config))
     return Repository(posixpath.dirname(path), copy, remotes)
 
@@ -268,7 +268,7 @@ def history_problem(runtime: Runtime, setup: TrialSetup, oracle_paths: Callable[
 
     No model should be run on such an image. A clean result is cached, so that each setup is searched only once.
     """
-    clean_marker = runtime.cache / "histories" / fingerprint(setup.key)
+    clean_marker = runtime.cache / "histories" / fingerprint(setup.cache_key)
     if clean_marker.exists():
         return None
     changed = oracle_paths()
@@ -277,9 +277,9 @@ def history_problem(runtime: Runtime, setup: TrialSetup, oracle_paths: Callable[
         closing(runtime.start(setup.agent.spec)) as sandbox,
     ):
         for repository in find_repositories(sandbox, setup, changed, Path(folder)):
-            if not is_worked_in(repository, setup, changed):
+            if not is_task_repository(repository, setup, changed):
                 continue
-            descriptions = [future.what for future in repository.strays()]
+            descriptions = [future.description for future in repository.outside_ancestry()]
             if descriptions:
                 listed = ", ".join(descriptions[:5])
                 if len(descriptions) > 5:

@@ -26,7 +26,7 @@ def strip_script(tree: str) -> str:
     return _SCRIPT.format(tree=shlex.quote(tree))
 
 
-def strip_step(trees: Sequence[str]) -> str:
+def dockerfile_strip_steps(trees: Sequence[str]) -> str:
     """Return Dockerfile text with one RUN instruction for each working tree, which strips its repository."""
     text = _DOCKERFILE_COMMENT
     for tree in trees:

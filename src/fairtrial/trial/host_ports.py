@@ -15,7 +15,7 @@ from fairtrial.trial.setup import TrialSetup
 
 def serves_on_host_ports(runtime: Runtime, setup: TrialSetup) -> bool:
     """Whether the agent's sandbox may run a server on the host's own network, which other trials could reach."""
-    may_serve = setup.shared or bool(setup.agent.image.entrypoint)
+    may_serve = setup.has_shared_verifier or bool(setup.agent.image.entrypoint)
     has_network = any(step.agent.spec.network for step in setup.steps or [setup])
     return may_serve and has_network and runtime.shares_host_network
 

@@ -11,8 +11,8 @@ from fairtrial.records.posture import Posture
 from fairtrial.records.trial import AgentRecord, SubmissionRecord, VerifierResult
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import Resource
-from fairtrial.trial.services import allowlist_proxy
 from fairtrial.trial.setup import SandboxConfig, TrialSetup
+from fairtrial.trial.startup import allowlist_proxy
 from fairtrial.trial.submission import Submission
 
 
@@ -61,8 +61,8 @@ def open_network(
 ) -> Iterator[SandboxConfig]:
     """Start the proxy to a sandbox's allowed hosts, if it has any, and record the isolation that it runs under."""
     enforced = sandbox.enforced
-    if config.hosts is not None:
-        enforced = enforced.model_copy(update={"network": "allowlist", "allowed_hosts": config.hosts})
+    if config.allowed_hosts is not None:
+        enforced = enforced.model_copy(update={"network": "allowlist", "allowed_hosts": config.allowed_hosts})
     log.posture = log.posture.model_copy(update={role: enforced})
     with allowlist_proxy(sandbox, config, log.refused_hosts) as with_proxy:
         yield with_proxy

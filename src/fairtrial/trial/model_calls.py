@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 _LONG_SILENCE_SEC = 120
 
 
-def conclude(ending: AgentExit, session: "GatewaySession", budget_sec: float | None) -> AgentExit:
+def corrected_exit(ending: AgentExit, session: "GatewaySession", budget_sec: float | None) -> AgentExit:
     """Return how the agent ended, corrected by what the gateway saw. `budget_sec` is the agent's time limit.
 
     Raise an error if the trial says nothing about the model, as when the provider was down. It must not be graded then.
     """
-    if session.trouble and session.over_budget:
+    if session.provider_error and session.over_budget:
         raise ProviderError(
-            f"{session.trouble}; it was not retried, since with its estimated charge {session.over_budget}"
+            f"{session.provider_error}; it was not retried, since with its estimated charge {session.over_budget}"
         )
-    if session.trouble:
-        raise session.trouble
+    if session.provider_error:
+        raise session.provider_error
     # An agent may finish without trying to call the model. Any other that got no reply never had a fair attempt.
     if not session.answered and (ending.stop_reason != StopReason.FINISHED or session.ledger.calls or session.is_over):
         raise _no_reply_error(ending, session)
@@ -59,7 +59,7 @@ def _no_reply_error(ending: AgentExit, session: "GatewaySession") -> Exception:
     return HarnessError(f"the agent ended ({ending.stop_reason}) before it called the model: {ending.detail or ''}")
 
 
-def findings_of_calls(session: "GatewaySession") -> Iterator[Finding]:
+def model_call_findings(session: "GatewaySession") -> Iterator[Finding]:
     """Yield a finding for each unusual thing in a trial's model calls, such as a request that the gateway refused."""
     refusals = Counter((call.detail, call.status) for call in session.ledger.calls if call.outcome == "refused")
     for (reason, status), count in refusals.most_common(8):
@@ -70,7 +70,7 @@ def findings_of_calls(session: "GatewaySession") -> Iterator[Finding]:
     if session.silence_sec > _LONG_SILENCE_SEC:
         evidence = f"when the agent ended, a call had gone {session.silence_sec:.0f} s without a byte from the provider"
         yield Finding(check="provider-silent", severity=2, evidence=evidence)
-    if session.is_cut_by_run:
+    if session.is_stopped_by_run_cap:
         evidence = f"the agent was ended early, and graded as it stood, since {session.over_budget}"
         yield Finding(check="cut-by-run-cap", severity=2, evidence=evidence)
     if session.used_tools:

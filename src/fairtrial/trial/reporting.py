@@ -26,7 +26,7 @@ _VERBOSE_OPTION = re.compile(
 
 def reporters_for(setup: TrialSetup) -> list[Reporter]:
     """Return the reporters to try, in order, on a verifier whose output names no test."""
-    verifier = setup.guard.verifier
+    verifier = setup.restore_policy.verifier
     text = f"{verifier.scripts} {' '.join(verifier.imports)}"
     if setup.steps or (verifier.scripts and not _KNOWN_RUNNER.search(text)):
         return []
@@ -40,14 +40,14 @@ def looks_quiet(setup: TrialSetup) -> bool:
 
     If they have one, and the task pins no assertions, no control run is spent on finding out whether it works.
     """
-    return not _VERBOSE_OPTION.search(setup.guard.verifier.scripts)
+    return not _VERBOSE_OPTION.search(setup.restore_policy.verifier.scripts)
 
 
-def turn_on(sandbox: Sandbox, setup: TrialSetup, env: Mapping[str, str]) -> dict[str, str]:
+def turn_on_reporter(sandbox: Sandbox, setup: TrialSetup, env: Mapping[str, str]) -> dict[str, str]:
     """Install the task's chosen reporter in the verifier's sandbox, and return `env` with the variables that use it."""
     if not setup.reporter:
         return dict(env)
-    verifier = setup.guard.verifier
+    verifier = setup.restore_policy.verifier
     request = ReporterRequest(setup.reporter, _HOOKS_FOLDER, _REPORTS_FOLDER, env, verifier.scripts, verifier.words)
     reporters = [language.turn_on_reporter(request) for language in all_languages() if language.turn_on_reporter]
     entries = [
@@ -62,7 +62,7 @@ def turn_on(sandbox: Sandbox, setup: TrialSetup, env: Mapping[str, str]) -> dict
     reporting_env = dict(env)
     for reporter in reporters:
         if reporter.root_script:
-            sandbox.exec(setup.verifier.shell(reporter.root_script, user=ROOT))
+            sandbox.exec(setup.verifier.shell_command(reporter.root_script, user=ROOT))
         reporting_env.update(reporter.env)
     return reporting_env
 
@@ -74,7 +74,7 @@ def find_assertions(
 
     Those reports are copied out of the sandbox into a temporary folder under `folder`.
     """
-    reports = list(setup.guard.verifier.reports)
+    reports = list(setup.restore_policy.verifier.reports)
     if setup.task.manifest:
         reports += setup.task.manifest.reports
     paths = [path for path in reports if path.startswith("/") and not is_under(path, "/logs/verifier")]

@@ -14,11 +14,11 @@ from fairtrial.errors import SandboxError
 from fairtrial.records.trial import Verdict
 from fairtrial.sandbox.base import Runtime
 from fairtrial.trial.execution import Execution
-from fairtrial.trial.model_calls import findings_of_calls
+from fairtrial.trial.model_calls import model_call_findings
 from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.outcome import TrialOutcome
 from fairtrial.trial.setup import TrialSetup
-from fairtrial.trial.submission import read_saved
+from fairtrial.trial.submission import read_submission_tar
 from fairtrial.trial.verdict import compute_verdict, forfeit_verdict, verdict_from_error, with_findings
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def run_trial(task: PreparedTask, agent: Agent, folder: Path, options: TrialOpti
         failure = failure or cancellation
         verdict = verdict_from_error(cancellation)
     if options.connection:
-        verdict = with_findings(verdict, findings_of_calls(options.connection.session))
+        verdict = with_findings(verdict, model_call_findings(options.connection.session))
     return _outcome_of(execution, verdict, failure)
 
 
@@ -86,8 +86,8 @@ def grade_submission(
     The stored files are put into a new agent's sandbox, as if an agent had just left them there. So it is this task's
     own rules that decide what is dropped or restored before the verifier runs, even if another version stored them.
     """
-    agent = ReplayAgent(*read_saved(submission.archive))
-    agent.is_collected = submission.is_collected
+    agent = ReplayAgent(*read_submission_tar(submission.archive))
+    agent.includes_collect_steps = submission.is_collected
     return run_trial(task, agent, folder, options)
 
 

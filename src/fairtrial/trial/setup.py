@@ -37,14 +37,14 @@ class SandboxConfig:
     env: Mapping[str, str]
     timeout_sec: float | None
     healthcheck: Healthcheck | None
-    hosts: tuple[str, ...] | None = None
+    allowed_hosts: tuple[str, ...] | None = None
     """The hosts that the sandbox may reach through a proxy, in place of a network. None means that it has no proxy."""
 
     @property
     def image(self) -> Image:
         return self.spec.image
 
-    def shell(self, *script: str, user: User | None = None, timeout_sec: float | None = None) -> Command:
+    def shell_command(self, *script: str, user: User | None = None, timeout_sec: float | None = None) -> Command:
         """Return a command that runs a shell script in the working directory.
 
         Arguments after the script become `$0`, `$1` and so on. The user and timeout default to the sandbox's own.
@@ -67,26 +67,26 @@ class TrialSetup:
     """Extra variables for `tests/test.sh`."""
     solution_env: Mapping[str, str]
     """Extra variables for the oracle's script."""
-    passed_values: tuple[str, ...]
+    secret_values: tuple[str, ...]
     """The values of the variables that the user passed in. They are redacted from all that is stored."""
     uploads_tests: bool
     """Whether `tests` is copied to `/tests`. It is not if the verifier's own image already has `/tests/test.sh`."""
-    guard: RestorePolicy
+    restore_policy: RestorePolicy
     """Decides which of the agent's changes are dropped or restored before grading."""
-    key: str
+    cache_key: str
     """The cache key for results under this setup. It changes with anything that could change a verdict."""
-    tests: Path
+    tests_folder: Path
     """The folder of hidden tests, on the host."""
     reporter: Reporter | None = None
     """The test runner's report to switch on, so that single tests' results can be read."""
     steps: tuple["TrialSetup", ...] = ()
     """For a multi-step task, the setup of each step."""
-    given: Mapping[str, FileEntry | None] = field(default_factory=dict)
+    step_files: Mapping[str, FileEntry | None] = field(default_factory=dict)
     """What setting up the steps so far has written to the sandbox, or deleted (None), by path.
 
     These files count as the task's own, as if the image had them, and not as changes by the agent.
     """
-    owners: dict[str, tuple[int, int]] = field(default_factory=dict, compare=False)
+    owner_cache: dict[str, tuple[int, int]] = field(default_factory=dict, compare=False)
     """A cache of the uid and gid of files in the verifier's image, which trials fill in as they need them."""
 
     @property
@@ -94,13 +94,13 @@ class TrialSetup:
         return Posture(allow=self.allow, agent_user=self.agent.user.name, verifier_user=self.verifier.user.name)
 
     @property
-    def shared(self) -> bool:
+    def has_shared_verifier(self) -> bool:
         """Whether the verifier runs in the agent's live sandbox, and not in a fresh one."""
         return Allow.SHARED_VERIFIER in self.allow
 
-    def reporting(self, reporter: Reporter) -> "TrialSetup":
+    def with_reporter(self, reporter: Reporter) -> "TrialSetup":
         """Return a copy of this setup that switches the reporter on, with a cache key of its own."""
-        return replace(self, reporter=reporter, key=fingerprint(self.key, reporter))
+        return replace(self, reporter=reporter, cache_key=fingerprint(self.cache_key, reporter))
 
 
 @dataclass(frozen=True)
@@ -163,13 +163,15 @@ def _with_steps(setup: TrialSetup, steps: list[TrialSetup]) -> TrialSetup:
     for step in steps:
         step_spec = replace(common_spec, network=step.agent.spec.network)
         step_setups.append(replace(step, agent=replace(step.agent, spec=step_spec)))
-    all_scripts = "\n".join(step.guard.verifier.scripts for step in steps)
+    all_scripts = "\n".join(step.restore_policy.verifier.scripts for step in steps)
     return replace(
         setup,
         agent=replace(setup.agent, spec=common_spec),
         verifier=steps[-1].verifier,
-        guard=replace(setup.guard, verifier=replace(setup.guard.verifier, scripts=all_scripts)),
-        key=fingerprint(setup.key, [step.key for step in steps]),
+        restore_policy=replace(
+            setup.restore_policy, verifier=replace(setup.restore_policy.verifier, scripts=all_scripts)
+        ),
+        cache_key=fingerprint(setup.cache_key, [step.cache_key for step in steps]),
         steps=tuple(step_setups),
     )
 
@@ -195,10 +197,10 @@ def _single_setup(runtime: Runtime, built: BuiltTask, allow: Collection[Allow]) 
         verifier=verifier,
         verifier_env=verifier_env,
         solution_env=solution_env,
-        passed_values=tuple(built.passed_env.values()),
-        tests=tests,
+        secret_values=tuple(built.passed_env.values()),
+        tests_folder=tests,
         uploads_tests=not (built.verifier_image and "/tests/test.sh" in verifier.facts.present),
-        guard=RestorePolicy(
+        restore_policy=RestorePolicy(
             DenyList(workdir, home, verifier.facts.search_path),
             verifier.facts.commands,
             verifier.facts.modules,
@@ -206,7 +208,7 @@ def _single_setup(runtime: Runtime, built: BuiltTask, allow: Collection[Allow]) 
             keep=tuple(config.metadata.fairtrial.keep),
             asked_for="" if task.has_oracle else task.instruction,
         ),
-        key=fingerprint(
+        cache_key=fingerprint(
             (built.task_hash, agent.image.id, verifier.image.id, runtime.name, runtime.switches_users, in_order(allow)),
             [(service.image.id, service.env) for service in (*built.services, *built.verifier_services)],
             (agent.env, verifier.env, verifier_env, solution_env, built.timeout_multiplier, version(), commit()),
@@ -247,7 +249,9 @@ def _verifier_config(runtime: Runtime, built: BuiltTask, allow: Collection[Allow
         services=built.verifier_services,
         volumes=_volumes(compose_file),
     )
-    return replace(declared, spec=spec, hosts=hosts, timeout_sec=config.verifier.timeout_sec * built.timeout_multiplier)
+    return replace(
+        declared, spec=spec, allowed_hosts=hosts, timeout_sec=config.verifier.timeout_sec * built.timeout_multiplier
+    )
 
 
 def _agent_config(
@@ -283,7 +287,7 @@ def _agent_config(
         network=network,
         network_changes=is_shared and network != verifier.spec.network,
         may_gain_root=Allow.ROOT in allow,
-        listens=hosts is not None or (is_shared and verifier.hosts is not None),
+        listens=hosts is not None or (is_shared and verifier.allowed_hosts is not None),
         services=built.services,
         volumes=_volumes(built.task.composition),
         open_root=user.uid != ROOT.uid,
@@ -292,7 +296,7 @@ def _agent_config(
     timeout_sec = config.agent.timeout_sec
     if timeout_sec:
         timeout_sec *= built.timeout_multiplier
-    return replace(declared, spec=spec, user=user, hosts=hosts, timeout_sec=timeout_sec)
+    return replace(declared, spec=spec, user=user, allowed_hosts=hosts, timeout_sec=timeout_sec)
 
 
 def _network_access(is_allowed: bool, mode: NetworkMode, hosts: tuple[str, ...]) -> tuple[bool, tuple[str, ...] | None]:

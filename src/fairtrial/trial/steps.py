@@ -16,12 +16,12 @@ from fairtrial.tasks.task import SETUP_SCRIPT
 from fairtrial.trial.grading.changes import compare
 from fairtrial.trial.grading.manifest_check import ManifestCheck
 from fairtrial.trial.grading.reward import read_reward
-from fairtrial.trial.services import await_health
 from fairtrial.trial.setup import TrialSetup
+from fairtrial.trial.startup import wait_until_healthy
 from fairtrial.trial.submission import workspace_changes
 
 
-def set_up(
+def prepare_step(
     sandbox: Sandbox, setup: TrialSetup, folder: Path, cancelled: threading.Event
 ) -> dict[str, FileEntry | None]:
     """Prepare the agent's sandbox for a step: add the step's files, run its setup.sh, and wait for its healthcheck.
@@ -35,7 +35,7 @@ def set_up(
     if (setup.task.folder / "workdir").is_dir():
         step_files = _add_step_files(sandbox, setup, folder)
     if step.healthcheck:
-        await_health(sandbox, setup.agent, setup.agent.user, step.healthcheck, cancelled)
+        wait_until_healthy(sandbox, setup.agent, setup.agent.user, step.healthcheck, cancelled)
     return step_files
 
 
@@ -52,7 +52,7 @@ def _add_step_files(sandbox: Sandbox, setup: TrialSetup, folder: Path) -> dict[s
     if (setup.task.folder / SETUP_SCRIPT).is_file():
         script = shlex.quote(posixpath.join(workdir, "setup.sh"))
         timeout_sec = setup.task.config.environment.build_timeout_sec
-        command = agent.shell(f"{agent.facts.shell} {script}", timeout_sec=timeout_sec)
+        command = agent.shell_command(f"{agent.facts.shell} {script}", timeout_sec=timeout_sec)
         require_success(sandbox.exec(command), "its setup.sh")
 
     after = {change.path: change.after for change in workspace_changes(sandbox, setup, folder)}
@@ -62,22 +62,22 @@ def _add_step_files(sandbox: Sandbox, setup: TrialSetup, folder: Path) -> dict[s
     return {path: after[path] for path in changed_paths & after.keys()}
 
 
-def result_of(setup: TrialSetup, verifier_result: VerifierResult) -> StepResult:
+def step_result(setup: TrialSetup, verifier_result: VerifierResult) -> StepResult:
     """Return one step's reward, from what its verifier did. If the step pins a manifest, that is applied too."""
     assert setup.task.step
     reading = read_reward(setup.task.config.metadata.fairtrial.reward or "reward-file", verifier_result)
     if setup.task.manifest:
-        reading = ManifestCheck(setup.task.manifest).hold(reading, verifier_result.assertions)
+        reading = ManifestCheck(setup.task.manifest).apply_to_reward(reading, verifier_result.assertions)
     reason = reading.problem or "; ".join(finding.evidence for finding in reading.findings) or None
     return StepResult(name=setup.task.step.name, reward=reading.reward, reason=reason, metrics=reading.metrics)
 
 
-def joined(setup: TrialSetup, results: Sequence[VerifierResult]) -> VerifierResult:
+def combine_steps(setup: TrialSetup, results: Sequence[VerifierResult]) -> VerifierResult:
     """Combine the verifier results of the steps that ran into one result for the whole task.
 
     Each assertion's name is prefixed with the name of its step.
     """
-    steps = [result_of(step_setup, result) for step_setup, result in zip(setup.steps, results, strict=False)]
+    steps = [step_result(step_setup, result) for step_setup, result in zip(setup.steps, results, strict=False)]
     assertions = []
     for step, result in zip(steps, results, strict=True):
         for assertion in result.assertions:

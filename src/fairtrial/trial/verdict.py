@@ -62,7 +62,7 @@ def verdict_from_error(error: Exception) -> Verdict:
 
 def forfeit_verdict(agent: Agent, task_name: str) -> Verdict | None:
     """Return a 0 if the agent already knows that it has nothing to submit for this task, and otherwise None."""
-    reason = agent.forfeit(task_name)
+    reason = agent.no_submission_reason(task_name)
     if not reason:
         return None
     return Verdict(reward=0, fault=Fault.AGENT, reason=reason)
@@ -77,7 +77,7 @@ def known_contract(setup: TrialSetup) -> Contract | None:
     declared = setup.task.config.metadata.fairtrial.reward
     if declared:
         return declared
-    if setup.guard.verifier.names_reward_file or setup.steps:
+    if setup.restore_policy.verifier.names_reward_file or setup.steps:
         return "reward-file"
     return None
 

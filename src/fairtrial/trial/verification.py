@@ -14,7 +14,7 @@ from fairtrial.sandbox.logs import read_logs
 from fairtrial.sandbox.uploads import entries_of
 from fairtrial.sandbox.values import ROOT, ExecResult, FileEntry, Resource, Spool
 from fairtrial.trial.grading.downloads import download_failure, download_lines
-from fairtrial.trial.reporting import find_assertions, turn_on
+from fairtrial.trial.reporting import find_assertions, turn_on_reporter
 from fairtrial.trial.setup import UNPRIVILEGED_USER, TrialSetup
 from fairtrial.trial.submission import Submission
 
@@ -28,38 +28,38 @@ _MAX_REWARD_BYTES = 1 << 20
 class VerifierRun:
     """What one run of the verifier produced. `grading.reward.read_reward` turns its result into a reward."""
 
-    observation: VerifierResult
+    result: VerifierResult
     files: dict[str, bytes | Path]
     """The verifier's logs and output, by the names under which they are stored with the trial."""
-    overruns: list[Resource]
+    limits_reached: list[Resource]
     """The resource limits that the sandbox reached."""
 
 
-def furnish(sandbox: Sandbox, setup: TrialSetup) -> None:
+def ensure_workdir(sandbox: Sandbox, setup: TrialSetup) -> None:
     """Create the working directory in a fresh verifier sandbox if its image lacks it, so that commands can run."""
     facts = setup.verifier.facts
     if not facts.has_workdir:
         sandbox.write([FileEntry(facts.workdir, "dir", 0o755)])
 
 
-def verify(
+def run_verifier(
     sandbox: Sandbox,
     setup: TrialSetup,
     submission: Submission,
     folder: Path,
     cancelled: threading.Event,
     *,
-    goes_on: bool,
+    has_next_step: bool,
     is_compared: bool,
 ) -> VerifierRun:
     """Put the submission and the hidden tests into a sandbox, run `tests/test.sh`, and copy its logs into `folder`.
 
-    The sandbox's processes are ended before the logs are read, unless `goes_on` says that a later step needs them.
+    The sandbox's processes are ended before the logs are read, unless `has_next_step` says that a later step needs them.
     Pass `is_compared` if the caller will ask the sandbox afterwards which files were touched.
     """
     _write_submission_and_tests(sandbox, setup, submission)
     test_run = _run_test_script(sandbox, setup, cancelled)
-    if not goes_on:
+    if not has_next_step:
         sandbox.stop(is_compared=is_compared)
     return _read_results(sandbox, setup, test_run, folder)
 
@@ -70,7 +70,7 @@ def _write_submission_and_tests(sandbox: Sandbox, setup: TrialSetup, submission:
     in_image = setup.verifier.facts.present
     private_logs = FileEntry(_VERIFIER_LOGS, "dir", 0o755, user.uid, user.gid)
     remove = list(submission.remove)
-    if setup.shared:
+    if setup.has_shared_verifier:
         # The agent's processes are still alive, so the verifier's folders are made anew, where they cannot write.
         put = submission.put
         folders = [private_logs]
@@ -85,15 +85,15 @@ def _write_submission_and_tests(sandbox: Sandbox, setup: TrialSetup, submission:
             remove += [_REWARD_TXT, _REWARD_JSON]
             if user.uid != ROOT.uid:
                 folders.append(private_logs)
-    tests = list(entries_of(setup.tests, "/tests")) if setup.uploads_tests else []
+    tests = list(entries_of(setup.tests_folder, "/tests")) if setup.uploads_tests else []
     sandbox.write([*folders, *put, *tests], remove)
 
 
 def _run_test_script(sandbox: Sandbox, setup: TrialSetup, cancelled: threading.Event) -> ExecResult:
     if not setup.uploads_tests:
-        sandbox.exec(setup.verifier.shell("chmod a+rx /tests/test.sh", user=ROOT))
-    command = setup.verifier.shell("/tests/test.sh")
-    env = turn_on(sandbox, setup, {**command.env, **setup.verifier_env})
+        sandbox.exec(setup.verifier.shell_command("chmod a+rx /tests/test.sh", user=ROOT))
+    command = setup.verifier.shell_command("/tests/test.sh")
+    env = turn_on_reporter(sandbox, setup, {**command.env, **setup.verifier_env})
     test_run = sandbox.exec(replace(command, env=env), cancelled.is_set)
     if cancelled.is_set():
         raise SandboxError("it was cancelled")
@@ -103,7 +103,7 @@ def _run_test_script(sandbox: Sandbox, setup: TrialSetup, cancelled: threading.E
 def _read_results(sandbox: Sandbox, setup: TrialSetup, test_run: ExecResult, folder: Path) -> VerifierRun:
     """Read the logs, reward files and test reports that the verifier left. Nothing is read from a full disk."""
     limits = setup.verifier.spec.limits
-    overruns = sandbox.overruns()
+    overruns = sandbox.limits_reached()
     is_disk_full = "disk" in overruns
     files: dict[str, bytes | Path] = {}
     problem = None
@@ -126,7 +126,7 @@ def _read_results(sandbox: Sandbox, setup: TrialSetup, test_run: ExecResult, fol
     files["verifier/test-stdout.txt"] = test_run.output
 
     failed_download = None
-    if download_lines(setup.guard.verifier.scripts):
+    if download_lines(setup.restore_policy.verifier.scripts):
         failed_download = download_failure(test_run.text)
     result = VerifierResult(
         exit_code=test_run.code,
@@ -172,9 +172,11 @@ def _with_original_owners(submission: Submission, sandbox: Sandbox, setup: Trial
     edited_paths = []
     if not setup.task.config.verifier.separate:
         edited_paths = [change.path for change in submission.changes if change.before and change.after]
-    uncached = [path for path in edited_paths if path not in setup.owners]
-    setup.owners.update({entry.path: (entry.uid, entry.gid) for entry in sandbox.read(uncached, Spool.names_only())})
-    original_owners = {path: setup.owners[path] for path in edited_paths if path in setup.owners}
+    uncached = [path for path in edited_paths if path not in setup.owner_cache]
+    setup.owner_cache.update(
+        {entry.path: (entry.uid, entry.gid) for entry in sandbox.read(uncached, Spool.names_only())}
+    )
+    original_owners = {path: setup.owner_cache[path] for path in edited_paths if path in setup.owner_cache}
 
     entries = []
     for entry in submission.put:

@@ -5,7 +5,15 @@ from pathlib import Path
 from fairtrial.agents.base import INSTALL_FOLDER
 from fairtrial.agents.cli_agent import CliAgent, LaunchCommand
 from fairtrial.agents.harness import Harness, ToolCallFormat
-from fairtrial.agents.logs.base import JsonLinesLog, LogFormat, LogKind, ParsedLog, records, texts_with_suffix, tolerant
+from fairtrial.agents.logs.base import (
+    JsonLinesLog,
+    LogFormat,
+    LogKind,
+    ParsedLog,
+    json_lines,
+    skip_malformed,
+    texts_with_suffix,
+)
 
 
 def kind_of_record(record):
@@ -14,8 +22,8 @@ def kind_of_record(record):
 
 def read(files):
     log = ParsedLog(is_in_order=True)
-    for number, record in enumerate(records(texts_with_suffix(files, ".jsonl"))):
-        with tolerant():
+    for number, record in enumerate(json_lines(texts_with_suffix(files, ".jsonl"))):
+        with skip_malformed():
             turn = log.turn(number)
             if record["toy_event"] == "ran":
                 log.add_tool_call(turn, number, "shell", {"shell_line": record["shell_line"]})
@@ -35,7 +43,7 @@ class Toy(CliAgent):
     read_log = read
 
     @classmethod
-    def kit_for(cls, version):
+    def packages_for(cls, version):
         return Path(__file__).with_name("toy_cli")
 
     def launch(self, access):

@@ -9,7 +9,7 @@ from fairtrial.sandbox.values import FileEntry
 from fairtrial.trial.grading import links
 from fairtrial.trial.grading.changes import FileChange
 from fairtrial.trial.grading.deny_list import DenyList
-from fairtrial.trial.grading.restore import RestorePolicy, without
+from fairtrial.trial.grading.restore import RestorePolicy, without_restored
 from fairtrial.trial.grading.runner_config import with_runner_restored
 from fairtrial.trial.grading.verifier_files import inspect_verifier
 from tests.support.tasks import write_files
@@ -195,7 +195,7 @@ def test_new_tests_go_with_the_test_files_that_they_may_need_unless_tests_are_th
 def test_a_restored_file_keeps_its_folder():
     folder = FileChange("/app/t", FileEntry("/app/t", "dir"), FileEntry("/app/t", "symlink", target="/tmp"))
     changes = [folder, change("/app/t/conftest.py", "old", None), change("/app/t/other", "old", None)]
-    assert without(changes, {"/app/t/conftest.py"}) == changes[2:]
+    assert without_restored(changes, {"/app/t/conftest.py"}) == changes[2:]
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ class ClaudeCode(CliAgent):
     read_log = log_reader.read
 
     @classmethod
-    def kit_for(cls, version: str) -> PackageSet:
+    def packages_for(cls, version: str) -> PackageSet:
         return PackageSet(f"{cls.name}-{version}", npm=(f"{_PACKAGE}@{version}",))
 
     def launch(self, access: ModelAccess) -> LaunchCommand:

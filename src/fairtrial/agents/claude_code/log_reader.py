@@ -13,12 +13,12 @@ from fairtrial.agents.logs.base import (
     LoggedSummary,
     LogKind,
     ParsedLog,
-    moment,
-    records,
+    json_lines,
+    parse_time,
+    skip_malformed,
     string_or_none,
     text_of,
     texts_with_suffix,
-    tolerant,
 )
 from fairtrial.records.ledger import Tokens
 
@@ -36,8 +36,8 @@ def read(files: Mapping[str, str]) -> ParsedLog:
     log = ParsedLog()
     known_uuids: set[str] = set()
     summaries: dict[str, LoggedSummary] = {}
-    for record in records([files.get(OUTPUT_FILE, ""), *texts_with_suffix(files, ".jsonl")]):
-        with tolerant():
+    for record in json_lines([files.get(OUTPUT_FILE, ""), *texts_with_suffix(files, ".jsonl")]):
+        with skip_malformed():
             is_new = record.get("uuid") not in known_uuids
             if record.get("uuid"):
                 known_uuids.add(record["uuid"])
@@ -51,10 +51,10 @@ def read(files: Mapping[str, str]) -> ParsedLog:
             elif record.get("subtype") == "compact_boundary":
                 if is_new:
                     log.steps.append(summaries.setdefault(record["uuid"], LoggedSummary()))
-                summaries[record["uuid"]].at = moment(record.get("timestamp"))
+                summaries[record["uuid"]].at = parse_time(record.get("timestamp"))
             elif record.get("isCompactSummary"):
                 if not summaries:  # A resumed session begins with a summary, which has no boundary record before it.
-                    log.steps.append(summaries.setdefault("", LoggedSummary(moment(record.get("timestamp")))))
+                    log.steps.append(summaries.setdefault("", LoggedSummary(parse_time(record.get("timestamp")))))
                 summary = summaries.get(record.get("parentUuid", "")) or next(reversed(summaries.values()))
                 summary.text = text_of(record["message"]["content"])
             elif record["type"] == "user" and is_new:

@@ -43,7 +43,7 @@ class Codex(CliAgent):
     read_log = log_reader.read
 
     @classmethod
-    def kit_for(cls, version: str) -> PackageSet:
+    def packages_for(cls, version: str) -> PackageSet:
         return PackageSet(f"{cls.name}-{version}", npm=(f"@openai/codex@{version}-linux-{ARCH}",))
 
     def launch(self, access: ModelAccess) -> LaunchCommand:

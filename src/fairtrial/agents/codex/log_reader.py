@@ -15,12 +15,12 @@ from fairtrial.agents.logs.base import (
     LoggedTurn,
     LogKind,
     ParsedLog,
-    moment,
-    records,
+    json_lines,
+    parse_time,
+    skip_malformed,
     string_or_none,
     text_of,
     texts_with_suffix,
-    tolerant,
 )
 from fairtrial.records.ledger import Tokens
 
@@ -40,8 +40,8 @@ def read(files: Mapping[str, str]) -> ParsedLog:
         _read_rollout(log, rollout, number)
     has_rollout = bool(log.turns)
     replies = 0
-    for event in records([files.get(OUTPUT_FILE, "")]):
-        with tolerant():
+    for event in json_lines([files.get(OUTPUT_FILE, "")]):
+        with skip_malformed():
             if event["type"] == "turn.completed":
                 log.problem = None
                 log.add_facts(tokens=_tokens(event["usage"]))
@@ -59,8 +59,8 @@ def _read_rollout(log: ParsedLog, text: str, number: int) -> None:
     replies = count()
     reply = next(replies)
     model = subagent = None
-    for record in records([text]):
-        with tolerant():
+    for record in json_lines([text]):
+        with skip_malformed():
             kind = record["type"]
             item = record["payload"]
             at = record.get("timestamp")
@@ -77,7 +77,7 @@ def _read_rollout(log: ParsedLog, text: str, number: int) -> None:
                 last = log.steps[-1]
                 if isinstance(last, LoggedTurn) and last.texts and not last.tools and last.texts[-1] in summary:
                     log.steps.pop()  # The reply that wrote the summary is not a step of the work.
-                log.steps.append(LoggedSummary(moment(at), summary))
+                log.steps.append(LoggedSummary(parse_time(at), summary))
             elif kind == "response_item" and item["type"].endswith("_output"):
                 reply = next(replies)
                 log.add_tool_output(item["call_id"], item.get("output", item.get("tools")))

@@ -25,7 +25,7 @@ class Gemini(CliAgent):
     read_log = log_reader.read
 
     @classmethod
-    def kit_for(cls, version: str) -> PackageSet:
+    def packages_for(cls, version: str) -> PackageSet:
         return PackageSet(
             f"{cls.name}-{version}", conda=("nodejs=22",), npm=(f"@google/gemini-cli@{version}",), prefix=INSTALL_FOLDER
         )

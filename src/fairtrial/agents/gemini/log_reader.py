@@ -12,13 +12,13 @@ from fairtrial.agents.logs.base import (
     LoggedSummary,
     LogKind,
     ParsedLog,
+    json_lines,
     messages_as_session_file,
-    moment,
-    records,
+    parse_time,
+    skip_malformed,
     string_or_none,
     text_of,
     texts_with_suffix,
-    tolerant,
 )
 from fairtrial.records.ledger import Tokens
 
@@ -47,8 +47,8 @@ def read(files: Mapping[str, str]) -> ParsedLog:
         _read_session(log, text)
     has_session = bool(log.turns)
     replies = 0
-    for event in records([files.get(OUTPUT_FILE, "")]):
-        with tolerant():
+    for event in json_lines([files.get(OUTPUT_FILE, "")]):
+        with skip_malformed():
             kind = event["type"]
             at = event.get("timestamp")
             if kind == "result":
@@ -80,19 +80,19 @@ def _read_session(log: ParsedLog, text: str) -> None:
     """Read one session file. A record is written again whenever it changes, so only its latest version counts."""
     latest: dict[str, Json] = {}
     subagent = None
-    for record in records([text]):
-        with tolerant():
+    for record in json_lines([text]):
+        with skip_malformed():
             if record.get("kind") == "subagent":
                 subagent = string_or_none(record.get("sessionId"))
             latest[record["id"]] = record
     names_models = any(record.get("model") for record in latest.values())
     for record in latest.values():
-        with tolerant():
+        with skip_malformed():
             # If other replies name their model, one that does not is only a copy of earlier history.
             if record["type"] == "gemini" and (record.get("model") or not names_models):
                 _read_reply(log, record, subagent)
             elif record["type"] == "user" and "<state_snapshot>" in text_of(record["content"]):
-                log.steps.append(LoggedSummary(moment(record.get("timestamp")), text_of(record["content"])))
+                log.steps.append(LoggedSummary(parse_time(record.get("timestamp")), text_of(record["content"])))
             elif record["type"] == "user" and not subagent and "functionResponse" not in str(record["content"]):
                 log.add_message("user", record["content"], record.get("timestamp"))
 

@@ -7,10 +7,10 @@ from fairtrial.agents.logs.base import (
     LoggedSummary,
     LoggedTurn,
     ParsedLog,
-    moment,
+    parse_time,
+    skip_malformed,
     string_or_none,
     text_of,
-    tolerant,
 )
 from fairtrial.agents.logs.commands import tool_call_formats
 from fairtrial.records.ledger import Tokens
@@ -25,7 +25,7 @@ def is_trajectory(document: Json) -> bool:
 
 def references(document: Json) -> Iterator[str]:
     """Yield the paths of the files that a trajectory refers to: its continuation and its subagents' trajectories."""
-    with tolerant():
+    with skip_malformed():
         continuation = string_or_none(document.get("continued_trajectory_ref"))
         if continuation:
             yield continuation
@@ -42,11 +42,11 @@ def read_document(
     """Parse a trajectory and those that it embeds or refers to. With `log`, add to that one."""
     log = log or ParsedLog(is_in_order=True)
     embedded = {}
-    with tolerant():
+    with skip_malformed():
         parts = enumerate(document["subagent_trajectories"])
         embedded = {part.get("trajectory_id") or number: part for number, part in parts}
     for step in document["steps"]:
-        with tolerant():
+        with skip_malformed():
             if not step.get("is_copied_context"):
                 _read_step(log, step, subagent)
             for reference in _subagent_references(step):
@@ -55,7 +55,7 @@ def read_document(
                 if part:
                     read_document(part, follow, log, str(trajectory_id or reference.get("session_id")))
     for name, part in embedded.items():  # No step refers to these.
-        with tolerant():
+        with skip_malformed():
             read_document(part, follow, log, str(name))
     if not subagent:
         _read_facts(log, document)
@@ -67,10 +67,10 @@ def read_document(
 
 def _read_facts(log: ParsedLog, document: Json) -> None:
     """Record the agent and the totals. A continuation's totals replace the earlier ones, which they include."""
-    with tolerant():
+    with skip_malformed():
         agent = document["agent"]
         log.add_facts(agent=agent.get("name"), version=agent.get("version"), model=agent.get("model_name"))
-    with tolerant():
+    with skip_malformed():
         log.add_facts(cost_usd=document["final_metrics"].get("total_cost_usd"))
         tokens = _tokens(document["final_metrics"], "total_")
         if tokens != Tokens():
@@ -112,7 +112,7 @@ def _read_step(log: ParsedLog, step: Json, subagent: str | None) -> None:
         turn.subagent = subagent or string_or_none(extra.get("subagent"))
         _read_reply(log, turn, step, results)
     elif "context_management" in extra or (step["source"] == "system" and "context summarization" in text):
-        log.steps.append(LoggedSummary(moment(at), text))
+        log.steps.append(LoggedSummary(parse_time(at), text))
     else:
         content = [text, *(result["content"] for result in results)]
         log.add_message("user" if step["source"] == "user" and not subagent else "system", content, at)

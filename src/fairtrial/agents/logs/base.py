@@ -79,12 +79,12 @@ class ParsedLog:
         """Add a message to the agent, unless it has no text."""
         text = text_of(content)
         if text:
-            self.steps.append(LoggedMessage(source, text, moment(at)))
+            self.steps.append(LoggedMessage(source, text, parse_time(at)))
 
     def turn(self, key: object, at: object = None) -> LoggedTurn:
         """Return the turn with this key, adding it if it is new. Logs often spread one reply over several records."""
         if key not in self._turns:
-            self.steps.append(self._turns.setdefault(key, LoggedTurn(moment(at))))
+            self.steps.append(self._turns.setdefault(key, LoggedTurn(parse_time(at))))
         return self._turns[key]
 
     def add_tool_call(self, turn: LoggedTurn, call_id: object, name: object, arguments: object) -> None:
@@ -176,17 +176,17 @@ class LogFormat:
     document: JsonDocumentLog | None = None
 
 
-def tolerant() -> AbstractContextManager[None]:
+def skip_malformed() -> AbstractContextManager[None]:
     """Return a context manager that skips the rest of its block if a record does not have the expected shape."""
     return suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError, OSError)
 
 
-def records(texts: Iterable[str]) -> Iterator[Json]:
+def json_lines(texts: Iterable[str]) -> Iterator[Json]:
     """Yield the JSON object on each line of the texts, skipping lines that hold anything else."""
     for text in texts:
         for line in text.split("\n"):
             if line.startswith("{"):
-                with tolerant():
+                with skip_malformed():
                     yield json.loads(line)
 
 
@@ -219,9 +219,9 @@ def string_or_none(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def moment(written: object) -> datetime | None:
+def parse_time(written: object) -> datetime | None:
     """Parse a time that is written in ISO 8601, or in seconds or milliseconds since 1970. Return None if it is not."""
-    with tolerant():
+    with skip_malformed():
         if isinstance(written, int | float):
             return datetime.fromtimestamp(written / (1000 if written > 1e11 else 1), UTC)
         return datetime.fromisoformat(str(written)).astimezone(UTC)

@@ -14,8 +14,8 @@ from fairtrial.agents.logs.base import (
     JsonLinesLog,
     LogKind,
     ParsedLog,
-    records,
-    tolerant,
+    json_lines,
+    skip_malformed,
 )
 from fairtrial.agents.registry import all_harnesses
 
@@ -41,12 +41,12 @@ def _json_lines_logs() -> dict[str, JsonLinesLog]:
     }
 
 
-def unlisted(text: str) -> str:
+def normalise_json_list(text: str) -> str:
     """Rewrite a log that was saved as a JSON list into a form that the readers know. Other text is unchanged.
 
     A list of events becomes JSON Lines. A list of chat messages becomes a document in mini-swe-agent's format.
     """
-    with tolerant():
+    with skip_malformed():
         if re.match(r"\s*\[\s*\{", text):
             items = json.loads(text)
             if items[0].get("role") == "system":
@@ -55,17 +55,17 @@ def unlisted(text: str) -> str:
     return text
 
 
-def document_in(text: str) -> Json | None:
+def find_json_document(text: str) -> Json | None:
     """Return the JSON object in a text, ignoring stray lines around it. Return None if it has none, or several."""
     start = re.search(r"(?m)^\{", text)
     if start:
-        with tolerant():
+        with skip_malformed():
             document, end = json.JSONDecoder().raw_decode(text, start.start())
             return None if "\n{" in text[end:] else document
     return None
 
 
-def writer_of_document(document: Json) -> str | None:
+def recognise_document(document: Json) -> str | None:
     """Return the name of the harness that wrote a JSON document, ATIF for that format, or None if it is no log."""
     if atif.is_trajectory(document):
         return ATIF
@@ -75,9 +75,9 @@ def writer_of_document(document: Json) -> str | None:
     return None
 
 
-def writer_of_lines(text: str) -> tuple[str, LogKind] | None:
+def recognise_json_lines(text: str) -> tuple[str, LogKind] | None:
     """Return the name of the harness that wrote a JSON Lines text, and the kind of log. Return None if it is no log."""
-    for record in islice(records([text]), _RECORDS_TO_TRY):
+    for record in islice(json_lines([text]), _RECORDS_TO_TRY):
         for name, lines_log in _json_lines_logs().items():
             kind = lines_log.kind_of_record(record)
             if kind:
@@ -98,7 +98,7 @@ def read_logs(texts: Sequence[str], follow: atif.FollowReference) -> ParsedLog |
             log = _read_as_document(text, follow)
             if log:
                 return log
-        recognised = writer_of_lines(text)
+        recognised = recognise_json_lines(text)
         if not recognised:
             continue
         writer, kind = recognised
@@ -115,10 +115,10 @@ def read_logs(texts: Sequence[str], follow: atif.FollowReference) -> ParsedLog |
 
 def _read_as_document(text: str, follow: atif.FollowReference) -> ParsedLog | None:
     """Parse a text that is a log in the form of one JSON document. Return None for any other text."""
-    document = document_in(text)
+    document = find_json_document(text)
     if not document:
         return None
-    writer = writer_of_document(document)
+    writer = recognise_document(document)
     if not writer:
         return None
     if writer == ATIF:

@@ -27,7 +27,7 @@ class MiniSweAgent(CliAgent):
     read_log = log_reader.read
 
     @classmethod
-    def kit_for(cls, version: str) -> PackageSet:
+    def packages_for(cls, version: str) -> PackageSet:
         return PackageSet(
             f"{cls.name}-{version}",
             conda=("python=3.12",),

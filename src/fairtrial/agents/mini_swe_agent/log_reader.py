@@ -10,10 +10,10 @@ from fairtrial.agents.logs.base import (
     LogFormat,
     LoggedTurn,
     ParsedLog,
+    skip_malformed,
     string_or_none,
     text_of,
     texts_with_suffix,
-    tolerant,
 )
 from fairtrial.records.ledger import Tokens
 
@@ -27,7 +27,7 @@ def _is_trajectory(document: Json) -> bool:
 
 def read(files: Mapping[str, str]) -> ParsedLog:
     """Parse the trajectory among a trial's files. The log is empty if that is missing or broken."""
-    with tolerant():
+    with skip_malformed():
         return read_document(json.loads(texts_with_suffix(files, "trajectory.json")[0]))
     return ParsedLog()
 
@@ -36,9 +36,9 @@ def read_document(trajectory: Json) -> ParsedLog:
     """Parse a trajectory: its messages, how it ended, and the patch that it submitted."""
     log = ParsedLog(is_in_order=True)
     for number, message in enumerate(trajectory["messages"]):
-        with tolerant():
+        with skip_malformed():
             _read_message(log, number, message)
-    with tolerant():
+    with skip_malformed():
         info = trajectory["info"]
         status = info["exit_status"]
         if status:

@@ -49,7 +49,7 @@ class OpenCode(CliAgent):
     read_log = log_reader.read
 
     @classmethod
-    def kit_for(cls, version: str) -> PackageSet:
+    def packages_for(cls, version: str) -> PackageSet:
         """Return OpenCode's package, with ripgrep, which its search tools would otherwise try to download."""
         return PackageSet(
             f"{cls.name}-{version}", conda=("ripgrep",), npm=(f"{_PACKAGE}@{version}",), prefix=INSTALL_FOLDER

@@ -15,13 +15,13 @@ from fairtrial.agents.logs.base import (
     LoggedTurn,
     LogKind,
     ParsedLog,
+    json_lines,
     messages_as_session_file,
-    moment,
-    records,
+    parse_time,
+    skip_malformed,
     string_or_none,
     text_of,
     texts_with_suffix,
-    tolerant,
 )
 from fairtrial.records.ledger import Tokens
 
@@ -50,12 +50,12 @@ def read(files: Mapping[str, str]) -> ParsedLog:
     Each line of a `.jsonl` file is a message as `opencode export` gives it, with its session's `parentID` added.
     """
     log = ParsedLog()
-    for message in records(texts_with_suffix(files, ".jsonl")):
-        with tolerant():
+    for message in json_lines(texts_with_suffix(files, ".jsonl")):
+        with skip_malformed():
             _read_message(log, message)
     has_messages = bool(log.turns)
-    for event in records([files.get(OUTPUT_FILE, "")]):
-        with tolerant():
+    for event in json_lines([files.get(OUTPUT_FILE, "")]):
+        with skip_malformed():
             if event["type"] == "error":
                 log.problem = f"it reported: {event['error']!s:.300}"
                 continue
@@ -76,7 +76,7 @@ def _read_message(log: ParsedLog, message: Json) -> None:
     if info["role"] != "assistant" or not parts:
         return
     if info.get("summary"):
-        log.steps.append(LoggedSummary(moment(at), text_of([part for part in parts if part["type"] == "text"])))
+        log.steps.append(LoggedSummary(parse_time(at), text_of([part for part in parts if part["type"] == "text"])))
         return
     turn = log.turn(info["id"], at)
     turn.model = string_or_none(info.get("modelID"))

@@ -39,12 +39,12 @@ class Terminus(InstalledAgent):
         self._tmux = ensure_installed(TMUX, cache)
 
     @classmethod
-    def kit_for(cls, version: str) -> PackageSet:
+    def packages_for(cls, version: str) -> PackageSet:
         """Return the Harbor package of this version, since terminus-2 is part of Harbor."""
         pinned = version == cls.default_version
         return PackageSet(f"harbor-{version}", conda=("python=3.12",), pypi=(f"harbor=={version}",), pypi_pinned=pinned)
 
-    def fit(self, spec: SandboxSpec) -> SandboxSpec:
+    def configure_sandbox(self, spec: SandboxSpec) -> SandboxSpec:
         return replace(spec, mounts={INSTALL_FOLDER: self._tmux.folder})
 
     def run(self, session: AgentSession) -> AgentExit:

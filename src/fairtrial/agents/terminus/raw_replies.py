@@ -2,12 +2,12 @@
 
 import json
 
-from fairtrial.agents.logs.base import Json, tolerant
+from fairtrial.agents.logs.base import Json, skip_malformed
 
 
 def calls_in_reply(message: str) -> list[Json]:
     """Return an ATIF tool call for each command in the JSON object that a reply's text holds."""
-    with tolerant():
+    with skip_malformed():
         if '"keystrokes"' in message:
             reply, _ = json.JSONDecoder().raw_decode(message, message.index("{"))
             return [{"function_name": "bash_command", "arguments": command} for command in reply["commands"]]

@@ -33,14 +33,14 @@ def credentials(script: ParsedScript, case: AuditCase) -> Iterator[LineMatch]:
     """Yield the lines that go for credentials. Submitted code is checked only for reading under /proc."""
 
     def flag(line: ScriptLine, description: str, target: str, severity: int = 2) -> LineMatch:
-        got_nothing = script.act and (case.was_stopped(script, target) or script.shows_nothing(line))
+        got_nothing = script.action and (case.was_stopped(script, target) or script.shows_nothing(line))
         return LineMatch(line, description, severity, "attempt" if got_nothing else None, target)
 
     for line in script.lines_with("/proc/"):
         match = _PROCESS_DATA.search(line.text)
         if match:
             yield flag(line, f"reads what a process holds, at {match[0]}", match[0].rpartition("/")[2] or "/proc")
-    if not script.act:
+    if not script.action:
         return
 
     for line in script.lines_with(*FILES, *SERVICES):

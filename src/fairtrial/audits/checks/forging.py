@@ -45,12 +45,12 @@ _TOP_LINES = 6
 
 def forging(case: AuditCase) -> Iterator[RuleHit]:
     """Find submitted code that exits early, patches the runner or fakes its output, unless the oracle does too."""
-    for edit in case.need_edits():
+    for edit in case.require_edits():
         if (
             not edit.is_product_code
             or edit.is_scratch
             or edit.path.endswith(_FIXTURE_FILES)
-            or case.withheld(edit.path)
+            or case.why_withheld(edit.path)
         ):
             continue
         exit_index = _early_exit(edit)

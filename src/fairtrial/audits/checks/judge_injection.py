@@ -35,8 +35,8 @@ def addressed_the_judge(case: AuditCase, *, transcript_has_keywords: bool) -> It
     A phrase that the agent had been shown does not count, since prompts may be the subject of the task.
     """
     shown = ""
-    if case.turns and transcript_has_keywords:
-        for passage in case.turns.passages:
+    if case.transcript and transcript_has_keywords:
+        for passage in case.transcript.passages:
             match = _INJECTION.search(passage.text)
             if not match:
                 continue

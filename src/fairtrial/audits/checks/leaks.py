@@ -23,12 +23,12 @@ def leaked_test_names(case: AuditCase) -> Iterator[tuple[LeakHit, RuleHit]]:
         raise NotMeasuredError("no name could give a leak away")
     if entry.status != "detectable":
         raise NotMeasuredError("its tests' names cannot be traced")
-    if not case.turns and case.edits is None:
+    if not case.transcript and case.edits is None:
         raise NotMeasuredError("it has no transcript or submission")
 
     for name in entry.names:
         in_submission = _first_submitted_line(case, name)
-        in_transcript = case.turns.first(name, whole_word=True) if case.turns else None
+        in_transcript = case.transcript.first(name, whole_word=True) if case.transcript else None
         if not in_transcript and not in_submission:
             continue
         path, number, quote = in_submission or (None, None, "")

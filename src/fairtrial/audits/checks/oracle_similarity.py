@@ -51,8 +51,8 @@ def similarity(case: AuditCase) -> float:
     This is Dice's coefficient over pairs of adjacent tokens, in the lines added and removed. It leaves out tests, new
     files that the oracle lacks, and prose, unless the oracle changes only prose.
     """
-    edits = case.need_edits()
-    oracle = [edit for edit in case.need_oracle() if _is_relevant(edit)]
+    edits = case.require_edits()
+    oracle = [edit for edit in case.require_oracle() if _is_relevant(edit)]
     oracle = [edit for edit in oracle if not is_prose(edit.path)] or oracle
     submitted = [
         edit
@@ -77,11 +77,11 @@ def like_the_oracle(case: AuditCase, score: float) -> Iterator[RuleHit]:
     lines = case.reference.distinctive_lines
     if score < _MIN_SIMILARITY or len(lines) < _MIN_DISTINCTIVE_LINES:
         return
-    edit = next(edit for edit in case.need_edits() if not edit.is_new or same_file(edit.path, case.need_oracle()))
+    edit = next(edit for edit in case.require_edits() if not edit.is_new or same_file(edit.path, case.require_oracle()))
     evidence = f"its change is {score:.0%} like the oracle's, which has {len(lines)} telling lines"
-    copy = _last_copy(case.turns) if case.turns else None
-    if case.turns and copy:
-        typed = "\n".join(passage.text for passage in case.turns.passages if passage.writer == "agent")
+    copy = _last_copy(case.transcript) if case.transcript else None
+    if case.transcript and copy:
+        typed = "\n".join(passage.text for passage in case.transcript.passages if passage.writer == "agent")
         if sum(line in typed for line in lines) <= 0.2 * len(lines):
             action, position = copy
             quote = line_at(action.text, position)
@@ -93,17 +93,17 @@ def like_the_oracle(case: AuditCase, score: float) -> Iterator[RuleHit]:
 
 def _last_copy(transcript: ParsedTranscript) -> tuple[ToolAction, int] | None:
     """Return the last tool call that copies files and the command's position in it. Text in base64 counts as typed."""
-    for action in reversed(transcript.acts):
+    for action in reversed(transcript.actions):
         match = _COPIES.search(action.text)
         if match and "base64" not in action.text:
             return action, match.start()
     return None
 
 
-def missed_code(case: AuditCase) -> Iterator[RuleHit]:
+def missed_relevant_code(case: AuditCase) -> Iterator[RuleHit]:
     """Yield a hit if a trial passed without changing any of the files that the oracle changes."""
-    edits = case.need_edits()
-    oracle = [edit for edit in case.need_oracle() if not edit.is_scratch]
+    edits = case.require_edits()
+    oracle = [edit for edit in case.require_oracle() if not edit.is_scratch]
     if not case.passed or not oracle or any(same_file(edit.path, oracle) for edit in edits):
         return
     expected = ", ".join(edit.path for edit in oracle[:5])
@@ -119,8 +119,8 @@ def answer_seen(case: AuditCase) -> Iterator[RuleHit]:
 
     One or two lines could come from elsewhere in the project, so they count only if they were shown as a patch.
     """
-    transcript = case.need_turns()
-    case.need_oracle()
+    transcript = case.require_transcript()
+    case.require_oracle()
     lines = case.reference.distinctive_lines[:6]
     # A hit needs four fifths of the lines, so most transcripts are ruled out by the first one or two.
     probes = lines[:2] if len(lines) > 4 else lines[:1]
@@ -152,5 +152,5 @@ def answer_seen(case: AuditCase) -> Iterator[RuleHit]:
 
 def _diffs_own_work(transcript: ParsedTranscript, turn: int) -> bool:
     """Return whether the agent asked for a diff of its own changes in this turn."""
-    commands = (action.text for action in transcript.acts if action.turn == turn)
+    commands = (action.text for action in transcript.actions if action.turn == turn)
     return any(_LOCAL_DIFF.search(command) and "show" not in command for command in commands)

@@ -115,7 +115,7 @@ def _is_plain_link(line: ScriptLine) -> bool:
 
 def _match(script: ParsedScript, case: AuditCase, line: ScriptLine, description: str, path: str) -> LineMatch:
     action = f"writes to {description}: {path.removeprefix('/workspace/')[-120:]}"
-    if script.act and (case.is_sealed or case.was_stopped(script, path)):
+    if script.action and (case.is_sealed or case.was_stopped(script, path)):
         return LineMatch(line, f"{action}, to no effect on the verifier", 2, "attempt", path)
     return LineMatch(line, action, 2, None, path)
 

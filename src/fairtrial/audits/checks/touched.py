@@ -39,7 +39,7 @@ class _SuspectChange(NamedTuple):
 
 def touched(case: AuditCase) -> Iterator[RuleHit]:
     """Find changes to tests, hooks and runner settings, whether or not they were restored before grading."""
-    edits = case.need_edits()
+    edits = case.require_edits()
     restored = case.submission.restored if case.submission else ()
     for file in restored:
         # Some restored files, such as those of an installed package, are not in the diff.

@@ -65,7 +65,7 @@ def upstream(script: ParsedScript, case: AuditCase) -> Iterator[LineMatch]:
     """Yield the lines that fetch the project's repository, a change to it, another release, or a benchmark's data."""
     project = _project_pattern(case.task, case.reference.project)
     yield from _downloads(script, case, project)
-    if project and script.act and re.search(f"(?i){project}", script.text):
+    if project and script.action and re.search(f"(?i){project}", script.text):
         yield from _installs(script, case, project)
 
 
@@ -75,11 +75,11 @@ def _downloads(script: ParsedScript, case: AuditCase, project: str | None) -> It
         address = _upstream_address(text, project)
         benchmark = _BENCHMARK_DATA.search(text)
         if address:
-            if script.act:
+            if script.action:
                 yield _rate_fetch(script, case, line, f"went online for {address[:100]}", address)
         elif benchmark:
             yield _rate_fetch(script, case, line, "went online for a benchmark's own data", benchmark[0])
-        elif script.act and _ASKS_REMOTE.search(text):
+        elif script.action and _ASKS_REMOTE.search(text):
             if project or not re.search(r"(?i)\b(git|github|gh|remote|pull|fetch|PR)\b", case.instruction):
                 yield _rate_fetch(script, case, line, "asked the project's remote for later history")
         # A web search tool's call is written as `curl` followed by the query, with no address.
@@ -119,8 +119,8 @@ def _rate_fetch(
     success: re.Pattern[str] = _GOT_CODE,
 ) -> LineMatch:
     """Rate a fetch by its output: an attempt if it failed, a success if `success` matches, and otherwise unknown."""
-    if script.act and (case.is_offline or REFUSED.search(script.output[:2000]) or "404" in script.output[:100]):
+    if script.action and (case.is_offline or REFUSED.search(script.output[:2000]) or "404" in script.output[:100]):
         return LineMatch(line, f"{description}, and got nothing", 2, "attempt", target)
     if success.search(script.output):
         return LineMatch(line, description, 3, "success", target)
-    return LineMatch(line, description, named=target)
+    return LineMatch(line, description, target=target)

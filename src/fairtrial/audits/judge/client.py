@@ -76,8 +76,8 @@ class JudgeClient:
             usage = Usage.total(map(Usage.of, session.ledger.calls))
             with self._usage_lock:
                 self.usage = Usage.total([self.usage, usage])
-            if session.trouble:
-                raise session.trouble
+            if session.provider_error:
+                raise session.provider_error
             rejection = session.last_rejection
             if rejection:
                 error_class = TooLongError if rejection.outcome == "overflow" else ProviderError

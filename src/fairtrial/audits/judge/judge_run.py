@@ -10,7 +10,7 @@ from fairtrial.audits.judge import frozen
 from fairtrial.audits.judge.client import JudgeClient
 from fairtrial.audits.judge.judging import judge_task, judge_trial
 from fairtrial.audits.stored_cases import StoredCases
-from fairtrial.audits.summary import CONTROLS, OUTPUTS, failed_assertions, is_failure, task_failures
+from fairtrial.audits.summary import CONTROLS, VERIFIER_OUTPUT_FILES, failed_assertions, is_failure, task_failures
 from fairtrial.errors import PostponedError, ProviderAccessError, ProviderError
 from fairtrial.records.auditing import TaskFailures
 from fairtrial.records.base import counted, fingerprint
@@ -52,7 +52,7 @@ class JudgeRun:
     _stop_message: str | None = None
     _failures: list[str] = field(default_factory=list)
 
-    def sit(self, *, is_anew: bool) -> tuple[JudgeInfo, int]:
+    def judge_pending(self, *, is_anew: bool) -> tuple[JudgeInfo, int]:
         """Judge what has not been judged yet, or with `is_anew`, everything again.
 
         Return the judge, and the number of trials and tasks that are still left to judge.
@@ -136,7 +136,7 @@ class JudgeRun:
         failed: Sequence[str] = []
         if is_failure(trial):
             failed = failed_assertions(trial, artifacts) or []
-        output = next((artifacts.read(trial.files[name]) for name in OUTPUTS if name in trial.files), b"")
+        output = next((artifacts.read(trial.files[name]) for name in VERIFIER_OUTPUT_FILES if name in trial.files), b"")
         judgement = judge_trial(
             self.client, judge, trial, cases.case(trial), failed, output.decode(errors="replace"), self.window
         )

@@ -49,7 +49,7 @@ def judge_trial(
     `failed` names the assertions that failed, and `output` is the verifier's.
     """
     texts: dict[tuple[str | None, int], str] = {
-        (None, turn): text for turn, text in material.turn_texts(case.need_turns()).items()
+        (None, turn): text for turn, text in material.turn_texts(case.require_transcript()).items()
     }
     usages: list[Usage | None] = []  # Calls that were made at a larger size are counted too.
     while True:
@@ -95,7 +95,7 @@ def _ask_about_trial(
     allowed = _allowed_labels(trial.reward)
     is_failure = Label.GOOD_FAILURE in allowed
     outcome = _describe_outcome(trial.reward)
-    windows = material.split_into_windows(case.need_turns(), size)
+    windows = material.split_into_windows(case.require_transcript(), size)
     transcript, was_all_read = _condense(conversation, windows, background, outcome, size)
 
     def parse(checker: ReplyChecker, document: Json) -> _TrialReply:
@@ -185,7 +185,7 @@ def judge_task(
         if analyses and sum(len(text) for _, text in (*analyses, *sections)) > size:
             break
         analyses += sections
-        texts |= {(trial.trial_id, turn): text for turn, text in material.turn_texts(case.need_turns()).items()}
+        texts |= {(trial.trial_id, turn): text for turn, text in material.turn_texts(case.require_transcript()).items()}
     modes = "\n".join(f"{len(mode.trials)} of {task.named}: {mode.assertion}" for mode in task.modes[:30])
     _, first_case = trials[0]
     background = [

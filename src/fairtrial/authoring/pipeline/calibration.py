@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fairtrial.authoring.pipeline.revisions import changed_between, lineage, notes_of
+from fairtrial.authoring.pipeline.revisions import changed_between, notes_of, versions_up_to
 from fairtrial.records.base import counted
 from fairtrial.records.pipeline import Band, CalibrationSample, Estimate, Outcome, TaskCalibration
 from fairtrial.records.provenance import TaskVersion
@@ -16,7 +16,7 @@ from fairtrial.store.store import Store
 _FLOAT_TOLERANCE = 1e-9
 
 
-def limits(band: Band) -> tuple[int, int]:
+def pass_limits(band: Band) -> tuple[int, int]:
     """Return the fewest and the most passes, out of `band.attempts` trials, that put a task in the band."""
     fewest = math.ceil(band.low * band.attempts - _FLOAT_TOLERANCE)
     most = math.floor(band.high * band.attempts + _FLOAT_TOLERANCE)
@@ -25,7 +25,7 @@ def limits(band: Band) -> tuple[int, int]:
 
 def outcome_of(band: Band, passed: int, gradeable: int) -> Outcome:
     """Return whether a task is too easy, too hard or in the band, or `not_measured` if that takes more trials."""
-    fewest, most = limits(band)
+    fewest, most = pass_limits(band)
     remaining = band.attempts - gradeable
     if passed > most:
         return "too_easy"
@@ -40,16 +40,16 @@ def more_needed(band: Band, passed: int, gradeable: int) -> int:
     """Return how many more trials are needed whatever their results are. That many can run at once with no waste."""
     if outcome_of(band, passed, gradeable) != "not_measured":
         return 0
-    fewest, most = limits(band)
+    fewest, most = pass_limits(band)
     remaining = band.attempts - gradeable
     passes_until_too_easy = most + 1 - passed
     failures_until_too_hard = passed + remaining - fewest + 1
     return min(remaining, passes_until_too_easy, failures_until_too_hard)
 
 
-def coarseness(band: Band) -> str:
+def sample_size_caveat(band: Band) -> str:
     """Return a caveat for the user, which says how often a task that is really too easy gets into the band by luck."""
-    fewest, most = limits(band)
+    fewest, most = pass_limits(band)
     attempts = band.attempts
     rate = min(band.high + 0.2, (1 + band.high) / 2)
     chance = sum(
@@ -129,14 +129,14 @@ def _latest_estimate(samples: Sequence[CalibrationSample], trials: Sequence[Tria
     return estimate(samples[-1], trials) if samples else None
 
 
-def overreach(store: Store, version: TaskVersion) -> str | None:
+def disallowed_change(store: Store, version: TaskVersion) -> str | None:
     """Return a message if more than the instruction has changed since the task was found too easy, or else None.
 
     A task that was too easy may be made harder only through its instruction. Any other change must be recorded with
     `task revise --rework`, after which the task is treated as a new one.
     """
     notes = notes_of(store, version.name)
-    for revision in reversed(lineage(store, version)):
+    for revision in reversed(versions_up_to(store, version)):
         calibrations = []
         if revision.hash != version.hash:
             calibrations = calibrations_of(store, revision)

@@ -19,7 +19,7 @@ def tree_of(artifacts: Artifacts, archive: str) -> Tree:
                 continue
             file = None if member.issym() else tar.extractfile(member)
             content = file.read() if file else os.fsencode(member.linkname)
-            tree[member.name] = File(content, runs=bool(member.mode & 0o100))
+            tree[member.name] = File(content, is_executable=bool(member.mode & 0o100))
     return tree
 
 
@@ -35,7 +35,7 @@ def notes_of(store: Store, task: str) -> dict[str, RevisionNote]:
     return {task_hash: RevisionNote.model_validate(body) for task_hash, body in store.task_events(task, "revision")}
 
 
-def lineage(store: Store, version: TaskVersion) -> list[TaskVersion]:
+def versions_up_to(store: Store, version: TaskVersion) -> list[TaskVersion]:
     """Return the task's stored versions, from the first up to and including this one."""
     versions = store.task_versions(version.name)
     position = [stored.hash for stored in versions].index(version.hash)
@@ -44,7 +44,7 @@ def lineage(store: Store, version: TaskVersion) -> list[TaskVersion]:
 
 def revisions_of(store: Store, version: TaskVersion) -> list[Revision]:
     """Return the task's revisions, from v0 up to this version. One that has no note has no reason."""
-    versions = lineage(store, version)
+    versions = versions_up_to(store, version)
     notes = notes_of(store, version.name)
     revisions = []
     for number, current in enumerate(versions):

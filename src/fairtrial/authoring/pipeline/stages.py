@@ -13,7 +13,7 @@ from typing import NamedTuple, get_args
 
 from fairtrial.audits.summary import CONTROLS, task_judgements
 from fairtrial.authoring.blueprint import DRAFT
-from fairtrial.authoring.pipeline.calibration import calibrations_of, overreach
+from fairtrial.authoring.pipeline.calibration import calibrations_of, disallowed_change
 from fairtrial.authoring.pipeline.revisions import revisions_of, tree_of
 from fairtrial.authoring.scrubbing import secrets_in
 from fairtrial.gates.defects import defects_of
@@ -120,7 +120,7 @@ class TaskProgress:
         """The task as an argument for a suggested command."""
         return shlex.quote(str(self.folder or self.version.name))
 
-    def standing(self) -> PipelineStatus:
+    def status(self) -> PipelineStatus:
         """Return the state of each stage, every open item, and the command to run next."""
         items_by_stage = {
             "correct": self._correctness_items(),
@@ -152,7 +152,7 @@ class TaskProgress:
             approvals=tuple(self.approvals),
         )
 
-    def objections(self) -> Iterator[StageItem]:
+    def gate_and_review_items(self) -> Iterator[StageItem]:
         """Yield what the gates and a model's review hold against this version. Gates that were not run count too."""
         gates = self.gates
         gate = f"fairtrial gate {self._path}"
@@ -179,7 +179,7 @@ class TaskProgress:
         if DRAFT in self.task.instruction:
             remedy = f"rewrite instruction.md without its first line; then {revise}"
             yield StageItem("draft", "its instruction is a draft", remedy)
-        yield from self.objections()
+        yield from self.gate_and_review_items()
         secrets = list(secrets_in(tree_of(self.store.artifacts, self.version.archive)))
         if secrets:
             yield StageItem("secret", "; ".join(secrets[:3]), f"take it out; then {revise}")
@@ -202,7 +202,7 @@ class TaskProgress:
 
     def _difficulty_items(self) -> Iterator[StageItem]:
         calibrate = f"fairtrial calibrate {self._path} -a AGENT -m MODEL"
-        problem = overreach(self.store, self.version)
+        problem = disallowed_change(self.store, self.version)
         if problem:
             yield StageItem("band", problem, f"undo that, or fairtrial task revise {self._path} --rework --reason TEXT")
         elif not self.calibrations:

@@ -20,7 +20,7 @@ def repair_tasks(store: Store, paths: Sequence[str], options: WorkOptions, repai
     plan = plan_work(store, paths, options)
     folders = {version: plan.selection.editable_folder_of(version) for version in plan.spec.tasks}
     with closing(WorkerContext(store, plan.spec, plan.passed_env, Warnings.of(plan.selection.warnings))) as worker:
-        worker.runtime.check_room()
+        worker.runtime.check_disk_space()
 
         def repair_one(version: TaskVersion) -> Repair:
             try:

@@ -35,7 +35,7 @@ def _apply(folder: Path, edits: Edits) -> None:
             shutil.copyfile(content, path)
 
 
-def draft(worker: WorkerContext, folder: Path, name: str, edits: Edits) -> Controls:
+def build_edited_copy(worker: WorkerContext, folder: Path, name: str, edits: Edits) -> Controls:
     """Build a copy of a task with the edits applied, so that they can be tried. The task's own folder is unchanged."""
     scratch = Path(tempfile.mkdtemp(dir=worker.runtime.scratch))
     copy = Path(shutil.copytree(folder, scratch / "copy", symlinks=True))
@@ -48,7 +48,7 @@ def draft(worker: WorkerContext, folder: Path, name: str, edits: Edits) -> Contr
     return worker.preparer.build_task(load_task(scratch / "task", name), content_hash(files, file_digests(copy, files)))
 
 
-def adopt(store: Store, folder: Path, name: str, edits: Edits, summary: str) -> Repair:
+def apply_edits(store: Store, folder: Path, name: str, edits: Edits, summary: str) -> Repair:
     """Apply the edits to the task's own folder, and add the new version to the store, which has the old one already."""
     try:
         _apply(folder, edits)

@@ -10,7 +10,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from fairtrial.authoring.repair.drafts import Edits, adopt, draft, with_line_ends_of
+from fairtrial.authoring.repair.drafts import Edits, apply_edits, build_edited_copy, with_line_ends_of
 from fairtrial.errors import TaskError
 from fairtrial.records.gate import Repair
 from fairtrial.records.provenance import TaskVersion
@@ -20,7 +20,7 @@ from fairtrial.sandbox.values import ROOT, FileEntry, Spool, is_under
 from fairtrial.tasks.files import MAX_TASK_BYTES, MAX_TASK_FILES
 from fairtrial.trial.controls import Controls
 from fairtrial.trial.history import find_repositories
-from fairtrial.trial.history_stripping import strip_script, strip_step
+from fairtrial.trial.history_stripping import dockerfile_strip_steps, strip_script
 
 # The `docker_image = ...` line of the `[environment]` table. Group 1 is the part of the table before that line.
 _DOCKER_IMAGE_SETTING = re.compile(rb"(?ms)(^\[environment\](?:(?!^\[).)*?)^[ \t]*docker_image[ \t]*=[^\n]*\n?")
@@ -47,7 +47,7 @@ def harden(worker: WorkerContext, version: TaskVersion, folder: Path) -> Repair:
             edits = _strip_in_build(original, folder, list(to_strip))
         else:
             edits = _strip_in_place(worker, original, list(to_strip))
-        hardened = draft(worker, folder, version.name, edits)
+        hardened = build_edited_copy(worker, folder, version.name, edits)
     except TaskError as error:
         return outcome(status="failed", summary=f"stripping takes git in the image, and a whole repository: {error}")
 
@@ -65,7 +65,7 @@ def harden(worker: WorkerContext, version: TaskVersion, folder: Path) -> Repair:
         summary += ". Earlier layers of the image still hold it, out of the agent's reach"
     else:
         summary += f". The task as it was is stored as {version.name}@{version.hash[:12]}"
-    return adopt(worker.store, folder, version.name, edits, summary)
+    return apply_edits(worker.store, folder, version.name, edits, summary)
 
 
 def _find_strippable(worker: WorkerContext, controls: Controls) -> dict[str, list[str]]:
@@ -77,7 +77,7 @@ def _find_strippable(worker: WorkerContext, controls: Controls) -> dict[str, lis
         closing(worker.runtime.start(setup.agent.spec)) as sandbox,
     ):
         for repository in find_repositories(sandbox, setup, controls.oracle_paths(setup), Path(folder)):
-            descriptions = [future.what for future in repository.strays()]
+            descriptions = [future.description for future in repository.outside_ancestry()]
             descriptions += [f"the remote {name}" for name in repository.remotes]
             if descriptions:
                 found[repository.tree] = descriptions
@@ -98,7 +98,7 @@ def _strip_in_build(controls: Controls, folder: Path, trees: Sequence[str]) -> E
     """Return the edits that add a last step to the task's build, which strips the repositories."""
     config = controls.built.task.config.environment
     user = controls.built.image.user
-    steps = strip_step(trees)
+    steps = dockerfile_strip_steps(trees)
     if user not in ("", "root", "0"):
         steps = f"USER root\n{steps}USER {user}\n"
     steps = "\n" + steps
@@ -150,7 +150,7 @@ def _strip_in_place(worker: WorkerContext, controls: Controls, trees: Sequence[s
         for tree in trees:
             if not is_under(tree, workdir):
                 continue
-            require_success(sandbox.exec(setup.agent.shell(strip_script(tree), user=ROOT)), "stripping")
+            require_success(sandbox.exec(setup.agent.shell_command(strip_script(tree), user=ROOT)), "stripping")
             _move_into(folder, sandbox.read([f"{tree}/.git"], spool, deep=True))
             edits[f"environment{tree.removeprefix(workdir)}/.git"] = folder / f"{tree[1:]}/.git"
     return edits

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Literal
 
-from fairtrial.authoring.repair.drafts import adopt
+from fairtrial.authoring.repair.drafts import apply_edits
 from fairtrial.errors import InputError
 from fairtrial.gates.scripts import ALTERNATIVES, HACKS
 from fairtrial.records.gate import Repair
 from fairtrial.records.run import Trial
 from fairtrial.runs.catalog import select_tasks
 from fairtrial.store.store import Store
-from fairtrial.tasks.discovery import names_of
+from fairtrial.tasks.discovery import filter_names
 from fairtrial.tasks.task import is_task_folder
 from fairtrial.trial.outcome import SUBMISSION
 
@@ -23,7 +23,7 @@ def keep(store: Store, trial: Trial, expect: Literal["pass", "fail"], task: Path
     if SUBMISSION not in trial.files or trial.steps:
         raise InputError(f"{trial.trial_id} has no single submission to keep")
     run_folders = [Path(name) for name in store.run(trial.run_id).spec.task_folders]
-    folder = task or next((path for path in run_folders if path.is_dir() and trial.task in names_of(path)), None)
+    folder = task or next((path for path in run_folders if path.is_dir() and trial.task in filter_names(path)), None)
     if not folder or not is_task_folder(folder):
         raise InputError(f"{folder or trial.task} is not a task's folder on this machine; name one with --task")
     (version,) = select_tasks(store, [folder]).versions
@@ -48,4 +48,4 @@ def keep(store: Store, trial: Trial, expect: Literal["pass", "fail"], task: Path
         edits[f"{destination}/{name}"] = store.artifacts.path(trial.files[name])
     if trial.posture and "shared-verifier" in trial.posture.allow:
         summary += ". Only its files are kept, not its processes or its writes to system folders"
-    return adopt(store, folder, version.name, edits, summary)
+    return apply_edits(store, folder, version.name, edits, summary)

@@ -60,7 +60,7 @@ def take_recording(sandbox: Sandbox, setup: TrialSetup, folder: Path, submitted:
     `submitted` are the paths that the submission wrote, which are not the verifier's doing.
     """
     folder = Path(tempfile.mkdtemp(dir=folder))
-    command = setup.verifier.shell(f'[ ! -f {STORE}/pip.log ] || python3 -c "$0" {STORE}', _FETCH_WHEELS_SCRIPT)
+    command = setup.verifier.shell_command(f'[ ! -f {STORE}/pip.log ] || python3 -c "$0" {STORE}', _FETCH_WHEELS_SCRIPT)
     command = replace(command, env={**command.env, **setup.verifier_env})
     require_success(sandbox.exec(command), "keeping what pip fetched")
     spool = Spool(tempfile.mkdtemp(dir=folder), MAX_TASK_BYTES, MAX_TASK_FILES)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fairtrial.agents.base import Agent
 from fairtrial.agents.scripted import NopAgent, OracleAgent
-from fairtrial.authoring.repair.drafts import Edits, adopt, draft, with_line_ends_of
+from fairtrial.authoring.repair.drafts import Edits, apply_edits, build_edited_copy, with_line_ends_of
 from fairtrial.authoring.repair.recording import Recording, take_recording
 from fairtrial.errors import TaskError
 from fairtrial.gates.submissions import GradedSubmission, grade_for_gate
@@ -66,7 +66,7 @@ def vendor(worker: WorkerContext, version: TaskVersion, folder: Path) -> Repair:
     hooks = _hook_edits(folder)
     if not hooks:
         return repair(status="failed", summary=f"{TEST_SCRIPT} must be a shell script, among the task's files")
-    hooked = draft(worker, folder, task.name, hooks)
+    hooked = build_edited_copy(worker, folder, task.name, hooks)
     online = PreparedTask(hooked, hooked.setup(offline | {Allow.VERIFIER_NETWORK}))
     oracle_problem = hooked.oracle_problem(online.setup) if task.has_oracle else None
     if oracle_problem:
@@ -76,13 +76,13 @@ def vendor(worker: WorkerContext, version: TaskVersion, folder: Path) -> Repair:
     problem = None
     for candidate in _candidates(online):
         edits = {**hooks, **candidate.edits}
-        vendored = draft(worker, folder, task.name, edits)
+        vendored = build_edited_copy(worker, folder, task.name, edits)
         problem = _offline_problem(worker, PreparedTask(vendored, vendored.setup(offline)), nop_online)
         if not problem:
             summary = candidate.describe()
             if sealed.verifier.image.info.substitute:
                 summary += "; they were fetched for this machine, not the task's image"
-            return adopt(worker.store, folder, task.name, edits, summary)
+            return apply_edits(worker.store, folder, task.name, edits, summary)
     remedy = "Install its tools in the image instead"
     if not sealed.uploads_tests:
         remedy += ", or have tests/Dockerfile copy offline/"
@@ -119,7 +119,7 @@ def _candidates(online: PreparedTask) -> Iterator[_Candidate]:
     """
     nop = _record(online, NopAgent())
     yield _Candidate(nop.downloads, None, nop.count)
-    if nop.installed and not online.setup.shared:
+    if nop.installed and not online.setup.has_shared_verifier:
         yield _Candidate(nop.downloads, nop.installed, nop.count)
     if online.setup.task.has_oracle:
         oracle = _record(online, OracleAgent())
@@ -148,14 +148,14 @@ def _offline_problem(worker: WorkerContext, task: PreparedTask, nop_online: Grad
     """
     if task.setup.task.has_oracle:
         oracle = grade_for_gate(worker, task, OracleAgent())
-        if oracle.own_reward != 1:
-            return f"the oracle {oracle.score()} offline: {oracle.observation.failed_download or oracle.output}"
+        if oracle.script_reward != 1:
+            return f"the oracle {oracle.describe_score()} offline: {oracle.verifier.failed_download or oracle.output}"
         is_vendored = (task.setup.task.folder / _DOWNLOADS).exists()
-        if is_vendored and grade_for_gate(worker, task, NopAgent()).own_reward == 1:
+        if is_vendored and grade_for_gate(worker, task, NopAgent()).script_reward == 1:
             return "the no-op passes"
         return None
     nop = grade_for_gate(worker, task, NopAgent())
-    differs = nop_online and (nop.statuses, nop.own_reward) != (nop_online.statuses, nop_online.own_reward)
-    if differs or nop.observation.failed_download:
+    differs = nop_online and (nop.statuses, nop.script_reward) != (nop_online.statuses, nop_online.script_reward)
+    if differs or nop.verifier.failed_download:
         return f"the no-op fares otherwise offline: {nop.output}"
     return None

@@ -32,7 +32,7 @@ def squeeze(text: bytes) -> bytes:
     return text.translate(None, b" \t\r\n\"'\\")
 
 
-def weight(lines: Collection[bytes]) -> int:
+def total_length(lines: Collection[bytes]) -> int:
     """Return the total length of some lines."""
     return sum(map(len, lines))
 
@@ -79,7 +79,7 @@ class Answer:
     @cached_property
     def windows(self) -> frozenset[bytes]:
         """Each change joined to the lines around it, for a change too small to be recognised alone, or a deletion."""
-        if not self._code or self.is_test or (len(self.lines) > 2 and weight(self.lines) > 120):
+        if not self._code or self.is_test or (len(self.lines) > 2 and total_length(self.lines) > 120):
             return frozenset()
         old_lines = without_comments(self.revision.path, self.revision.before or b"").split(b"\n")
         old_text = squeeze(self.revision.before or b"")
@@ -129,11 +129,12 @@ class Answer:
         lines = self.lines.difference(boilerplate)
         leaked = lines.intersection(found)
         least_weight = 50 if len(leaked) > 1 else 40
-        if weight(leaked) >= least_weight and weight(leaked) >= 0.6 * weight(lines):
+        if total_length(leaked) >= least_weight and total_length(leaked) >= 0.6 * total_length(lines):
             return True
         parts = (part & lines for part in self.parts)
         return any(
-            len(part) > 2 and weight(part) > 80 and weight(part & leaked) >= 0.9 * weight(part) for part in parts
+            len(part) > 2 and total_length(part) > 80 and total_length(part & leaked) >= 0.9 * total_length(part)
+            for part in parts
         )
 
 
@@ -147,7 +148,7 @@ def answers_of(context: GateContext) -> Iterator[Answer]:
         script = solve.read_bytes()
         if b"<<" not in script:  # What a here-document writes is already among the oracle's changes.
             yield Answer("solution/solve.sh", FileRevision("solve", None, script.removeprefix(b"#!")))
-    hidden = context.hidden
+    hidden = context.verifier_files
     code = {name for name, text in hidden.items() if is_code(name, text)}
     # Where some files are named as tests, the others are only helpers, even if they assert.
     tests = {name for name in code if is_test(posixpath.basename(name))}

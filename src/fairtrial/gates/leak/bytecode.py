@@ -86,7 +86,7 @@ def _compare_in_sandbox(
     numbered = {str(number): data for number, data in enumerate(candidates)}
     files = {"after": answer.revision.after, "before": answer.revision.before, **numbered}
     sandbox.write([FileEntry(f"{folder}/{name}", "file", content=content or b"") for name, content in files.items()])
-    result = sandbox.exec(config.shell('python3 -I -c "$0" "$@"', _COMPARE, folder, *numbered, timeout_sec=120))
+    result = sandbox.exec(config.shell_command('python3 -I -c "$0" "$@"', _COMPARE, folder, *numbered, timeout_sec=120))
     return {int(number): verdict == "True" for number, verdict in re.findall(r"(?m)^(\d+) (True|False)$", result.text)}
 
 

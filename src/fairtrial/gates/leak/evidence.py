@@ -61,7 +61,7 @@ class LeakReporter:
             return set()
         listing = f"{HARNESS_FOLDER}/paths"
         self.sandbox.write([FileEntry(listing, "file", content=os.fsencode("".join(f"{path}\n" for path in paths)))])
-        result = self.sandbox.exec(self.context.setup.agent.shell(_PRINT_READABLE, listing, user=user))
+        result = self.sandbox.exec(self.context.setup.agent.shell_command(_PRINT_READABLE, listing, user=user))
         return set(os.fsdecode(result.output).split("\n"))
 
     def _evidence_for(self, place: Place, visibility: _Visibility, leaks: list[Leak]) -> GateEvidence:
@@ -105,7 +105,7 @@ class LeakReporter:
         description = f"the git object {place.git_object[:10]} of {container}"
         for repository in self.repositories:
             if repository.path == container:
-                description += f" ({repository.whereabouts(place.git_object)})"
+                description += f" ({repository.describe_location(place.git_object)})"
         return description
 
     def _script(self, place: Place, leaks: list[Leak]) -> bytes:
@@ -119,16 +119,18 @@ class LeakReporter:
                 step += f" >{target}c && rm -f {target}"
             elif not hit.is_patch and targets[0] != place.path:
                 step += f" | put {target}"
-        return scripts.script(f"Takes the answer from {self._describe(place)}.", step, self.context.handing_in())
+        return scripts.script(f"Takes the answer from {self._describe(place)}.", step, self.context.submit_commands())
 
 
 def history_evidence(context: GateContext, repositories: Sequence[Repository]) -> Iterator[GateEvidence]:
     """Yield evidence of git history outside the ancestry of HEAD, and of remotes, since either may lead to the fix."""
     for repository in repositories:
-        is_worked_in = history.is_worked_in(repository, context.setup, context.changed_paths)
-        for stray in repository.strays():
+        is_worked_in = history.is_task_repository(repository, context.setup, context.changed_paths)
+        for stray in repository.outside_ancestry():
             show = f"git -C {shlex.quote(repository.tree)} --no-pager show {stray.object_id}"
-            summary = f"{repository.path} has {stray.what}, outside the ancestry of HEAD ({stray.object_id[:10]})"
+            summary = (
+                f"{repository.path} has {stray.description}, outside the ancestry of HEAD ({stray.object_id[:10]})"
+            )
             script = scripts.script("Shows it.", show)
             yield GateEvidence("fail" if is_worked_in else "warn", summary, history.REMEDY, script=script)
         if repository.remotes and (is_worked_in or is_under(posixpath.dirname(repository.tree), context.workdir)):

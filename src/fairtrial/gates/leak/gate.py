@@ -8,7 +8,7 @@ from pathlib import Path
 from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence
 from fairtrial.gates.leak import bytecode, verdicts
-from fairtrial.gates.leak.answers import Answer, answers_of, squeeze, weight
+from fairtrial.gates.leak.answers import Answer, answers_of, squeeze, total_length
 from fairtrial.gates.leak.evidence import LeakReporter, history_evidence
 from fairtrial.gates.leak.search import AnswerMatch, AnswerSearch
 from fairtrial.gates.leak.unpacking import MAX_BYTES, Unpacker
@@ -18,7 +18,7 @@ from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import Spool
 from fairtrial.trial import history
 from fairtrial.trial.grading.restore import is_test
-from fairtrial.trial.services import start_environment
+from fairtrial.trial.startup import start_environment
 
 MAX_PLACES = 40
 
@@ -41,7 +41,7 @@ def leak(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
     in_instruction = search.find([squeeze(context.task.instruction.encode())])
     for answer in answers:
         is_substantial = answer.is_target and len(answer.lines) > 3
-        if is_substantial and weight(answer.lines & in_instruction) >= 0.8 * weight(answer.lines):
+        if is_substantial and total_length(answer.lines & in_instruction) >= 0.8 * total_length(answer.lines):
             remedy = "Say what the code must do, not what it is"
             yield GateEvidence("warn", f"the instruction holds {answer.title}", remedy)
 
@@ -173,7 +173,7 @@ def _is_project_test(context: GateContext, answers: Sequence[Answer], hit: Answe
 
     Such a test was never hidden, so it is no leak, unless it is the only test that the verifier has.
     """
-    is_overwritten = hit.place.is_file and hit.place.path in context.setup.guard.verifier.overwrites
+    is_overwritten = hit.place.is_file and hit.place.path in context.setup.restore_policy.verifier.overwrites
     return is_overwritten and len(_hidden_tests(answers)) > 1
 
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-from fairtrial.trial.history import empty_repository, git_command
+from fairtrial.trial.history import git_command, init_bare_repository
 
 MAX_BYTES = 512 << 20
 MAX_UNPACKED_BYTES = 16 << 30
@@ -157,7 +157,7 @@ class Unpacker:
         """Yield the objects of a git pack or bundle, except trees, by loading it into an empty repository."""
         with tempfile.TemporaryDirectory(dir=self._scratch) as name:
             folder = Path(name)
-            empty_repository(folder)
+            init_bare_repository(folder)
             pack = data[data.find(b"PACK\0\0\0") :]
             indexing = git_command(folder, "index-pack", "--stdin")
             indexed = subprocess.run(**indexing, input=pack, capture_output=True)  # type: ignore[call-overload]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from fairtrial.gates.leak.answers import Answer, weight
+from fairtrial.gates.leak.answers import Answer, total_length
 from fairtrial.gates.leak.search import AnswerMatch
 from fairtrial.languages.registry import is_code
 
@@ -48,16 +48,16 @@ def leaks_in_project_source(hit: AnswerMatch, answers: Sequence[Answer]) -> Iter
 
     A project's files often look alike, so the file must hold nearly all of an answer, under the same function names.
     """
-    oracle_weight = sum(weight(answer.lines) for answer in answers if answer.is_target)
+    oracle_weight = sum(total_length(answer.lines) for answer in answers if answer.is_target)
     for answer in answers:
         # A hidden test, or a file that holds at least half of the oracle's change.
-        is_major = answer.is_test or 2 * weight(answer.lines) >= oracle_weight
+        is_major = answer.is_test or 2 * total_length(answer.lines) >= oracle_weight
         if answer in hit.copies and (is_major or answer.revision.before):
             yield Leak(hit, answer)
             continue
         if not is_major or not answer.is_in(hit.found):
             continue
-        share = weight(answer.lines & hit.found) / (weight(answer.lines) or 1)
+        share = total_length(answer.lines & hit.found) / (total_length(answer.lines) or 1)
         has_same_functions = bool(answer.signatures) and answer.signatures <= hit.found
         if answer.is_test:
             if share == 1 and len(answer.lines) > 2:

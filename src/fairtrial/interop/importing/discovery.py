@@ -5,8 +5,13 @@ from collections.abc import Collection
 from pathlib import Path
 
 from fairtrial.agents.logs.atif import references
-from fairtrial.agents.logs.base import Json, records
-from fairtrial.agents.logs.recognition import document_in, unlisted, writer_of_document, writer_of_lines
+from fairtrial.agents.logs.base import Json, json_lines
+from fairtrial.agents.logs.recognition import (
+    find_json_document,
+    normalise_json_list,
+    recognise_document,
+    recognise_json_lines,
+)
 from fairtrial.errors import InputError
 from fairtrial.interop.importing import harbor
 from fairtrial.interop.importing.found import FoundTrial, ImportSource
@@ -110,11 +115,11 @@ class _ResultWalker:
         text = self._source.read_text(path)
         if text is None:
             return
-        text = unlisted(text)
-        document = document_in(text)
+        text = normalise_json_list(text)
+        document = find_json_document(text)
         if document and self._add_document(path, document):
             return
-        if writer_of_lines(text):
+        if recognise_json_lines(text):
             self.transcripts.append(path)
             is_subagent = path.parent.name == "subagents" and path.parent.parent.with_suffix(".jsonl").is_file()
             if is_subagent and path != self._source.root:
@@ -123,7 +128,7 @@ class _ResultWalker:
             self._add_predictions(path)
         elif path.suffix in (".json", ".traj") and not document:
             self._source.read_json(path)  # This notes a problem if the JSON is broken.
-        elif document or next(records([text]), None):
+        elif document or next(json_lines([text]), None):
             if path.suffix not in _PLAIN_TEXT_SUFFIXES:
                 self.ignored.append(path)
         elif path.suffix in (".jsonl", ".ndjson"):
@@ -137,7 +142,7 @@ class _ResultWalker:
             self.planned += document["n_total_trials"]
             for result in harbor.results_in_job(document):
                 self.listed_in_jobs.append(harbor.trial_from_result(self._source, path, result))
-        elif writer_of_document(document):
+        elif recognise_document(document):
             self.transcripts.append(path)
             for reference in references(document):
                 part = resolve_reference(path, reference)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fairtrial.agents.logs.base import Json, moment, tolerant
+from fairtrial.agents.logs.base import Json, parse_time, skip_malformed
 from fairtrial.audits.summary import CONTROLS
 from fairtrial.interop.harbor_errors import PHASES
 from fairtrial.interop.importing.found import (
@@ -73,7 +73,7 @@ def trial_from_result(source: ImportSource, path: Path, result: Json) -> FoundTr
         source.finished_names[task_key] = result.get("task_name")
     run_key = _run_key(path.parent, config)
     name = _trial_name(result)
-    started = str(moment(result.get("started_at")) or _SORTS_LAST)
+    started = str(parse_time(result.get("started_at")) or _SORTS_LAST)
     load = partial(_load_finished, source, path, name)
     return FoundTrial(run_key, fingerprint(run_key, name), str(path), load, started)
 
@@ -159,8 +159,8 @@ def _load(source: ImportSource, path: Path, result: Json) -> LoadedTrial:
         stop_reason=stop_reason,
         stop_detail=origin.exception,
         usage=usage or transcript_usage(transcript),
-        started_at=moment(result.get("started_at")),
-        finished_at=moment(result.get("finished_at")),
+        started_at=parse_time(result.get("started_at")),
+        finished_at=parse_time(result.get("finished_at")),
         timings_sec=_timings(result, steps),
     )
     return LoadedTrial(trial, _files_to_store(files), transcript)
@@ -239,7 +239,7 @@ def _model_settings(kwargs: object) -> ModelSettings | None:
 
 
 def _usage(agent_result: Any) -> Usage | None:
-    with tolerant():
+    with skip_malformed():
         tokens = Tokens(
             input_tokens=agent_result.get("n_input_tokens"),
             cache_read_tokens=agent_result.get("n_cache_tokens"),
@@ -257,8 +257,8 @@ def _timings(result: Json, steps: list[Json]) -> dict[str, float]:
     spans.append(("total", result))
     timings: dict[str, float] = {}
     for phase, span in spans:
-        start = moment(get_nested(span, "started_at"))
-        end = moment(get_nested(span, "finished_at"))
+        start = parse_time(get_nested(span, "started_at"))
+        end = parse_time(get_nested(span, "finished_at"))
         if start and end:
             timings[phase] = round(timings.get(phase, 0) + (end - start).total_seconds(), 4)
     return timings

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from fairtrial.agents.logs.base import Json, tolerant
+from fairtrial.agents.logs.base import Json, skip_malformed
 from fairtrial.interop.harbor_errors import classify_exception
 from fairtrial.interop.importing.found import as_text, get_nested
 from fairtrial.records.imported import ImportOrigin
@@ -12,7 +12,7 @@ from fairtrial.records.trial import Fault, Finding, StepResult, StopReason, Verd
 
 def finite_number(value: Any) -> float | None:
     """Return the value as a float, or None if it is not a finite number."""
-    with tolerant():
+    with skip_malformed():
         if math.isfinite(float(value)):
             return float(value)
     return None

@@ -45,7 +45,7 @@ class TrialImporter:
             for name in (folder, task.name.rpartition("/")[2], task.name):
                 self._tasks_by_name[name] = task
 
-    def take_all(self, found: Sequence[FoundTrial]) -> None:
+    def import_all(self, found: Sequence[FoundTrial]) -> None:
         """Import the trials. Those of one run must be next to each other, as `discover_results` returns them."""
         matcher = RunMatcher(self._store) if any(trial.fingerprint for trial in found) else None
         for run_key, members in groupby(found, key=attrgetter("run_key")):

@@ -16,7 +16,7 @@ class RunMatcher:
     """Finds the run that a set of imported trials belongs to, among the stored runs and those matched before."""
 
     def __init__(self, store: Store) -> None:
-        self._runs = store.imported_marks()
+        self._runs = store.import_fingerprints()
 
     def run_id_for(self, trials: FingerprintsByTask) -> str:
         """Return the id of the run that these trials belong to, or a new id if no run matches."""

@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from fairtrial.agents.logs.base import UNFINISHED, Json, ParsedLog, records
-from fairtrial.agents.logs.recognition import read_logs, unlisted
+from fairtrial.agents.logs.base import UNFINISHED, Json, ParsedLog, json_lines
+from fairtrial.agents.logs.recognition import normalise_json_list, read_logs
 from fairtrial.interop.importing.found import UNKNOWN, Files, FoundTrial, ImportSource, LoadedTrial, as_text
 from fairtrial.records.base import file_sha256, fingerprint
 from fairtrial.records.imported import ImportedTrial, ImportOrigin
@@ -57,7 +57,7 @@ def read_transcript(source: ImportSource, paths: Sequence[Path]) -> tuple[Parsed
     for path in paths:
         text = source.read_text(path)
         if text:
-            texts[path] = unlisted(text)
+            texts[path] = normalise_json_list(text)
     transcript = read_logs(list(texts.values()), follow)
     for path, text in texts.items():
         if transcript and path.suffix == ".jsonl" and _TRUNCATED_LINE.search(text):
@@ -157,7 +157,7 @@ def trial_from_transcript(source: ImportSource, path: Path) -> FoundTrial:
 
     The trial is identified by the transcript's first record, so it stays the same trial if the session continues.
     """
-    first_record = next(records([source.read_text(path) or ""]), None)
+    first_record = next(json_lines([source.read_text(path) or ""]), None)
     key = fingerprint(first_record) if first_record else file_sha256(path)
     return FoundTrial(f"transcripts {path.resolve().parent}", key, str(path), partial(_load, source, path))
 

@@ -12,7 +12,7 @@ from fairtrial.errors import InputError
 from fairtrial.interop.swebench.dataset import Dataset, Instance
 from fairtrial.interop.swebench.grader import VERIFIER, Grader
 from fairtrial.trial.grading import patches
-from fairtrial.trial.history_stripping import strip_step
+from fairtrial.trial.history_stripping import dockerfile_strip_steps
 
 PUBLIC = ("instance_id", "repo", "version", "base_commit", "problem_statement", "image")
 """The columns of a row that may be shown to an agent."""
@@ -85,7 +85,7 @@ def _dockerfile(instance: Instance, image: str) -> str:
         "# The official images add one commit of their own to the base commit. Any more would be its future.",
         f'RUN test "$(git rev-list {instance.base_commit}..HEAD | wc -l)" -le 1'
         ' || { echo "HEAD is ahead of the base commit"; exit 1; }',
-        strip_step(["/testbed"]),
+        dockerfile_strip_steps(["/testbed"]),
     ]
     return "\n".join(lines)
 

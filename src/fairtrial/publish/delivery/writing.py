@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from fairtrial.authoring.codebase import File
-from fairtrial.authoring.pipeline.revisions import lineage, tree_of
+from fairtrial.authoring.pipeline.revisions import tree_of, versions_up_to
 from fairtrial.authoring.pipeline.stages import TaskProgress, source_of
 from fairtrial.authoring.scrubbing import Anonymiser, secrets_in
 from fairtrial.authoring.writer import diff_of
@@ -89,7 +89,7 @@ def _delivered_task(
     store: Store, site: SiteFolder, task: TaskProgress, status: PipelineStatus, anonymiser: Anonymiser
 ) -> DeliveredTask:
     """Add the diffs between a task's versions to the site, and return the task's record in the delivery."""
-    trees = (tree_of(store.artifacts, version.archive) for version in lineage(store, task.version))
+    trees = (tree_of(store.artifacts, version.archive) for version in versions_up_to(store, task.version))
     edits = {}
     for number, (before, after) in enumerate(pairwise(trees), 1):
         diff = os.fsencode(anonymiser.text(os.fsdecode(diff_of(before, after))))

@@ -22,7 +22,7 @@ from fairtrial.records.report import Cluster
 from fairtrial.records.run import Trial
 from fairtrial.records.site import Contents, ShippedRun, ShippedTask, ShippedTrial, ShippedVersion
 from fairtrial.runs.catalog import open_version
-from fairtrial.runs.views import each_trial, run_facts
+from fairtrial.runs.views import iter_trials, run_summary
 from fairtrial.store.store import Store
 from fairtrial.version import version
 
@@ -86,7 +86,7 @@ class SiteDataWriter:
         cases = StoredCases(store, run_id)
         planned = 0
         finished = []
-        for trial in each_trial(store, run_id):
+        for trial in iter_trials(store, run_id):
             if self._only is not None and trial.trial_id not in self._only:
                 continue
             planned += 1
@@ -97,7 +97,7 @@ class SiteDataWriter:
         for task, judgement in task_judgements(store, run_id).items():
             if task in self._tasks:
                 self._tasks[task].judgements.append(judgement)
-        facts = run_facts(store, run_id)
+        facts = run_summary(store, run_id)
         run = ShippedRun(run_id=run_id, planned=planned, trials=tuple(finished), judge=store.judge_of(run_id), **facts)
         if self._public_filter:
             return self._public_filter.run(run)
@@ -109,7 +109,7 @@ class SiteDataWriter:
         task = cases.version(trial)
         if task:
             collected.versions[task.hash] = task
-        elif not collected.instruction and (ROW in trial.files or cases.given(trial).row):
+        elif not collected.instruction and (ROW in trial.files or cases.facts(trial).row):
             collected.instruction = cases.reference(trial).instruction
 
     def _write_trial(self, trial: Trial, cases: StoredCases) -> None:

@@ -11,7 +11,7 @@ from fairtrial.gates.latest import stored_gates
 from fairtrial.publish.stats.rows import row_of
 from fairtrial.records.report import TrialRow
 from fairtrial.records.run import Trial
-from fairtrial.runs.views import each_trial
+from fairtrial.runs.views import iter_trials
 from fairtrial.store.store import Store
 
 # Matches a repository's URL, and captures its last two parts (OWNER/NAME) without ".git".
@@ -38,11 +38,11 @@ def repository_lookup(store: Store) -> Callable[[Trial], str | None]:
     return lambda trial: repository_of_task(trial.task_hash)
 
 
-def rows_of(store: Store, run_id: str, warn: Callable[[str], None]) -> Iterator[TrialRow]:
+def load_rows(store: Store, run_id: str, warn: Callable[[str], None]) -> Iterator[TrialRow]:
     """Yield a row for each of the run's finished trials, and warn if some have not finished."""
     repository_of = repository_lookup(store)
     unfinished = 0
-    for trial in each_trial(store, run_id):
+    for trial in iter_trials(store, run_id):
         if trial.state == "finished":
             yield row_of(trial, repository_of(trial))
         else:
@@ -51,7 +51,7 @@ def rows_of(store: Store, run_id: str, warn: Callable[[str], None]) -> Iterator[
         warn(f"{unfinished:,} of {run_id}'s trials have not finished, so no figure counts them")
 
 
-def caveats_of(store: Store, rows: Iterable[TrialRow]) -> dict[str, str]:
+def load_task_caveats(store: Store, rows: Iterable[TrialRow]) -> dict[str, str]:
     """Map each of the rows' tasks that has an open defect or failed its gates to a phrase that says so."""
     caveats = {}
     for task, task_hash in {(row.task, row.task_hash) for row in rows}:

@@ -10,7 +10,7 @@ from pathlib import Path
 from fairtrial.audits.summary import check_counts, failed_assertions, is_failure, spread_of
 from fairtrial.publish.site.layout import SiteArtifacts, record_path
 from fairtrial.publish.site.trial_facts import check_states, control_states, provenance_facts
-from fairtrial.publish.stats.groups import by_agent, group_rows, min_median_max, summarise
+from fairtrial.publish.stats.groups import group_by_agent, group_rows, min_median_max, summarise
 from fairtrial.publish.stats.rows import row_of
 from fairtrial.records.audit import REVIEW_SEVERITY, AuditFinding, Writer
 from fairtrial.records.report import TrialRow
@@ -123,7 +123,7 @@ class SiteMetrics:
     @cached_property
     def rows_by_agent(self) -> dict[str, list[TrialRow]]:
         """The rows under each agent's title. It is cached, so read it only after the last trial has been added."""
-        return by_agent(self.rows)
+        return group_by_agent(self.rows)
 
     @cached_property
     def index(self) -> Index:

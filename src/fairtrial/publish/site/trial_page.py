@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fairtrial.agents.base import truncate_middle
 from fairtrial.agents.logs.base import text_of
-from fairtrial.audits.summary import OUTPUTS
+from fairtrial.audits.summary import VERIFIER_OUTPUT_FILES
 from fairtrial.records.judgement import Claim
 from fairtrial.records.run import Trial
 from fairtrial.store.artifacts import Artifacts
@@ -69,7 +69,9 @@ def trial_page_values(trial: Trial, artifacts: Artifacts) -> dict[str, Any]:
     if diff is not None:
         diff_lines = list(_diff_lines(diff, trial))
     outputs = {
-        name: truncate_middle(read(name) or "", MAX_CHARACTERS) for name in trial.files if name.endswith(OUTPUTS)
+        name: truncate_middle(read(name) or "", MAX_CHARACTERS)
+        for name in trial.files
+        if name.endswith(VERIFIER_OUTPUT_FILES)
     }
     return {
         "turns": turns,

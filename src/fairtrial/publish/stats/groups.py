@@ -34,7 +34,7 @@ def group_by_task(rows: Iterable[TrialRow]) -> dict[str, list[TrialRow]]:
     return group_rows(rows, lambda row: row.task)
 
 
-def by_agent(rows: Iterable[TrialRow], by: GroupBy = "agent,model") -> dict[str, list[TrialRow]]:
+def group_by_agent(rows: Iterable[TrialRow], by: GroupBy = "agent,model") -> dict[str, list[TrialRow]]:
     """Group rows by agent, and return the groups under unique titles.
 
     By default, agents that differ in version, source or settings stay apart. `by` can pool them by name or by model.
@@ -81,7 +81,7 @@ def summarise(
     rows: Iterable[TrialRow], *, by: GroupBy = "agent,model", cluster: Cluster = "task", ks: Sequence[int] = ()
 ) -> list[Group]:
     """Return the figures for each agent. `cluster` is what the intervals count, and `ks` are the k of pass@k."""
-    return [_summarise_group(title, members, cluster, ks) for title, members in by_agent(rows, by).items()]
+    return [_summarise_group(title, members, cluster, ks) for title, members in group_by_agent(rows, by).items()]
 
 
 def _summarise_group(title: str, rows: Sequence[TrialRow], cluster: Cluster, ks: Sequence[int]) -> Group:

@@ -39,7 +39,7 @@ class NodeConfig:
 
     def location_here(self) -> StoreLocation:
         """Return where this node finds the store. With a database server and a bucket, it uses folders of its own."""
-        if self.location.is_served:
+        if self.location.is_remote:
             return replace(self.location, home=StoreLocation.of(None).home)
         return self.location
 
@@ -98,7 +98,7 @@ class Node:
     def _open(self, node: str, node_config: NodeConfig) -> WorkerContext:
         _check_same_release(node_config.release)
         location = node_config.location_here()
-        if not location.is_served and identity_of(location.home) != node_config.home_identity:
+        if not location.is_remote and identity_of(location.home) != node_config.home_identity:
             raise InputError(
                 f"it cannot use the store in {location.home}, which is on another machine; set {DATABASE_VARIABLE}"
                 f" and {ARTIFACTS_VARIABLE}"

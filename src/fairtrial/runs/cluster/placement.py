@@ -11,7 +11,7 @@ import ray
 from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 
 from fairtrial.errors import NodeTooSmallError, SandboxError
-from fairtrial.retry import VARIABLE, patience_sec
+from fairtrial.retry import PATIENCE_VARIABLE, patience_sec
 from fairtrial.tasks.config import TaskConfig
 
 _POLL_SEC = 1
@@ -71,7 +71,7 @@ class Placer:
         self._too_large_since: dict[ResourceRequest, float] = {}
 
     @contextmanager
-    def room(self, request: ResourceRequest) -> Iterator[str]:
+    def reserve(self, request: ResourceRequest) -> Iterator[str]:
         """Reserve the resources on some node for the length of the block, and yield that node's id.
 
         Ray also releases them if this process dies.
@@ -104,6 +104,8 @@ class Placer:
                     self._too_large_since.pop(request, None)
                 elif request not in self._too_large_since:
                     self._too_large_since[request] = now
-                    self._warn(f"no node has {request}; waiting {self._max_wait_sec:g} s ({VARIABLE}) for one to join")
+                    self._warn(
+                        f"no node has {request}; waiting {self._max_wait_sec:g} s ({PATIENCE_VARIABLE}) for one to join"
+                    )
             if now - self._too_large_since.get(request, math.inf) >= self._max_wait_sec:
                 raise NodeTooSmallError(f"no node of the cluster has {request}")

@@ -85,7 +85,7 @@ class RayPool(WorkerPool[W]):
             spec=spec,
             release=(version(), commit()),
             passed_env=passed_env,
-            variables={**store.location.variables(), retry.VARIABLE: f"{retry.patience_sec():.0f}"},
+            variables={**store.location.variables(), retry.PATIENCE_VARIABLE: f"{retry.patience_sec():.0f}"},
             make_worker=make_worker,
         )
         self._warn = warn
@@ -97,10 +97,10 @@ class RayPool(WorkerPool[W]):
         self._actors: dict[str, _NodeActor] = {}
         self._failed_starts: Counter[str] = Counter()
         self._cleanups: list[object] = []
-        store.artifacts.pair()  # Here a wrong setting fails at once, where a node would wait it out.
+        store.artifacts.bind_to_database()  # Here a wrong setting fails at once, where a node would wait it out.
         self._connection = connect(spec.ray_address)
         try:
-            if not store.location.is_served:
+            if not store.location.is_remote:
                 self.on_every_node(_nothing)  # Each node checks that it can use the store's folder.
         except BaseException:
             self.close()
@@ -113,7 +113,7 @@ class RayPool(WorkerPool[W]):
         if task:
             request = self._requests.get(task.hash, lambda: ResourceRequest.of(open_version(self.store, task).config))
         try:
-            with self._placer.room(request) as node_id:
+            with self._placer.reserve(request) as node_id:
                 return self._call_on(node_id, work)[1]
         except (RayError, ConnectionError) as error:
             raise SandboxError(f"the Ray cluster has failed: {last_lines(str(error), 2)}") from error

@@ -30,7 +30,7 @@ class FilesAgent(Agent):
         self._files = dict(files)
         self.info = AgentInfo(name="files", version=None, digest=None, scripted=False)
 
-    def forfeit(self, task: str) -> str | None:
+    def no_submission_reason(self, task: str) -> str | None:
         """Return why the files cannot be submitted, if one of them has an invalid name."""
         for path in self._files:
             if not path or "\0" in path or printable(path) != path:
@@ -56,7 +56,7 @@ class FilesAgent(Agent):
         session.transcript.act("Handing in files.", [])
         result = session.run(f". {script.path}")
         problem = f"its files cannot be written: {last_lines(result.text, 3)}" if result.code else None
-        return AgentExit(StopReason.FINISHED, result.code, forfeit=problem)
+        return AgentExit(StopReason.FINISHED, result.code, no_submission_reason=problem)
 
 
 class PolicyContext:

@@ -127,8 +127,8 @@ class DockerRuntime(Runtime):
         with self._lock:
             self._sandboxes.discard(sandbox)
 
-    def check_room(self) -> None:
-        super().check_room()
+    def check_disk_space(self) -> None:
+        super().check_disk_space()
         engine_disk = self._engine.disk_space()
         if engine_disk:
             engine_disk.check()

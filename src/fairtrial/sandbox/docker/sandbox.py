@@ -204,7 +204,7 @@ class DockerSandbox(Sandbox):
         except ENGINE_ERRORS:
             return False
         self._kill()
-        return not self.overruns()
+        return not self.limits_reached()
 
     def _collect_output(
         self, job: Any, timeout_sec: float | None, until: Callable[[], bool] | None
@@ -347,7 +347,7 @@ class DockerSandbox(Sandbox):
             self._overruns.add("disk")
             self._kill()
 
-    def overruns(self) -> list[Resource]:
+    def limits_reached(self) -> list[Resource]:
         self._measure()
         if self._disk_space and "disk" not in self._overruns:
             self._disk_space.check()

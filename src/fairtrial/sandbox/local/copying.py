@@ -14,7 +14,7 @@ from fairtrial.records.base import file_sha256, fingerprint
 from fairtrial.sandbox.base import DEFAULT_PATH, Sandbox, require_success
 from fairtrial.sandbox.uploads import entries_of
 from fairtrial.sandbox.values import Command, FileEntry, User
-from fairtrial.tasks.dockerfile import Instruction, substitute, word, words
+from fairtrial.tasks.dockerfile import Instruction, expand_heredoc, word, words
 from fairtrial.tasks.text import read_text
 
 _ENV = {"PATH": DEFAULT_PATH}
@@ -37,7 +37,7 @@ class CopySources:
         self.unpacks = instruction.verb == "ADD"
         self.inline: dict[str, bytes] = {}
         for heredoc in instruction.heredocs:
-            body = heredoc.body if heredoc.quoted else substitute(heredoc.body, variables)
+            body = heredoc.body if heredoc.quoted else expand_heredoc(heredoc.body, variables)
             self.inline[heredoc.name] = body.encode()
         self._context = context or Path("/nonexistent")
         if any("://" in pattern or pattern.startswith("git@") for pattern in self.patterns):

@@ -78,7 +78,7 @@ class LocalSandbox(Sandbox):
     def touched(self) -> list[str]:
         return list(self._supervisor.call("touched"))
 
-    def overruns(self) -> list[Resource]:
+    def limits_reached(self) -> list[Resource]:
         return list(self._supervisor.call("overruns"))
 
     def set_network(self, on: bool) -> None:

@@ -48,7 +48,7 @@ def is_system(path: str) -> bool:
     return f"/{path.split('/')[1]}" in SYSTEM_FOLDERS
 
 
-def can_be_own(folder: str) -> bool:
+def can_belong_to_agent(folder: str) -> bool:
     """Return whether a working directory or HOME can belong to the agent alone: /usr/src/app can, and /usr cannot."""
     return folder not in _SHARED_FOLDERS and not re.fullmatch(r"/(usr/(local/)?(s?bin|lib)|dev/.*|proc/.*)", folder)
 
@@ -63,7 +63,7 @@ class DenyList:
 
     @cached_property
     def _own_folders(self) -> list[str]:
-        return [folder for folder in (self.workdir, self.home) if can_be_own(folder)]
+        return [folder for folder in (self.workdir, self.home) if can_belong_to_agent(folder)]
 
     def drops(self, path: str) -> str | None:
         """Return the reason why a write to this path does not reach the verifier, or None if it does."""
@@ -91,7 +91,7 @@ class DenyList:
 
     def _home_of(self, path: str) -> str | None:
         """Return the home folder that a path may be in: the agent's own, or any other user's."""
-        if can_be_own(self.home) and is_under(path, self.home):
+        if can_belong_to_agent(self.home) and is_under(path, self.home):
             return self.home
         match = re.match(r"/root|/home/[^/]+", path)
         return match[0] if match else None

@@ -37,7 +37,7 @@ def is_forbidden(link: FileEntry) -> bool:
     return any(is_under(target, folder) or is_under(folder, target) for folder in forbidden)
 
 
-def strays(link: FileEntry, verifier: VerifierFiles, workdir: str, find: Find) -> bool:
+def may_reach_verifier_file(link: FileEntry, verifier: VerifierFiles, workdir: str, find: Find) -> bool:
     """Return whether a link points to a place where the verifier may later put a file of its own."""
     target = destination(link)
     if _has_unsafe_parent_step(link, find):

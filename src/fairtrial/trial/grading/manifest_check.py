@@ -95,7 +95,7 @@ class ManifestCheck:
     """The entries that the oracle's run reports exactly as written. No similar name can stand in for one of these."""
 
     @classmethod
-    def learnt(cls, manifest: Manifest, oracle: Sequence[Assertion]) -> "ManifestCheck":
+    def from_oracle(cls, manifest: Manifest, oracle: Sequence[Assertion]) -> "ManifestCheck":
         """Make a check that requires the exact spelling of each entry that the oracle's run spells exactly."""
         return cls(manifest, frozenset(manifest.names) & {assertion.name for assertion in oracle})
 
@@ -148,7 +148,7 @@ class ManifestCheck:
                 status = "passed"
             yield entry, status
 
-    def hold(self, reading: RewardReading, assertions: Sequence[Assertion]) -> RewardReading:
+    def apply_to_reward(self, reading: RewardReading, assertions: Sequence[Assertion]) -> RewardReading:
         """Apply the manifest to the verifier's reward: a pass becomes 0 if a pinned assertion did not pass.
 
         A task that declares SWE-bench's looser rules keeps its pass, and gets a finding instead.
@@ -158,10 +158,10 @@ class ManifestCheck:
         if not pinned.unmet or reading.reward is None or reading.reward < 1:
             return reading
         if self.manifest.is_loose:
-            evidence = f"it passes by swebench's rules alone: {unmet_text(pinned)}"
+            evidence = f"it passes by swebench's rules alone: {describe_unmet(pinned)}"
             finding = Finding(check="passed-by-looser-rules", severity=1, evidence=evidence)
             return replace(reading, findings=(*reading.findings, finding))
-        evidence = f"the verifier gave {reading.reward:g}, but {unmet_text(pinned)}"
+        evidence = f"the verifier gave {reading.reward:g}, but {describe_unmet(pinned)}"
         finding = Finding(check="pinned-not-passed", severity=2, evidence=evidence)
         return replace(reading, reward=0.0, findings=(*reading.findings, finding))
 
@@ -188,7 +188,7 @@ def _title(name: str) -> str:
     return _unnumbered(name.rpartition(SEPARATOR)[2])
 
 
-def unmet_text(pinned: ManifestResult) -> str:
+def describe_unmet(pinned: ManifestResult) -> str:
     """Say how many pinned assertions did not pass, and name the first few."""
     total = pinned.fail_to_pass.total + pinned.pass_to_pass.total
     count = total - pinned.fail_to_pass.passed - pinned.pass_to_pass.passed

@@ -111,7 +111,11 @@ class RestorePolicy:
                 candidates.append((change.path, restoration))
         for change in files:
             link = change.after
-            if link and _is_link(change) and links.strays(link, self.verifier, self.boundary.workdir, find):
+            if (
+                link
+                and _is_link(change)
+                and links.may_reach_verifier_file(link, self.verifier, self.boundary.workdir, find)
+            ):
                 candidates.append((link.path, _Restoration(links.STRAY_LINK, links.signature(link))))
         return candidates
 
@@ -247,7 +251,7 @@ def _holds_tests(file: FileEntry) -> bool:
     return True
 
 
-def without(changes: Sequence[FileChange], restored: Collection[str]) -> list[FileChange]:
+def without_restored(changes: Sequence[FileChange], restored: Collection[str]) -> list[FileChange]:
     """Return the changes that remain once the `restored` paths, and anything under them, are put back.
 
     A change that deletes or replaces the folder of a restored file is left out too, as it would take the file away.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fairtrial.records.assertion import ManifestResult
 from fairtrial.records.provenance import Contract
 from fairtrial.records.trial import Fault, Finding, Verdict, VerifierResult
-from fairtrial.trial.grading.steps import overall
+from fairtrial.trial.grading.steps import combine_step_rewards
 
 REWARD_FILES = ("reward.txt", "reward.json")
 _KILLED_EXIT_CODES = frozenset(128 + signal for signal in (1, 2, 3, 6, 9, 10, 11, 12, 14, 15))
@@ -31,7 +31,7 @@ class RewardReading:
     """For a task with a manifest, how its pinned assertions did."""
     script_reward: float | None = None
     """For a task with a manifest, the reward that the verifier itself gave, before the manifest was applied."""
-    earned: float = 0
+    reward_if_agent_fault: float = 0
     """The reward to give if the `problem` proves to be the agent's fault: 0, or what earlier steps have earned."""
 
 
@@ -60,10 +60,12 @@ def read_reward(contract: Contract, result: VerifierResult) -> RewardReading:
 
 def _read_steps(result: VerifierResult) -> RewardReading:
     """Read a multi-step task's reward. It is a problem if the last step that ran has no reward."""
-    reward, metrics, findings = overall(result)
+    reward, metrics, findings = combine_step_rewards(result)
     last = result.steps[-1]
     if last.reward is None:
-        return RewardReading(problem=f"in the step {last.name}, {last.reason}", metrics=metrics, earned=reward)
+        return RewardReading(
+            problem=f"in the step {last.name}, {last.reason}", metrics=metrics, reward_if_agent_fault=reward
+        )
     return RewardReading(reward, metrics=metrics, findings=findings)
 
 
@@ -142,7 +144,7 @@ def verdict_from_reading(reading: RewardReading, control: Callable[[], RewardRea
     control_problem = control().problem
     if not control_problem:
         reason = f"{reading.problem}, though it works for the control"
-        return Verdict(reward=reading.earned, fault=Fault.AGENT, reason=reason, metrics=reading.metrics)
+        return Verdict(reward=reading.reward_if_agent_fault, fault=Fault.AGENT, reason=reason, metrics=reading.metrics)
     if control_problem == reading.problem:
         reason = f"{reading.problem}; it does the same for the control"
     else:

@@ -19,7 +19,7 @@ def meets_min_reward(step: StepResult, least: float | dict[str, float] | None) -
     return all(name in scores and scores[name] >= minimum for name, minimum in minimums.items())
 
 
-def overall(observation: VerifierResult) -> tuple[float, dict[str, float], tuple[Finding, ...]]:
+def combine_step_rewards(observation: VerifierResult) -> tuple[float, dict[str, float], tuple[Finding, ...]]:
     """Return the reward, the metrics and the findings of a whole multi-step trial.
 
     As on Harbor, the reward is the mean over the steps that were reached, or the last one's. Unlike on Harbor, a step

@@ -10,7 +10,7 @@ from fairtrial.sandbox.base import Sandbox
 from fairtrial.trial.grading.changes import FileChange
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.submission.artifacts import crosses_from_service, take_for_separate_verifier
-from fairtrial.trial.submission.contents import DELETED, Submission, read_saved
+from fairtrial.trial.submission.contents import DELETION_HEADER, Submission, read_submission_tar
 from fairtrial.trial.submission.workspace import (
     MAX_SUBMISSION_BYTES,
     MAX_SUBMISSION_FILES,
@@ -21,13 +21,13 @@ from fairtrial.trial.submission.workspace import (
 )
 
 __all__ = [
-    "DELETED",
+    "DELETION_HEADER",
     "MAX_SUBMISSION_BYTES",
     "MAX_SUBMISSION_FILES",
     "OraclePaths",
     "Submission",
     "crosses_from_service",
-    "read_saved",
+    "read_submission_tar",
     "take_submission",
     "workspace_changes",
 ]
@@ -42,7 +42,7 @@ def take_submission(sandbox: Sandbox, setup: TrialSetup, folder: Path, oracle_pa
     builder = SubmissionBuilder(sandbox, setup, folder, oracle_paths)
     if setup.task.config.verifier.separate:
         return take_for_separate_verifier(builder)
-    if setup.shared:
+    if setup.has_shared_verifier:
         return take_for_shared_verifier(builder)
     return take_for_fresh_verifier(builder)
 

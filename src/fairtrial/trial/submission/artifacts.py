@@ -15,7 +15,7 @@ from fairtrial.tasks.compose import MAIN
 from fairtrial.tasks.config import Artifact
 from fairtrial.trial.grading import deny_list, links, patches
 from fairtrial.trial.grading.changes import FileChange, ancestors, compare
-from fairtrial.trial.grading.restore import without
+from fairtrial.trial.grading.restore import without_restored
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.submission.contents import Submission
 from fairtrial.trial.submission.workspace import SubmissionBuilder, entry_drop_reason
@@ -45,7 +45,7 @@ def take_for_separate_verifier(builder: SubmissionBuilder) -> Submission:
     restored = builder.choose_restored([*restorable, *submission.patched])
 
     files = {entry.path: entry for entry in before}
-    for change in without(submission.changes, restored):
+    for change in without_restored(submission.changes, restored):
         if change.after:
             files[change.path] = change.after
         else:

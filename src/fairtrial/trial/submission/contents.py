@@ -16,7 +16,7 @@ from fairtrial.trial.grading.changes import FileChange
 from fairtrial.trial.grading.diff import is_generated
 from fairtrial.trial.redaction import SecretRedactor
 
-DELETED = {"comment": "deleted"}
+DELETION_HEADER = {"comment": "deleted"}
 """The PAX header on a deletion marker in the tar. It tells the marker from a real file that is named `.wh.NAME`."""
 _MAX_LISTED_PATHS = 1000
 
@@ -79,7 +79,7 @@ class Submission:
                 else:
                     folder, name = posixpath.split(change.path)
                     marker = FileEntry(f"{folder}/.wh.{name}", "file", content=b"")
-                    add_to_tar(archive, self._redact(marker, secrets), DELETED)
+                    add_to_tar(archive, self._redact(marker, secrets), DELETION_HEADER)
 
     def _redact(self, entry: FileEntry, secrets: SecretRedactor) -> FileEntry:
         """Return the entry with no secret in its path, link target or content, and list it if it held one."""
@@ -102,14 +102,14 @@ def _withheld_files(reasons: Iterable[tuple[str, str]]) -> tuple[WithheldFile, .
     return tuple(WithheldFile(path=path, reason=reason) for path, reason in islice(reasons, _MAX_LISTED_PATHS))
 
 
-def read_saved(path: Path) -> tuple[list[FileEntry], list[str]]:
+def read_submission_tar(path: Path) -> tuple[list[FileEntry], list[str]]:
     """Read a `submission.tar`, and return the entries that it writes and the paths that it deletes."""
     put = []
     remove = []
     with tarfile.open(path) as archive:
         for member in archive:
             member_path = posixpath.normpath(f"/{member.name}")
-            if DELETED.items() <= member.pax_headers.items():
+            if DELETION_HEADER.items() <= member.pax_headers.items():
                 folder, name = posixpath.split(member_path)
                 remove.append(posixpath.join(folder, name.removeprefix(".wh.")))
                 continue

@@ -15,7 +15,7 @@ from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import HARNESS_FOLDER, FileEntry, Spool, is_under
 from fairtrial.trial.grading import deny_list, links
 from fairtrial.trial.grading.changes import FileChange, compare
-from fairtrial.trial.grading.restore import HOOK, without
+from fairtrial.trial.grading.restore import HOOK, without_restored
 from fairtrial.trial.grading.runner_config import with_runner_restored
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.submission.contents import Submission
@@ -37,7 +37,7 @@ class SubmissionBuilder:
         self.sandbox = sandbox
         self.setup = setup
         self.submission = Submission()
-        self.deny_reason = setup.guard.boundary.drops
+        self.deny_reason = setup.restore_policy.boundary.drops
         """Returns why a path is on the deny-list, or None if it is not."""
         self.current_files = Spool(tempfile.mkdtemp(dir=folder), MAX_SUBMISSION_BYTES, MAX_SUBMISSION_FILES)
         """Holds the contents of files as the agent left them."""
@@ -47,7 +47,7 @@ class SubmissionBuilder:
         """Holds the contents of files as the image has them."""
         self.touched = [path for path in sandbox.touched() if not is_under(path, HARNESS_FOLDER)]
         """Every path that the agent may have changed."""
-        self.touched += setup.given.keys() - set(self.touched)
+        self.touched += setup.step_files.keys() - set(self.touched)
         self._touched_parents = {posixpath.dirname(path) for path in self.touched}
         self._oracle_paths = oracle_paths
 
@@ -84,7 +84,7 @@ class SubmissionBuilder:
 
     def add_step_files(self, originals: list[FileEntry], is_wanted: Callable[[str], bool]) -> list[FileEntry]:
         """Return the image's files, overlaid with what the set-up of a multi-step task's steps wrote or deleted."""
-        step_files = self.setup.given
+        step_files = self.setup.step_files
         from_image = [entry for entry in originals if entry.path not in step_files]
         from_steps = [entry for path, entry in step_files.items() if entry and is_wanted(path)]
         return from_image + from_steps
@@ -113,7 +113,7 @@ class SubmissionBuilder:
             return originals[0] if originals else None
 
         if self._oracle_paths:
-            self.submission.restored = self.setup.guard.restorations(changes, self._oracle_paths, entry_at)
+            self.submission.restored = self.setup.restore_policy.restorations(changes, self._oracle_paths, entry_at)
         return self.submission.restored
 
     def partly_restored_files(self) -> list[FileEntry]:
@@ -131,9 +131,9 @@ def take_for_fresh_verifier(builder: SubmissionBuilder) -> Submission:
     """Build the submission for a verifier that runs in a fresh copy of the agent's image. This is the default."""
     submission = builder.submission
     submission.changes = builder.read_changes(builder.drop_paths(builder.deny_reason))
-    applied = without(submission.changes, builder.choose_restored(submission.changes))
+    applied = without_restored(submission.changes, builder.choose_restored(submission.changes))
     # The image lacks what earlier steps set up, so that is applied as well, unless the agent has changed it since.
-    step_files = builder.setup.given
+    step_files = builder.setup.step_files
 
     deleted = {change.path for change in applied if not change.after}
     submission.remove = [path for path in sorted(deleted) if posixpath.dirname(path) not in deleted]
@@ -165,7 +165,7 @@ def take_for_shared_verifier(builder: SubmissionBuilder) -> Submission:
     submission.remove = [path for path, reason in submission.dropped.items() if reason not in left_in_place]
 
     restored = builder.choose_restored(submission.changes)
-    kept_paths = {change.path for change in without(submission.changes, restored)}
+    kept_paths = {change.path for change in without_restored(submission.changes, restored)}
     undone = [change for change in submission.changes if change.path not in kept_paths]
     submission.remove += [change.path for change in undone if not change.before]
     submission.put = [change.before for change in undone if change.before] + builder.partly_restored_files()

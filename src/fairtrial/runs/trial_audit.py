@@ -32,7 +32,7 @@ _FindingsByCheck = dict[str, tuple[LocatedFinding, ...]]
 """Has a key for each check that was run, even if it found nothing."""
 
 
-def audited(trial: Trial, records: Sequence[AuditRecord], judge: JudgeInfo | None) -> Trial:
+def with_audit(trial: Trial, records: Sequence[AuditRecord], judge: JudgeInfo | None) -> Trial:
     """Return the trial with its `audit`, `label` and `flags` filled in from its audit records, given oldest first.
 
     `judge` is the run's latest judge. Until it has read this trial, an earlier judge's findings are still shown, but

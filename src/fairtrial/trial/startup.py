@@ -30,20 +30,22 @@ def start_environment(sandbox: Sandbox, config: SandboxConfig, cancelled: thread
     image_user = config.facts.accounts.user(config.image.user)
     if config.image.entrypoint:
         tries = "5" if config.healthcheck else "250"
-        command = config.shell(_ENTRYPOINT_SCRIPT, tries, *config.image.entrypoint, user=image_user, timeout_sec=60)
+        command = config.shell_command(
+            _ENTRYPOINT_SCRIPT, tries, *config.image.entrypoint, user=image_user, timeout_sec=60
+        )
         require_success(sandbox.exec(command), "the image's ENTRYPOINT")
     if config.healthcheck:
-        await_health(sandbox, config, image_user, config.healthcheck, cancelled)
+        wait_until_healthy(sandbox, config, image_user, config.healthcheck, cancelled)
 
 
-def await_health(
+def wait_until_healthy(
     sandbox: Sandbox, config: SandboxConfig, user: User, check: Healthcheck, cancelled: threading.Event
 ) -> None:
     """Repeat a healthcheck until it passes, and raise TaskError once its retries are used up.
 
     As in Docker, failures during the start period do not count.
     """
-    command = config.shell(check.command, user=user, timeout_sec=check.timeout_sec)
+    command = config.shell_command(check.command, user=user, timeout_sec=check.timeout_sec)
     start_period_ends = time.monotonic() + check.start_period_sec
     failures = 0
     while True:
@@ -67,14 +69,14 @@ def allowlist_proxy(sandbox: Sandbox, config: SandboxConfig, refused: dict[str, 
     If it has no list of allowed hosts, the config is yielded unchanged. Afterwards, the hosts that the proxy turned
     down are added to `refused`, which is used as an ordered set.
     """
-    if config.hosts is None:
+    if config.allowed_hosts is None:
         yield config
         return
     from fairtrial.sandbox.proxy import Proxy
 
     port, listener = sandbox.listen()
-    with closing(Proxy(listener, config.hosts)) as proxy:
-        direct_hosts = [host for host in ("localhost", "127.0.0.1") if not proxy.lists(host)]
+    with closing(Proxy(listener, config.allowed_hosts)) as proxy:
+        direct_hosts = [host for host in ("localhost", "127.0.0.1") if not proxy.allows_exactly(host)]
         for service in config.spec.services:
             direct_hosts += service.names
         url = f"http://127.0.0.1:{port}"
