@@ -15,7 +15,7 @@ spec:
       spec:
         containers:
           - name: ray-head
-            image: registry.example/fairtrial:0.1.0
+            image: registry.example/fairtrial:0.2.0
             envFrom:
               - secretRef:
                   name: fairtrial
@@ -32,7 +32,7 @@ spec:
           automountServiceAccountToken: false
           containers:
             - name: ray-worker
-              image: registry.example/fairtrial:0.1.0
+              image: registry.example/fairtrial:0.2.0
               securityContext:
                 privileged: true  # For user namespaces, overlays and a /proc of each sandbox's own.
               env:

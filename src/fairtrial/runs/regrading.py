@@ -97,7 +97,7 @@ class _Regrade:
         problem = controls.oracle_problem(setup) if setup.task.has_oracle else None
         if problem:
             raise TaskError(problem)
-        needs_only_old_artifacts = new.verifier.separate and all(each in old.artifacts for each in new.artifacts)
+        needs_only_old_artifacts = new.verifier.separate and all(item in old.artifacts for item in new.artifacts)
         if old.verifier.separate and not needs_only_old_artifacts:
             raise TaskError("only the old version's artifacts were stored, and this one grades more")
         if setup.has_shared_verifier and setup.task.has_oracle:

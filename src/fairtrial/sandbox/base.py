@@ -1,7 +1,7 @@
 """The two classes that a runtime implements: `Runtime`, which builds images and starts sandboxes, and `Sandbox`.
 
 The abstract methods are the core, which is enough to run and grade a trial. The others are optional: each has a safe
-default, or raises an error that names the missing capability. See docs/extending-runtimes.md.
+default, or raises an error that names the missing capability. See docs/extending.md#a-runtime.
 """
 
 import socket

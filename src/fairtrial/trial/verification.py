@@ -54,7 +54,7 @@ def run_verifier(
 ) -> VerifierRun:
     """Put the submission and the hidden tests into a sandbox, run `tests/test.sh`, and copy its logs into `folder`.
 
-    The sandbox's processes are ended before the logs are read, unless `has_next_step` says that a later step needs them.
+    The sandbox's processes are ended before the logs are read, unless `has_next_step` says that they are needed.
     Pass `is_compared` if the caller will ask the sandbox afterwards which files were touched.
     """
     _write_submission_and_tests(sandbox, setup, submission)
