@@ -91,3 +91,24 @@ def test_a_verifier_can_run_the_submission_as_another_user(bench, needs_users):
     trial = bench.trial(task)
     assert trial.reward == 1
     assert trial.provenance.verifier_image.digest != trial.provenance.image.digest
+
+
+def test_a_patch_cannot_point_an_existing_link_at_the_expected_output(local):
+    """Git takes a link's mode from the file that is there, so the patch need not say that it is one."""
+    dockerfile = f"{IN_GIT}RUN ln -s calc.py answer\n"
+    files = {
+        "tests/Dockerfile": f"{dockerfile}COPY test.sh expected /tests/\n",
+        "tests/app/calc.py": BUGGY,
+        "tests/expected": "42\n",
+    }
+    task = local.task(
+        toml=f'artifacts = ["/logs/artifacts/model.patch"]\n{SEPARATE}',
+        dockerfile=dockerfile,
+        check="git apply /logs/artifacts/model.patch && cmp answer /tests/expected",
+        solve=None,
+        files=files,
+    )
+    no_newline = "\\ No newline at end of file\n"
+    patch = f"--- a/answer\n+++ b/answer\n@@ -1 +1 @@\n-calc.py\n{no_newline}+/tests/expected\n{no_newline}"
+    trial = local.trial(task, f"cat >/logs/artifacts/model.patch <<'END'\n{patch}END\n")
+    assert (trial.reward, [file.path for file in trial.submission.dropped]) == (0, ["/app/answer"])

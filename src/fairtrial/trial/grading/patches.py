@@ -41,6 +41,11 @@ class PatchSection:
         return any(re.match(rb"(new (file )?mode|index \S+) 120000", line) for line in self._header())
 
     @property
+    def states_mode(self) -> bool:
+        """Whether the header gives the file a new mode, as it does when a regular file takes a link's place."""
+        return self._header_has(b"new file mode", b"new mode")
+
+    @property
     def deletes(self) -> bool:
         """Whether the section removes a file, by deleting or renaming it."""
         return self._header_has(b"deleted file mode", b"+++ /dev/null", b"rename from")

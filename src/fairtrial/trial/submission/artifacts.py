@@ -149,7 +149,9 @@ def _changes_in_patches(builder: SubmissionBuilder, sections: Sequence[patches.P
         for path in _patched_paths(section, workdir):
             before = originals.get(path)
             content = section.apply(_content_to_patch(before))
-            if section.is_symlink:
+            # Git keeps an existing link a link, even if the patch gives no mode.
+            edits_link = before is not None and before.kind == "symlink" and not section.states_mode
+            if section.is_symlink or (edits_link and not section.deletes):
                 # A link whose target cannot be worked out is treated as a link to `/`, which reaches everything.
                 after = FileEntry(path, "symlink", target=os.fsdecode(content or b"/"))
                 reason = entry_drop_reason(after) or builder.deny_reason(path)
