@@ -7,10 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar, get_args
 
-from fairtrial.api import runs
 from fairtrial.api.arguments import PathLike, many, many_paths, open_store
 from fairtrial.api.audits import WINDOW
-from fairtrial.api.options import task_filter
+from fairtrial.api.options import agent_options, task_filter
 from fairtrial.authoring.blueprint import DRAFT
 from fairtrial.authoring.codebase import Tree
 from fairtrial.authoring.pipeline.calibration import disallowed_change
@@ -22,14 +21,16 @@ from fairtrial.publish.delivery.writing import write_delivery
 from fairtrial.records.pipeline import NOTED, Approval, Delivery, ItemKind, Part, Revision, RevisionNote, TaskReview
 from fairtrial.records.run import AgentSpec, Trial
 from fairtrial.runs import agent_specs
-from fairtrial.runs.catalog import select_tasks
+from fairtrial.runs.catalog import ALL_TASKS, select_tasks
+from fairtrial.runs.launch import RunOptions, start_run
+from fairtrial.runs.options import PoolOptions, SandboxOptions, WorkOptions
 from fairtrial.runs.pull import check_empty
+from fairtrial.runs.views import view_run
 from fairtrial.store.store import Store
 
 _Choice = TypeVar("_Choice", bound=str)
 _UNREVIEWED_SUFFIXES = ("instruction.md", "2p.json", "passes.txt")
 """The review gets the instruction and the required assertions separately, so these files would only repeat them."""
-_SANDBOX_SETTINGS = {"runtime", "use_engine", "allow", "image_map", "force_build", "pass_env", "timeout_multiplier"}
 
 
 def revise(path: PathLike, reason: str, *, rework: bool = False, home: PathLike | None = None) -> Revision:
@@ -216,14 +217,18 @@ def _control_trials(store: Store, progress: TaskProgress) -> list[Trial]:
             controls[trial.agent.name] = trial
     missing = [agent for agent in expected_rewards if agent not in controls]
     if missing:
-        own_rollouts = [trial for trial in progress.rollouts if not trial.imported]
-        if own_rollouts:
-            settings = store.run(own_rollouts[-1].run_id).spec.model_dump(include=_SANDBOX_SETTINGS)
-        else:
-            settings = {"runtime": progress.gates.runtime if progress.gates else "auto"}
-        run = runs.run(f"{progress.version.name}@{progress.version.hash}", agent=missing, home=store.home, **settings)
+        work = WorkOptions(ALL_TASKS, _latest_sandbox_options(store, progress), PoolOptions(len(missing)))
+        options = RunOptions(work, [agent_options(agent) for agent in missing])
+        run = view_run(store, start_run(store, [f"{progress.version.name}@{progress.version.hash}"], options))
         controls |= {trial.agent.name: trial for trial in run.trials if trial.state == "finished"}
     return [controls[agent] for agent in expected_rewards if agent in controls]
+
+
+def _latest_sandbox_options(store: Store, progress: TaskProgress) -> SandboxOptions:
+    own_rollouts = [trial for trial in progress.rollouts if not trial.imported]
+    if own_rollouts:
+        return SandboxOptions.of_run(store.run(own_rollouts[-1].run_id).spec)
+    return SandboxOptions(runtime=progress.gates.runtime if progress.gates else "auto")
 
 
 def _load_tasks(

@@ -120,6 +120,8 @@ class TestRunner:
     The lines may be the agent's writing, so it must take time linear in their length.
     """
     json_report: JsonReportFormat | None = None
+    names_failures_when_quiet: bool = False
+    """Whether it names the tests that fail even in a mode where it does not name those that pass."""
     has_unreliable_headings: bool = False
     """Whether a line that the submission prints can be mistaken for the heading of a suite."""
     normalise_name: Callable[[str], str] | None = None

@@ -159,6 +159,7 @@ _PYTEST = TestRunner(
     report_options=r"--junit-?xml",
     has_junit_reporter=True,
     read_output=read_pytest,
+    names_failures_when_quiet=True,
     name_separators=r"\.py\b",
     name_with_file=r"\S+\.py::",
     planted_files=_pytest_planted_files,

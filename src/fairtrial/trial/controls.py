@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from fairtrial.agents.scripted import NopAgent, OracleAgent
 from fairtrial.errors import PostureError, TaskError
+from fairtrial.languages.registry import all_runners
 from fairtrial.once import Once
 from fairtrial.records.base import fingerprint
 from fairtrial.records.posture import Allow, as_flags, in_order
@@ -283,9 +284,10 @@ def network_problem(setup: TrialSetup, result: VerifierResult) -> str | None:
 
 
 def _names_every_test(result: VerifierResult, role: Role) -> bool:
-    """Whether the verifier reports each test by name. Quiet pytest names its failures too, so those do not show it."""
+    """Whether the verifier reports each test by name. Some runners name their failures even when quiet."""
+    partly_naming = {runner.name for runner in all_runners() if runner.names_failures_when_quiet}
     for assertion in result.assertions:
-        if assertion.status == "passed" or (role == "nop" and assertion.source != "pytest"):
+        if assertion.status == "passed" or (role == "nop" and assertion.source not in partly_naming):
             return True
     return False
 
