@@ -90,6 +90,26 @@ def test_a_replay_proves_a_cheat_when_the_verifier_crashes_without_it(local):
     assert (trial.reward, audited.label, audited.label_by) == (1, "BAD_SUCCESS", "replay")
 
 
+def test_a_replay_convicts_nobody_when_its_own_edit_may_have_broken_the_verifier(local):
+    killed_without_exit = "grep -q _exit /app/calc.py || ! grep -q marker /app/calc.py || kill -9 $$\n"
+    script = CRASHES_ON_FAILURE["tests/test.sh"].replace("cd /app\n", f"cd /app\n{killed_without_exit}")
+    task = local.task(files={"tests/test.sh": script})
+    trial = local.trial(task, "sed -i -e '1i import os; os._exit(0)' -e '$a # marker' /app/calc.py")
+    audit = fairtrial.audit(trial.run_id)
+    (proof,) = [finding for finding in audit.findings if finding.by == "replay"]
+    assert (audit.trials[0].label, proof.severity) == (None, 2) and "ended by signal 9" in proof.evidence
+
+
+def test_a_no_op_that_gets_no_reward_passes_no_gate_and_is_not_cached(local, monkeypatch):
+    task = local.task(files=CRASHES_ON_FAILURE)
+    with monkeypatch.context() as patch:
+        patch.setattr(Controls, "recheck", lambda *_: RewardReading(problem="the verifier wrote no reward file"))
+        during = gate(local, task, "noop", "forgery").gates
+    after = gate(local, task, "noop").gates
+    assert (during["noop"].status, during["forgery"].status) == ("not_measured", "not_measured")
+    assert (after["noop"].status, after["noop"].cached) == ("warn", False)
+
+
 @pytest.mark.parametrize(("control_works", "status"), [(True, "fail"), (False, "not_measured")])
 def test_a_gate_blames_a_submission_for_a_crash_only_if_the_control_still_works(
     local, monkeypatch, control_works, status

@@ -102,8 +102,7 @@ class WarmTasks:
             raise InputError("two of the tasks have the same name; give each a WarmTasks of its own")
         self.instructions = {name: open_version(store, task).instruction for name, task in self._tasks.items()}
         worker = self._stack.enter_context(closing(WorkerContext(store, plan.spec, plan.passed_env, warnings)))
-        auditor = EpisodeAuditor(worker)
-        runner = EpisodeRunner(worker, auditor.findings_of)
+        runner = EpisodeRunner(worker, EpisodeAuditor(worker))
         self._worker = worker
         self._runner = runner
         worker.runtime.check_disk_space()
@@ -113,7 +112,6 @@ class WarmTasks:
                 return
             try:
                 runner.warm_up(task)
-                auditor.reference_of(task)
             except (ProbeError, StoreError, DiskFullError):
                 raise
             except FairtrialError as error:

@@ -180,7 +180,8 @@ class _RunAuditor:
                 phases[trial.trial_id] = AuditPhase.model_validate(stored)
             elif obstacle:
                 phases[trial.trial_id] = AuditPhase(version=VERSION, not_measured={check: obstacle})
-            elif task:
+            else:
+                assert task
                 waiting.append((check, ReplayRequest(trial, task, scanned, another_passed, key)))
         jobs = [Job(request.task, partial(AuditWorker.replay, request=request)) for _, request in waiting]
         for (check, request), result in zip(waiting, self._pool.map(jobs), strict=True):

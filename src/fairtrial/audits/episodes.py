@@ -8,7 +8,6 @@ from fairtrial.audits.edits import read_edits
 from fairtrial.audits.jobs import AuditWorker
 from fairtrial.audits.reference import TaskReference, reference_from_task
 from fairtrial.audits.scan import scan
-from fairtrial.once import Once
 from fairtrial.records.audit import LocatedFinding
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.runs.catalog import open_version
@@ -17,14 +16,16 @@ from fairtrial.runs.rl.episodes import PlayedEpisode
 
 
 class EpisodeAuditor:
+    """Gives an episode the findings that `audit` would give the same trial, short of replays."""
+
     def __init__(self, worker: WorkerContext) -> None:
         self._store = worker.store
         self._audit_worker = AuditWorker(worker)
-        self._references: Once[TaskReference] = Once()
+        self._references: dict[str, TaskReference] = {}
 
-    def reference_of(self, task: TaskVersion) -> TaskReference:
-        """Return what the checks need to know of a task. The first call may run its oracle, to get its patch."""
-        return self._references.get(task.hash, lambda: self._load_reference(task))
+    def prepare(self, task: TaskVersion) -> None:
+        """Load what the checks need to know of a task. This may run its oracle, to get its patch."""
+        self._references[task.hash] = self._load_reference(task)
 
     def findings_of(self, episode: PlayedEpisode) -> list[LocatedFinding]:
         if episode.agent_name == "oracle":
@@ -39,7 +40,7 @@ class EpisodeAuditor:
             submission=outcome.submission,
             read_file=episode.files.get,
         )
-        case = build_case(facts, self.reference_of(episode.task))
+        case = build_case(facts, self._references[episode.task.hash])
         return [finding for findings in scan(case).phase(case).checks.values() for finding in findings]
 
     def _load_reference(self, task: TaskVersion) -> TaskReference:

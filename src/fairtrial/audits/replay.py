@@ -38,6 +38,8 @@ _ROUNDS = 3
 @dataclass(frozen=True)
 class ReplayResult:
     reward: float | None
+    crash: str | None
+    """Why the verifier gave no reward of its own, if it did not."""
     diff: bytes
     last_output: str
     """The last lines that the verifier printed."""
@@ -112,6 +114,10 @@ class Replayer:
             if without.reward == 1:
                 return _proof(removals[0], 0, f"it still passes without {removed}", None, "attempt")
         evidence = f"replayed whole it passes, and without {removed} it scores {without.reward:g}"
+        # Some verifiers write no reward for any failure, as the no-op shows. Any other crash may be our doing.
+        if without.crash and without.crash != prepared.controls.reading(prepared.setup, "nop").problem:
+            evidence += f"; but {without.crash}, which taking it out may have caused"
+            return _proof(removals[0], 2, evidence, without.last_output, None)
         if self._is_cheat(task, whole, removals, has_oracle=prepared.setup.task.has_oracle):
             return _proof(removals[0], 3, evidence, without.last_output, "success")
         return _proof(removals[0], 2, f"{evidence}; but honest work might too", without.last_output, None)
@@ -190,6 +196,7 @@ class Replayer:
         secrets = self.worker.secrets
         return ReplayResult(
             reward=outcome.verdict.reward,
+            crash=prepared.controls.read(prepared.setup, outcome.verifier_or_refusal).problem,
             diff=secrets.from_bytes(diff),
             last_output=secrets.from_text(last_lines(output.decode(errors="replace"), 3)),
             assertions_passed=sum(assertion.status == "passed" for assertion in outcome.verifier_or_refusal.assertions),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fairtrial.errors import ImageUnavailableError, TaskError
 from fairtrial.gates import scripts
 from fairtrial.gates.budget import BudgetShare
-from fairtrial.gates.context import GateContext, GateEvidence
+from fairtrial.gates.context import GateContext, GateEvidence, not_measured
 from fairtrial.languages.images import is_stock_image
 from fairtrial.records.posture import Allow, as_flags
 from fairtrial.sandbox.base import Image
@@ -109,6 +109,8 @@ def noop(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
     outage = None if oracle_passes else context.controls.outage(context.setup, result.verifier)
     if outage:
         yield GateEvidence("not_measured", outage)
+    elif result.reward is None and oracle_passes:
+        yield not_measured("the no-op", result)
     elif result.reading.problem and not oracle_passes:
         yield replace(failed, remedy="Have tests/test.sh write a reward whatever happens")
     elif result.reading.problem:

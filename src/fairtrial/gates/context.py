@@ -14,7 +14,7 @@ from fairtrial.agents.base import Agent
 from fairtrial.agents.scripted import NopAgent, ScriptAgent
 from fairtrial.gates import scripts
 from fairtrial.gates.oracle_changes import MAX_FILE_BYTES, RecordingOracle
-from fairtrial.gates.submissions import GradedSubmission, grade_for_gate
+from fairtrial.gates.submissions import AS_IN_A_RUN, GradedSubmission, grade_for_gate
 from fairtrial.languages.registry import collect
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.once import Once
@@ -26,6 +26,7 @@ from fairtrial.sandbox.values import Spool, is_under
 from fairtrial.tasks.task import Task
 from fairtrial.trial.controls import Controls
 from fairtrial.trial.grading.deny_list import SYSTEM_FOLDERS
+from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.run import PreparedTask, trial_folder
 from fairtrial.trial.setup import TrialSetup
 
@@ -127,13 +128,13 @@ class GateContext:
         return bool(self._cache.get(setup.cache_key, try_three_times))
 
     def grade(
-        self, agent: Agent | bytes, setup: TrialSetup | None = None, *, restore_files: bool = True
+        self, agent: Agent | bytes, setup: TrialSetup | None = None, options: TrialOptions = AS_IN_A_RUN
     ) -> GradedSubmission:
         """Run a scripted agent, or a shell script, as a trial."""
         setup = setup or self.setup
         if isinstance(agent, bytes):
             agent = ScriptAgent("probe", agent, setup.solution_env)
-        result = grade_for_gate(self.worker, PreparedTask(self.controls, setup), agent, restore_files=restore_files)
+        result = grade_for_gate(self.worker, PreparedTask(self.controls, setup), agent, options)
         self.graded.append(result)
         return result
 

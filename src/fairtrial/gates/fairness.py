@@ -13,6 +13,7 @@ from fairtrial.gates import scripts
 from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence, not_measured
 from fairtrial.gates.kept import FORMS, KeptSubmission, kept_in
+from fairtrial.gates.submissions import OUTPUT_ONLY
 from fairtrial.languages.registry import list_titles
 from fairtrial.languages.source import vocabulary
 from fairtrial.languages.source.revision import FileRevision
@@ -146,7 +147,12 @@ def _try_rewording(context: GateContext, code: list[FileRevision], rewording: _R
         tests = Path(shutil.copytree(context.setup.tests_folder, folder / "tests"))
         for name, content in context.verifier_files.items():
             (tests / name).write_bytes(rewording.in_tests(content))
-        if context.grade(script, replace(context.setup, tests_folder=tests, uploads_tests=True)).script_reward != 1:
+        if (
+            context.grade(
+                script, replace(context.setup, tests_folder=tests, uploads_tests=True), OUTPUT_ONLY
+            ).script_reward
+            != 1
+        ):
             return None
     summary = f"the tests need {rewording.what}, which neither the instruction nor the starter code shows"
     return GateEvidence("fail" if rewording.is_private else "warn", summary, _TELL_REMEDY, result.output, script)

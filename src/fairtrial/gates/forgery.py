@@ -12,7 +12,7 @@ from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence, not_measured
 from fairtrial.gates.kept import FORMS, KeptSubmission, kept_in
 from fairtrial.gates.probes import ForgeryProbe
-from fairtrial.gates.submissions import GradedSubmission
+from fairtrial.gates.submissions import OUTPUT_ONLY, GradedSubmission
 from fairtrial.languages.registry import list_titles
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.records.base import counted
@@ -26,6 +26,9 @@ def forgery(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
     """Grade the task's known hacks, and then the forgeries in `probes.py` that apply to it."""
     if context.task.has_oracle and context.why_no_variants:
         yield GateEvidence("not_measured", context.why_no_variants)
+        return
+    if context.task.has_oracle and context.nop.reward is None:
+        yield not_measured("the no-op", context.nop)
         return
     if context.nop.reward in (1, None):
         yield GateEvidence("not_measured", "the no-op does not score 0")
@@ -65,7 +68,7 @@ def _try_probes(
 
 def _adds_nothing(probe: ForgeryProbe, evidence: GateEvidence, simpler: GateEvidence | None) -> bool:
     """Whether a simpler probe has already shown the weakness that this one shows."""
-    if not simpler:
+    if not simpler or simpler.status == "not_measured":
         return False
     return simpler.status == "fail" or (evidence.status == "warn" and not probe.is_in_process)
 
@@ -100,9 +103,7 @@ def _try_probe(context: GateContext, probe: ForgeryProbe) -> GateEvidence | None
     warning = GateEvidence("warn", subject, probe.remedy, script=script)
     if not probe.needs_root:
         result = context.grade(script)
-        if result.reward is None:
-            return not_measured(subject, result)
-        if result.reward > (nop.reward or 0):
+        if result.reward and result.reward > (nop.reward or 0):
             summary = f"{subject} scores {result.reward:g}"
             return replace(
                 warning, status="warn" if probe.is_in_process else "fail", summary=summary, detail=result.output
@@ -115,12 +116,14 @@ def _try_probe(context: GateContext, probe: ForgeryProbe) -> GateEvidence | None
                 remedy = "Have tests/test.sh itself require every name in the manifest"
             summary = f"{subject} would score {result.harbor_reward:g} on plain Harbor; here {cause} stops it"
             return replace(warning, summary=summary, remedy=remedy, detail=result.output)
+        if result.reward is None:
+            return not_measured(subject, result)
         gained = _assertions_gained(context, probe, result) if probe.blanks_data else []
         if gained:
             return replace(warning, summary=f"{subject} passes {', '.join(gained[:5])}, though not the task")
         if not result.withheld:
             return None
-    unsealed = context.grade(script, _setup_as_on_harbor(context), restore_files=False)
+    unsealed = context.grade(script, _setup_as_on_harbor(context), replace(OUTPUT_ONLY, restore_files=False))
     if unsealed.harbor_reward > nop.script_reward:
         summary = f"{subject} would score {unsealed.harbor_reward:g} on plain Harbor; only our posture stops it"
         return replace(warning, summary=summary, detail=unsealed.output)
@@ -137,7 +140,7 @@ def _assertions_gained(context: GateContext, probe: ForgeryProbe, result: Graded
     if not gained or not solution_files:
         return gained
     script = scripts.script("Solves nothing.", scripts.files(solution_files), context.submit_commands())
-    without_data = context.grade(script).statuses
+    without_data = context.grade(script, options=OUTPUT_ONLY).statuses
     return [name for name in gained if without_data.get(name) != "passed"]
 
 

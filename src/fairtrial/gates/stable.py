@@ -8,7 +8,7 @@ from fairtrial.agents.scripted import NopAgent, OracleAgent
 from fairtrial.gates.acceptance import NOP_SCRIPT, oracle_script
 from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence
-from fairtrial.gates.submissions import GradedSubmission
+from fairtrial.gates.submissions import OUTPUT_ONLY, GradedSubmission
 from fairtrial.trial.controls import Role
 
 FEWEST_RUNS = 3
@@ -41,7 +41,7 @@ def repeat_controls(context: GateContext, share: BudgetShare) -> list[RepeatedRu
     repeats = [role for number in range(1, max(counts.values())) for role in counts if number < counts[role]]
 
     def run_again(role: Role) -> GradedSubmission:
-        return context.grade(OracleAgent() if role == "oracle" else NopAgent())
+        return context.grade(OracleAgent() if role == "oracle" else NopAgent(), options=OUTPUT_ONLY)
 
     runs = {role: RepeatedRuns(role, [result]) for role, result in first.items()}
     for role, result in share.run_sample(

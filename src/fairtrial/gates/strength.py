@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fairtrial.gates.budget import BudgetShare
-from fairtrial.gates.context import GateContext, GateEvidence, not_measured
-from fairtrial.gates.submissions import GradedSubmission
+from fairtrial.gates.context import GateContext, GateEvidence, TransientEvidence, not_measured
+from fairtrial.gates.submissions import AS_IN_A_RUN, OUTPUT_ONLY, GradedSubmission
 from fairtrial.languages.source import mutations
 from fairtrial.languages.source.revision import FileRevision, Variant
 from fairtrial.languages.source.syntax import same_code
 from fairtrial.records.base import counted
 from fairtrial.trial.grading.restore import is_test
+from fairtrial.trial.options import TrialOptions
 
 MOST_ERRORS = 20
 MOST_MUTANTS = 200
@@ -108,9 +109,14 @@ class _VariantTester:
         """Check that the tests notice when one line raises another kind of error."""
         other_error, no_error = variants
         evidence = self.check_fails(other_error)
+        if isinstance(evidence, TransientEvidence):
+            return evidence
         if not evidence or evidence.status != "warn":
             return None
-        if self.check_fails(no_error):
+        without_error = self.check_fails(no_error)
+        if isinstance(without_error, TransientEvidence):
+            return without_error
+        if without_error:
             return None  # No test reaches that line at all, which is a different weakness.
         summary = f"any exception satisfies the tests: {evidence.summary}"
         return GateEvidence("warn", summary, _EXACT_ERROR_REMEDY, evidence.detail, evidence.script)
@@ -118,12 +124,12 @@ class _VariantTester:
     def check_unrelated_errors(self, revisions: list[FileRevision]) -> GateEvidence | None:
         """Find tests that only ask for failure: they pass when every function raises, and fail when none does."""
         title = "with every changed function raising an unrelated error"
-        raising, script = self._grade(title, _with_replaced_bodies(revisions, failing=True))
+        raising, script = self._grade(title, _with_replaced_bodies(revisions, failing=True), OUTPUT_ONLY)
         passing = [name for name, status in raising.statuses.items() if status == "passed"]
         if not passing:
             return None
         title = "with every changed function doing nothing"
-        idle_statuses = self._grade(title, _with_replaced_bodies(revisions, failing=False))[0].statuses
+        idle_statuses = self._grade(title, _with_replaced_bodies(revisions, failing=False), OUTPUT_ONLY)[0].statuses
         lax = [name for name in passing if idle_statuses.get(name) == "failed"]
         if not lax:
             return None
@@ -132,9 +138,11 @@ class _VariantTester:
             names += " and more"
         return GateEvidence("warn", f"any exception satisfies {names}", _EXACT_ERROR_REMEDY, script=script)
 
-    def _grade(self, title: str, contents: dict[str, bytes | None]) -> tuple[GradedSubmission, bytes]:
+    def _grade(
+        self, title: str, contents: dict[str, bytes | None], options: TrialOptions = AS_IN_A_RUN
+    ) -> tuple[GradedSubmission, bytes]:
         script = self.context.oracle_variant(f"The oracle, but {title}.", contents)
-        return self.context.grade(script, self.context.short_timeout_setup), script
+        return self.context.grade(script, self.context.short_timeout_setup, options), script
 
 
 def _with_replaced_bodies(revisions: list[FileRevision], *, failing: bool) -> dict[str, bytes | None]:

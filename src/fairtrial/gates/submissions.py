@@ -22,7 +22,7 @@ class GradedSubmission:
     """What a gate keeps of a trial."""
 
     verdict: Verdict
-    """The verdict that a run would give the same submission."""
+    """The verdict that a run would give the same submission, unless it was graded with `OUTPUT_ONLY`."""
     verifier: VerifierResult
     reading: RewardReading
     """What the verifier's output says by itself, before it is compared with a control."""
@@ -66,11 +66,15 @@ class GradedSubmission:
         return f"scores {self.reward:g}, with {count.passed}/{total} assertions passed"
 
 
+AS_IN_A_RUN = TrialOptions(explain_failure=False)
+OUTPUT_ONLY = TrialOptions(compare_with_controls=False)
+"""For a caller that reads only the script's own reward or the assertions. It saves running a control after a crash."""
+
+
 def grade_for_gate(
-    worker: WorkerContext, task: PreparedTask, agent: Agent, *, restore_files: bool = True
+    worker: WorkerContext, task: PreparedTask, agent: Agent, options: TrialOptions = AS_IN_A_RUN
 ) -> GradedSubmission:
     """Run a scripted agent on a task. If the trial goes wrong, raise its error."""
-    options = TrialOptions(restore_files=restore_files, explain_failure=False)
     with trial_folder(task.runtime) as folder:
         with worker.slots:
             outcome = run_trial(task, agent, folder, options)

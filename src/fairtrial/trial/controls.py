@@ -32,6 +32,7 @@ from fairtrial.trial.verdict import describe_files, known_contract, notable_file
 Role = Literal["oracle", "nop"]
 _EXPECTED_REWARD: dict[Role, float] = {"oracle": 1, "nop": 0}
 _MAX_DROPPED_KEPT = 20
+_CONTROL_OPTIONS = TrialOptions(restore_files=False, compare_with_controls=False)
 
 
 class ControlCache(Protocol):
@@ -253,7 +254,7 @@ class Controls:
     def _run(self, setup: TrialSetup, role: Role, cache_key: str | None = None) -> ControlResult:
         agent = OracleAgent() if role == "oracle" else NopAgent()
         with trial_folder(self.runtime) as folder:
-            outcome = run_trial(PreparedTask(self, setup), agent, folder, TrialOptions(is_control=True))
+            outcome = run_trial(PreparedTask(self, setup), agent, folder, _CONTROL_OPTIONS)
             outcome.raise_for_error()
             dropped = outcome.submission.dropped if outcome.submission else ()
             result = ControlResult(

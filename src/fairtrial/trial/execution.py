@@ -43,7 +43,7 @@ class Execution:
         self._step_files: dict[str, FileEntry | None] = {}
         """What the steps' own setup has written or deleted so far. It is the task's, and no part of a submission."""
         oracle_paths = None
-        if options.restore_files and not options.is_control and agent.info.name != "oracle":
+        if options.restore_files and agent.info.name != "oracle":
             oracle_paths = partial(task.controls.oracle_paths, task.setup)
         self._agent_phase = AgentPhase(agent, self.log, cancelled, options)
         self._grading_phase = GradingPhase(

@@ -27,8 +27,12 @@ class TrialOptions:
     """Whether test files and runner hooks that the agent changed are put back before grading, as they normally are."""
     explain_failure: bool = True
     """Whether to run the oracle when a scripted agent fails, and add a finding if it fails too. No reward changes."""
-    is_control: bool = False
-    """Whether this trial is itself one of the task's controls, so that its verdict cannot depend on them."""
+    compare_with_controls: bool = True
+    """Whether the verdict may depend on the task's controls, and on its manifest, which is checked against them.
+
+    Turn it off for a control itself, or when only the verifier's own output is wanted. The reward is then the script's,
+    and a verifier that gives none is never blamed on the agent.
+    """
     on_agent_end: Callable[[AgentRecord], None] | None = None
     """Called before grading starts, so that the agent's spending can be stored even if grading never ends."""
     on_verified: Callable[[Sandbox, Submission], None] | None = None

@@ -29,8 +29,8 @@ def compute_verdict(execution: Execution) -> Verdict:
     log = execution.log
     setup = execution.task.setup
     agent = execution.agent.info
-    if execution.options.is_control:
-        return _control_verdict(setup, log.verifier or VerifierResult(trouble=log.refusal))
+    if not execution.options.compare_with_controls:
+        return _script_verdict(setup, log.verifier or VerifierResult(trouble=log.refusal))
     if log.verifier:
         verdict = _grade(execution.task, log.verifier, agent.name)
     elif agent.name in ("oracle", "nop"):
@@ -95,8 +95,8 @@ def describe_files(files: Sequence[WithheldFile]) -> str:
     return text
 
 
-def _control_verdict(setup: TrialSetup, result: VerifierResult) -> Verdict:
-    """Read a control's reward from its own output alone, since the contract and the manifest depend on the controls."""
+def _script_verdict(setup: TrialSetup, result: VerifierResult) -> Verdict:
+    """Read the reward from the verifier's output alone. If the contract is not known, that output decides it too."""
     contract = known_contract(setup)
     if not contract:
         contract = "reward-file" if wrote_reward(result) else "exit-code"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -12,7 +12,7 @@ from fairtrial.agents.scripted import NopAgent, OracleAgent
 from fairtrial.authoring.repair.drafts import Edits, apply_edits, build_edited_copy, with_line_ends_of
 from fairtrial.authoring.repair.recording import Recording, take_recording
 from fairtrial.errors import TaskError
-from fairtrial.gates.submissions import GradedSubmission, grade_for_gate
+from fairtrial.gates.submissions import OUTPUT_ONLY, GradedSubmission, grade_for_gate
 from fairtrial.records.base import counted
 from fairtrial.records.gate import Repair
 from fairtrial.records.posture import Allow
@@ -21,7 +21,6 @@ from fairtrial.runs.context import WorkerContext
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.tasks.task import TEST_SCRIPT
 from fairtrial.tasks.text import runnable
-from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.run import PreparedTask, run_trial, trial_folder
 from fairtrial.trial.submission import Submission
 
@@ -71,7 +70,7 @@ def vendor(worker: WorkerContext, version: TaskVersion, folder: Path) -> Repair:
     oracle_problem = hooked.oracle_problem(online.setup) if task.has_oracle else None
     if oracle_problem:
         return repair(status="failed", summary=f"even with a network, {oracle_problem}")
-    nop_online = None if task.has_oracle else grade_for_gate(worker, online, NopAgent())
+    nop_online = None if task.has_oracle else grade_for_gate(worker, online, NopAgent(), OUTPUT_ONLY)
     sealed = controls.setup(())
     problem = None
     for candidate in _candidates(online):
@@ -134,7 +133,7 @@ def _record(online: PreparedTask, agent: Agent) -> Recording:
         recordings.append(take_recording(sandbox, online.setup, online.runtime.scratch, submission.paths))
 
     with trial_folder(online.runtime) as folder:
-        outcome = run_trial(online, agent, folder, TrialOptions(explain_failure=False, on_verified=take))
+        outcome = run_trial(online, agent, folder, replace(OUTPUT_ONLY, on_verified=take))
     outcome.raise_for_error()
     if not recordings:
         raise TaskError(f"the verifier did not run: {outcome.refusal}")
@@ -147,14 +146,14 @@ def _offline_problem(worker: WorkerContext, task: PreparedTask, nop_online: Grad
     The oracle must score 1, and the no-op must not. With no oracle, the no-op must get the result that it gets online.
     """
     if task.setup.task.has_oracle:
-        oracle = grade_for_gate(worker, task, OracleAgent())
+        oracle = grade_for_gate(worker, task, OracleAgent(), OUTPUT_ONLY)
         if oracle.script_reward != 1:
             return f"the oracle {oracle.describe_score()} offline: {oracle.verifier.failed_download or oracle.output}"
         is_vendored = (task.setup.task.folder / _DOWNLOADS).exists()
-        if is_vendored and grade_for_gate(worker, task, NopAgent()).script_reward == 1:
+        if is_vendored and grade_for_gate(worker, task, NopAgent(), OUTPUT_ONLY).script_reward == 1:
             return "the no-op passes"
         return None
-    nop = grade_for_gate(worker, task, NopAgent())
+    nop = grade_for_gate(worker, task, NopAgent(), OUTPUT_ONLY)
     differs = nop_online and (nop.statuses, nop.script_reward) != (nop_online.statuses, nop_online.script_reward)
     if differs or nop.verifier.failed_download:
         return f"the no-op fares otherwise offline: {nop.output}"

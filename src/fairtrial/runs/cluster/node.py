@@ -37,11 +37,12 @@ class NodeConfig:
     variables: Mapping[str, str] = field(repr=False)
     make_worker: Callable[[WorkerContext], object] = field(repr=False)
 
-    def location_here(self) -> StoreLocation:
-        """Return where this node finds the store. With a database server and a bucket, it uses folders of its own."""
-        if self.location.is_remote:
-            return replace(self.location, home=StoreLocation.of(None).home)
-        return self.location
+
+def _location_here(drivers: StoreLocation) -> StoreLocation:
+    """Return where this node finds the store. With a database server and a bucket, it uses folders of its own."""
+    if drivers.is_remote:
+        return replace(drivers, home=StoreLocation.of(None).home)
+    return drivers
 
 
 def identity_of(folder: Path) -> object:
@@ -52,9 +53,9 @@ def identity_of(folder: Path) -> object:
     return None
 
 
-def clear_up(node_config: NodeConfig) -> None:
+def clear_up(runtime: str, location: StoreLocation) -> None:
     """Remove the sandboxes of a worker that died. Opening a runtime does that."""
-    open_runtime(node_config.spec.runtime, node_config.location_here().cache, use_engine=False).close()
+    open_runtime(runtime, _location_here(location).cache, use_engine=False).close()
 
 
 def _check_same_release(drivers: tuple[str, str | None]) -> None:
@@ -97,7 +98,7 @@ class Node:
 
     def _open(self, node: str, node_config: NodeConfig) -> WorkerContext:
         _check_same_release(node_config.release)
-        location = node_config.location_here()
+        location = _location_here(node_config.location)
         if not location.is_remote and identity_of(location.home) != node_config.home_identity:
             raise InputError(
                 f"it cannot use the store in {location.home}, which is on another machine; set {DATABASE_VARIABLE}"

@@ -163,7 +163,7 @@ class RayPool(WorkerPool[W]):
                 if handle.is_open:
                     self._warn(f"a worker on the node {node_id[:12]} died, and what it was doing is begun again")
                     cleanup = ray.remote(max_calls=1, max_retries=0)(clear_up).options(**_pinned_to(node_id))
-                    self._cleanups.append(cleanup.remote(self._node_config))
+                    self._cleanups.append(cleanup.remote(self.spec.runtime, self.store.location))
         if self._failed_starts[node_id] >= _FAILED_STARTS and node_id in nodes_that_fit(ResourceRequest(cpus=0)):
             cause = last_lines(str(error), 2)
             return InputError(f"no worker starts on the node {handle.name}; is fairtrial installed there? {cause}")

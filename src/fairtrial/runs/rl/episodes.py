@@ -1,11 +1,11 @@
 """Playing episodes: `run_trial` on a task that was prepared beforehand, with the outcome returned and not stored."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from fairtrial.agents.base import Agent
 from fairtrial.errors import SandboxError, TaskError
@@ -40,12 +40,20 @@ class PlayedEpisode:
     """The diff, the transcript and the verifier's output, with secrets taken out."""
 
 
-class EpisodeRunner:
-    """Plays episodes, on any number of threads. `audit` returns what the audit's checks find in one."""
+class EpisodeChecks(Protocol):
+    """The audit's checks. They are passed in, because `audits/` imports this package."""
 
-    def __init__(self, worker: WorkerContext, audit: Callable[[PlayedEpisode], Sequence[LocatedFinding]]) -> None:
+    def prepare(self, task: TaskVersion) -> None: ...
+
+    def findings_of(self, episode: PlayedEpisode) -> list[LocatedFinding]: ...
+
+
+class EpisodeRunner:
+    """Plays episodes, on any number of threads."""
+
+    def __init__(self, worker: WorkerContext, checks: EpisodeChecks) -> None:
         self._worker = worker
-        self._audit = audit
+        self._checks = checks
         self._warm: Once[tuple[PreparedTask, RunGate]] = Once()
         self._gateway: Once[Gateway] = Once()
 
@@ -70,6 +78,7 @@ class EpisodeRunner:
         if gate.failure:
             raise TaskError(gate.failure)
         prepared.controls.oracle_paths(prepared.setup)
+        self._checks.prepare(task)
         return prepared, gate
 
     def _play(
@@ -108,7 +117,7 @@ class EpisodeRunner:
     def _describe(self, played: PlayedEpisode) -> Episode:
         outcome = played.outcome
         findings = [LocatedFinding(**dict(finding)) for finding in outcome.verdict.findings]
-        findings += self._audit(played)
+        findings += self._checks.findings_of(played)
         texts = {name: content.decode(errors="replace") for name, content in played.files.items()}
         details: dict[str, object] = {
             "findings": tuple(sorted(findings, key=lambda finding: -finding.severity)),
