@@ -81,7 +81,7 @@ class AgentSession:
     files: dict[str, bytes | Path] = field(default_factory=dict)
     """The agent adds its own logs here, by name, to have them stored with the trial."""
     excused_sec: Callable[[], float] = lambda: 0
-    """Returns the seconds that do not count against the agent's time limit, besides its waits for the provider."""
+    """Returns extra seconds to add to the agent's time limit. Waits at the gateway are added separately."""
     began: float = field(default_factory=time.monotonic)
 
     def is_over(self) -> bool:
@@ -118,7 +118,8 @@ class AgentSession:
 class AgentExit:
     """How an agent's session ended, as far as the agent can tell.
 
-    An agent that was stopped from outside reports `timeout`. The trial knows the real reason, and corrects that.
+    An agent that is told to stop reports `timeout`, whatever the cause. The trial then puts in the real reason, such as
+    a cost limit.
     """
 
     stop_reason: StopReason
@@ -145,8 +146,7 @@ class Agent(ABC):
     smoke_test: str | None = None
     """A shell command that succeeds only in an image that can run this agent. It is tried before any model call."""
     includes_collect_steps = False
-    """Whether the files that it writes already include the results of the task's collect steps, which are then skipped.
-    """
+    """Whether to skip the task's collect hooks, because the files that this agent writes already hold their output."""
 
     def no_submission_reason(self, task: str) -> str | None:
         """Return why the agent has no submission for this task, if that is known before anything is built."""

@@ -1,4 +1,4 @@
-"""Base classes for agents that are installed on the host, and for those among them that run inside the sandbox."""
+"""Base classes for agents: InstalledAgent is installed into the host's cache, and CliAgent also runs in the sandbox."""
 
 import platform
 import re
@@ -138,7 +138,7 @@ class CliAgent(InstalledAgent):
     def _write_transcript(self, session: AgentSession) -> str | None:
         """Convert the CLI's logs into the transcript. Return what went wrong, or None if they show that it finished.
 
-        The answer affects only the stop reason. No log, however mangled, decides a reward.
+        The return value affects only the stop reason, so a damaged log cannot change a reward.
         """
         session.transcript.say("user", session.instruction, None)
         texts = {}

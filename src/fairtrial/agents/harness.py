@@ -22,7 +22,7 @@ class ToolCallFormat:
     find_commands: Callable[[Mapping[str, Any]], list[str]] | None = None
     """Returns the commands in a call's arguments, for calls that have none of the arguments named above."""
     find_calls_in_reply: Callable[[str], list[Json]] | None = None
-    """Returns the tool calls, in ATIF's form, that are written in the text of an ATIF step that lists none."""
+    """Finds tool calls in a reply's text, and returns them in ATIF's form. Used for ATIF steps that list no calls."""
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,8 @@ class AgentContext:
     def _close(self, agent_exit: AgentExit) -> AgentExit:
         """Make every later `exec` fail, since the agent's thread cannot be killed, and return how the agent ended.
 
-        An earlier cause, such as a full disk or a broken sandbox, takes the place of the exit that is given.
+        That is `agent_exit`, unless an earlier `exec` already ended the session. A resource limit that it reached, such
+        as a full disk, is returned instead, and a SandboxError that it met is raised.
         """
         with self._lock:
             self._exit = self._exit or agent_exit

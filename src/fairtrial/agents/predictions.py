@@ -27,8 +27,8 @@ git apply --check --reverse {_PATH}
 class PredictionsAgent(Agent):
     """Applies the patch that a predictions file has for each task.
 
-    It is not marked as scripted, so tasks are gated for it as for a model. Otherwise a broken environment could be
-    taken for a wrong patch.
+    It calls no model, but is not marked as scripted, so tasks go through the same gates first as they do for a model.
+    Otherwise a broken environment could be mistaken for a wrong patch.
     """
 
     def __init__(self, patches: bytes, model: str | None) -> None:

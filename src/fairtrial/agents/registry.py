@@ -30,7 +30,10 @@ BUILT_IN_FOLDERS = {
     "claude-code": "claude_code",
     "terminus-2": "terminus",
 }
-"""Each built-in harness's name, and the folder that defines its `HARNESS`. A log that two recognise is the first's."""
+"""Each built-in harness's name, and the folder that defines its `HARNESS`.
+
+The order matters: if two harnesses recognise the same log, the one listed first reads it.
+"""
 
 ENTRY_POINT_GROUP = "fairtrial.agents"
 SCRIPT_PREFIX = "script:"
@@ -84,7 +87,7 @@ def _home_state_regexes() -> list[re.Pattern[str]]:
 
 
 def is_harness_state_in_home(relative_path: str) -> bool:
-    """Return whether a path, relative to HOME, is or lies in the state of any harness, whichever agent ran."""
+    """Return whether a path, relative to HOME, is or is inside one where any known harness keeps its own state."""
     return any(regex.match(relative_path) for regex in _home_state_regexes())
 
 

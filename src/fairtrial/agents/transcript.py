@@ -122,7 +122,10 @@ class TranscriptWriter:
 
 
 def _atif_tool_call(use: ToolUse) -> dict[str, Any]:
-    """Return a tool call in ATIF's form. Its shell commands are listed in `extra`, unless they are just `command`."""
+    """Return a tool call in ATIF's form.
+
+    Its shell commands are listed under `extra`, unless that would only repeat its `command` argument.
+    """
     arguments = _json_safe(use.arguments)
     call = {"tool_call_id": use.call_id, "function_name": use.name, "arguments": arguments}
     commands = shell_commands(arguments)

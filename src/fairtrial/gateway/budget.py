@@ -57,9 +57,10 @@ class CostBudget:
 
     @contextmanager
     def reserve(self, usd: float) -> Iterator[None]:
-        """Set aside the most that a call can cost, so that calls made at the same time cannot pass the cap together.
+        """Reserve `usd`, the most that a call can cost, so that concurrent calls cannot exceed the cap together.
 
-        This waits while other reservations are in the way. It raises PostponedError if the call can never fit.
+        If other reservations leave too little, this waits for them to end. It raises PostponedError if too little is
+        left even without them.
         """
         with self._changed:
             while self.cap_usd is not None and self.spent_usd + sum(self._reservations_usd) + usd > self.cap_usd:

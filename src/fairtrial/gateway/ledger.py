@@ -31,7 +31,10 @@ class Ledger:
         self._writes.append(self._writer.submit(self._write, call, request, response))
 
     def run_after_writes(self, work: Callable[[], None]) -> Future[None]:
-        """Run `work` once every call that has ended in this process is written. If it fails, `wait` raises too."""
+        """Run `work` on the writer thread, after the writes that any trial in this process has already queued.
+
+        If `work` fails, both the returned future and `wait` raise its error.
+        """
         future = self._writer.submit(work)
         self._writes.append(future)
         return future

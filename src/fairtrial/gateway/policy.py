@@ -31,7 +31,7 @@ _ROUTING_KEYS = frozenset(
     "models fallbacks contextwindowfallbacks contentpolicyfallbacks preset prompt background agentid apibase baseurl"
     " apikey customllmprovider userconfig modellist litellmparams extrabody extraheaders mockresponse".split()
 )
-"""Top-level keys that choose another model or server, or settings that are stored where we cannot check them."""
+"""Top-level keys that are refused: they pick another model or server, or use stored settings that we cannot check."""
 _ADDRESS_KEYS = re.compile(r"(url|uri|filedata|fileid)$")
 # A value that a provider could fetch: one with a scheme other than `data:`, or one that begins with `//`.
 _ADDRESS = re.compile(r"(?!data:).{0,40}?(://|:[^/])|//", re.IGNORECASE | re.DOTALL)
@@ -90,7 +90,7 @@ def _provider_side_actions(body: Json, model: str) -> Iterator[str]:
 
 
 def _server_tool(tool: Json) -> str | None:
-    """Return the kind of a declared tool if it is not one that the agent runs itself, and otherwise None."""
+    """Return the kind of a declared tool that the provider may run, or None for a tool that the agent runs itself."""
     kinds = [value for key, value in tool.items() if _normalise_key(key) == "type" and value is not None]
     if not kinds:  # Anthropic's own functions need no type, and Gemini names a tool by its key.
         if "name" in tool and "input_schema" in tool:

@@ -1,4 +1,8 @@
-"""The inference paths of the four protocols, and the parts of a request that the gateway reads or sets."""
+"""Which URL paths the gateway forwards, and which fields of a request it reads or sets.
+
+A protocol is the format of a model API. There are four: Anthropic's Messages (`messages`), OpenAI's Responses
+(`responses`) and Chat Completions (`chat`), and Google's Gemini (`gemini`).
+"""
 
 import re
 from dataclasses import dataclass
@@ -16,7 +20,7 @@ _PATHS: dict[str, tuple[Protocol, bool]] = {
     "/v1/responses/input_tokens": ("responses", False),
     "/v1/chat/completions": ("chat", True),
 }
-"""For each fixed path: its protocol, and whether it generates a reply."""
+"""Each path's protocol, and whether it generates a reply. Gemini's paths name the model, so they need a pattern."""
 _GEMINI_PATH = re.compile(r"/v1beta/models/(.+):(generateContent|streamGenerateContent|countTokens)")
 # Gemini 2 takes a number of tokens in place of a level. These are the ones that Google maps OpenAI's levels to.
 _GEMINI_BUDGETS = {"none": 0, "minimal": 1024, "low": 1024, "medium": 8192}
@@ -30,9 +34,9 @@ class Route:
     path: str
     protocol: Protocol
     generates: bool
-    """False for a path that only counts tokens. That is free, and a server need not offer it."""
+    """False for a path that only counts tokens. Such calls are free, and not every server supports them."""
     model: str | None = None
-    """The model, in a protocol that names it in the path and not in the body."""
+    """The model that the path names. Only Gemini puts it there; the other protocols put it in the body."""
 
 
 def find_route(path: str) -> Route | None:

@@ -82,7 +82,7 @@ class ProviderRequest:
 
     @property
     def is_billable(self) -> bool:
-        """Whether the provider may charge for this attempt: it began a good reply, or was abandoned before it ended."""
+        """Whether the provider may charge for this attempt: a successful reply had begun, or the call was abandoned."""
         began_well = self.status == 200 and (self.outcome == "ok" or self.stream is not None)
         return self.route.generates and (began_well or self.outcome == "abandoned")
 

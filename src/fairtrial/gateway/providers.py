@@ -74,7 +74,8 @@ class Endpoint:
     def url(self, path: str) -> str:
         """Return the provider's URL for a request path.
 
-        The path begins with the API's version, such as `/v1`. The address may end in that too, and it is not repeated.
+        The path begins with the API's version, and the address may end with it too. It is written only once:
+        `https://host/v1` and `/v1/messages` give `https://host/v1/messages`.
         """
         base = self.address.rstrip("/")
         if path.startswith(("/v1beta/", "/v1/messages")) or not urlsplit(base).path:
@@ -124,7 +125,11 @@ def find_endpoint(
 
 
 def _choose_protocol(spec: AgentSpec, provider: str, protocols: Sequence[Protocol]) -> Protocol:
-    """Return the provider's first protocol that the agent speaks. A custom server is trusted to serve the agent's."""
+    """Return the first of the provider's protocols that the agent speaks.
+
+    For a server given by `--base-url`, Chat Completions is preferred. If there is no match, such a server is assumed to
+    serve the agent's native protocol.
+    """
     served = PROVIDERS[provider].protocols
     if spec.base_url:  # Servers that imitate OpenAI all speak Chat Completions; fewer speak Responses.
         served = (*sorted(served, key=lambda protocol: protocol != "chat"), protocols[0])

@@ -79,7 +79,7 @@ def _events(stream: bytes) -> list[Json]:
 
 
 def _json_objects(text: bytes) -> list[Json]:
-    """Return the object that a text holds, or the objects in the list that it holds. Anything else gives none."""
+    """Parse JSON into a list of objects: the one object, or those in an array. Any other text gives an empty list."""
     with suppress(ValueError, RecursionError):
         parsed = json.loads(text)
         items = parsed if isinstance(parsed, list) else [parsed]
@@ -119,7 +119,7 @@ def _count(node: Any, *path: str) -> int | None:
 
 
 def _add_counts(main: int | None, *parts: int | None) -> int | None:
-    """Return the sum of some counts. It is unknown if `main` is, while an unknown part counts as 0."""
+    """Add up token counts. Return None if `main` is None; any of `parts` that is None counts as 0."""
     if main is None:
         return None
     return main + sum(part or 0 for part in parts)

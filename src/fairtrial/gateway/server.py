@@ -69,9 +69,9 @@ async def _new_client() -> aiohttp.ClientSession:
 
 
 class GatewayConnection:
-    """One trial's session, with the sockets that lead to it.
+    """One trial's gateway session, and the listening sockets that serve it.
 
-    No other trial's socket leads to this session, so its key works nowhere else.
+    Each socket serves only one session, so a trial's key does not work on another trial's socket.
     """
 
     def __init__(self, gateway: Gateway, session: GatewaySession) -> None:

@@ -26,7 +26,7 @@ MAX_CALLS_AT_ONCE = 8
 MAX_REFUSALS = 100
 ATTEMPTS = 6
 ATTEMPTS_AT_A_NEW_ADDRESS = 3
-"""An address that has never answered is given up on sooner, since it is probably wrong."""
+"""An address that has never answered gets this many attempts in place of ATTEMPTS, since it is probably wrong."""
 FAILED_REQUESTS_IN_A_ROW = 3
 MAX_WAIT_SEC = 120
 MAX_TOTAL_WAIT_SEC = 1800
@@ -62,9 +62,9 @@ class GatewaySession:
         self.waited_sec = 0.0
         """The time spent waiting to retry, or for the store. It does not count against the agent's time limit."""
         self.used_tools: set[str] = set()
-        """The tools that, by its replies, the provider ran on its own side."""
+        """The tools that the provider's replies show it ran on its own servers, such as web search."""
         self.silence_sec = 0.0
-        """The longest time that a call had gone without a byte from the provider when it was abandoned."""
+        """The longest wait for the provider's next byte that any call was in when it was abandoned."""
         self._working_paths: set[str] = set()
         self._budget = budget
         self._client = client

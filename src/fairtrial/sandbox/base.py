@@ -54,7 +54,7 @@ class ServiceSpec:
     names: tuple[str, ...]
     """The host names that lead to the service."""
     must_finish: bool = False
-    """Whether it has to run to completion before what depends on it starts."""
+    """Whether the service must run to completion before anything that depends on it starts."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class SandboxSpec:
     network: bool = False
     """Whether the sandbox has a route out. Without one it must have only a loopback interface."""
     network_changes: bool = False
-    """Whether `Sandbox.set_network` will be called to change that."""
+    """Whether `Sandbox.set_network` will be called to turn the network on or off while the sandbox runs."""
     may_gain_root: bool = False
     """Whether setuid programs such as sudo are allowed to work."""
     open_root: bool = False
@@ -253,7 +253,7 @@ class Runtime(ABC):
         DiskSpace(str(self.cache)).check()
 
     def pin(self, name: str) -> str | None:
-        """Return a reference that will always mean the image that `name` means now, or None if none is known."""
+        """Return a fixed reference, such as a digest, to the image that `name` points to now, or None if unknown."""
         return None
 
     def layer_archives(self, image: Image) -> list[Path]:

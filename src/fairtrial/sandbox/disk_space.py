@@ -1,4 +1,4 @@
-"""Telling a host disk that is simply full from one that a sandbox filled. The sandbox daemon loads this too."""
+"""Detecting that a host disk is full, and whether a sandbox is to blame. The sandbox daemon imports this too."""
 
 import os
 

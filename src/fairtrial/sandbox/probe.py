@@ -102,7 +102,11 @@ def _check_privileges(process_status: str) -> DoctorCheck:
 
 
 def _check_system_folders(written: list[str]) -> DoctorCheck:
-    """Warn of a writable system folder. It is the image's own doing, and nothing in it reaches a fresh verifier."""
+    """Warn if the isolation probe could write to a system folder.
+
+    This is only a warning, because the image's own permissions allow the write, and nothing written there reaches a
+    verifier in a fresh sandbox.
+    """
     name = "no system write"
     if written:
         return DoctorCheck(name=name, status="warn", detail=f"it wrote to {', '.join(written)}")

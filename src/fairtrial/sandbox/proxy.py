@@ -17,14 +17,14 @@ _HOP_HEADERS = re.compile(rb"(?im)^(connection|proxy-[\w-]+|keep-alive|host):[^\
 
 
 class _RefusedError(Exception):
-    """The host that was asked for, which is the message, is not allowed."""
+    """The sandbox asked for a host that is not allowed. The message is the host's name."""
 
 
 class Proxy:
     """Serves proxy requests on `listener`, in a thread of its own, until it is closed.
 
-    `hosts` holds names, `*.` wildcards, IP addresses and CIDR ranges. The keys of `refused` are the first hosts that
-    were asked for and denied, in order.
+    `hosts` is the allowlist: names, `*.` wildcards, IP addresses and CIDR ranges. The keys of `refused` are the hosts
+    that were denied, in order, up to _MAX_REFUSED of them.
     """
 
     def __init__(self, listener: socket.socket, hosts: Sequence[str]) -> None:

@@ -16,7 +16,7 @@ _BUILT_IN = {
     "local": "fairtrial.sandbox.local.runtime:LocalRuntime",
     "docker": "fairtrial.sandbox.docker.runtime:DockerRuntime",
 }
-"""Each is imported on first use, because Docker's client is slow to import.
+"""The class of each built-in runtime. Each is imported on first use, because Docker's client is slow to import.
 
 `auto` tries them in this order, since `local` runs the same images at less cost. It never picks a plugin, which might
 send a task to another machine.

@@ -25,7 +25,10 @@ from fairtrial.store.location import ARTIFACTS_VARIABLE, DATABASE_VARIABLE
 
 T = TypeVar("T")
 ARTIFACTS_LOCK = "artifacts"
-"""The lock that writers share and `gc` needs alone, since an artifact is stored before the record that refers to it."""
+"""The name of the lock that writers hold shared, and that `gc` holds exclusively.
+
+An artifact is stored before the record that refers to it, so without the lock `gc` could delete it in between.
+"""
 _IN_MEMORY_BYTES = 8 << 20
 _MARKER_FOLDER = "databases"
 _DRAFT_KEY = re.compile(rf"{re.escape(DRAFT)}\w+")
@@ -111,10 +114,10 @@ class WritableArtifacts(Artifacts):
                 self._write_lock = self._database.acquire_lock(ARTIFACTS_LOCK, shared=True)
 
     def bind_to_database(self) -> str:
-        """Check that the artifacts go with this database, and return the key of the marker file that shows it.
+        """Check that the backend holds this database's artifacts, and return the key of the marker file that says so.
 
-        The first call writes the marker, `databases/ID`. From then on, a backend that lacks it is refused as the wrong
-        one.
+        The first call for a database writes the marker, `databases/ID`, to the backend. From then on, a backend without
+        that marker is refused.
         """
         facts = {row.name: row.value for row in self._database.read(select(schema.facts))}
         marker = f"{_MARKER_FOLDER}/{facts['id']}"

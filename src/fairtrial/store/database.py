@@ -106,8 +106,8 @@ class Database(ABC):
     def add(self, *batches: TableRows, also: Executable | None = None) -> None:
         """Insert rows into one or more tables, and run `also`, in one transaction that takes effect exactly once.
 
-        A commit can succeed although its reply is lost. So a retry first looks for the first row, which its timestamp
-        makes unique, and does nothing if that is there.
+        A commit can succeed although its reply is lost. So a retry first checks whether the first row is already
+        stored, and if so does nothing. The row's timestamp keeps it from being mistaken for another.
         """
         first_table, first_rows = batches[0]
         first_row = first_rows[0]

@@ -14,7 +14,8 @@ _AWS_SETTINGS = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_EN
 class StoreLocation:
     """Where a store is: a folder, and optionally a PostgreSQL database and an S3 bucket.
 
-    It can be passed as any `home` argument, and the environment then has no say in these three.
+    It can be passed as any `home` argument. The environment variables for the folder, the database and the bucket are
+    then ignored.
     """
 
     home: Path
@@ -26,7 +27,10 @@ class StoreLocation:
 
     @classmethod
     def of(cls, home: str | os.PathLike[str] | None) -> "StoreLocation":
-        """Return the location for a `home` argument, taking what that leaves open from the environment."""
+        """Return the location for a `home` argument. A StoreLocation is returned as it is.
+
+        Otherwise the database and the bucket come from environment variables, as does the folder if `home` is None.
+        """
         if isinstance(home, StoreLocation):
             return home
         return cls(

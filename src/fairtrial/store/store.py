@@ -88,8 +88,8 @@ class Store:
     def __init__(self, location: StoreLocation, *, has_worked: bool = False) -> None:
         """Open the store, creating it if need be.
 
-        Pass `has_worked` if another process has just used it. Even a first failure is then taken for an outage and
-        waited out, instead of being reported as a wrong setting.
+        Pass `has_worked` if another process has just used the store, so that its settings are known to be right. Even a
+        failure to connect the first time is then retried as an outage, and not reported as a wrong setting.
         """
         self.location = location
         self.home = location.home
@@ -306,7 +306,7 @@ class Store:
             self._add(schema.controls, control, key=key)
 
     def add_gate(self, gate: StoredGate, key: str | None) -> None:
-        """Store a gate's result. It can be reused under `key`, or never if that is None."""
+        """Store a gate's result. `key` is the cache key for reusing it later, or None if it must not be reused."""
         self._add(schema.gate_results, gate, task_name=gate.setting.task, key=key)
 
     def gates(self, **filters: str) -> list[tuple[datetime, StoredGate]]:

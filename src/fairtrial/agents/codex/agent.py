@@ -7,7 +7,7 @@ from fairtrial.sandbox.installs.cache import PackageSet
 
 _TARGET = f"{'aarch64' if IS_ARM else 'x86_64'}-unknown-linux-musl"
 _PROGRAM = f"{INSTALL_FOLDER}/node_modules/@openai/codex/vendor/{_TARGET}/bin/codex"
-# The gateway is declared as a provider of its own, since with its built-in one Codex first tries WebSockets, seven
+# The gateway is declared as a custom provider, because with the built-in provider Codex first tries WebSockets seven
 # times. Login shells are off because they would lose the image's PATH.
 _CONFIG = """\
 model_provider = "gateway"

@@ -14,7 +14,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 
 def commands_in_program(arguments: Mapping[str, Any]) -> list[str]:
-    """Return the commands that a tool call's program spells out as string literals, if the call holds a program."""
+    """If a tool call's arguments hold a JavaScript program, return the commands that are string literals in it."""
     code = arguments.get("input") or arguments.get("code")
     if not isinstance(code, str) or "tools." not in code:
         return []

@@ -10,7 +10,7 @@ from fairtrial.sandbox.installs.cache import PackageSet
 _PROGRAM = (f"{INSTALL_FOLDER}/bin/node", f"{INSTALL_FOLDER}/node_modules/@google/gemini-cli/bundle/gemini.js")
 _SCOPES = ("core", "codebase_investigator", "cli_help", "generalist")
 _REPLACED_MODELS = ("gemini-3-flash", "gemini-3.5-flash", "gemini-3.1-flash-lite")
-"""Whatever its settings say, the CLI calls a newer model in place of these. Percent-encoding the name stops that."""
+"""Models that the CLI swaps for newer ones, whatever its settings. Percent-encoding the name prevents the swap."""
 
 
 class Gemini(CliAgent):

@@ -1,1 +1,1 @@
-"""What the harnesses' log readers share, the reader of ATIF, and recognising which harness wrote a file."""
+"""Log reading that is common to all harnesses: helpers, the ATIF reader, and recognising which one wrote a file."""

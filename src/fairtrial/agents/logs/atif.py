@@ -39,7 +39,7 @@ def references(document: Json) -> Iterator[str]:
 def read_document(
     document: Json, follow: FollowReference, log: ParsedLog | None = None, subagent: str | None = None
 ) -> ParsedLog:
-    """Parse a trajectory and those that it embeds or refers to. With `log`, add to that one."""
+    """Parse a trajectory, with those that it embeds or refers to. If `log` is given, the steps are added to it."""
     log = log or ParsedLog(is_in_order=True)
     embedded = {}
     with skip_malformed():
@@ -66,7 +66,10 @@ def read_document(
 
 
 def _read_facts(log: ParsedLog, document: Json) -> None:
-    """Record the agent and the totals. A continuation's totals replace the earlier ones, which they include."""
+    """Record the agent's name, version and model, and the total cost and tokens.
+
+    A trajectory may continue in another file. That file's totals include the earlier ones, so they replace them.
+    """
     with skip_malformed():
         agent = document["agent"]
         log.add_facts(agent=agent.get("name"), version=agent.get("version"), model=agent.get("model_name"))

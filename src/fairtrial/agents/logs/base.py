@@ -114,7 +114,8 @@ class ParsedLog:
     def write_to(self, transcript: TranscriptWriter, *, remarks: bool = False) -> None:
         """Add the steps to a transcript. Messages from the user and the system are included only with `remarks`.
 
-        Each subagent has a log file of its own, so the steps are sorted by time, provided that all of them have one.
+        Subagents log to separate files, so the steps may have been read out of order. Unless `is_in_order` is set, they
+        are sorted by time if every step has a timestamp.
         """
         steps = [step for step in self.steps if remarks or not isinstance(step, LoggedMessage)]
         transcript.is_unread = not steps

@@ -72,7 +72,7 @@ def _read_message(log: ParsedLog, number: int, message: Json) -> None:
 
 
 def _command_block_id(log: ParsedLog) -> str:
-    """Return a call id for the latest step's fenced command, which has none in the log."""
+    """Make up a tool call id for the latest step's command, which the model wrote in a code block and so has no id."""
     return f"block-{len(log.steps)}"
 
 

@@ -19,7 +19,8 @@ _CLIENTS = {
 }
 """For each protocol: OpenCode's name for the provider, the client package, and the version part of the URL.
 
-Under the maker's own provider name, OpenCode knows a model's context window and abilities from its catalogue.
+Real provider names such as `anthropic` are used where possible, because OpenCode then finds the model's context window
+and abilities in its catalogue.
 """
 _DATABASE = f"{STATE_FOLDER}/opencode.db"
 # This script writes the messages in OpenCode's database to a JSON Lines file. It runs in the sandbox, on the Bun that

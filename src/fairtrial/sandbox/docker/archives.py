@@ -43,8 +43,9 @@ def download(
 ) -> list[FileEntry]:
     """Download the path `top`, and return the `wanted` paths in it; with `deep`, everything inside them too.
 
-    Without `deep`, the download is dropped after the last wanted path. It goes on a little further while some
-    `opportunistic` paths have not come, and those that arrive by then are returned as well.
+    Without `deep`, the download stops after the last wanted path. `opportunistic` paths are returned too if they
+    arrive, which saves downloading them later. While any is missing, reading covers the first _READ_AHEAD_BYTES of
+    the archive.
     """
     entries: dict[str, FileEntry] = {}
     linked_elsewhere = []  # Hard links whose content came under a name that was not kept.
@@ -83,10 +84,10 @@ def download(
 
 
 def explain_missing(engine: Engine, container: str, path: str) -> FileEntry | None:
-    """Account for a new path that a download did not include, or raise SandboxError if nothing explains it.
+    """Find out why a path that the sandbox created was missing from a download.
 
-    The engine never sends a socket, so that gives a "special" entry. A path that a running sandbox has since removed
-    gives None.
+    If it is a socket, which the engine never sends, return a "special" entry for it. If the running sandbox has since
+    removed it, return None. Otherwise raise SandboxError.
     """
     try:
         status = engine.stat(container, path)

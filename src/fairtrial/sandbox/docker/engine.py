@@ -49,7 +49,11 @@ class Engine:
     """A connection to a Docker engine, which pulls, builds, inspects and downloads images."""
 
     def __init__(self, address: str, tag_markers: Path) -> None:
-        """Connect. An empty file goes in `tag_markers` for each tag used, so `gc` knows which tags are this cache's."""
+        """Connect to the engine at `address`.
+
+        Each image tag that is used gets an empty marker file in the folder `tag_markers`. That is how `gc` knows which
+        of the engine's images belong to this cache.
+        """
         self.address = address
         self._tag_markers = tag_markers
         self._lock = threading.Lock()

@@ -84,10 +84,10 @@ class DockerRuntime(Runtime):
         return self._engine.pin(name)
 
     def _flatten(self, image: Image, tag: str) -> None:
-        """Save a copy of the image without its VOLUME lines, under `tag`.
+        """Save a copy of the image without its VOLUME declarations, under `tag`.
 
-        The engine does not list writes to a volume among a container's changes, and exporting and importing the files
-        is the only way to drop those lines.
+        Writes to a volume would be missing from the engine's list of a container's changes. The only way to drop the
+        declarations is to export the image's files and import them again.
         """
         api = self._engine.api
         with closing(self._create(SandboxSpec(image))) as container:

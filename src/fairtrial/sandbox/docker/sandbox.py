@@ -134,7 +134,7 @@ class DockerSandbox(Sandbox):
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _ensure_running(self) -> None:
-        """Start the container if it is stopped. We hold its stdin, so that it ends if this process dies."""
+        """Start the container if it is stopped. We hold its stdin open, so the container ends if this process dies."""
         if self._closed.is_set():
             raise SandboxError("the sandbox was ended from outside")
         if self._stdin is None:
@@ -288,7 +288,10 @@ class DockerSandbox(Sandbox):
         return sorted(entries, key=lambda entry: entry.path)
 
     def _plan_downloads(self, paths: Sequence[str], *, by_new_folder: bool) -> dict[str, set[str]]:
-        """Group paths by what to download for them. With `by_new_folder`, one download serves a whole new folder."""
+        """Return the paths to download, each with those of `paths` that its download will include.
+
+        With `by_new_folder`, all the paths inside a folder that the sandbox created share one download of that folder.
+        """
         downloads: dict[str, set[str]] = defaultdict(set)
         for path in paths:
             top = path
@@ -315,8 +318,8 @@ class DockerSandbox(Sandbox):
     def _find_edits(self) -> None:
         """Record the edited files that the engine's own list of changes would miss.
 
-        The engine compares sizes and modification times, which an edit can preserve. It cannot preserve the change
-        time.
+        The engine compares sizes and modification times, and an edit can keep both the same. This looks at each file's
+        ctime, which an edit always changes.
         """
         if self._stdin is not None:
             with suppress(SandboxError):

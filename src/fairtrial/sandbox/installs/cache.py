@@ -31,7 +31,7 @@ class PackageSet:
     pypi_pinned: bool = True
     """Whether PyPI releases later than PINNED_AT are excluded."""
     prefix: str = "/opt/kit"
-    """Where a sandbox will see the folder. The programs run from anywhere, but a few data files are looked for here."""
+    """The path at which sandboxes mount the folder. The programs run anywhere, but look for a few data files here."""
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def from_conda(specs: Sequence[str], folder: Path, prefix: str, before: str, dow
             f"{', '.join(specs)} cannot be installed from conda-forge ({str(error).strip()[:400]});"
             " check the network, or name a mirror in FAIRTRIAL_CONDA_CHANNEL"
         ) from error
-    for unwanted in ("conda-meta", "include"):  # The first names the mirror, and paths of this machine.
+    for unwanted in ("conda-meta", "include"):  # conda-meta holds the mirror's address and host paths.
         shutil.rmtree(folder / unwanted, ignore_errors=True)
 
 

@@ -149,9 +149,10 @@ class SandboxDaemon:
 
 
 def _map_ids(pid: int) -> int:
-    """Map user and group ids into the daemon's user namespace, and return how many it has, counting from 0.
+    """Map user and group ids into the daemon's user namespace. Return how many ids it then has, numbered from 0.
 
-    Root keeps every id that it has. An ordinary user becomes root there, and adds a subordinate range if it has one.
+    If fairtrial runs as root, every id maps to itself. Otherwise the user's own id becomes root in the namespace, and
+    the user's range in /etc/subuid and /etc/subgid, if there is one, supplies the other ids.
     """
     own = {"uid": os.geteuid(), "gid": os.getegid()}
     try:

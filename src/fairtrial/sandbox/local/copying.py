@@ -59,9 +59,9 @@ class CopySources:
         return GitIgnoreSpec.from_lines(rules)
 
     def in_context(self, pattern: str) -> list[list[FileEntry]]:
-        """For each path in the build context that matches, return its entry and those of all that it holds.
+        """Return a list of entries for each match of `pattern` in the build context: the match and all inside it.
 
-        What `.dockerignore` excludes is left out, except for folders that lead to something that is kept.
+        Paths that `.dockerignore` excludes are left out, unless they are parent folders of a path that is kept.
         """
         relative = posixpath.normpath(f"/{pattern.lstrip('/')}")[1:]
         literal = self._context / relative

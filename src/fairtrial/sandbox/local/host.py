@@ -112,7 +112,7 @@ class HostLayer:
         for path in EMPTIED:
             self._place_of(path).mkdir(exist_ok=True)
             os.setxattr(self._place_of(path), OPAQUE, b"y")
-        if Path("/var/lib/dpkg").is_dir():  # dpkg rewrites these in place, which takes owning them.
+        if Path("/var/lib/dpkg").is_dir():  # dpkg edits these files in place, so a build needs its own copies.
             for source in Path("/var/lib/dpkg").iterdir():
                 self._copy(source, deep=False)
             for name in ("lock", "lock-frontend", "triggers/Lock"):
@@ -122,7 +122,10 @@ class HostLayer:
             (root / name).chmod(mode)
 
     def _copy_around_mounts(self, path: Path) -> None:
-        """Copy the files of a folder that has a mount inside it, except those in subfolders that get an overlay."""
+        """Copy a host path into the layer, skipping subfolders that get their own overlay or are in EMPTIED.
+
+        A folder with a mount inside it cannot be part of an overlay, so the files directly in it have to be copied.
+        """
         if path.is_symlink() or not path.is_dir():
             self._copy(path)
         elif str(path) not in (*self._folders, *EMPTIED):
@@ -150,7 +153,10 @@ class HostLayer:
                 self._place_of(f"/usr/local/bin/{alias}").symlink_to(found)
 
     def fill_owned_folders(self) -> None:
-        """Recreate every system folder, empty and owned by this ordinary user, so that a build can add files to it."""
+        """Add an empty copy of every system folder to the layer, for when fairtrial does not run as root.
+
+        The copies belong to the current user, so a build can add files to folders that root owns on the host.
+        """
         for top in self._folders:
             for parent, children, _ in os.walk(top):
                 readable = (name for name in children if os.access(f"{parent}/{name}", os.R_OK | os.X_OK))

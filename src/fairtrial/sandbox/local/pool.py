@@ -34,7 +34,7 @@ class SupervisorPool:
         return self._take_idle() or self._connect()
 
     def release(self, connection: SupervisorConnection) -> None:
-        """End a supervisor's sandbox, and keep the supervisor for another one if it is fit for that."""
+        """End a supervisor's sandbox. Keep the supervisor for reuse, unless a call failed or enough others are idle."""
         if len(self._idle) < _MAX_IDLE_SUPERVISORS and connection.end_sandbox():
             with self._lock:
                 self._idle.append(connection)

@@ -68,7 +68,7 @@ class LocalRuntime(Runtime):
     remedies = _REMEDIES
 
     def __init__(self, cache: Path, engine: "Engine | None" = None, hidden: Sequence[Path] = ()) -> None:
-        """Start the daemon. The `hidden` host folders are covered up if they are inside a system folder."""
+        """Start the daemon. Sandboxes cannot see the `hidden` host folders, even those in a system folder like /usr."""
         if sys.platform != "linux":
             raise SandboxError("the local runtime needs Linux; use --runtime docker")
         bwrap = shutil.which("bwrap")
@@ -129,7 +129,8 @@ class LocalRuntime(Runtime):
     def _pasta(self) -> str | None:
         """The path of pasta, which gives a sandbox a network of its own, or None if it does not work here.
 
-        It is tried once, because it needs /dev/net/tun, a default route and an AppArmor policy that permits it.
+        Being installed is not enough: it needs /dev/net/tun, a default route and an AppArmor policy that permits it. So
+        it is tested once, by starting a sandbox with it.
         """
         pasta = shutil.which("pasta")
         if not pasta or not os.access("/dev/net/tun", os.R_OK | os.W_OK):
@@ -167,7 +168,10 @@ class LocalRuntime(Runtime):
         return self._engine.pin(name)
 
     def host_image(self, *, writable: bool = False) -> LocalImage:
-        """Return an image of this machine's system folders. With `writable`, any user's build can add files to them."""
+        """Return an image of this machine's system folders.
+
+        With `writable`, a build can add files to those folders even when fairtrial does not run as root.
+        """
         folders = host.host_folders()
         key = host.host_key(folders)
         layers = [self._host_layer(fingerprint("base", key), folders, host.HostLayer.fill_base)]
@@ -216,14 +220,17 @@ class LocalRuntime(Runtime):
                 )
 
             layers = [self._ensure_layer(digest, partial(unpack, index)) for index, digest in enumerate(digests)]
-        # An overlay refuses the same folder twice. Of two equal layers the upper hides the lower, so it is kept.
+        # An overlay refuses the same folder twice. Keep the upper of two equal layers, since it hides the lower.
         distinct = tuple(reversed(dict.fromkeys(reversed(layers))))
         return LocalImage(image.id, image.info, image.env, image.workdir, image.user, image.entrypoint, layers=distinct)
 
     def extend(
         self, image: LocalImage, key: object, step: Callable[[Sandbox], object], *, network: bool = False
     ) -> LocalImage:
-        """Return the image plus a layer of what `step` writes in a sandbox of it. The layer is cached under `key`."""
+        """Call `step` on a sandbox of the image, and return the image plus a layer of what it wrote there.
+
+        The layer is cached under the image's id and `key`.
+        """
 
         def make(layer: str) -> None:
             with closing(self.create_sandbox(SandboxSpec(image, BUILD_LIMITS, network))) as sandbox:
@@ -252,7 +259,7 @@ class LocalRuntime(Runtime):
         return list(archives.values())
 
     def read_matches(self, image: LocalImage, pattern: str) -> list[list[FileEntry]]:
-        """For each path in the image that matches a shell pattern, return its entry and those of all that it holds."""
+        """Return a list of entries for each match of a shell pattern in the image: the match and all inside it."""
         with closing(self.start(SandboxSpec(image))) as sandbox:
             found = sandbox.exec(Command(("/bin/sh", "-c", _GLOB_SCRIPT, pattern), env={"PATH": DEFAULT_PATH})).output
             return [sandbox.read([path], self.spool(), deep=True) for path in os.fsdecode(found).split("\0")[:-1]]
@@ -286,7 +293,10 @@ class LocalRuntime(Runtime):
         return LocalSandbox(self._supervisors.acquire(), plan, spec.limits, self._supervisors.release)
 
     def _folders_to_cover(self, image: LocalImage) -> tuple[str, ...]:
-        """Return the hidden folders that the image would show, except those inside another covered or emptied one."""
+        """Return the `hidden` host folders that a sandbox of this image would see unless they were masked.
+
+        A folder that is inside another such folder, or inside one of `host.EMPTIED`, needs no mask of its own.
+        """
         visible = [path for path in self._hidden if any(is_under(path, folder) for folder in image.host_folders)]
         to_cover = set()
         for path in visible:

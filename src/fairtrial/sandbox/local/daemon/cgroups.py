@@ -43,10 +43,10 @@ def find_parents() -> dict[str, Path]:
 
 @contextmanager
 def _locked(group: Path, how: int) -> Iterator[None]:
-    """Hold a file lock on a control group, to show other processes that it is not abandoned.
+    """Hold a file lock on a control group, so that other processes do not remove it as abandoned.
 
-    A supervisor locks its groups, and their parent while it creates them. A pid could not show this, since it means
-    nothing in another pid namespace.
+    A supervisor locks its own groups, and also their parent while it creates them. Recording the owner's pid would not
+    work instead, since a pid means nothing in another pid namespace.
     """
     descriptor = os.open(group, os.O_RDONLY)
     try:
@@ -62,7 +62,10 @@ def _delegated_controllers(group: Path) -> list[str]:
 
 
 def _settings(plan: SandboxPlan) -> dict[str, dict[str, object]]:
-    """Return what to write to each controller's files. Both versions' files are listed, and the missing are skipped."""
+    """Return the values to write, by controller and file name.
+
+    The files of both cgroup v1 and v2 are listed. The caller skips those that do not exist on this machine.
+    """
     settings: dict[str, dict[str, object]] = {"pids": {"pids.max": plan.processes}}
     if plan.memory_mb:
         memory = plan.memory_mb << 20

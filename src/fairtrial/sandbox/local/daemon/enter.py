@@ -32,9 +32,10 @@ class CommandLauncher:
         self._top_level = top_level
 
     def spawn(self, command: Command, output: int) -> tuple[int, int]:
-        """Start a command. Return the pid of a child of ours that exits as the command does, and the command's own pid.
+        """Start a command. Return two pids: that of our child, which waits for the command, and the command's own.
 
-        It takes two forks, because joining a pid namespace moves only later children, and cannot be undone.
+        The child exits with the command's exit code. It is needed because joining a pid namespace cannot be undone, and
+        affects only processes forked afterwards. So the child joins the sandbox, and then forks the command.
         """
         reading, report = os.pipe()
         waiter = kernel.fork()
@@ -96,9 +97,10 @@ class CommandLauncher:
             os._exit(127 if isinstance(error, FileNotFoundError) and not cwd_error else 126)
 
     def _emulate_user(self, user: User) -> None:
-        """Appear as an unprivileged user when only one host id is available.
+        """Make this process appear to be the unprivileged `user`, when only one host user id is available.
 
-        Every file then has the same owner, so read-only mounts protect what ownership normally would.
+        Every file then has the same owner, so permissions protect nothing. Instead, the image's paths that the user
+        should not write to are mounted read-only.
         """
         kernel.unshare(kernel.NEWNS)
         for path in self._top_level:

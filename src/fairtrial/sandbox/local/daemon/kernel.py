@@ -21,7 +21,7 @@ def _call(name: str, *arguments: object, about: str = "") -> int:
 
 
 def fork() -> int:
-    """Fork without running Python's at-fork handlers. They take most of the time, and one thread does not need them."""
+    """Fork without Python's at-fork handlers, which are slow and not needed in a process with a single thread."""
     return _call("fork")
 
 

@@ -13,7 +13,7 @@ from fairtrial.sandbox.local.daemon.tree import OPAQUE, rooted
 
 
 def publish(folder: str, layer: str) -> None:
-    """Flush a finished folder to disk, then rename it to `layer`. If another process made it first, that one stays."""
+    """Flush a finished folder to disk and rename it to `layer`. If another process already made `layer`, keep that."""
     kernel.sync_filesystem(folder)
     try:
         os.rename(folder, layer)
@@ -31,7 +31,10 @@ def remove_tree(folder: str) -> None:
 
 
 def unpack_layer(archive_path: str, folder: str, layer: str, id_count: int) -> None:
-    """Unpack one layer of an OCI image in `folder`, and publish it as `layer`. Unmapped owners become root."""
+    """Unpack one layer of an OCI image in `folder`, and rename the folder to `layer`.
+
+    Files whose owner is not among the daemon's `id_count` user ids are given to root.
+    """
     os.makedirs(f"{folder}/0")
     with tarfile.open(archive_path, errorlevel=2) as archive, rooted(f"{folder}/0"):
         archive.extraction_filter = lambda member, _: member  # The chroot confines it, and links may be absolute.

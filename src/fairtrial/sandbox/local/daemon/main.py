@@ -36,7 +36,7 @@ def main() -> None:
     control.send(b"map my ids")
     if control.recv(16) == b"many":
         with suppress(OSError):
-            # Forbid new user namespaces inside this one. With a single id, starting a command needs one.
+            # Forbid nested user namespaces. They stay allowed with a single user id, where commands need them to start.
             Path("/proc/sys/user/max_user_namespaces").write_text("0")
     seccomp.install()
     os.umask(0o022)

@@ -20,7 +20,8 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 def _kernel_settings() -> list[str]:
     """Return the paths in /proc that must be mounted read-only when fairtrial runs as root.
 
-    The host's root owns them, so it could write them without any capability, and bubblewrap covers only some.
+    Root in the sandbox is then the host's root, which owns these paths and so needs no capability to write to them.
+    Bubblewrap protects only some of them.
     """
     if os.geteuid() != 0:
         return []
@@ -83,7 +84,7 @@ class Namespaces:
         self._proc = f"/proc/{self.pid}/root/proc"
 
     def connect(self) -> None:
-        """Give the private network a route out through pasta, with the host's own loopback ports in reach."""
+        """Connect the sandbox's own network to the outside with `pasta`. The host's loopback ports become reachable."""
         if self._pasta or not self.own_network:
             return
         if not self._plan.pasta:
@@ -128,7 +129,7 @@ class Namespaces:
                         if self.own_network:
                             kernel.setns(self.pidfd, kernel.NEWNET)
                         listener = socket.socket()
-                        listener.bind((b"127.0.0.1", 0))  # An address as text would import a codec.
+                        listener.bind((b"127.0.0.1", 0))  # Bytes, since a str imports a codec, and imports are off.
                         listener.listen()
                         socket.send_fds(theirs, [b"s"], [listener.fileno()])
                     finally:

@@ -1,4 +1,4 @@
-"""A seccomp filter against system calls that namespaces do not contain, such as keyrings and hypervisor sockets."""
+"""A seccomp filter that blocks kernel features which namespaces do not isolate, such as keyrings and VM sockets."""
 
 import ctypes
 import errno
@@ -10,7 +10,7 @@ _AF_VSOCK = 40
 _IO_URING_SETUP = 425  # A ring can open sockets without socket(2).
 _X32_BIT = 0x40000000
 _CALLS = {
-    # Audit architecture: the number of socket, then add_key, request_key, keyctl, bpf and perf_event_open.
+    # System call numbers by AUDIT_ARCH value: socket, then add_key, request_key, keyctl, bpf and perf_event_open.
     0xC000003E: (41, (248, 249, 250, 321, 298)),  # x86-64
     0xC00000B7: (198, (217, 218, 219, 280, 241)),  # arm64
     0x40000003: (359, (286, 287, 288, 357, 336, 102)),  # i386, whose socketcall hides its arguments

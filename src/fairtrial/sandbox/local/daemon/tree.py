@@ -90,7 +90,11 @@ class OverlayTree:
             kernel.unmount(self._mounted.pop())
 
     def touched(self) -> list[str]:
-        """Return every path in the upper folder, and the image's paths hidden by a folder that was replaced."""
+        """Return every path that may differ from the image.
+
+        These are the paths in the overlay's upper folder and, where a folder was removed and created again, the paths
+        that the image had in that folder.
+        """
         paths: set[str] = set()
         replaced = []
         for index, mount_point in enumerate(self._mount_points):
@@ -115,7 +119,7 @@ class OverlayTree:
                         paths.update(f"{folder}/{name}" for name in os.listdir(folder))
         paths.difference_update(NETWORK_FILES)
         if not any(path.startswith("/etc/") for path in paths):
-            paths.discard("/etc")  # Only the network files, which we wrote, put it there.
+            paths.discard("/etc")  # It is listed only because we wrote the network files in it.
         return sorted(paths)
 
     def disk_bytes(self) -> int:
