@@ -89,6 +89,6 @@ def _output(result: GradedSubmission) -> bytes:
 
 
 def _passed_lines(result: GradedSubmission) -> Counter[bytes]:
-    """Count the lines of output that report a passed test, in sorted order, with all that varies taken out."""
+    """Count the output lines that report a passed test, sorted, after removing colours, digits and durations."""
     lines = _INTERRUPTED_LINE.sub(rb"\1ok", _COLOUR.sub(b"", _output(result))).split(b"\n")
     return Counter(sorted(_VARYING.sub(b"", line).strip() for line in lines if _PASSED_LINE.match(line.rstrip())))

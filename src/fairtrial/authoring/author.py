@@ -38,7 +38,7 @@ class WritingAgent:
     rounds: int
     max_cost_usd: float | None
     feature: str | None
-    """What the agent is to add to the codebase as the task's solution, if it has none yet."""
+    """A feature for the agent to implement as the task's solution. None if the solution exists already."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +152,6 @@ class TaskAuthor:
             return store.artifacts.path(trial.files[SUBMISSION])
 
     def _anonymised(self, blueprint: TaskBlueprint, anonymiser: Anonymiser) -> TaskBlueprint:
-        """Take the owner's name out of what the agent wrote. A model may know it without having been shown it."""
+        """Replace the codebase owner's name in what the agent wrote. A model may know it without being shown it."""
         solved = anonymiser.tree(blueprint.solved, self._warnings.append)
         return replace(blueprint, solved=solved, instruction=anonymiser.text(blueprint.instruction))

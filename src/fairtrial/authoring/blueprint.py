@@ -59,10 +59,10 @@ class TaskBlueprint:
         return File(text.encode())
 
     def files(self, withheld: Collection[str], passes: bytes | None, *, needs_exit_zero: bool = False) -> Tree:
-        """Return the files of the task's folder. The `withheld` files of the starter are hidden from the agent.
+        """Return the files of the task's folder. The starter files named in `withheld` are hidden from the agent.
 
-        `passes` is the lines that the runner must print for a pass. If it is None, the verifier only shows what the
-        runner prints, and gives 1 to anything.
+        `passes` holds the lines, one for each passed test, that the test command must print for a reward of 1. If it is
+        None, the verifier only shows the command's output, and gives every submission 1.
         """
         deletions = "".join(f"rm -f {shlex.quote(f'/app/{path}')}\n" for path, file in self.changes.items() if not file)
         solve_script = f"#!/bin/sh\nset -e\n{deletions}cp -R /solution/files/. /app/\n"
@@ -92,9 +92,10 @@ class TaskBlueprint:
         return (_VERIFIER / "test.sh").read_text().replace("@CHECK@", check).replace("@COMMAND@", command)
 
     def _replaced_paths(self) -> list[str]:
-        """Return what the verifier deletes before it copies its tests in.
+        """Return the paths that the verifier deletes before it copies its tests in.
 
-        Whole folders of tests go, so that a test of the agent's can neither stand in for a hidden one nor fail the run.
+        Test folders are deleted whole, so that a test that the agent added cannot pass in place of a hidden one, or
+        fail the run.
         """
         paths = {path for path in self.starter if is_test(path) and path not in self.solved}
         for path in (*self.tests, *self.starter):
@@ -147,7 +148,10 @@ def _is_private(function: Function) -> bool:
 
 
 def files_defining_tests(names: Sequence[str], tests: Tree) -> set[str]:
-    """Return the test files that define these assertions. For one that cannot be traced, return all that might."""
+    """Return the test files that define these assertions.
+
+    If an assertion's name does not lead to one file, every file that might define it is included.
+    """
     contents = {path: file.content for path, file in tests.items() if not path.endswith(_NOT_TEST_FILES)}
     paths: set[str] = set()
     for name in names:
@@ -164,7 +168,7 @@ def _files_defining(name: str, contents: Mapping[str, bytes]) -> set[str]:
     # A dotted name, such as tests.test_calc.Add.test_zero, has its file's stem among its parts.
     stems = [] if " > " in name else re.findall(r"\w+", name.rpartition(".")[0])
     by_stem = {path for path in with_title if posixpath.basename(path).partition(".")[0] in stems}
-    # A name that gives a file outside the tests is a doctest. That is part of the code's documentation, and stays.
+    # A name that points to a file outside the tests is a doctest. That is documentation, so it is not withheld.
     if by_stem or _NAME_WITH_FILE.match(name):
         return by_stem
     return with_title or set(contents)

@@ -39,7 +39,10 @@ def _parse(tree: Tree, path: str) -> ParsedSource | None:
 
 
 def _functions_called(source: ParsedSource, path: str, symbol: str) -> list[Function]:
-    """Return the function with this full name or last name, with its overloads, or else every method of this class."""
+    """Return the functions that `symbol` names, with their overloads.
+
+    `symbol` is a full name (`Parser.parse`), the end of one (`parse`), or a class (`Parser`) for all of its methods.
+    """
     overloads = defaultdict(list)
     for name, function in source.functions.items():
         overloads[name.rstrip("'")].append(function)
@@ -123,7 +126,7 @@ def _has_similar_body(content: bytes, name: bytes, body: list[bytes]) -> bool:
 
 
 def _stub(source: ParsedSource, function: Function) -> SourceEdit:
-    """Return the edit that stubs a function. Its docstring stays, but comments, which tell how it worked, go."""
+    """Return the edit that stubs a function. The docstring is kept. Comments are dropped, as they could be hints."""
     toolchain = source.language.toolchain
     assert toolchain
     node = function.node
@@ -144,7 +147,7 @@ def _stub(source: ParsedSource, function: Function) -> SourceEdit:
 
 def contract_of(function: Function) -> str:
     """Return a function's signature, with its docstring or the comment above it."""
-    # Take in whatever comes before it on its first line, such as `export const add =`.
+    # Include whatever comes before the function on its first line, such as `export const add =`.
     node = function.node
     while (
         node.parent

@@ -23,7 +23,7 @@ def _contents(tree: Tree) -> ProjectFiles:
 
 
 def guess_command(tree: Tree, language: str) -> str | None:
-    """Return the command that probably runs a codebase's tests, or None if it has none or there is no telling."""
+    """Return the command that probably runs a codebase's tests, or None if there are no tests or no good guess."""
     if not any(map(is_test, tree)):
         return None
     return _toolchain_of(language).guess_test_command(_contents(tree))
@@ -53,7 +53,7 @@ def verbose_command(command: str, tree: Tree) -> str:
     """Return a test command with its runner told to name every test that passes."""
     script = _package_script(command, tree)
     runner_command = command if script is None else script
-    # If a command runs several runners that are configured by a variable, the last one in the registry is told.
+    # Some runners are made verbose by an environment variable. If the command has several, the last registered wins.
     for runner in reversed(all_runners()):
         export = runner.naming_export(runner_command) if runner.naming_export else None
         if export:

@@ -38,8 +38,8 @@ _BY_STOP = {
 def classify_exception(exception: str) -> tuple[StopReason | None, Fault | None]:
     """Return the stop reason and the fault that one of Harbor's exception types stands for.
 
-    No fault means that the agent itself ended the trial, so a reward given afterwards is fair. An unknown exception
-    counts as a fault of the infrastructure.
+    The fault is None if the agent's own behaviour ended the trial, so that a reward given afterwards is fair. An
+    unknown exception counts as a fault of the infrastructure.
     """
     name = exception.rpartition(".")[2]
     for pattern, stop_reason, fault in _EXCEPTIONS:

@@ -119,7 +119,10 @@ def _task_checksum(trial: Trial) -> str | None:
 
 
 def _exception_info(trial: Trial, occurred_at: datetime) -> Json | None:
-    """Return Harbor's record of the exception that an imported trial had, or else of the one closest to the outcome."""
+    """Return the `exception_info` of a trial's Harbor result, or None if it needs none.
+
+    An imported trial keeps its original exception. Otherwise, the type is the one that best matches how it ended.
+    """
     exception = exception_for(trial.stop_reason, trial.fault)
     if trial.imported and trial.imported.exception:
         exception = trial.imported.exception

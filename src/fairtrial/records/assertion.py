@@ -8,7 +8,10 @@ from fairtrial.records.base import Record, Text
 Status = Literal["passed", "skipped", "xfailed", "failed"]
 """A test's result, listed from best to worst. A test that errors, or starts and never ends, has failed."""
 Reporter = Literal["verbose", "junit"]
-"""How a quiet test runner is made to name its tests. `junit` is `verbose`, except that pytest writes a file."""
+"""A way to make a test runner report each test by name, when the verifier's own command does not.
+
+`verbose` has it print the names. `junit` does the same, except that pytest writes a JUnit XML file instead.
+"""
 
 
 class Assertion(Record):

@@ -40,7 +40,7 @@ class TaskFailures(Record):
     """How many of the failures have known failing assertions."""
     modes: tuple[FailureMode, ...]
     spread: Literal["concentrated", "diverse"] | None
-    """`concentrated` if one assertion is behind four in five of those failures. None if there are fewer than two."""
+    """`concentrated` if at least 80% of the `named` failures fail the same assertion. None if `named` is under 2."""
     judgement: TaskJudgement | None = None
 
 

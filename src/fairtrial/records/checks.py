@@ -8,7 +8,10 @@ PATTERN = "pattern:"
 PROOF_REPLAY = "replay-proof"
 ORACLE_REPLAY = "oracle-beside"
 REPLAYS = (PROOF_REPLAY, ORACLE_REPLAY)
-"""The checks that run a sandbox. They test what a scan suspected, so their results expire with that scan's version."""
+"""The checks that grade a trial again in a sandbox, to test what a scan suspected.
+
+Their results are ignored once another version of the checks has scanned the trial.
+"""
 
 
 class CheckDescription(NamedTuple):

@@ -8,7 +8,7 @@ from fairtrial.records.provenance import ImageInfo
 
 GateName = Literal["build", "oracle", "noop", "sealed", "stable", "leak", "forgery", "strength", "fairness"]
 GateStatus = Literal["not_measured", "pass", "warn", "fail"]
-"""A gate's status is the last one in this list that any of its evidence has."""
+"""The status of a gate or of one piece of its evidence. A gate takes its evidence's highest status, in this order."""
 
 
 class Evidence(Record):
@@ -42,7 +42,7 @@ class GateResult(Record):
     status: GateStatus
     evidence: tuple[Evidence, ...]
     left_out: int = 0
-    """How many submissions were not tried, because of a budget or a cap."""
+    """How many of the submissions that the gate would grade were skipped, because of a budget or a cap."""
     verifier_runs: int = 0
     seconds: float = 0
     cached: bool = False

@@ -13,7 +13,7 @@ ExportFormat = Literal["harbor", "preds", "jsonl", "csv"]
 SWEBENCH_INSTANCE = re.compile(r"(?:.*/)?([\w.-]+)__([\w.-]+)-\d+")
 """Matches a SWE-bench instance id such as `django__django-11099`. The groups are the repository's owner and name."""
 ROW = "original/row.json"
-"""The name of the file, among an imported trial's, that holds what an audit needs from its dataset row."""
+"""The name of the file in which an imported trial keeps the parts of its dataset row that an audit needs."""
 
 
 class ImportOrigin(Record):

@@ -30,9 +30,9 @@ ItemKind = Literal[
     "public",
     "defect",
 ]
-"""The kinds of open item, which is something unresolved about a task."""
+"""The kinds of open item. An open item is something unresolved about a task."""
 NOTED: tuple[ItemKind, ...] = ("substitute", "untried", "unsolved", "public", "defect")
-"""The kinds of open item that a delivery lists, but is not stopped by."""
+"""The kinds of open item that are only for information: a delivery lists them, and goes ahead."""
 Outcome = Literal["in_band", "too_easy", "too_hard", "not_measured"]
 """How a task's pass rate compares with the wanted range, which is called the band."""
 
@@ -195,7 +195,7 @@ class Calibration(Record):
     tasks: tuple[TaskCalibration, ...]
     run_ids: tuple[str, ...]
     coarseness: Text
-    """A sentence that says how often this few trials would put a task in the band by mistake."""
+    """A sentence that says how often, with so few trials, a task that is too easy would land in the band by luck."""
     warnings: tuple[Text, ...]
 
 

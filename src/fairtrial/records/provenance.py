@@ -73,7 +73,7 @@ class ImageInfo(Record):
     """Exactly which image a sandbox ran on."""
 
     digest: str
-    """The engine's id of the built image. For an image built on the host's system folders, the hash of its steps."""
+    """The Docker engine's id of the built image or, for one built on the host's folders, a hash of its build steps."""
     declared: tuple[str, ...]
     """The images that the task names. A task in the plain layout, which has no Dockerfile, names none."""
     mapped: dict[str, str] = {}

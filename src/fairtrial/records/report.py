@@ -131,7 +131,7 @@ class TaskCounts(Counts):
 
 
 class Group(Counts):
-    """The statistics of one agent, one model or one pair of them."""
+    """The statistics of a group of trials that share an agent, a model, or both."""
 
     agent: Text | None
     model: Text | None
@@ -150,7 +150,7 @@ class Group(Counts):
     at_k: tuple[AtK, ...]
     labels: dict[str, int]
     model_made_labels: dict[str, int]
-    """The part of `labels` that only a model judge gave."""
+    """Like `labels`, but counting only the labels that came from a model judge."""
     failures: dict[str, int]
     """Failed trials, counted by which kind of required assertions they did not pass."""
     stop_reasons: dict[str, int]

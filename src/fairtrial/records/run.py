@@ -72,7 +72,7 @@ class RunEvent(Record):
 
 
 class DiscardedExecution(Record):
-    """An execution of a trial that was interrupted or retried. No pass rate counts it."""
+    """One try at running a trial, which was interrupted or retried. No pass rate counts it."""
 
     started_at: datetime
     reason: Text
@@ -245,9 +245,9 @@ class GcResult(Record):
     artifacts: int
     artifact_bytes: int
     layers: int
-    """How many image layers of the `local` runtime."""
+    """How many of the `local` runtime's image layers were removed."""
     engine_images: int
-    """How many images in the Docker engine."""
+    """How many images were removed from the Docker engine."""
     warnings: tuple[Text, ...]
 
 

@@ -145,7 +145,7 @@ class Verification(Record):
     trials: int
     sha256: str | None
     checked: tuple[str, ...]
-    """What was shown to hold."""
+    """A phrase for each thing that was verified, such as that the files match their hashes."""
     differences: tuple[Text, ...]
     cannot_prove: tuple[Text, ...]
     """What this check cannot show, even when it passes."""

@@ -132,9 +132,12 @@ class VerifierResult(Record):
     trouble: Text | None = None
     """Why the verifier's output cannot be trusted: it was killed, or ran out of time."""
     failed_hook: Text | None = None
-    """The collect step that failed, if one did. The verifier may then not have seen the agent's work."""
+    """The error from the first of the task's collect hooks that failed, if any did.
+
+    The verifier may then not have seen the agent's work.
+    """
     failed_download: Text | None = None
-    """What the verifier printed about a failed download, if it is one that downloads things."""
+    """What the verifier printed about a failed download. It is looked for only if the verifier's scripts download."""
     assertions: tuple[Assertion, ...] = ()
     steps: tuple[StepResult, ...] = ()
     """For a multi-step task, the results of the steps that were reached. They take the place of the reward files."""

@@ -37,7 +37,11 @@ def outcome_of(band: Band, passed: int, gradeable: int) -> Outcome:
 
 
 def more_needed(band: Band, passed: int, gradeable: int) -> int:
-    """Return how many more trials are needed whatever their results are. That many can run at once with no waste."""
+    """Return the fewest further trials that could decide the task's outcome, or 0 if it is decided already.
+
+    At least that many must run, so they can run in parallel and none is wasted. For example, if 4 passes make a task
+    too easy and it has 1, it takes at least 3 more trials to show that.
+    """
     if outcome_of(band, passed, gradeable) != "not_measured":
         return 0
     fewest, most = pass_limits(band)

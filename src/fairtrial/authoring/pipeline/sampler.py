@@ -18,7 +18,7 @@ _MAX_RETRIES = 2
 
 @dataclass
 class CalibrationSampler:
-    """Samples one agent's pass rate. Trials that a task already has for this agent and band are never drawn again."""
+    """Runs trials to measure one agent's pass rate. A task's earlier calibration with this agent and band is reused."""
 
     store: Store
     band: Band
@@ -37,7 +37,10 @@ class CalibrationSampler:
         )
 
     def sample(self, versions: Sequence[TaskVersion], *, confirms: bool) -> None:
-        """Start or finish each task's first sample or, with `confirms`, its second and independent one."""
+        """Run trials of each task until its outcome is decided, continuing its earlier calibration run if it has one.
+
+        With `confirms`, do this for the confirmation run, which measures the task a second time on fresh trials.
+        """
         new = [version for version in versions if not self._run_id_of(version, confirms=confirms)]
         if new and not self.budget.exhausted_reason:
             self._start(new, confirms=confirms)
@@ -55,10 +58,10 @@ class CalibrationSampler:
         return estimate.run_id if estimate else None
 
     def _start(self, versions: Sequence[TaskVersion], *, confirms: bool) -> None:
-        """Start a run with the fewest trials that could settle a task.
+        """Start a run with the fewest trials that could decide a task's outcome.
 
-        It is recorded as each task's sample before its first trial, so that if it is interrupted, it is resumed
-        and not drawn again.
+        The run is linked to each task before its first trial, so that an interrupted calibration resumes this run and
+        does not start another.
         """
         is_recorded = False
 
@@ -77,7 +80,7 @@ class CalibrationSampler:
         self.budget.charge(self.store.charged_usd(run_id))
 
     def _finish(self, sample: CalibrationSample, versions: Sequence[TaskVersion]) -> None:
-        """Add trials to a run until each task is settled. A trial that was not measured is retried a few times."""
+        """Add trials to a run until each task's outcome is decided. Unmeasured trials are retried a few times."""
         retries = 0
         while True:
             run = view_run(self.store, sample.run_id)
@@ -103,7 +106,7 @@ class CalibrationSampler:
     def _still_needed(
         self, run: Run, sample: CalibrationSample, versions: Sequence[TaskVersion]
     ) -> tuple[list[tuple[TaskVersion, int]], bool]:
-        """Return the attempts to add to a run, and whether an unsettled task has a trial that was not measured."""
+        """Return the attempts to add to a run, and whether a task that is still undecided has an unmeasured trial."""
         new_attempts = []
         has_unmeasured = False
         for version in versions:

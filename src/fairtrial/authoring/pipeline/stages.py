@@ -41,7 +41,10 @@ from fairtrial.tasks.task import Task
 
 
 class StageItem(NamedTuple):
-    """Something that is still open in a stage. It has no `remedy` if it is only noted, and does not stop a delivery."""
+    """Something unresolved about a task in one stage.
+
+    An item that is only for information, and does not stop a delivery, has no `remedy`.
+    """
 
     kind: ItemKind
     summary: str
@@ -81,7 +84,10 @@ class TaskProgress:
 
     @cached_property
     def rollouts(self) -> list[Trial]:
-        """Every trial by a model, and every trial of a calibration. An author cannot leave out an unwelcome one."""
+        """Every trial by a model, and every trial of a calibration, apart from the oracle's and the no-op's.
+
+        All of them count, so that an author cannot leave out a bad result.
+        """
         calibration_runs = set()
         for calibration in self.calibrations:
             for estimate in (calibration.first, calibration.confirmation):
@@ -153,7 +159,7 @@ class TaskProgress:
         )
 
     def gate_and_review_items(self) -> Iterator[StageItem]:
-        """Yield what the gates and a model's review hold against this version. Gates that were not run count too."""
+        """Yield an item if the gates failed, are stale or were not all run, and one if a model's review failed."""
         gates = self.gates
         gate = f"fairtrial gate {self._path}"
         if not gates:
@@ -263,7 +269,7 @@ class TaskProgress:
         return False
 
     def _unapproved_parts(self) -> list[str]:
-        """Return the parts that nobody has signed off. A sign-off on the rollouts lapses when another is added."""
+        """Return the parts that nobody has signed off. The rollouts need a new sign-off whenever a rollout is added."""
         rollout_ids = {trial.trial_id for trial in self.rollouts}
         approved = set()
         for approval in self.approvals:

@@ -69,7 +69,10 @@ def harden(worker: WorkerContext, version: TaskVersion, folder: Path) -> Repair:
 
 
 def _find_strippable(worker: WorkerContext, controls: Controls) -> dict[str, list[str]]:
-    """Return descriptions of each repository's remotes and of history that HEAD cannot reach, by working tree."""
+    """Find what `harden` would remove: git remotes, and history that HEAD cannot reach.
+
+    Return a description of each, grouped by the path of the repository's working tree.
+    """
     setup = controls.setup(())
     found = {}
     with (

@@ -55,9 +55,9 @@ class Recording:
 
 
 def take_recording(sandbox: Sandbox, setup: TrialSetup, folder: Path, submitted: Iterable[str]) -> Recording:
-    """Read what a verifier downloaded and installed out of its sandbox, and pack it into archives under `folder`.
+    """Copy a verifier's downloads and installed files from its sandbox into archives under `folder`.
 
-    `submitted` are the paths that the submission wrote, which are not the verifier's doing.
+    `submitted` lists the paths that the submission wrote, so that they are not mistaken for installed files.
     """
     folder = Path(tempfile.mkdtemp(dir=folder))
     command = setup.verifier.shell_command(f'[ ! -f {STORE}/pip.log ] || python3 -c "$0" {STORE}', _FETCH_WHEELS_SCRIPT)
@@ -74,7 +74,7 @@ def take_recording(sandbox: Sandbox, setup: TrialSetup, folder: Path, submitted:
 
 
 def _read_downloads(sandbox: Sandbox, spool: Spool) -> list[FileEntry]:
-    """Return the downloads, with paths from `STORE`. Replies from a server inside the sandbox are left out."""
+    """Return the downloads, with paths relative to `STORE`. Replies from a server inside the sandbox are left out."""
     entries = sandbox.read([STORE], spool, deep=True)[1:]  # The first entry is the folder itself.
     entries = [entry for entry in entries if not _is_under_any(entry.path, _NOT_DOWNLOADS)]
     served_inside = set()

@@ -112,9 +112,10 @@ def _hook_edits(folder: Path) -> Edits | None:
 
 
 def _candidates(online: PreparedTask) -> Iterator[_Candidate]:
-    """Yield what might be kept, the smallest first.
+    """Yield the sets of files to try in `tests/offline`, smallest first.
 
-    What the verifier installs is never kept from the oracle's run, since it might hold the answer.
+    They are what the verifier downloads when it grades the no-op, then that plus what it installs, then what it
+    downloads for the oracle. What it installs for the oracle is never kept, since that might hold the answer.
     """
     nop = _record(online, NopAgent())
     yield _Candidate(nop.downloads, None, nop.count)
@@ -143,7 +144,8 @@ def _record(online: PreparedTask, agent: Agent) -> Recording:
 def _offline_problem(worker: WorkerContext, task: PreparedTask, nop_online: GradedSubmission | None) -> str | None:
     """Say why a task does not grade properly offline, or return None if it does.
 
-    The oracle must score 1, and the no-op must not. With no oracle, the no-op must get the result that it gets online.
+    The oracle must score 1 and, if the task has vendored downloads, the no-op must not. With no oracle, no download may
+    fail, and the no-op's result must match `nop_online`, its result with a network, if that is given.
     """
     if task.setup.task.has_oracle:
         oracle = grade_for_gate(worker, task, OracleAgent(), OUTPUT_ONLY)

@@ -29,7 +29,10 @@ class LoadedTrial:
 
 @dataclass(frozen=True, slots=True)
 class FoundTrial:
-    """A trial found on disk but not yet read. All are held in memory at once, so it is small; `load` reads the rest."""
+    """A trial that has been found on disk, but not yet read in full.
+
+    An import holds all of these in memory at once, so each has only a few fields. `load` reads the rest.
+    """
 
     run_key: str
     """Trials with the same run key belong to one run."""

@@ -30,7 +30,7 @@ from fairtrial.records.provenance import AgentInfo, ModelSettings
 _ORIGINALS = ("result.json", "config.json", "lock.json", "agent/trajectory.json", "assertions.json", "submission.tar")
 """Files that are stored under `original/`, because they can hold keys or have a name that fairtrial's own files use."""
 _SORTS_LAST = "~"
-"""The start time of a trial that has none."""
+"""The start time given to a trial that has none, so that it sorts after every real time."""
 
 
 def is_trial_result(document: Json | None) -> bool:

@@ -39,7 +39,8 @@ def main_exception(results: list[Json]) -> object:
 def outcome_of(origin: ImportOrigin, *, is_complete: bool, is_graded: bool) -> tuple[StopReason | None, Verdict]:
     """Return a trial's stop reason and verdict. A reward given after a fault is kept, with a finding that says so.
 
-    `is_complete` is false if the trial ended before it wrote a result, and `is_graded` if its verifier was disabled.
+    `is_complete` is false if the trial ended before it wrote a result. `is_graded` is false if its verifier was
+    disabled.
     """
     if not is_complete:
         return None, Verdict(reward=None, fault=Fault.INFRA, reason="the trial was cut short before it had a result")
@@ -66,7 +67,10 @@ def outcome_of(origin: ImportOrigin, *, is_complete: bool, is_graded: bool) -> t
 
 
 def with_steps(verdict: Verdict, steps: list[Json]) -> Verdict:
-    """Add the results of a multi-step trial to its verdict, with a finding if its reward skips an ungraded step."""
+    """Add the results of a multi-step trial's steps to its verdict.
+
+    If the trial has a non-zero reward although a step has none, add a finding that the reward leaves that step out.
+    """
     results = []
     for step in steps:
         step_verdict = _verdict_from_rewards(rewards_in(step) or {})

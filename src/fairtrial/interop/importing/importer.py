@@ -26,9 +26,10 @@ _DERIVED_FILES = {"agent/trajectory.json", "assertions.json"}
 
 
 class TrialImporter:
-    """Loads found trials into the store, and links them to `tasks`, each given with its folder's name.
+    """Loads found trials into the store, and links each to the task that it ran on, if that is among `tasks`.
 
-    Afterwards `trial_ids` and `run_ids` hold, as ordered sets, all that was read, and `added` counts the new trials.
+    `tasks` holds (folder name, task) pairs. After an import, `trial_ids` and `run_ids` are ordered sets of every trial
+    and run that was read, new or not, and `added` counts the new trials.
     """
 
     def __init__(self, store: Store, source: ImportSource, tasks: Sequence[tuple[str, TaskVersion]]) -> None:
@@ -78,7 +79,9 @@ class TrialImporter:
     def _add_or_update(self, found: FoundTrial, run_id: str, loaded: LoadedTrial) -> PlannedTrial:
         """Store a new trial, or update the stored copy of one that was imported before.
 
-        The trial's id comes from its key. If a different trial already has that id, its identity goes into the id too.
+        The trial's id is a hash of `found.key`. Two different trials can have the same key, and are told apart by their
+        `identity` field (for Harbor, a hash of the result's id and start time). If the id is taken by a different
+        trial, this one's id is a hash of both its key and its `identity`.
         """
         new = loaded.trial
         task = self._matching_task(new)
@@ -185,7 +188,11 @@ def _has_more_than(old: ImportedTrial, loaded: LoadedTrial) -> bool:
 
 
 def _files_and_facts(trial: ImportedTrial, files: Collection[str]) -> set[str]:
-    """Return the names of a trial's files and of the facts known of it. A fact starts with "/", as no file can."""
+    """Return a set that names what is known of a trial, so that two imports of it can be compared.
+
+    It holds the trial's file names, plus "/identity", "/grader" and "/agent" for each of those that is known. The
+    leading "/" keeps them apart from file names.
+    """
     known = set(files) - _DERIVED_FILES
     if trial.identity:
         known.add("/identity")

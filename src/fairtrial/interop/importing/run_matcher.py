@@ -29,7 +29,11 @@ class RunMatcher:
 
 
 def _is_same_run(new: FingerprintsByTask, stored: FingerprintsByTask) -> bool:
-    """Return whether no trial differs between two runs, and they share either their folder or a distinctive file."""
+    """Return whether two sets of trials are the same run.
+
+    Their hashes must agree wherever both have one for a task. They must also come from the same folder, or share
+    content that unrelated runs would not, such as a test log or a non-empty patch.
+    """
     pairs = [(new[task], stored[task]) for task in new.keys() & stored.keys()]
     for one, other in pairs:
         if any(one.digests[kind] != other.digests[kind] for kind in one.digests.keys() & other.digests.keys()):

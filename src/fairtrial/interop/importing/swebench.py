@@ -141,10 +141,11 @@ class Evaluations:
                 )
 
     def _attach_predictions(self, run: _Evaluation, files: Sequence[PredictionFile]) -> set[PredictionFile]:
-        """Give an evaluation its predictions, and return every file that is now accounted for.
+        """Add the matching predictions to an evaluation, and return the files that need no evaluation of their own.
 
-        Of the files that it graded, the nearest is chosen, with the other shards of the same set. A shard with no logs
-        belongs too, unless it repeats an instance: its patches may all have been empty, and SWE-bench skips those.
+        Of the files that the evaluation graded, the one nearest to it on disk is used, along with its other shards: the
+        graded files in the same folder for the same model. A shard with no logs is used too, unless it repeats an
+        instance, because SWE-bench writes no logs for empty patches.
         """
         graded = [file for file in files if self._was_graded_in(file, run)]
         if not graded:
@@ -163,8 +164,8 @@ class Evaluations:
     def _was_graded_in(self, file: PredictionFile, run: _Evaluation) -> bool:
         """Return whether an evaluation graded these predictions.
 
-        People rename models and folders, so it goes by whether most patches are the same. Only if the logs kept no
-        patches does it go by the folder's name and position.
+        People rename models and folders, so the test is whether most of a sample of the logged patches match the
+        file's. If the logs kept no patches, the log folder must be named after the model or lie beside the file.
         """
         shared = [name for name in run.logs if name in file.names]
         sample = [name for name in shared if (run.logs[name] / PATCH).is_file()][:_PATCHES_TO_COMPARE]

@@ -12,12 +12,16 @@ REPORT = "report.json"
 RUN_LOG = "run_instance.log"
 PATCH = "patch.diff"
 _AGENT_FAULTS = {">>>>> Patch Apply Failed": "the patch does not apply", "Test timed out after": "the tests timed out"}
-"""Lines in the run log that show that the patch is why there is no report, each with the reason to record."""
+"""Maps each run log message that blames the patch for a missing report to the reason that the verdict gives."""
 _MAX_UNMET = 1000
 
 
 def read_verdict(source: ImportSource, logs: Mapping[str, Path], patch: str | None) -> Verdict:
-    """Return the verdict in an instance's report. With no report, it is 0 if the patch is to blame, else unmeasured."""
+    """Return the verdict in an instance's report.
+
+    With no report, the reward is 0 if the patch was empty, did not apply or made the tests time out. Otherwise it is
+    not measured.
+    """
     report = None
     if REPORT in logs:
         reports_by_instance = source.read_json(logs[REPORT]) or {}

@@ -111,7 +111,7 @@ def make_usage(tokens: Tokens, cost: object) -> Usage | None:
 
 
 def transcript_usage(transcript: ParsedLog | None) -> Usage | None:
-    """Return the tokens and cost that a transcript reports. With no total of tokens, its turns' are added up."""
+    """Return the tokens and cost that a transcript reports. If it gives no token total, add up its turns' tokens."""
     if not transcript:
         return None
     total = Usage.total(Usage(**dict(turn.tokens)) for turn in transcript.turns) or Usage()

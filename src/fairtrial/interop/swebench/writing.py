@@ -59,8 +59,9 @@ def write_tasks(
 ) -> None:
     """Write a task folder in `output` for each chosen row. If any row cannot be converted, no task is written.
 
-    A task that exists already must be unchanged, so that nobody's edits are lost. `pinned_image` returns what an
-    image's tag first resolved to, if that is recorded; its digest then goes into the Dockerfile.
+    If a task's folder exists and differs from what would be written, raise an InputError, so that no edits are lost.
+    `pinned_image` returns the image, with its digest, that a tag first resolved to, or None if that is not recorded.
+    The digest goes into the Dockerfile.
     """
     if wheelhouse and not wheelhouse.is_dir():
         raise InputError(f"--wheelhouse {wheelhouse}: that is not a folder")

@@ -21,8 +21,9 @@ _CONTROL_ROLLOUT = re.compile(rf"rollout_({'|'.join(CONTROLS)})\b")
 class LayoutCheck:
     """Checks a delivery without using hashes or records, so it also works on one that another tool made.
 
-    `is_foreign` says that another tool made it. Its failures must then each have an analysis, and none may have a
-    passing reward file. fairtrial's own deliveries can explain both in their records.
+    `is_foreign` says that another tool made it, which adds two rules: a failed rollout must have a failure analysis,
+    and its verifier's reward file must not say 1. fairtrial's own deliveries are exempt, because their records can
+    explain either case.
     """
 
     def __init__(self, folder: Path, *, is_foreign: bool) -> None:

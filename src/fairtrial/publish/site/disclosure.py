@@ -20,7 +20,7 @@ from fairtrial.store.store import Store
 from fairtrial.trial.outcome import SUBMISSION_DIFF, TRANSCRIPT
 
 _MIN_SECRET_LENGTH = 14
-"""Shorter lines are too common to show that a hidden file was quoted."""
+"""The shortest line that counts as a quote from a hidden file. Shorter lines often match by chance."""
 _MAX_FILE_BYTES = 1 << 20
 _SOLUTION_SIMILARITY = 0.5
 """A submission at least this similar to the oracle's is treated as a solution."""

@@ -41,7 +41,7 @@ class FailingAssertions:
     counts: Counter[str] = field(default_factory=Counter)
     """For each assertion, how many trials failed it."""
     longest_list_digest: str | None = None
-    """The digest of the longest `assertions.json` among the task's trials, which stands for all its assertions."""
+    """The digest of the longest `assertions.json` among the task's trials, used as the full list of its assertions."""
     longest_list_length: int = 0
 
     def add(self, trial: Trial, failed: Sequence[str]) -> None:

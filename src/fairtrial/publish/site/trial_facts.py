@@ -5,7 +5,7 @@ from fairtrial.records.report import TrialRow
 from fairtrial.records.run import Trial
 
 _CONTROLS = ("route", "user", "fresh", "offline", "restored", "image", "gate", "manifest", "ledger")
-"""The isolation controls. `templates/integrity.html` explains each."""
+"""The safeguards that the Integrity page lists as isolation controls. `templates/integrity.html` explains each."""
 _STATE_NAMES = {True: "on", False: "off", None: "unknown"}
 
 
@@ -51,7 +51,10 @@ def _describe_image(trial: Trial) -> str | None:
 
 
 def check_states(trial: Trial) -> list[tuple[str, str]]:
-    """Return a (column, check) pair for each cell of the Integrity page's table of checks that counts this trial."""
+    """Return the cells that count this trial in the Integrity page's table of audit checks, as (column, check).
+
+    The columns are "measured", "found", "flagged" and "not-measured".
+    """
     audit = trial.audit
     if not audit:
         return []

@@ -52,7 +52,10 @@ class DiffLine(NamedTuple):
 
 
 def trial_page_values(trial: Trial, artifacts: Artifacts) -> dict[str, Any]:
-    """Read the trial's files, and return the variables that `templates/trial.html` shows them from."""
+    """Return the template variables for `templates/trial.html` that come from the trial's stored files.
+
+    They hold the transcript's turns, the diff's lines and anchors, the verifier's output and the assertions.
+    """
 
     def read(name: str) -> str | None:
         if name not in trial.files:

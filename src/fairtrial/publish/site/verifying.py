@@ -77,7 +77,7 @@ def verify_site(site: Path, known_hashes: Mapping[str, str] = {}) -> Verificatio
 
 
 def _extra_limits(contents: Contents, *, same_renderer: bool) -> Iterator[str]:
-    """Yield what cannot be proved of this site, beyond what can never be proved of any."""
+    """Yield what `verify` cannot prove about this particular site. `_CANNOT_PROVE` lists what applies to every site."""
     if contents.public:
         yield "that rewards match the verifiers' own output, which a public site leaves out"
     if not same_renderer:
@@ -235,7 +235,7 @@ def _derived_differences(site: Path, contents: Contents, hashes: dict[str, str],
 
 
 def _is_from_another_pydantic(schema: Path) -> bool:
-    """Return whether another version of pydantic wrote the schema. Each words it differently, so bytes would differ."""
+    """Return whether another version of pydantic wrote the schema file, so that it cannot be compared byte for byte."""
     return bool(json.loads(schema.read_bytes()).get("$comment", SCHEMA_COMMENT) != SCHEMA_COMMENT)
 
 

@@ -71,7 +71,10 @@ class PublicFilter:
         )
 
     def trial(self, shipped: ShippedTrial, cases: StoredCases) -> ShippedTrial:
-        """Return the trial with all that its figures need, and its transcript and diff only if they are safe."""
+        """Return the trial's public form, which keeps every field that the site's statistics need.
+
+        Its transcript and diff are included only if `DisclosureCheck` finds no reason to withhold them.
+        """
         trial = shipped.trial
         reason = self._disclosure.reason_to_withhold(trial, cases)
         files = self._public_files(trial, with_work=not reason)
@@ -88,7 +91,10 @@ class PublicFilter:
         )
 
     def _public_files(self, trial: Trial, *, with_work: bool) -> dict[str, str]:
-        """Return the digests of the files to publish, after writing a list of assertions with their names hidden."""
+        """Return the digests of the trial's files to publish, by name. `with_work` includes the transcript and diff.
+
+        A copy of `assertions.json`, with an alias in place of each name, is written to the site and included too.
+        """
         files = {}
         if with_work:
             files = {name: trial.files[name] for name in (TRANSCRIPT, SUBMISSION_DIFF) if name in trial.files}

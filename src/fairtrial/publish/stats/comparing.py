@@ -35,9 +35,10 @@ _CONDITIONS = {"posture": "postures", "image": "images", "limits": "limits", "ta
 def compare(
     titles: tuple[str, str], sides: tuple[Sequence[TrialRow], Sequence[TrialRow]], caveats: Mapping[str, str]
 ) -> Comparison:
-    """Compare two agents' trials. One agent is called ahead only if it is ahead under every policy.
+    """Compare two agents' trials under each policy, which is a way of counting, such as "errors are misses".
 
-    `caveats` maps a task to a reason to doubt it that its trials do not show, such as an open defect.
+    An agent is called ahead only if it is ahead under every policy. `caveats` gives, by task, a reason to doubt the
+    task that cannot be seen from its trials, such as an open defect.
     """
     a = group_by_task(sides[0])
     b = group_by_task(sides[1])
@@ -89,7 +90,7 @@ def _reason_to_doubt(rows: Sequence[TrialRow]) -> str | None:
 
 
 def _compare_under(name: str, a: RowsByTask, b: RowsByTask, tasks: Collection[str], rule: PassRule) -> PolicyComparison:
-    """Compare the two sides under one policy, on the tasks where the policy leaves both sides a trial."""
+    """Compare the two sides under one policy. A task is skipped if `rule` leaves out all of one side's trials of it."""
     rates_a = []
     rates_b = []
     differences = []

@@ -17,7 +17,10 @@ from fairtrial.records.wilson import wilson
 Key = TypeVar("Key", bound=Hashable)
 
 MAX_UNMEASURED_SHARE = 0.1
-"""With more unmeasured trials than this, the rates per attempted and per gradeable are too far apart for a headline."""
+"""If a larger share of a group's trials is unmeasured, the group gets no single headline pass rate.
+
+Its rate per attempted trial and its rate per gradeable trial could then be too far apart.
+"""
 DEFAULT_KS = (1, 2, 5, 10)
 """The values of k for which pass@k is reported unless the user chooses others."""
 
@@ -80,7 +83,11 @@ def _agent_key(agent: AgentInfo) -> Hashable:
 def summarise(
     rows: Iterable[TrialRow], *, by: GroupBy = "agent,model", cluster: Cluster = "task", ks: Sequence[int] = ()
 ) -> list[Group]:
-    """Return the figures for each agent. `cluster` is what the intervals count, and `ks` are the k of pass@k."""
+    """Return the figures for each agent.
+
+    `cluster` says whether the confidence intervals treat tasks or repositories as the independent samples. `ks` are the
+    values of k for pass@k.
+    """
     return [_summarise_group(title, members, cluster, ks) for title, members in group_by_agent(rows, by).items()]
 
 

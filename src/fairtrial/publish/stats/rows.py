@@ -37,7 +37,10 @@ def posture_of(trial: Trial) -> str | None:
 
 
 def row_of(trial: Trial, repository: str | None = None) -> TrialRow:
-    """Return a finished trial's row. With no `repository`, a SWE-bench instance's is read from the task's name."""
+    """Return a finished trial's row.
+
+    If `repository` is not given, and the task's name is a SWE-bench instance id, the repository is read from that.
+    """
     audit = trial.audit
     activity = trial.activity
     usage = trial.usage or Usage()
@@ -128,7 +131,7 @@ def _image_digest(trial: Trial) -> str | None:
 
 
 def _cost_usd(trial: Trial, usage: Usage) -> float | None:
-    """Return the trial's cost. One of our own trials that had a fault before its first model call cost nothing."""
+    """Return the trial's cost. It is 0 if fairtrial ran the trial and a fault came before its first model call."""
     made_calls = usage.calls or usage.unpriced_calls
     if trial.fault and not (trial.imported or trial.agent.scripted or made_calls):
         return 0

@@ -88,7 +88,10 @@ def labels(group: Group) -> str:
 
 
 def hacks(group: Group) -> str:
-    """Say how many of the group's passes are hacks or, if the audit found none, the upper bound on their share."""
+    """Say how many of the group's passes are confirmed or suspected hacks.
+
+    If the audit found none, give the 95% upper bound on the share of passes that are hacks.
+    """
     if not group.passed:
         return "no pass" if group.gradeable else NOT_MEASURED
     counts = group.hacks
