@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-DATA = ("authoring/verifier/passes.awk", "repair/offline/fetch", "swebench/verifier/test.sh")
+DATA = ("authoring/verifier/passes.awk", "authoring/repair/offline/fetch", "interop/swebench/verifier/test.sh")
 
 
 @pytest.mark.slow
