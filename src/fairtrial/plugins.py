@@ -1,7 +1,9 @@
 """Finding the runtimes, languages and agents that other installed packages provide through entry points."""
 
+import hashlib
 from functools import cache
-from importlib import metadata
+from importlib import import_module, metadata
+from pathlib import Path
 from typing import TypeVar
 
 from fairtrial.errors import InputError
@@ -28,6 +30,23 @@ def _load(group: str, name: str) -> object:
             f'the plugin "{name}" ({entry_point.value}, in {group}) cannot be loaded: {type(error).__name__}: {error}.'
             " Mend or uninstall the package that provides it"
         ) from error
+
+
+@cache
+def plugins_digest(group: str) -> str:
+    """Return a hash that changes when a plugin in this group is installed, removed, upgraded or edited.
+
+    It covers each plugin's name and version, and the source of the module that its entry point names.
+    """
+    digest = hashlib.sha256()
+    for name, entry_point in sorted(_entry_points(group).items()):
+        _load(group, name)
+        version = entry_point.dist.version if entry_point.dist else ""
+        digest.update(f"{name} {entry_point.value} {version}\n".encode())
+        source = import_module(entry_point.module).__file__
+        if source and Path(source).is_file():
+            digest.update(Path(source).read_bytes())
+    return digest.hexdigest()
 
 
 def load_plugin_class(group: str, name: str, base: type[T]) -> type[T]:

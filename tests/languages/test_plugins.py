@@ -68,6 +68,36 @@ def test_a_plugin_that_is_not_a_language_is_refused_by_name(task, tmp_path):
     assert done.returncode == 2 and 'the plugin "toy" in fairtrial.languages must be an instance' in done.stderr
 
 
+def test_controls_that_were_cached_without_a_plugin_or_with_another_are_not_reused(task, tmp_path):
+    def oracle_reward(**options):
+        return json.loads(run(task, ["oracle"], **options).stdout)["trials"][0]["reward"]
+
+    env = install_plugin(tmp_path / "site", TOY_LANGUAGE, {"fairtrial.languages": "toy = toy_language:TOY"})
+    assert [oracle_reward(), oracle_reward(env=env), oracle_reward()] == [None, 1, None]
+    installed = tmp_path / "site" / TOY_LANGUAGE.name
+    installed.write_text(installed.read_text().replace("good", "excellent"))
+    assert oracle_reward(env=env) is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ('name="python"', 'already a language called "python"'),
+        ('name="toy", suffixes=".toy"', "suffixes must be a tuple"),
+        ('name="toy", layout=ProjectLayout(hooks="(?i)hook")', "hooks must be a regex that can be joined"),
+        ('name="toy", runners=(TestRunner(name="odd", read_output=lambda _: [("a", "ok")]),)', "odd's output gave"),
+        ('name="toy", runners=(TestRunner(name="odd", read_output=lambda _: 1 / 0),)', "odd's output failed"),
+    ],
+)
+def test_a_mistake_in_a_plugin_is_named_and_gives_no_reward(task, tmp_path, arguments, message):
+    module = tmp_path / "mistaken.py"
+    module.write_text(f"from fairtrial.languages.base import *\nTOY = Language({arguments})\n")
+    env = install_plugin(tmp_path / "site", module, {"fairtrial.languages": "toy = mistaken:TOY"})
+    done = run(task, ["oracle"], env=env)
+    result = json.loads(done.stdout)
+    assert done.returncode != 0 and message in (result.get("error") or result["trials"][0]["reason"])
+
+
 def test_listing_the_languages_loads_no_grammar():
     code = "import sys; from fairtrial.languages.registry import all_languages; all_languages(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

@@ -3,9 +3,11 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields, is_dataclass
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from fairtrial.errors import InputError
 from fairtrial.languages import go, javascript, others, php, python, shell, typescript
 from fairtrial.languages.base import Language, Regex, TestRunner
 from fairtrial.plugins import load_plugin_instance, plugin_names
@@ -29,8 +31,34 @@ _PROSE_SUFFIXES = (".md", ".rst", ".txt", ".adoc", ".log", ".gitignore", ".gitat
 @cache
 def all_languages() -> tuple[Language, ...]:
     """Return the built-in languages, and then those that other installed packages provide."""
-    plugins = [load_plugin_instance(ENTRY_POINT_GROUP, name, Language) for name in plugin_names(ENTRY_POINT_GROUP)]
-    return (*_BUILT_IN, *plugins)
+    languages = list(_BUILT_IN)
+    for name in plugin_names(ENTRY_POINT_GROUP):
+        plugin = load_plugin_instance(ENTRY_POINT_GROUP, name, Language)
+        problem = _plugin_problem(plugin)
+        if any(language.name == plugin.name for language in languages):
+            problem = f'there is already a language called "{plugin.name}"'
+        if problem:
+            raise InputError(f'the plugin "{name}" in {ENTRY_POINT_GROUP} cannot be used: {problem}')
+        languages.append(plugin)
+    return tuple(languages)
+
+
+def _plugin_problem(part: Any) -> str | None:
+    """Look through a language, or a part of one, for a regex that cannot be joined or a string in a tuple's place."""
+    for field in fields(part):
+        value = getattr(part, field.name)
+        if field.type == "Regex":  # In base.py, annotations are kept as text.
+            try:
+                re.compile(f"x|{value}")
+            except re.error as error:
+                return f"{field.name} must be a regex that can be joined to others with |, but: {error.msg}"
+        elif str(field.type).startswith("tuple[") and isinstance(value, str):
+            return f"{field.name} must be a tuple, such as ({value!r},)"
+        for inner in value if isinstance(value, tuple) else [value]:
+            problem = _plugin_problem(inner) if is_dataclass(inner) else None
+            if problem:
+                return problem
+    return None
 
 
 @cache

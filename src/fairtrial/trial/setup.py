@@ -5,7 +5,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fairtrial.agents import registry as agents
 from fairtrial.errors import PostureError
+from fairtrial.languages import registry as languages
+from fairtrial.plugins import plugins_digest
 from fairtrial.records.assertion import Reporter
 from fairtrial.records.base import fingerprint
 from fairtrial.records.posture import Allow, Limits, Posture, in_order
@@ -212,6 +215,8 @@ def _single_setup(runtime: Runtime, built: BuiltTask, allow: Collection[Allow]) 
             (built.task_hash, agent.image.id, verifier.image.id, runtime.name, runtime.switches_users, in_order(allow)),
             [(service.image.id, service.env) for service in (*built.services, *built.verifier_services)],
             (agent.env, verifier.env, verifier_env, solution_env, built.timeout_multiplier, version(), commit()),
+            # A plugin changes which assertions are read, and which files are dropped or restored.
+            (plugins_digest(languages.ENTRY_POINT_GROUP), plugins_digest(agents.ENTRY_POINT_GROUP)),
         ),
     )
 

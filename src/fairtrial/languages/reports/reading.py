@@ -5,7 +5,8 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from fairtrial.languages.base import JsonReportFormat
+from fairtrial.errors import FairtrialError
+from fairtrial.languages.base import JsonReportFormat, TestRunner
 from fairtrial.languages.registry import all_runners
 from fairtrial.languages.reports.base import Result, lines_of
 from fairtrial.languages.reports.documents import CTRF, read_junit
@@ -42,9 +43,24 @@ def _results_by_format(content: bytes) -> dict[str, list[Result]]:
     lines = lines_of(content.decode(errors="replace"))
     by_runner: dict[str, list[Result]] = {}
     for runner in all_runners():
-        if runner.read_output:
-            by_runner.setdefault(runner.name, []).extend(runner.read_output(lines))
+        by_runner.setdefault(runner.name, []).extend(_read_output(runner, lines))
     return by_runner
+
+
+def _read_output(runner: TestRunner, lines: list[str]) -> list[Result]:
+    """Call one runner's reader. It may come from a plugin, so a mistake in it is reported under the runner's name."""
+    if not runner.read_output:
+        return []
+    try:
+        results = runner.read_output(lines)
+        unknown = {status for _, status in results} - _RANK.keys()
+    except Exception as error:
+        raise FairtrialError(f"the reader of {runner.name}'s output failed: {type(error).__name__}: {error}") from error
+    if unknown:
+        raise FairtrialError(
+            f"the reader of {runner.name}'s output gave the status {unknown.pop()!r}; use one of {', '.join(_RANK)}"
+        )
+    return results
 
 
 def _runner_formats() -> list[JsonReportFormat]:
