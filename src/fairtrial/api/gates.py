@@ -79,6 +79,8 @@ def gate(
     )
     work = WorkOptions(task_filter(include, exclude, limit), sandbox, pool_options(concurrency, executor, ray_address))
     scripts_folder = Path(output).absolute() if output else None
+    if scripts_folder and scripts_folder.is_file():
+        raise InputError(f"{output} is a file; name a folder, for the scripts that reproduce the evidence")
     with open_store(home) as store:
         return gate_tasks(store, many_paths(paths), work, request, pin=pin, scripts_folder=scripts_folder)
 

@@ -116,7 +116,10 @@ def export(
         if format == "harbor":
             output = output or run.run_id
             check_empty(Path(output))
-            write_job(run, trials, store.artifacts, Path(output))
+            try:
+                write_job(run, trials, store.artifacts, Path(output))
+            except OSError as error:
+                raise InputError(f"{error.filename or output} cannot be written: {error.strerror}") from error
         elif format == "preds":
             write_lines(map(str.encode, tables.as_predictions(trials, store.artifacts, warnings.append)), output)
         elif format == "csv":

@@ -11,6 +11,7 @@ from fairtrial.api.audits import audit
 from fairtrial.api.gates import gate
 from fairtrial.api.publishing import site
 from fairtrial.errors import FairtrialError
+from fairtrial.publish.site.building import check_replaceable
 from fairtrial.records.gate import GateReport
 from fairtrial.records.run import Progress, Run, RuntimeName
 from fairtrial.records.site import Site
@@ -48,6 +49,8 @@ def run_demo(
 
     That way nothing is downloaded. A task whose toolchain is not installed is then skipped, with a warning.
     """
+    if output:
+        check_replaceable(output)
     on_host = runtime in ("auto", "local") and sys.platform == "linux" and not image_map
     skipped = [name for name, tool in _TOOLCHAINS.items() if on_host and not shutil.which(tool, path=DEFAULT_PATH)]
     for name in skipped:

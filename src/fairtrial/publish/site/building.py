@@ -21,7 +21,7 @@ def build_site(
 ) -> Site:
     """Build a site of the runs in `output`, which must be new, empty, or an earlier site that nobody has edited."""
     try:
-        _check_replaceable(output)
+        check_replaceable(output)
         output.absolute().parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=output.resolve().parent, prefix=".draft-") as draft:
             folder = SiteFolder(Path(draft))
@@ -54,7 +54,7 @@ def write_pages_and_hashes(folder: SiteFolder, contents: Contents) -> tuple[str,
     return folder.write_sums(), metrics
 
 
-def _check_replaceable(output: Path) -> None:
+def check_replaceable(output: Path) -> None:
     """Raise an InputError if replacing `output` would delete a file that somebody added or edited."""
     if not output.exists() or (output.is_dir() and not any(files_in(output))):
         return
