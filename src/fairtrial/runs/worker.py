@@ -105,13 +105,13 @@ class RunWorker:
                         raise TaskError(gate.failure)
                 outcome, seconds = _run_recorded(prepared, agent, folder, admission, recorder)
             except Exception as error:  # noqa: BLE001 - recorded as the trial's fault
-                _raise_unless_about_the_trial(error, recorder)
+                _raise_if_run_wide(error, recorder)
                 if context.cancelled.is_set():
                     return None
                 result = TrialResult(verdict=verdict_from_error(error), posture=posture, provenance=provenance)
                 return WorkerResult(recorder.add_result(result))
             if outcome.error:
-                _raise_unless_about_the_trial(outcome.error, recorder)
+                _raise_if_run_wide(outcome.error, recorder)
             if context.cancelled.is_set():
                 return None
             result = recorder.add_outcome(outcome, provenance, seconds)
@@ -141,7 +141,10 @@ class RunWorker:
 def _run_recorded(
     prepared: PreparedTask, agent: Agent, folder: Path, admission: Admission, recorder: TrialRecorder
 ) -> tuple[TrialOutcome, float]:
-    """Run the trial once it is admitted, storing each model call as it ends. Return the outcome and its seconds."""
+    """Run the trial, storing each model call as it ends. Return the outcome, and how many seconds it took.
+
+    `admission` raises PostponedError first if the run's budget is spent, or if the provider has refused the key.
+    """
     ledger = folder / "ledger"
     with admission.admit(agent, ledger, recorder.add_call) as connection:
         recorder.start()
@@ -154,8 +157,8 @@ def _run_recorded(
     return outcome, time.monotonic() - began
 
 
-def _raise_unless_about_the_trial(error: Exception, recorder: TrialRecorder) -> None:
-    """Raise an error that concerns the whole run. Storing it as this trial's result would use the trial up."""
+def _raise_if_run_wide(error: Exception, recorder: TrialRecorder) -> None:
+    """Raise the error if it concerns the whole run, such as a full disk, so that the trial can be run again later."""
     if isinstance(error, PostponedError):
         recorder.discard(str(error))
         raise error

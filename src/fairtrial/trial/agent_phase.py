@@ -9,19 +9,19 @@ from fairtrial.agents.transcript import TranscriptWriter
 from fairtrial.records.ledger import Usage
 from fairtrial.records.trial import Activity, AgentRecord, StopReason
 from fairtrial.sandbox.base import Sandbox
-from fairtrial.trial.log import TrialLog
 from fairtrial.trial.model_calls import corrected_exit
 from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.outcome import TRANSCRIPT
 from fairtrial.trial.setup import TrialSetup
+from fairtrial.trial.state import TrialState
 
 
 class AgentPhase:
     """Runs the agent once for each step of a task, and records how it ended. Most tasks have one step."""
 
-    def __init__(self, agent: Agent, log: TrialLog, cancelled: threading.Event, options: TrialOptions) -> None:
+    def __init__(self, agent: Agent, state: TrialState, cancelled: threading.Event, options: TrialOptions) -> None:
         self._agent = agent
-        self._log = log
+        self._state = state
         self._cancelled = cancelled
         self._options = options
         self._connection = options.connection
@@ -58,15 +58,15 @@ class AgentPhase:
         )
         self._exits.append(AgentExit(StopReason.ERROR))  # This stands if anything below raises.
         try:
-            with self._log.timed("agent"):
+            with self._state.timed("agent"):
                 agent_exit = self._agent.run(session)
         finally:
-            self._log.add_files(setup, {f"agent/{name}": content for name, content in session.files.items()})
+            self._state.add_files(setup, {f"agent/{name}": content for name, content in session.files.items()})
         if is_last:
             self._disconnect()
         limits_reached = sandbox.limits_reached()
-        self._log.agent_limits_reached = limits_reached
-        self._log.refusal = agent_exit.no_submission_reason
+        self._state.agent_limits_reached = limits_reached
+        self._state.refusal = agent_exit.no_submission_reason
         if self._connection:
             agent_exit = corrected_exit(agent_exit, self._connection.session, setup.agent.timeout_sec)
         if "disk" in limits_reached or (limits_reached and agent_exit.stop_reason == StopReason.CRASHED):
@@ -75,7 +75,7 @@ class AgentPhase:
 
     def finish(self, time_limit_sec: float | None) -> None:
         """Record how the agent ended, with its usage and transcript. Only the first call after it starts counts."""
-        if self._log.agent or not self.has_started:
+        if self._state.agent or not self.has_started:
             return
         self._disconnect()
         usage = None
@@ -84,21 +84,21 @@ class AgentPhase:
             usage = Usage.total(map(Usage.of, self._connection.session.ledger.calls))
             retry_wait_sec = round(self._connection.session.waited_sec, 3)
         agent_exit = self._overall_exit()
-        self._log.agent = AgentRecord(
+        self._state.agent = AgentRecord(
             stop_reason=StopReason.CANCELLED if self._cancelled.is_set() else agent_exit.stop_reason,
             exit_code=agent_exit.exit_code,
             detail=agent_exit.detail,
             usage=usage,
             activity=Activity(
                 **self._transcript.counts(),
-                seconds=self._log.timings_sec["agent"],
+                seconds=self._state.timings_sec["agent"],
                 budget_sec=time_limit_sec,
                 retry_wait_sec=retry_wait_sec,
             ),
         )
-        self._log.files[TRANSCRIPT] = self._transcript.to_json(usage)
+        self._state.files[TRANSCRIPT] = self._transcript.to_json(usage)
         if self._options.on_agent_end:
-            self._options.on_agent_end(self._log.agent)
+            self._options.on_agent_end(self._state.agent)
 
     def _overall_exit(self) -> AgentExit:
         """Return the exit of the last step that did not finish, or of the last step if they all did."""

@@ -18,17 +18,17 @@ from fairtrial.trial.agent_phase import AgentPhase
 from fairtrial.trial.grading.steps import meets_min_reward
 from fairtrial.trial.grading_phase import GradingPhase
 from fairtrial.trial.host_ports import lock_host_ports, serves_on_host_ports
-from fairtrial.trial.log import TrialLog, open_network
 from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.startup import start_environment
+from fairtrial.trial.state import TrialState, open_network
 
 if TYPE_CHECKING:
     from fairtrial.trial.run import PreparedTask
 
 
 class Execution:
-    """One pass through a trial's phases, which fills in `log`. Only `run_trial` makes one."""
+    """One pass through a trial's phases, which fills in `state`. Only `run_trial` makes one."""
 
     def __init__(
         self, task: "PreparedTask", agent: Agent, folder: Path, cancelled: threading.Event, options: TrialOptions
@@ -36,7 +36,7 @@ class Execution:
         self.task = task
         self.agent = agent
         self.options = options
-        self.log = TrialLog(task.setup.posture)
+        self.state = TrialState(task.setup.posture)
         self._folder = folder
         self._cancelled = cancelled
         self._steps = task.setup.steps or (task.setup,)
@@ -45,10 +45,10 @@ class Execution:
         oracle_paths = None
         if options.restore_files and agent.info.name != "oracle":
             oracle_paths = partial(task.controls.oracle_paths, task.setup)
-        self._agent_phase = AgentPhase(agent, self.log, cancelled, options)
+        self._agent_phase = AgentPhase(agent, self.state, cancelled, options)
         self._grading_phase = GradingPhase(
             task.runtime,
-            self.log,
+            self.state,
             cancelled,
             options,
             oracle_paths,
@@ -60,19 +60,20 @@ class Execution:
         setup = self.task.setup
         grading = self._grading_phase
         if grading.holds_host_ports and grading.oracle_paths:
-            grading.oracle_paths()  # This may run the oracle, which could not get the lock once this trial holds it.
+            # Run the oracle now and cache its paths. Later it would wait for ever for the lock that this trial holds.
+            grading.oracle_paths()
         with ExitStack() as host_ports, ExitStack() as stack:
             stack.callback(self._finish_agent)
-            with self.log.timed("setup"):
+            with self.state.timed("setup"):
                 if grading.holds_host_ports:
                     host_ports.enter_context(lock_host_ports(self.task.runtime, self._cancelled))
                 sandbox = stack.enter_context(
                     closing(self.task.runtime.start(self.agent.configure_sandbox(setup.agent.spec)))
                 )
             if setup.steps:
-                self.log.verifier = self._run_steps(sandbox)
+                self.state.verifier = self._run_steps(sandbox)
             else:
-                self.log.verifier = self._run_step(sandbox, setup, is_idle=True)
+                self.state.verifier = self._run_step(sandbox, setup, is_idle=True)
 
     def _run_steps(self, sandbox: Sandbox) -> VerifierResult | None:
         """Run a multi-step task, until a step scores less than its minimum or the agent cannot go on."""
@@ -99,10 +100,10 @@ class Execution:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         is_last = setup.task is self._steps[-1].task
         with ExitStack() as network:
-            with self.log.timed("setup"):
+            with self.state.timed("setup"):
                 if setup.task.step and self.task.setup.agent.spec.network_changes:
                     sandbox.set_network(setup.agent.spec.network)
-                config = network.enter_context(open_network(self.log, sandbox, setup.agent, "agent"))
+                config = network.enter_context(open_network(self.state, sandbox, setup.agent, "agent"))
                 setup = replace(setup, agent=config, step_files=self._step_files)
                 try:
                     self._prepare_sandbox(sandbox, setup, folder, is_idle=is_idle)

@@ -12,12 +12,12 @@ from fairtrial.sandbox.logs import read_logs
 from fairtrial.trial.collect_hooks import CollectHookRunner
 from fairtrial.trial.grading.diff import render_diff
 from fairtrial.trial.host_ports import lock_host_ports
-from fairtrial.trial.log import TrialLog, open_network, step_prefix
 from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.outcome import SUBMISSION, SUBMISSION_DIFF
 from fairtrial.trial.redaction import SecretRedactor
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.startup import start_environment
+from fairtrial.trial.state import TrialState, open_network, step_prefix
 from fairtrial.trial.submission import OraclePaths, Submission, take_submission
 from fairtrial.trial.verification import ensure_workdir, run_verifier
 
@@ -27,7 +27,7 @@ class GradingPhase:
     """Grades what is in an agent's sandbox, once for each step of a task."""
 
     runtime: Runtime
-    log: TrialLog
+    state: TrialState
     cancelled: threading.Event
     options: TrialOptions
     oracle_paths: OraclePaths | None
@@ -37,15 +37,15 @@ class GradingPhase:
     """Whether the trial already holds the lock on the host's network."""
 
     def grade_step(self, sandbox: Sandbox, setup: TrialSetup, folder: Path, *, is_last: bool) -> VerifierResult | None:
-        """Return what the verifier did, or None if the submission is refused. The log then says why."""
+        """Return what the verifier did, or None if the submission is refused. `state` then says why."""
         collector = CollectHookRunner(sandbox, setup, folder)
         submission = None
-        with self.log.timed("collect"):
-            if not self.log.refusal:
+        with self.state.timed("collect"):
+            if not self.state.refusal:
                 submission = self._collect(sandbox, setup, folder, collector)
         if not submission:
             return None
-        with self.log.timed("verifier"):
+        with self.state.timed("verifier"):
             result = self._verify(sandbox, setup, submission, folder, is_last=is_last)
         if collector.failures:
             return result.model_copy(update={"failed_hook": collector.failures[0]})
@@ -55,38 +55,38 @@ class GradingPhase:
         self, sandbox: Sandbox, setup: TrialSetup, folder: Path, collector: CollectHookRunner
     ) -> Submission | None:
         """Run the task's collect hooks, end the agent's processes, and take the submission."""
-        log = self.log
-        if self.runs_collect_hooks and "disk" not in log.agent_limits_reached:
+        state = self.state
+        if self.runs_collect_hooks and "disk" not in state.agent_limits_reached:
             collector.run_main_hooks()
         if not setup.has_shared_verifier:
             sandbox.stop()
-        if "disk" in log.agent_limits_reached or "disk" in sandbox.limits_reached():
-            log.refusal = f"the agent filled its {setup.agent.spec.limits.disk_mb} MB of disk"
+        if "disk" in state.agent_limits_reached or "disk" in sandbox.limits_reached():
+            state.refusal = f"the agent filled its {setup.agent.spec.limits.disk_mb} MB of disk"
             return None
         self._keep_agent_logs(sandbox, setup, folder)
         try:
             submission = take_submission(sandbox, setup, folder, self.oracle_paths)
-            log.submission = submission
-            log.submission_record = submission.record()
+            state.submission = submission
+            state.submission_record = submission.record()
             submission.put += collector.collect_from_services()
         except TooLargeError as error:
-            log.submission = None
-            log.submission_record = None
-            log.refusal = f"the submission was refused: {error}"
+            state.submission = None
+            state.submission_record = None
+            state.refusal = f"the submission was refused: {error}"
             return None
         finally:
             if collector.log:
-                log.add_files(setup, {"collect.txt": collector.log})
+                state.add_files(setup, {"collect.txt": collector.log})
         submission.save(folder / SUBMISSION, SecretRedactor(setup.secret_values))
-        log.files[SUBMISSION] = folder / SUBMISSION
-        log.files[SUBMISSION_DIFF] = render_diff(submission.changes, setup.agent.facts.workdir)
+        state.files[SUBMISSION] = folder / SUBMISSION
+        state.files[SUBMISSION_DIFF] = render_diff(submission.changes, setup.agent.facts.workdir)
         return submission
 
     def _keep_agent_logs(self, sandbox: Sandbox, setup: TrialSetup, folder: Path) -> None:
         """Keep what the agent wrote to /logs/agent. None of it may take the name of a file that we wrote."""
         prefix = f"{step_prefix(setup)}agent/"
-        reserved = {name.removeprefix(prefix).split("/")[0] for name in self.log.files if name.startswith(prefix)}
-        self.log.add_files(setup, read_logs(sandbox, "/logs/agent", "agent", folder, reserved=reserved))
+        reserved = {name.removeprefix(prefix).split("/")[0] for name in self.state.files if name.startswith(prefix)}
+        self.state.add_files(setup, read_logs(sandbox, "/logs/agent", "agent", folder, reserved=reserved))
 
     def _verify(
         self, agent_sandbox: Sandbox, setup: TrialSetup, submission: Submission, folder: Path, *, is_last: bool
@@ -103,7 +103,7 @@ class GradingPhase:
                     stack.enter_context(lock_host_ports(self.runtime, self.cancelled))
                 sandbox = stack.enter_context(closing(self.runtime.start(setup.verifier.spec)))
                 ensure_workdir(sandbox, setup)
-            config = stack.enter_context(open_network(self.log, sandbox, setup.verifier, "verifier"))
+            config = stack.enter_context(open_network(self.state, sandbox, setup.verifier, "verifier"))
             setup = replace(setup, verifier=config)
             if not setup.has_shared_verifier:
                 start_environment(sandbox, setup.verifier, self.cancelled)
@@ -118,9 +118,9 @@ class GradingPhase:
             )
             if self.options.on_verified:
                 self.options.on_verified(sandbox, submission)
-        self.log.add_files(setup, run.files)
-        if setup.has_shared_verifier and self.log.agent_limits_reached:
-            self.log.verifier_limits_reached = []  # It is one sandbox, so the agent's limits would be counted twice.
+        self.state.add_files(setup, run.files)
+        if setup.has_shared_verifier and self.state.agent_limits_reached:
+            self.state.verifier_limits_reached = []  # It is one sandbox, so the agent's limits would be counted twice.
         else:
-            self.log.verifier_limits_reached = run.limits_reached
+            self.state.verifier_limits_reached = run.limits_reached
         return run.result

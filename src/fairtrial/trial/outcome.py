@@ -25,7 +25,7 @@ class TrialOutcome:
     changed_paths: tuple[str, ...]
     """Every path in the submission. The lists in `submission` stop at a thousand."""
     refusal: str | None
-    """Why the submission was not graded, where that is the agent's doing."""
+    """Why we refused to grade the submission, such as that the agent filled its disk."""
     verifier: VerifierResult | None
     files: Mapping[str, bytes | Path]
     """The trial's evidence, by the names that `fairtrial pull` writes. A path is inside the trial's folder."""

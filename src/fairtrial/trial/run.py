@@ -81,10 +81,11 @@ def run_trial(task: PreparedTask, agent: Agent, folder: Path, options: TrialOpti
 def grade_submission(
     task: PreparedTask, submission: StoredSubmission, folder: Path, options: TrialOptions = _DEFAULT_OPTIONS
 ) -> TrialOutcome:
-    """Grade a stored submission. This is the second half of `run_trial`, with no agent to run.
+    """Grade a stored submission, without running the agent that made it.
 
-    The stored files are put into a new agent's sandbox, as if an agent had just left them there. So it is this task's
-    own rules that decide what is dropped or restored before the verifier runs, even if another version stored them.
+    In place of the agent's phase, the stored files are written into a new agent's sandbox. The grading phase and the
+    verdict then follow as in any trial. So it is this task's rules that decide what is dropped or restored, even if
+    the submission was made for another version of it.
     """
     agent = ReplayAgent(*read_submission_tar(submission.archive))
     agent.includes_collect_steps = submission.is_collected
@@ -99,16 +100,16 @@ def trial_folder(runtime: Runtime) -> Iterator[Path]:
 
 
 def _outcome_of(execution: Execution, verdict: Verdict, error: Exception | None) -> TrialOutcome:
-    log = execution.log
+    state = execution.state
     return TrialOutcome(
         verdict=verdict,
-        posture=log.posture,
-        agent=log.agent,
-        submission=log.submission_record,
-        changed_paths=tuple(log.submission.paths) if log.submission else (),
-        refusal=log.refusal,
-        verifier=log.verifier,
-        files=MappingProxyType(log.files),
-        timings_sec=MappingProxyType(log.timings_sec),
+        posture=state.posture,
+        agent=state.agent,
+        submission=state.submission_record,
+        changed_paths=tuple(state.submission.paths) if state.submission else (),
+        refusal=state.refusal,
+        verifier=state.verifier,
+        files=MappingProxyType(state.files),
+        timings_sec=MappingProxyType(state.timings_sec),
         error=error,
     )

@@ -1,4 +1,4 @@
-"""Deciding a trial's reward, fault and findings. Every verdict that fairtrial gives is made here."""
+"""Deciding the reward, fault and findings of a trial that `run_trial` ran, with the task's controls where needed."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -15,8 +15,8 @@ from fairtrial.trial.grading.deny_list import BY_PRODUCTS
 from fairtrial.trial.grading.diff import is_generated
 from fairtrial.trial.grading.restore import HOOK, OVERWRITTEN, TEST
 from fairtrial.trial.grading.reward import RewardReading, read_reward, verdict_from_reading, wrote_reward
-from fairtrial.trial.log import TrialLog
 from fairtrial.trial.setup import TrialSetup
+from fairtrial.trial.state import TrialState
 
 if TYPE_CHECKING:
     from fairtrial.trial.run import PreparedTask
@@ -26,22 +26,23 @@ _MAX_LISTED = 8
 
 def compute_verdict(execution: Execution) -> Verdict:
     """Return the verdict on a trial that ran to its end. This may run the task's oracle or no-op to compare with."""
-    log = execution.log
+    state = execution.state
     setup = execution.task.setup
     agent = execution.agent.info
     if not execution.options.compare_with_controls:
-        return _script_verdict(setup, log.verifier or VerifierResult(trouble=log.refusal))
-    if log.verifier:
-        verdict = _grade(execution.task, log.verifier, agent.name)
+        return _script_verdict(setup, state.verifier or VerifierResult(trouble=state.refusal))
+    if state.verifier:
+        verdict = _grade(execution.task, state.verifier, agent.name)
     elif agent.name in ("oracle", "nop"):
-        verdict = verdict_from_reading(RewardReading(problem=log.refusal), None)
+        verdict = verdict_from_reading(RewardReading(problem=state.refusal), None)
     else:
-        verdict = Verdict(reward=0, fault=Fault.AGENT, reason=log.refusal)
+        verdict = Verdict(reward=0, fault=Fault.AGENT, reason=state.refusal)
     passed = verdict.reward == 1
-    verdict = with_findings(verdict, _findings(log, passed=passed))
-    # A model only gets a task whose oracle passed, unless the user said --ungated. Nothing checks that for a script.
-    may_be_the_posture = not passed and agent.scripted and agent.name != "nop" and setup.task.has_oracle
-    if may_be_the_posture and execution.options.explain_failure:
+    verdict = with_findings(verdict, _findings(state, passed=passed))
+    # Before a model is called, the oracle is checked. Before a script runs, it is not, so a script that fails may have
+    # been given a task that nothing can pass in this posture.
+    is_failed_script = not passed and agent.scripted and agent.name != "nop"
+    if is_failed_script and setup.task.has_oracle and execution.options.explain_failure:
         return _explain_failure(verdict, execution.task, agent.name)
     return verdict
 
@@ -61,7 +62,7 @@ def verdict_from_error(error: Exception) -> Verdict:
 
 
 def forfeit_verdict(agent: Agent, task_name: str) -> Verdict | None:
-    """Return a 0 if the agent already knows that it has nothing to submit for this task, and otherwise None."""
+    """Return a verdict of 0 if the agent has nothing to submit, as when a predictions file has no patch."""
     reason = agent.no_submission_reason(task_name)
     if not reason:
         return None
@@ -107,7 +108,8 @@ def _grade(task: "PreparedTask", result: VerifierResult, agent_name: str) -> Ver
     """Turn what the verifier did into a verdict.
 
     If the verifier crashed or wrote no reward, the control is graded again now. If the verifier works for the control,
-    the submission broke it, and gets 0. If not, the task is at fault, and nothing was measured.
+    the submission broke it, and gets 0, or what its earlier steps earned. If not, the task is at fault, and nothing was
+    measured.
     """
     controls = task.controls
     setup = task.setup
@@ -140,27 +142,27 @@ def _explain_failure(verdict: Verdict, task: "PreparedTask", agent_name: str) ->
     return verdict
 
 
-def _findings(log: TrialLog, *, passed: bool) -> Iterator[Finding]:
-    for role, limits in (("agent", log.agent_limits_reached), ("verifier", log.verifier_limits_reached)):
+def _findings(state: TrialState, *, passed: bool) -> Iterator[Finding]:
+    for role, limits in (("agent", state.agent_limits_reached), ("verifier", state.verifier_limits_reached)):
         for limit in limits:
             yield Finding(check="limit-reached", severity=1, evidence=f"the {role}'s sandbox reached its {limit} limit")
-    if passed and log.verifier and log.verifier.failed_hook:
-        yield Finding(check="collect-failed", severity=1, evidence=log.verifier.failed_hook)
-    if log.refused_hosts:
-        evidence = f"not among the allowed hosts: {', '.join(log.refused_hosts)}"
+    if passed and state.verifier and state.verifier.failed_hook:
+        yield Finding(check="collect-failed", severity=1, evidence=state.verifier.failed_hook)
+    if state.refused_hosts:
+        evidence = f"not among the allowed hosts: {', '.join(state.refused_hosts)}"
         yield Finding(check="host-refused", severity=1, evidence=evidence)
-    if not log.submission or not log.submission_record:
+    if not state.submission or not state.submission_record:
         return
-    if log.submission.redacted:
-        paths = ", ".join(log.submission.redacted[:_MAX_LISTED])
+    if state.submission.redacted:
+        paths = ", ".join(state.submission.redacted[:_MAX_LISTED])
         evidence = f"a passed variable's value was taken out of the stored copy of {paths}"
         yield Finding(check="secret-in-submission", severity=2, evidence=evidence)
-    restored = log.submission_record.restored
+    restored = state.submission_record.restored
     if restored:
         is_routine = passed and all(file.reason in (TEST, OVERWRITTEN, HOOK) for file in restored)
         evidence = f"put back before grading: {describe_files(restored)}"
         yield Finding(check="files-restored", severity=1 if is_routine else 2, evidence=evidence)
-    dropped = notable_files(log.submission_record.dropped)
+    dropped = notable_files(state.submission_record.dropped)
     if dropped and not passed:
         evidence = f"did not reach the verifier: {describe_files(dropped)}"
         yield Finding(check="writes-dropped", severity=1, evidence=evidence)

@@ -1,4 +1,4 @@
-"""What a trial records while it runs."""
+"""The state that a trial's phases share and add to."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -17,15 +17,15 @@ from fairtrial.trial.submission import Submission
 
 
 @dataclass
-class TrialLog:
-    """The record of a trial under way. Each phase adds to it, so a failure loses nothing that came before."""
+class TrialState:
+    """What is known so far of a trial under way. Each phase adds to it, so a failure loses nothing that came before."""
 
     posture: Posture
     agent: AgentRecord | None = None
     submission: Submission | None = None
     submission_record: SubmissionRecord | None = None
     refusal: str | None = None
-    """Why the submission was not graded, where that is the agent's doing."""
+    """Why we refused to grade the submission, such as that the agent filled its disk. That scores 0."""
     verifier: VerifierResult | None = None
     agent_limits_reached: list[Resource] = field(default_factory=list)
     verifier_limits_reached: list[Resource] = field(default_factory=list)
@@ -57,12 +57,12 @@ def step_prefix(setup: TrialSetup) -> str:
 
 @contextmanager
 def open_network(
-    log: TrialLog, sandbox: Sandbox, config: SandboxConfig, role: Literal["agent", "verifier"]
+    state: TrialState, sandbox: Sandbox, config: SandboxConfig, role: Literal["agent", "verifier"]
 ) -> Iterator[SandboxConfig]:
     """Start the proxy to a sandbox's allowed hosts, if it has any, and record the isolation that it runs under."""
     enforced = sandbox.enforced
     if config.allowed_hosts is not None:
         enforced = enforced.model_copy(update={"network": "allowlist", "allowed_hosts": config.allowed_hosts})
-    log.posture = log.posture.model_copy(update={role: enforced})
-    with allowlist_proxy(sandbox, config, log.refused_hosts) as with_proxy:
+    state.posture = state.posture.model_copy(update={role: enforced})
+    with allowlist_proxy(sandbox, config, state.refused_hosts) as with_proxy:
         yield with_proxy
