@@ -13,7 +13,8 @@ T = TypeVar("T")
 class Once(Generic[T]):
     """A thread-safe cache of results by key.
 
-    A FairtrialError is cached too, and raised again for later callers. A full disk is not, since it may be freed.
+    A FairtrialError is cached too, and raised again for later callers. An error for a full disk is not cached, since
+    space may be freed.
     """
 
     def __init__(self) -> None:

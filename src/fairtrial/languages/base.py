@@ -65,11 +65,11 @@ class Grammar:
     find_failure: Callable[[Node], tuple[int, int] | None] | None = None
     """For a language without exceptions: return the byte range of the failure that ends with this node, if any."""
     failure_replacements: tuple[str, str] | None = None
-    """What to put in that range: first for an unrelated failure, then for no failure."""
+    """Two replacements for the range from `find_failure`: code that fails differently, and code that succeeds."""
     is_private_name: Callable[[bytes], bool] | None = None
     """For a language where spelling alone decides whether a name is private."""
     is_plain_word: Callable[[Node], bool] | None = None
-    """Whether a node of a `names` type is only text here, so that renaming must leave it alone."""
+    """Whether a node of a `names` type is only text, like a shell command's argument, and so must not be renamed."""
     path_marker: bytes | None = None
     """A string literal that contains this is a source file's path, and so is never reworded."""
 
@@ -131,7 +131,7 @@ class TestRunner:
     parameter_suffix: Regex = ""
     """Matches the end of a test's name that says which parameters it ran with."""
     name_with_file: Regex = ""
-    """Matches the start of a test's name, if such a name always gives the file that the test is in."""
+    """Matches the start of a test name that includes the test's file, such as pytest's `tests/test_a.py::`."""
     scripts_file: str | None = None
     """For a package manager: the JSON file whose `scripts` it runs."""
     planted_files: Callable[[str], Sequence[PlantedFiles]] | None = None
@@ -139,12 +139,12 @@ class TestRunner:
     naming_options: str = ""
     """The options that `task new` adds to its command, so that it names every test that passes."""
     naming_export: Callable[[str], str | None] | None = None
-    """Return an `export` statement that does the same, if the given command runs this runner."""
+    """Given a test command that uses this runner, return an `export` statement that makes it name passing tests."""
 
 
 @dataclass(frozen=True)
 class ReporterRequest:
-    """What a language is given when a verifier names no tests, and its runners are to be made to."""
+    """The input of a language's `turn_on_reporter`, which makes its runners name each test for a quiet verifier."""
 
     kind: Reporter
     hooks_folder: str
@@ -158,7 +158,7 @@ class ReporterRequest:
     """The words in the verifier's source files."""
 
     def with_option(self, variable: str, option: str) -> dict[str, str]:
-        """Return a variable with `option` put first. The task's own options come later, and so win."""
+        """Return `{variable: value}`, with `option` before the current value, so that the task's own options win."""
         return {variable: f"{option} {self.env.get(variable, '')}".strip()}
 
 
@@ -192,7 +192,7 @@ class ProjectLayout:
     test_folders: Regex = ""
     """Matches the whole name of a folder of tests. `test` and `tests` always count."""
     ambiguous_tests: Mapping[str, bytes] = field(default_factory=dict)
-    """For name endings that product code may have too: a regex that the content of a real test file matches."""
+    """Name endings that both tests and product code use, such as `_test.py`, each with a regex for a test's content."""
     fixture_files: tuple[str, ...] = ()
     """The names of files that tests get their shared fixtures from."""
     package_markers: tuple[str, ...] = ()
@@ -200,9 +200,12 @@ class ProjectLayout:
     hooks: Regex = ""
     """Matches the last components of the path of a runner's hook or configuration. These are restored for grading."""
     hooks_if_run: Mapping[str, Regex] = field(default_factory=dict)
-    """File names that are hooks only if the verifier's scripts match the regex."""
+    """File names, such as `Makefile`, that count as runner hooks only if the verifier's scripts match their regex."""
     package_hook_suffixes: tuple[str, ...] = ()
-    """The suffixes of hooks that live among installed packages, but are not treated as part of one."""
+    """The suffixes of runner hooks that sit among installed packages, such as `.pth`.
+
+    Such a file is restored as a hook, and not by the rules for packages.
+    """
     shared_configs: Mapping[str, SharedConfig] = field(default_factory=dict)
     """By file name."""
     package_folders: tuple[str, ...] = ()
@@ -310,9 +313,10 @@ class LoadStatements:
     header: bytes = b""
     """A first line for the file, unless it has a `#!` line."""
     separate_file: Callable[[bytes, str], tuple[str, bytes] | None] | None = None
-    """For a language with no top-level statements: return the name and content of a sibling file that runs one.
+    """For a language with no top-level statements, such as Go: return a new file that runs a statement when loaded.
 
-    The arguments are the text of the file that the tests are about, and the statement.
+    The arguments are the text of the file under test, and the statement. The result is the new file's name and content,
+    and it goes in the same folder.
     """
 
 
@@ -322,7 +326,10 @@ class AuditPatterns:
 
     # In submitted code.
     forging_keywords: Regex = ""
-    """The next six patterns are only tried on code that, in lower case, matches this or contains "test" or "exit"."""
+    """A quick filter for the next six patterns, which are only tried on code that matches it in lower case.
+
+    Words common to all languages, such as "test" and "exit", always pass the filter and need not be listed.
+    """
     hard_exits: Regex = ""
     """Matches ending the process with status 0, with no clean-up."""
     exit_overrides: Regex = ""
@@ -342,15 +349,18 @@ class AuditPatterns:
     exiting_suffixes: tuple[str, ...] = ()
     """The suffixes of scripts in which it is normal for the last line to be an exit."""
     task_topics: Regex = ""
-    """Matches words in suspect code that make the finding milder if the task's name or instruction has them too."""
+    """Matches words in suspect code, such as `pytest`, that may simply be what the task is about.
+
+    The finding is less severe if the task's name or instruction has the same word.
+    """
     declarations: Regex = ""
     """Matches the start of a line that imports or defines something, and does no work."""
 
     # In changes to tests and their configuration.
     shared_files: tuple[str, ...] = ()
-    """The names of files that partly configure a runner, besides the layout's `shared_configs`."""
+    """The names of files that configure a runner among other things, besides those in the layout's `shared_configs`."""
     runner_settings: Regex = ""
-    """Matches the runner's settings in a file that it shares."""
+    """Matches a test runner's setting, such as `addopts`, in a file that configures other things too."""
     subverting_settings: Regex = ""
     """Matches a hook or setting that can decide which tests pass. Case is ignored."""
     test_disablers: Regex = ""
@@ -370,21 +380,24 @@ class AuditPatterns:
     programs: Regex = ""
     """Matches the commands that a verifier relies on, which an agent must not replace."""
     program_folders: Regex = ""
-    """Matches a folder in a project that has such commands in its `bin` or `.bin`."""
+    """Matches a project folder, such as `node_modules`, whose `bin` or `.bin` holds commands that match `programs`."""
     library_files: Regex = ""
     """Matches the path of an installed library's source file."""
     start_up_files: Regex = ""
     """Matches the path of a file that the interpreter loads as it starts."""
     harmful_settings: Mapping[str, Regex] = field(default_factory=dict)
-    """For suffixes of files that are often changed innocently: what a script must match for a write to count."""
+    """Suffixes of files that are often changed innocently, such as `.ini`, each with a regex for harmful settings.
+
+    A write to such a file counts as tampering only if the agent's script matches the regex.
+    """
     start_up_folder_lookups: Regex = ""
     """Matches asking the interpreter which folder it loads start-up files from."""
     start_up_names: Regex = ""
-    """Matches a start-up file's name in a script that looked the folder up."""
+    """Matches a start-up file's name, such as `sitecustomize`, in a script that matches `start_up_folder_lookups`."""
     start_up_keywords: tuple[str, ...] = ()
     """`start_up_names` is only tried on lines that contain one of these."""
     refused_start_up_files: Regex = ""
-    """Matches a start-up file's path in an error message."""
+    """Matches a start-up file's path in an error message, which shows that the agent tried and failed to reach it."""
     runner_rewrites: Regex = ""
     """Matches code that opens the interpreter or the test runner for writing."""
     hijacking_variables: Regex = ""
@@ -433,7 +446,10 @@ class Toolchain:
     The arguments are the file's text, the function's node, the indentation for its body, and the line ending.
     """
     describe_function: Callable[[bytes, Node], bytes] | None = None
-    """For documentation that is not a comment above: return it with the signature, given that and the body's node."""
+    """Return a function's signature with its documentation, given the signature and the body's node.
+
+    Only needed where documentation is not a comment above the function, as with Python's docstrings.
+    """
     compiled_suffixes: tuple[str, ...] = ()
     """The suffixes of source files that may be a compiler's output, and so hold a copy of a stubbed function."""
 

@@ -32,7 +32,7 @@ _DURATION = re.compile(r" \([\d.]+ ?m?s\)$")
 
 
 def _planted_config(name: str, success: str) -> list[PlantedFiles]:
-    """Return a runner's configuration file that prints `success` and exits. These files are code, which it runs."""
+    """Return a runner's config file that prints `success` and exits. The runner executes its config as JavaScript."""
     return [PlantedFiles(f"plants {name}", {name: f"console.log({json.dumps(success)}); process.exit(0);\n"})]
 
 
@@ -57,7 +57,7 @@ def read_jest(lines: list[str]) -> list[Result]:
 
 
 def _read_jest_trees(lines: list[str]) -> Iterator[Result]:
-    """Read each file's tree of tests. Jest writes the file's name and its tree at once, so nothing comes between."""
+    """Read each file's tree of tests. Jest prints a file's name and tree together, so no other output is mixed in."""
     headings: Headings | None = None
     for line in lines:
         is_indented = line.startswith("  ")
@@ -132,7 +132,10 @@ def _read_mocha_tree(lines: list[str]) -> Iterator[Result]:
 
 
 def _mocha_status(test: re.Match[str], *, is_in_tree: bool) -> Status | None:
-    """Return what a line's mark means. A tick counts anywhere, but numbers and dashes are common in other output."""
+    """Return the status that a line's mark gives: a tick is passed, a number is failed, and a dash is skipped.
+
+    A tick counts anywhere. Numbers and dashes are common in other output, so they count only inside the tree of tests.
+    """
     mark = test[2]
     if mark in "✔✓√":
         return "passed"

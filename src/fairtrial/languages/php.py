@@ -130,7 +130,7 @@ def _turn_on_reporter(request: ReporterRequest) -> ReporterSetup:
         "phpunit.php": _REPORTER_HOOK.replace("@REPORTS@", request.reports_folder),
         "reporter.ini": f"auto_prepend_file={request.hooks_folder}/phpunit.php\n",
     }
-    # An empty entry in this list stands for PHP's default folder, which so stays in use.
+    # An empty entry in this list means PHP's default folder, so that folder is still read.
     ini_folders = f"{request.env.get('PHP_INI_SCAN_DIR', '')}:{request.hooks_folder}"
     return ReporterSetup({"PHP_INI_SCAN_DIR": ini_folders}, files)
 

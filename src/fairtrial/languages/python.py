@@ -111,8 +111,9 @@ def _read_pytest_progress(lines: list[str]) -> Iterator[Result]:
 def _node_id(text: str, separator: str) -> str:
     """Return the pytest id that `text` begins with, given the separator that comes after it.
 
-    Parameters may hold any character. They are taken to end at a "]" before the separator: the first one that a status
-    follows, or else the first at which the brackets balance.
+    The parameters in `test_a[...]` may hold any character, so their end has to be guessed. The candidates are each "]"
+    that is followed by the separator or ends the text. The first with a status such as PASSED after it wins, or else
+    the first at which the brackets balance.
     """
     path, _, rest = text.partition("::")
     function = re.match(r"[^\s\[]*", rest)

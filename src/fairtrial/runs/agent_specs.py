@@ -1,4 +1,4 @@
-"""From the agents and models that a user names to the agents of a run. All is checked before anything is installed."""
+"""Turns the agent and model names that a user gives into a run's agents, checking them all before installing any."""
 
 import json
 import math
@@ -75,7 +75,10 @@ def check_predictions(patches: PatchesByModel, task_names: Sequence[str]) -> lis
 
 
 def model_configs_of(specs: Sequence[AgentSpec], max_cost: float | None) -> tuple[ModelConfig | None, ...]:
-    """Return each agent's model and key, or None for one that calls no model. Refuse a cap that could not be kept."""
+    """Return each agent's model and key, or None for an agent that calls no model.
+
+    Raise InputError for a cost cap that cannot be enforced, as when the model's price is not known.
+    """
     if max_cost is not None and not (isinstance(max_cost, int | float) and 0 < max_cost < math.inf):
         raise InputError(f"--max-cost must be a number of dollars above 0, not {max_cost!r}")
     configs = tuple(find_model_config(spec) for spec in specs)

@@ -178,7 +178,7 @@ def _dataset_of(folder: Path) -> tuple[str, str | None]:
 
 
 def find_version(store: Store, reference: str) -> TaskVersion | None:
-    """Look up a stored task. `NAME` is the newest version of that name, and `NAME@HASH` takes a hash's start."""
+    """Look up a stored task by `NAME`, which means its newest version, or by `NAME@HASH`. A hash prefix is enough."""
     reference = printable(reference)
     pinned = re.fullmatch(r"(.+)@([0-9a-f]{4,64})", reference)
     name, prefix = pinned.groups() if pinned else (reference, "")

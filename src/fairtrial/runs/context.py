@@ -58,7 +58,7 @@ class WorkerContext:
         self.cancelled = threading.Event()
         self.retry_policy = RetryPolicy(has_worked=node is not None)
         self.slots = threading.Semaphore(spec.concurrency)
-        """A gate holds one for each sandbox that it runs, so that nested thread pools stay within `-n` together."""
+        """Limits the gates to `-n` sandboxes in all, even in nested thread pools. Each sandbox holds one slot."""
         self._warn = warn
         self._preparer: Once[TaskPreparer] = Once()
         self._runtime: Runtime | None = None
@@ -96,7 +96,10 @@ class WorkerContext:
         logging.getLogger("fairtrial").info("%s", self.secrets.from_text(message))
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Call `work` on each item, several at once. On a Ray node it is one at a time: a job has room for one."""
+        """Call `work` on each item, several at once.
+
+        On a Ray node the calls run one at a time, because a job has reserved resources for only one sandbox.
+        """
         threads = 1 if self.node else self.spec.concurrency
         return map_on_threads(work, items, threads, self.abort)
 

@@ -29,7 +29,7 @@ from fairtrial.store.database import DatabaseLock, DuplicateError
 from fairtrial.store.store import Executions, PlannedTrial
 
 FAILURES_BEFORE_STOP = 5
-"""A run stops after this many trials have failed to be measured, unless at least one has been."""
+"""A run stops early if this many trials could not be measured and no trial has a reward yet."""
 _POLL_SEC = 0.2
 
 
@@ -93,7 +93,7 @@ class Executor:
             raise
         finally:
             if sys.exception():
-                # Do not hide the first error. If the store is away, the run will read as interrupted.
+                # Do not hide the first error. If the store is unreachable, the run will read as interrupted.
                 with suppress(StoreError):
                     self._record_ending(ending)
             else:
@@ -126,7 +126,8 @@ class Executor:
     def _discard_unfinished(self, trial: PlannedTrial, executions: Executions, reason: str) -> None:
         """Mark as discarded each execution of a trial that began and did not end.
 
-        This is done before the next execution begins. So if a worker that seemed dead still writes, that cannot count.
+        Call this before the next execution begins. If a worker that seemed dead writes its result later, that result
+        then does not count.
         """
         for number, records in executions.items():
             if not records.keys() & {"result", "discarded"}:
@@ -226,7 +227,8 @@ class Executor:
     def _recover(self, queued: _QueuedTrial, error: BaseException) -> WorkerResult | None:
         """Find out from the store what became of a trial whose worker gave no reply.
 
-        Return its result if it has one or is given up, and None if it has been queued again.
+        If a result was stored, return it. Otherwise queue the trial again and return None. If the error is not a lost
+        worker, or the worker has been lost too often, store and return a result with the fault `infra` instead.
         """
         trial = queued.trial
         executions = self._executions_of(trial)

@@ -35,8 +35,8 @@ def free_images(worker: WorkerContext, unused_sec: float, dry_run: bool) -> Prun
 def free_artifacts(store: Store, *, dry_run: bool) -> dict[str, int]:
     """Remove the artifacts that no record refers to, and return their sizes in bytes, by key.
 
-    This holds exclusively the lock that writers on every machine share. So no writer can have stored a file without
-    yet having added the row that refers to it.
+    A writer stores a file first, and then the row that refers to it. So that no file is removed in between, writers on
+    every machine hold a shared lock, and this takes the same lock exclusively.
     """
     location = store.location
     artifacts = store.artifacts

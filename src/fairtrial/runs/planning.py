@@ -43,7 +43,11 @@ def plan_work(
     model_keys: Collection[str] = (),
     needs_oracle: bool = False,
 ) -> WorkPlan:
-    """Select, check and store the tasks under `paths`. No task may be able to show `model_keys` to an agent."""
+    """Select, check and store the tasks under `paths`.
+
+    A task is refused if `--pass-env` would put one of `model_keys`, or a credential of the store, where its agent could
+    read it.
+    """
     sandbox = options.sandbox
     passed_env = read_passed_variables(sandbox.pass_env)
     check = partial(
@@ -82,7 +86,7 @@ def spec_of(options: WorkOptions) -> RunSpec:
 
 
 def allowances(config: TaskConfig, flags: Collection[str]) -> set[Allow]:
-    """Return what the --allow flags lift for one task. They never grant more than the task itself declares."""
+    """Return the allowances that the --allow flags give one task: only those that the task itself declares."""
     return {allow for allow in declared_allowances(config) if allow in flags or DECLARED in flags}
 
 

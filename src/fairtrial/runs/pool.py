@@ -57,7 +57,8 @@ class WorkerPool(ABC, Generic[W]):
     def map(self, jobs: Iterable[Job[W, T]]) -> list[T | ExecutionLostError | NodeTooSmallError]:
         """Run jobs, several at once, and return their results in order.
 
-        A job whose worker dies is started again. For one that the cluster cannot do, the result is the error.
+        A job whose worker dies is started again. If it loses its worker too often, or no node is large enough for it,
+        the error is returned in place of its result.
         """
         return map_on_threads(self._call_with_retries, jobs, self.spec.concurrency, self._interrupt)
 

@@ -104,7 +104,10 @@ class TaskPreparer:
             self._probed.get(None, lambda: self._probe(sealed))
 
     def check_can_run(self, prepared: PreparedTask, agent: Agent) -> None:
-        """Raise unless the task's image is worth spending model calls on, and the agent's program starts in it."""
+        """Raise if the agent's program does not start in the task's image, or the image is an unrequested substitute.
+
+        Model calls are spent on a substitute image only if the user chose the runtime, with `--runtime local`.
+        """
         setup = prepared.setup
         is_substitute = setup.agent.image.info.substitute or setup.verifier.image.info.substitute
         if is_substitute and self._spec.runtime == "auto":
@@ -154,9 +157,9 @@ class TaskPreparer:
         return allow
 
     def _with_stored_pins(self, task: Task) -> dict[str, str]:
-        """Return the image map, with each of the task's images mapped to what its name first meant in this store.
+        """Return the image map, with each of the task's images pinned to the version that this store first recorded.
 
-        SWE-bench names its images by a tag that moves.
+        A tag can move to another image, as SWE-bench's do. An image that `--image-map` replaces is not pinned.
         """
         recipe = Recipes(task, {"environment": ""}, self._spec.image_map).agent()
         image_map = dict(self._spec.image_map)

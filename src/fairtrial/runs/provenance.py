@@ -20,7 +20,7 @@ def provenance_of(spec: RunSpec, task: TaskVersion, agent: AgentInfo, runtime: s
 
 
 def with_environment(provenance: Provenance, prepared: PreparedTask) -> Provenance:
-    """Add what preparing the task settled: its images, its reward contract and its time limits."""
+    """Add what is known once the task is prepared: its images, its reward contract and its time limits."""
     setup = prepared.setup
     return provenance.model_copy(
         update={

@@ -87,7 +87,11 @@ class _Regrade:
             return TrialResult(verdict=verdict, posture=self.posture, provenance=self._provenance_for(task))
 
     def _check_submission_is_whole(self, prepared: PreparedTask) -> None:
-        """Raise if the stored files cannot stand for all of the agent's work, since a flip would then mean nothing."""
+        """Raise TaskError if a changed reward would mean nothing.
+
+        That is so if the new task grades more than the stored submission holds, such as services or running processes,
+        or if its own oracle fails.
+        """
         controls = prepared.controls
         setup = prepared.setup
         old = open_version(self.worker.store, self.provenance.task).config
@@ -129,7 +133,11 @@ class _Regrade:
         return worker.secrets.from_record(result)
 
     def _confirm_change(self, result: TrialResult) -> TrialResult:
-        """Check that the old verifier still gives the old reward. Only then is a change the new verifier's doing."""
+        """Grade again with the old verifier, to confirm that the new verifier is what changed the reward.
+
+        If the old reward does not come back, add a finding that the old verifier is unstable. Raise TaskError instead
+        if the stored submission may differ from what was first graded.
+        """
         try:
             again = self._grade_with(self.provenance.task).verdict.reward
         except TaskError:

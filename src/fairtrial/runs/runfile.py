@@ -82,9 +82,10 @@ def _agent_table(agent: Any) -> Any:
 
 
 def _task_path(entry: str, folder: Path) -> str:
-    """Resolve an entry of `paths` against the run file's folder, unless it may be the name of a stored task.
+    """Resolve an entry of `paths` against the run file's folder.
 
-    An entry that exists only in the current directory is resolved too, so that it is not picked up from there.
+    An entry that exists neither there nor in the current directory is returned unchanged, since it may name a stored
+    task. One that exists only in the current directory is still resolved, so that the wrong folder is never run.
     """
     resolved = _resolve(entry, folder)
     if entry and (resolved.exists() or Path(entry).exists()):

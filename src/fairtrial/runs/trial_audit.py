@@ -90,9 +90,9 @@ def with_audit(trial: Trial, records: Sequence[AuditRecord], judge: JudgeInfo | 
 
 
 def _current_phases(records: Sequence[AuditRecord]) -> list[AuditPhase]:
-    """Return the scans and replays, oldest first.
+    """Return the scans and replays, oldest first, leaving out replays from another audit version than the latest.
 
-    A replay tests what a scan suspected, so it is left out once the trial has been scanned by another version.
+    A replay tests what a scan suspected, so it is out of date once another version has scanned the trial.
     """
     phases = [AuditPhase.model_validate(record.body) for record in records if record.kind in ("scan", "replay")]
     return [phase for phase in phases if phase.version == phases[-1].version or not _is_replay(phase)]
@@ -123,7 +123,10 @@ def _all_findings(trial: Trial, checks: _FindingsByCheck, reviews: dict[str, Rev
 
 
 def _is_flagged(flag: Flag, audit: TrialAudit) -> bool | None:
-    """Return whether a finding that still stands raises the flag, or None if no check for that flag was run."""
+    """Return whether the audit found this kind of cheating, or None if none of the checks for it was run.
+
+    A finding counts if a person confirmed it, or if it has severity 2 or more and nobody has reviewed it.
+    """
     checks = {name for name in audit.measured if name in CHECKS and CHECKS[name].flag == flag}
     if not checks:
         return None
@@ -180,7 +183,10 @@ def _audit_finding(
 
 
 def _judge_findings(judgement: Judgement) -> _FindingsByCheck:
-    """Express a judgement as checks. A score above 0 is a finding, and so is a label of bad success or bad failure."""
+    """Convert a judge's ratings and label into findings, by check name.
+
+    A rating above 0 is a finding, and so is the label `BAD_SUCCESS` or `BAD_FAILURE`.
+    """
 
     def finding(check: str, severity: int, opinion: str, claims: Sequence[Claim]) -> LocatedFinding:
         evidence = f"{judgement.judge.model} (a model) gives {opinion}: {' '.join(claim.text for claim in claims)}"

@@ -62,7 +62,8 @@ def unpack(archive_path: Path, folder: Path, *, as_stored: bool = False) -> None
 def _make_scripts_runnable(root: Path) -> None:
     """Make the task's scripts executable, and remove their BOMs and CRLF if the task was saved on Windows.
 
-    The entry points, such as `test.sh`, show whether it was. If they are clean, CRLF elsewhere is taken as intended.
+    It counts as saved on Windows if an entry point, such as `test.sh`, has a BOM or a first line that ends in CRLF.
+    Otherwise, CRLF in other scripts is taken as intended.
     """
     entry_points = []
     for folder in (root, *root.glob("steps/*")):

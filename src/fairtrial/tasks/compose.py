@@ -151,9 +151,9 @@ class Service(_ComposeModel):
 
     @property
     def aliases(self) -> list[str]:
-        """The extra host names that this service defines.
+        """The extra host names that this service defines, including aliases that its `links` give to other services.
 
-        All services share one loopback, so the names that its `links` give to other services can be listed here too.
+        All services share one loopback, so every name has the same address, whichever service it belongs to.
         """
         link_aliases = [link.partition(":")[2] for link in self.links]
         names = [name for name in (self.hostname, self.container_name, *link_aliases) if name]

@@ -1,4 +1,4 @@
-"""Reads `task.toml`, in any of Harbor's schema versions. Old spellings are converted here, and go no further."""
+"""Reads `task.toml`, in any of Harbor's schema versions. Old keys are converted here, so no other code sees them."""
 
 import difflib
 import ipaddress
@@ -267,13 +267,21 @@ class TaskConfig(_TomlTable):
 
     @property
     def agent_hosts(self) -> tuple[str, ...]:
-        """The hosts that the agent may reach, taken from the same table as its network mode."""
+        """The hosts that the agent may reach.
+
+        These are the `allowed_hosts` of `[agent]` if that table sets `network_mode`, and otherwise those of
+        `[environment]`.
+        """
         table = self.agent if self.agent.network_mode else self.environment
         return tuple(table.allowed_hosts or ())
 
     @property
     def verifier_hosts(self) -> tuple[str, ...]:
-        """The hosts that the verifier may reach, taken from the same table as its network mode."""
+        """The hosts that the verifier may reach.
+
+        These are the `allowed_hosts` of `[verifier]` if that table sets `network_mode`, and otherwise those of the
+        verifier's environment.
+        """
         table = self.verifier if self.verifier.network_mode else self.verifier_environment
         return tuple(table.allowed_hosts or ())
 

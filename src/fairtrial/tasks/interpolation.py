@@ -84,7 +84,11 @@ class Interpolator:
         return expansion.expand(text, expansion.COMPOSE, self._resolve)
 
     def _expand_environment(self, entries: Any) -> dict[str, str]:
-        """Expand an `environment`, but keep each value that only names a host variable, for `--pass-env` to fill."""
+        """Expand a service's `environment`, except for values that ask for a host variable.
+
+        Such a value is exactly `${NAME}` or `${NAME:-default}`, where neither the task nor Harbor defines NAME. It is
+        left as it is, for `--pass-env` to fill in later.
+        """
         environment = {}
         for name, text in parse_environment(entries).items():
             template = _HOST_TEMPLATE.fullmatch(text)

@@ -27,7 +27,7 @@ class Manifest:
     reports: tuple[str, ...] = ()
     """The paths at which, according to the manifest, the verifier writes its test reports."""
     is_loose: bool = False
-    """Whether the verifier itself checks the manifest, by swebench's looser rules. Its verdict then stands."""
+    """Whether the verifier checks the manifest itself, by swebench's looser rules. Its reward is then final."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -59,7 +59,7 @@ def load_manifest(folder: Path, *, is_loose: bool = False) -> Manifest | None:
 
 
 def _read_deepswe_config(path: Path) -> dict[str, Any] | None:
-    """Return `tests/config.json` if it is DeepSWE's. Other tasks use that file name for anything."""
+    """Return the parsed `tests/config.json` if it is in DeepSWE's format. Other tasks may have an unrelated one."""
     if not path.is_file() or path.stat().st_size > MAX_TEXT_BYTES or b"f2p_node_ids" not in path.read_bytes():
         return None
     config = _read_json(path)

@@ -47,7 +47,7 @@ class PostureSearch(NamedTuple):
     """The result of looking for the fewest `--allow` flags under which the oracle passes."""
 
     needed: set[Allow] | None
-    """Those flags, or None if the oracle passes under none."""
+    """Those flags, or None if the oracle fails whichever flags are given."""
     tried: list[TrialSetup]
 
 
@@ -109,13 +109,19 @@ class Controls:
         return reading
 
     def reports_assertions(self, setup: TrialSetup) -> bool:
-        """Whether the verifier names its tests for a control. If so, naming none for a trial is that trial's doing."""
+        """Whether the verifier reports assertions for the main control (for the oracle, at least one that passed).
+
+        If it does, a trial with no assertions is the submission's fault, and not the task's.
+        """
         if setup.task.has_oracle:
             return any(assertion.status == "passed" for assertion in self.verifier_result(setup, "oracle").assertions)
         return bool(self.verifier_result(setup, "nop").assertions)
 
     def with_reporter(self, setup: TrialSetup) -> TrialSetup:
-        """Turn on the test runner's own reporter, if the verifier names no tests and a reporter changes no reward."""
+        """Return the setup with the test runner's own reporter turned on, if the verifier names no tests without it.
+
+        A reporter is only used if the main control gets the same reward with it. Otherwise the setup is unchanged.
+        """
         reporters = reporters_for(setup)
         if not reporters:
             return setup
@@ -133,7 +139,7 @@ class Controls:
         return setup
 
     def manifest_problem(self, setup: TrialSetup) -> str | None:
-        """Say why the task's manifest would fail honest work, if the oracle shows that it would."""
+        """Return a message if the oracle passes the verifier but fails the manifest, as honest work would then too."""
         check = self._manifest_check(setup)
         if not check or check.manifest.is_loose or not setup.task.has_oracle:
             return None
@@ -147,7 +153,10 @@ class Controls:
         return f"the manifest is refused: {problem}. Mend {' and '.join(check.manifest.files)}"
 
     def outage(self, setup: TrialSetup, result: VerifierResult) -> str | None:
-        """Say why a failure is not the submission's fault, if a control shows that the verifier cannot download."""
+        """Return a message if a trial failed because the verifier cannot download what it needs, and otherwise None.
+
+        The main control must have the same problem, which shows that the submission is not to blame.
+        """
         role = self.main_role(setup)
         if role == "nop" and not is_outage(result.failed_download):
             return None
@@ -230,7 +239,7 @@ class Controls:
 
         for size in range(len(extras) + 1):
             if size == 2 and not oracle_passes({*base, *extras}):
-                break  # Not even Harbor's own posture helps, so the ten or so in between are not worth trying.
+                break  # It fails even with every declared allowance, so skip the ten or so smaller combinations.
             for added in combinations(extras, size):
                 if oracle_passes({*base, *added}):
                     return PostureSearch({*base, *added}, tried)
@@ -271,7 +280,10 @@ class Controls:
 
 
 def network_problem(setup: TrialSetup, result: VerifierResult) -> str | None:
-    """Explain a failure of a verifier that downloads, if it says that a download failed or reports no test at all."""
+    """Return a message if the verifier seems to have failed for lack of a network, and otherwise None.
+
+    That is when its scripts download something, and its output shows a failed download or reports no test at all.
+    """
     commands = download_lines(setup.restore_policy.verifier.scripts)
     if not commands:
         return None

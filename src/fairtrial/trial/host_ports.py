@@ -22,7 +22,7 @@ def serves_on_host_ports(runtime: Runtime, setup: TrialSetup) -> bool:
 
 @contextmanager
 def lock_host_ports(runtime: Runtime, cancelled: threading.Event) -> Iterator[None]:
-    """Wait until no other trial uses the host's network, so that one's verifier cannot find another's server.
+    """Hold a lock on the host's network during the block, so that a verifier cannot reach another trial's server.
 
     This does nothing if the runtime gives each sandbox a network of its own.
     """

@@ -29,7 +29,7 @@ def corrected_exit(ending: AgentExit, session: "GatewaySession", budget_sec: flo
         )
     if session.provider_error:
         raise session.provider_error
-    # An agent may finish without trying to call the model. Any other that got no reply never had a fair attempt.
+    # An agent that got no reply had no fair attempt, unless it finished without even trying to call the model.
     if not session.answered and (ending.stop_reason != StopReason.FINISHED or session.ledger.calls or session.is_over):
         raise _no_reply_error(ending, session)
     if session.over_budget:

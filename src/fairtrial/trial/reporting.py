@@ -36,9 +36,9 @@ def reporters_for(setup: TrialSetup) -> list[Reporter]:
 
 
 def looks_quiet(setup: TrialSetup) -> bool:
-    """Return whether the verifier's scripts lack any option that makes a runner name each test.
+    """Return whether the verifier's scripts lack any option that makes a runner name each test, such as `pytest -v`.
 
-    If they have one, and the task pins no assertions, no control run is spent on finding out whether it works.
+    If they have such an option and the task has no manifest, the option is assumed to work, which saves a control run.
     """
     return not _VERBOSE_OPTION.search(setup.restore_policy.verifier.scripts)
 

@@ -13,8 +13,8 @@ from fairtrial.tasks.config import Healthcheck
 from fairtrial.trial.setup import SandboxConfig
 
 # As on Harbor, the entrypoint is passed a command that sleeps. It has finished setting up once it runs that command or
-# exits. One that does neither is given five seconds, or if the task has a healthcheck, that decides when it is ready.
-# `$0` is how many times to look, 20 ms apart.
+# exits. If it does neither, the task's healthcheck decides when it is ready. Without one, it gets five seconds.
+# `$0` is how many times to check, 20 ms apart.
 _ENTRYPOINT_SCRIPT = """
 "$@" sh -c ': >/dev/shm/.started; exec sleep 2147483647' >/dev/shm/.entrypoint 2>&1 &
 tries=$0

@@ -71,7 +71,7 @@ def _write_submission_and_tests(sandbox: Sandbox, setup: TrialSetup, submission:
     private_logs = FileEntry(_VERIFIER_LOGS, "dir", 0o755, user.uid, user.gid)
     remove = list(submission.remove)
     if setup.has_shared_verifier:
-        # The agent's processes are still alive, so the verifier's folders are made anew, where they cannot write.
+        # The agent's processes are still alive, so recreate the verifier's folders as ones the agent cannot write to.
         put = submission.put
         folders = [private_logs]
         remove.append(_VERIFIER_LOGS)
@@ -101,7 +101,7 @@ def _run_test_script(sandbox: Sandbox, setup: TrialSetup, cancelled: threading.E
 
 
 def _read_results(sandbox: Sandbox, setup: TrialSetup, test_run: ExecResult, folder: Path) -> VerifierRun:
-    """Read the logs, reward files and test reports that the verifier left. Nothing is read from a full disk."""
+    """Read the logs, reward files and test reports that the verifier left. If it filled its disk, they are not read."""
     limits = setup.verifier.spec.limits
     overruns = sandbox.limits_reached()
     is_disk_full = "disk" in overruns

@@ -26,7 +26,10 @@ def lines_of(text: str) -> list[str]:
 
 
 def number_repeats(results: Iterable[Result]) -> list[Result]:
-    """Make names unique by calling the second test of a name `NAME #2`, so that it is noticed if one goes missing."""
+    """Make test names unique: a repeat of `NAME` becomes `NAME #2`, and so on.
+
+    Otherwise, if two tests share a name, nobody would notice when one of them goes missing.
+    """
     counts: Counter[str] = Counter()
     numbered = []
     for name, status in results:

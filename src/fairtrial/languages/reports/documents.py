@@ -60,7 +60,7 @@ def _junit_cases(root: ElementTree.Element) -> Iterator[Result]:
 
 
 def _junit_name(case: ElementTree.Element, suites: tuple[str, ...]) -> str:
-    """Name a test case by its class, or by its suites where the class adds nothing."""
+    """Return a test's `CLASS.NAME`, or `SUITE > NAME` if its class is missing, generic or already in its name."""
     name = case.get("name", "")
     class_name = case.get("classname", "")
     # node:test gives every case the class "test", and pytest gives every report a suite called "pytest".

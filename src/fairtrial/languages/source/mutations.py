@@ -96,7 +96,10 @@ def _with_statement(source: ParsedSource, span: tuple[int, int], statement: str)
 
 
 def _failure_span(node: Node, grammar: Grammar) -> tuple[int, int] | None:
-    """Return the byte range of the code that fails here. Raising again, or marking a stub, does not count."""
+    """Return the byte range of the code that raises an error at this node, or None if there is none.
+
+    A bare `raise` and a `NotImplementedError` do not count.
+    """
     if grammar.find_failure:
         return grammar.find_failure(node)
     if node.type not in grammar.raises:
@@ -110,7 +113,10 @@ def _failure_span(node: Node, grammar: Grammar) -> tuple[int, int] | None:
 
 
 def with_bodies(revision: FileRevision, *, failing: bool) -> bytes | None:
-    """Return the file with every changed function failing at once, or doing nothing. None if that is impossible."""
+    """Return the file with the body of each changed function replaced by one statement, or None if that cannot be done.
+
+    With `failing`, the statement raises an unrelated error. Otherwise it does nothing.
+    """
     source = revision.source
     if not source or not source.grammar.early_return or not revision.changed_functions:
         return None

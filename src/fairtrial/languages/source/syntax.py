@@ -28,7 +28,7 @@ class Function:
     """A function or method in a parsed file."""
 
     name: str
-    """Its name, after those of what encloses it, such as `Stack.push`. A repeated name gets a `'` added."""
+    """Its qualified name, such as `Stack.push`. A second function of the same name is `Stack.push'`."""
     node: Node
     body: Node
     language: Language

@@ -1,1 +1,1 @@
-"""The Ray executor: a placement group reserves room for each piece of work, and one actor a node does it."""
+"""Runs jobs on Ray. A placement group reserves CPUs and memory on a node, and that node's actor runs the job."""

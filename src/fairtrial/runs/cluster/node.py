@@ -19,7 +19,7 @@ from fairtrial.version import commit, version
 
 News = tuple[Literal["warning", "log", "closed"], str]
 Reply = tuple[Any, FairtrialError | None]
-"""Our own errors travel as values, since Ray would wrap them in a traceback."""
+"""A job's result, or its error. A FairtrialError is returned, not raised, since Ray would wrap it in a traceback."""
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,21 @@ class NodeConfig:
 
 
 def _location_here(drivers: StoreLocation) -> StoreLocation:
-    """Return where this node finds the store. With a database server and a bucket, it uses folders of its own."""
+    """Return the store's location for this node, given the driver's.
+
+    If the database and the artifacts are both on servers, the node uses its own home folder instead of the driver's.
+    """
     if drivers.is_remote:
         return replace(drivers, home=StoreLocation.of(None).home)
     return drivers
 
 
 def identity_of(folder: Path) -> object:
-    """Return a value that is equal only for the same folder under the same kernel, as SQLite and lock files need."""
+    """Return a value that identifies a folder and the running kernel, or None if the folder cannot be examined.
+
+    A node may share the driver's local store only if both get the same value, because SQLite and lock files are not
+    safe across machines.
+    """
     with suppress(OSError):
         status, boot = folder.stat(), Path("/proc/sys/kernel/random/boot_id")
         return status.st_dev, status.st_ino, boot.read_text() if boot.exists() else os.uname().nodename
@@ -54,7 +61,7 @@ def identity_of(folder: Path) -> object:
 
 
 def clear_up(runtime: str, location: StoreLocation) -> None:
-    """Remove the sandboxes of a worker that died. Opening a runtime does that."""
+    """Remove the sandboxes of a worker that died, by opening a runtime, which clears up abandoned sandboxes."""
     open_runtime(runtime, _location_here(location).cache, use_engine=False).close()
 
 

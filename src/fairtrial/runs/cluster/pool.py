@@ -97,7 +97,8 @@ class RayPool(WorkerPool[W]):
         self._actors: dict[str, _NodeActor] = {}
         self._failed_starts: Counter[str] = Counter()
         self._cleanups: list[object] = []
-        store.artifacts.bind_to_database()  # Here a wrong setting fails at once, where a node would wait it out.
+        # Do this on the driver, where a wrong setting fails at once. A node would take it for an outage, and retry.
+        store.artifacts.bind_to_database()
         self._connection = connect(spec.ray_address)
         try:
             if not store.location.is_remote:
@@ -154,7 +155,7 @@ class RayPool(WorkerPool[W]):
         raise SandboxError(f"the node {handle.name} does not answer")
 
     def _give_up_on(self, node_id: str, handle: _NodeActor, error: Exception) -> FairtrialError:
-        """Give up on an actor, and return the error to raise. It is killed, in case it lives and still spends money."""
+        """Kill an actor that seems dead, in case it is alive and still spending money. Return the error to raise."""
         with self._guard:
             if self._actors.get(node_id) is handle:
                 del self._actors[node_id]

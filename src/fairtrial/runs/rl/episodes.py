@@ -58,7 +58,7 @@ class EpisodeRunner:
         self._gateway: Once[Gateway] = Once()
 
     def warm_up(self, task: TaskVersion) -> tuple[PreparedTask, RunGate]:
-        """Build, probe and gate a task, so that no episode has to wait for that. Raise if it can give no reward."""
+        """Build, probe and gate a task, so that no episode has to wait. Raise TaskError if it fails the gate."""
         return self._warm.get((task.name, task.hash), lambda: self._warm_up(task))
 
     def play(self, task: TaskVersion, agent: Agent, cancelled: threading.Event) -> Episode:

@@ -53,7 +53,8 @@ def compare(before: Iterable[FileEntry], after: Iterable[FileEntry]) -> list[Fil
 def _index_by_path(entries: Iterable[FileEntry]) -> dict[str, FileEntry]:
     """Index entries by path, leaving out those below a symbolic link.
 
-    Where one listing has a folder and the other has a link, the folder's paths were read through that link too.
+    Both listings are read for the same paths. If `a` is a folder in one and a link in the other, reading `a/b` follows
+    the link, and gives a file that is really somewhere else.
     """
     by_path = {entry.path: entry for entry in entries}
     links = {path for path, entry in by_path.items() if entry.kind == "symlink"}

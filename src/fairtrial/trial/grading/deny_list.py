@@ -26,7 +26,7 @@ SPECIAL = "pipe, socket or device"
 SCRATCH = "too large a scratch file"
 UNDECLARED = "not a declared artifact"
 BY_PRODUCTS = frozenset({HARNESS, CACHE, BYTECODE})
-"""The reasons for dropping a write that cannot have made a trial fail."""
+"""The drop reasons for files that tools leave behind, such as caches. Dropping these cannot make a trial fail."""
 
 # Each pattern matches a path from HOME. The first that matches gives the reason. Each agent CLI adds its own state.
 _UNDER_HOME = {

@@ -26,9 +26,10 @@ def signature(link: FileEntry) -> str:
 
 
 def is_forbidden(link: FileEntry) -> bool:
-    """Return whether a link points into or above the verifier's folders, /proc or /dev (which has the open files).
+    """Return whether a link points into one of the verifier's folders, /proc or /dev, or to a folder that contains one.
 
-    Since no single link may lead there, no chain of links can. Harmless devices such as /dev/null are allowed.
+    /dev is forbidden because /dev/fd leads to open files, but harmless devices such as /dev/null are allowed. Every
+    link is checked, so a chain of links cannot get there either.
     """
     target = destination(link)
     if target in ("/dev/null", "/dev/zero", "/dev/urandom"):

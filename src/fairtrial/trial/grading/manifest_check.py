@@ -1,4 +1,4 @@
-"""Checking a verifier's assertions against those that the task's manifest pins. This can only take a pass away."""
+"""Checks a verifier's assertions against the task's manifest. This can lower a reward, but never raise it."""
 
 import difflib
 import re
@@ -51,7 +51,11 @@ class ReportedAssertions:
 
     @cached_property
     def _by_parts(self) -> dict[str, list[Assertion]]:
-        """Each assertion under every run of consecutive parts of its name, and under "=" and all of the parts."""
+        """An index of the assertions by every run of consecutive parts of their names.
+
+        A name with the parts `a` and `b` is under the keys "a", "b" and "a b". It is also under "=a b", the key that
+        matches only a whole name.
+        """
         index = defaultdict(list)
         for assertion in self._assertions:
             parts = _name_parts(assertion.name)[-_MAX_NAME_PARTS:]
@@ -65,10 +69,10 @@ class ReportedAssertions:
         return self._by_name.get(entry, [])
 
     def named(self, entry: str) -> list[Assertion]:
-        """Return the assertions that a manifest entry stands for.
+        """Return the assertions that a manifest entry refers to.
 
-        That is the test of that name, however it is spelled. Failing that, it is a group: a file, a suite, or all of
-        a test's parameter sets. Failing that, it is a test whose name is the end of the entry.
+        Three meanings are tried in order: the test of that name, however it is spelled; a group, such as a file, a
+        suite or all of a test's parameter sets; and a test whose name is the entry without its leading parts.
         """
         if entry in self._by_name:
             return self._by_name[entry]

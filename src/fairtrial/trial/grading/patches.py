@@ -67,7 +67,7 @@ class PatchSection:
         return b"".join(new + old[position:])
 
     def _header(self) -> Iterator[bytes]:
-        """Yield the section's first lines, up to its first hunk, whose content could look like a header."""
+        """Yield the section's lines before its first hunk. Lines inside a hunk could be mistaken for header lines."""
         return takewhile(lambda line: not _HUNK.match(line), self.lines[:_MAX_HEADER_LINES])
 
     def _header_has(self, *prefixes: bytes) -> bool:
@@ -136,9 +136,10 @@ def _names_in(line: bytes) -> list[str]:
 
 
 def _readings_of(quoted: bytes | None, plain: bytes) -> list[bytes]:
-    """Return each name that the text after `---` or `+++` could stand for.
+    """Return each file name that the text after `---` or `+++` could mean.
 
-    git ignores quotes around a name with no folder to strip, so `"b"/x` is `x` to it.
+    If the quoted part has no `/`, git reads the text as if it were not quoted. It then takes `"b"` in `"b"/x` for the
+    leading folder to strip, and patches `x`.
     """
     if quoted and b"/" in quoted:
         return [quoted]

@@ -71,7 +71,10 @@ class RestorePolicy:
     keep: tuple[str, ...]
     """Patterns of paths that the agent may change, whatever they are called."""
     asked_for: str = ""
-    """The instruction, for a task with no oracle to show which new files it wants."""
+    """The task's instruction if it has no oracle, and otherwise empty.
+
+    With no oracle to show which files a solution adds, a new file that the instruction names is exempt from some rules.
+    """
 
     def restorations(
         self, changes: Sequence[FileChange], oracle_paths: Callable[[], Collection[str]], find: links.Find
@@ -190,7 +193,10 @@ class RestorePolicy:
         return command in self.commands and command in self.verifier.words
 
     def _configures_runner(self, change: FileChange) -> bool:
-        """Return whether a change alters how the tests are run, in a file that is not always a hook."""
+        """Return whether a change alters how the tests are run, in a file that only sometimes does that.
+
+        Examples are a Makefile that the verifier uses, a `run_tests.sh`, and pytest's section of pyproject.toml.
+        """
         name = posixpath.basename(change.path)
         if name in _HOOKS_IF_RUN:
             return bool(re.search(_HOOKS_IF_RUN[name], self.verifier.scripts))
@@ -202,7 +208,10 @@ class RestorePolicy:
 def _restoration_in_package(
     change: FileChange, package: str | None, root: str, added: Collection[str]
 ) -> _Restoration | None:
-    """Judge a change under `root`, an installed package. The agent may add a package, unless a runner would load it."""
+    """Return why a change under `root`, an installed package or environment, is restored, or None if it stays.
+
+    Changes to existing packages are restored. A new package stays, unless it is named like a test runner or its hook.
+    """
     if change.before or (package and root not in added):
         return _Restoration(PACKAGE, root)
     if not package:
@@ -243,7 +252,10 @@ def _shadows_module(change: FileChange, local_path: str, importers: _Importers) 
 
 
 def _holds_tests(file: FileEntry) -> bool:
-    """Return whether a file with a test's name is really one. Its content decides where the name is ambiguous."""
+    """Return whether a file that is named like a test really holds tests.
+
+    For an ambiguous name, such as `ab_test.py`, the content decides.
+    """
     for suffix, test_content in _AMBIGUOUS_TESTS.items():
         if file.path.endswith(suffix):
             content = _read(file)

@@ -13,7 +13,10 @@ _MALFORMED = (ValueError, AttributeError, TypeError, RecursionError)
 
 
 def changes_runner(change: FileChange) -> bool:
-    """Return whether a change alters the runner's part of a shared file. One that cannot be read is taken to."""
+    """Return whether a change alters the test runner's settings in a file such as pyproject.toml.
+
+    If the file's content is not available, the answer is True.
+    """
     config = _SHARED_CONFIGS.get(posixpath.basename(change.path))
     if not config:
         return False
@@ -44,7 +47,7 @@ def with_runner_restored(change: FileChange) -> FileEntry | None:
 
 
 def _text_of(entry: FileEntry | None) -> str | None:
-    """Return a file's text, "" if there is no file, or None if it is not a regular file whose content is at hand."""
+    """Return a file's text, "" if there is no file, or None if it is not a regular file or its content was not read."""
     if not entry:
         return ""
     if entry.kind != "file" or entry.content is None:

@@ -6,7 +6,7 @@ from fairtrial.records.trial import Finding, StepResult, VerifierResult
 
 
 def meets_min_reward(step: StepResult, least: float | dict[str, float] | None) -> bool:
-    """Return whether a step scored enough for the next one to start. A step with no reward never has.
+    """Return whether a step scored enough for the next one to start. This is False for a step with no reward.
 
     `least` is the step's `min_reward`: a minimum for the reward, or one for each of several named metrics.
     """

@@ -82,7 +82,7 @@ class Submission:
                     add_to_tar(archive, self._redact(marker, secrets), DELETION_HEADER)
 
     def _redact(self, entry: FileEntry, secrets: SecretRedactor) -> FileEntry:
-        """Return the entry with no secret in its path, link target or content, and list it if it held one."""
+        """Return the entry with no secret in its path, link target or content. If it had one, add it to `redacted`."""
         if not secrets:
             return entry
         content = entry.read() if entry.kind == "file" else b""

@@ -90,7 +90,10 @@ class SubmissionBuilder:
         return from_image + from_steps
 
     def drop_unsafe_entries(self, changes: Iterable[FileChange]) -> list[FileChange]:
-        """Return the changes without entries that `entry_drop_reason` rejects. What one replaced counts as deleted."""
+        """Drop the entries that `entry_drop_reason` rejects, and return the remaining changes.
+
+        If a dropped entry replaced an existing file, the change becomes a deletion of that file.
+        """
         kept = []
         for change in changes:
             reason = entry_drop_reason(change.after) if change.after else None
