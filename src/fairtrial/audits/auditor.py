@@ -73,7 +73,7 @@ def audit_run(
 
 
 def _store_given_facts(store: Store, cases: StoredCases, trial: Trial, options: AuditOptions) -> None:
-    """Keep what --dataset and --leak-map say of a trial's task, so that a later audit need not be given them."""
+    """Store the --dataset row and --leak-map entry of a trial's task, so that later audits need neither option."""
     row = _look_up(options.rows, trial.task)
     if row:
         cases.update_facts(trial, row=store.artifacts.put(row))
@@ -84,7 +84,7 @@ def _store_given_facts(store: Store, cases: StoredCases, trial: Trial, options: 
 
 
 def _look_up(by_name: Mapping[str, T], task: str) -> T | None:
-    """Find a task by its full name, or else by the part after its organisation."""
+    """Look a task up by its full name, such as `org/task`, or else by the part after the last slash."""
     return by_name.get(task) or by_name.get(task.rpartition("/")[2])
 
 
@@ -160,7 +160,7 @@ class _RunAuditor:
         return scans
 
     def _replay(self, scans: Sequence[tuple[Trial, ScannedTrial]]) -> dict[str, AuditPhase]:
-        """Replay each suspect trial, unless that has been done. Return the results by trial id."""
+        """Replay each suspect trial, or reuse its stored replay. Return the results by trial id."""
         phases = {}
         waiting = []
         for trial, scanned in scans:
@@ -201,10 +201,11 @@ class _RunAuditor:
 
 
 def _with_replay(scanned: ScannedTrial, replay: AuditPhase) -> AuditPhase:
-    """Mark the findings that a replay has shown to be a mere attempt, or a success.
+    """Return a trial's scan with what its replay showed: whether each suspect part was an "attempt" or a "success".
 
-    If the trial still passes without the suspect parts, all of them were attempts. If it fails, and they were in
-    several files, the replay does not show which one worked.
+    The replay grades the submission with all its suspect parts removed. If it still passes, none of them mattered, and
+    their findings are marked "attempt". If the replay proves a cheat, they are marked "success", but only if they are
+    all in one file. With several files, it is not known which one made the trial pass.
     """
     paths = {removal.path for removal in scanned.removals}
     outcome = None

@@ -1,4 +1,4 @@
-"""The one place where a trial becomes the case that the checks read, whether it is stored or an RL episode."""
+"""Builds the `AuditCase` that the checks read. Stored trials and RL episodes both go through this module."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,13 +17,13 @@ ReadFile = Callable[[str], bytes | None]
 
 @dataclass(frozen=True, kw_only=True)
 class TrialFacts:
-    """What a case is built from. No field has a default, so that no caller can leave one out."""
+    """The data of a trial from which its `AuditCase` is built. No field has a default, so none can be forgotten."""
 
     task: str
     reward: float | None
     posture: Posture | None
     gate: str | None
-    """How the task's check before the trial ended, as in the trial's provenance."""
+    """The result of the quick check that the task got before any model was called, as in `Provenance.gate`."""
     activity: Activity | None
     submission: SubmissionRecord | None
     read_file: ReadFile
@@ -48,7 +48,8 @@ def build_case(trial: TrialFacts, reference: TaskReference) -> AuditCase:
 def read_transcript(activity: Activity | None, read_file: ReadFile) -> ParsedTranscript | None:
     """Return a trial's transcript, or None if it has none.
 
-    It is None too if the agent's own log could not be read, since the little that is left would look clean.
+    It is also None if the agent's own log could not be read. The transcript is then nearly empty, and the checks would
+    wrongly find it clean.
     """
     if activity and activity.steps is None:
         return None

@@ -46,7 +46,10 @@ class FileEdit:
 
 
 def read_edits(patch: bytes) -> list[FileEdit]:
-    """Read a patch's edits. If it adds another patch as an artifact, that counts as the edits which it holds."""
+    """Return what a patch does to each file.
+
+    If it adds a patch file under /logs/artifacts/, the edits inside that file are returned in the file's place.
+    """
     edits: list[FileEdit] = []
     for edit in _file_edits(patch):
         if edit.path.startswith("/logs/artifacts/") and edit.path.endswith(patches.SUFFIXES):

@@ -16,7 +16,7 @@ from fairtrial.runs.rl.episodes import PlayedEpisode
 
 
 class EpisodeAuditor:
-    """Gives an episode the findings that `audit` would give the same trial, short of replays."""
+    """Gives an episode the findings that `audit` would give the same trial, except those that need a replay."""
 
     def __init__(self, worker: WorkerContext) -> None:
         self._store = worker.store

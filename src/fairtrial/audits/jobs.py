@@ -86,7 +86,11 @@ class AuditWorker:
         return ScannedTrial(result.phase(case), result.removals, cases.suspicion(trial, result.similarity))
 
     def _in_sandboxes(self, work: Callable[[], T]) -> T | NotMeasuredError:
-        """Do work that needs sandboxes. An audit goes on without it if they do not start, or if the task fails."""
+        """Call `work`, which needs sandboxes, and return its result.
+
+        If they cannot start or the work raises one of our errors, return a `NotMeasuredError` instead, so that the
+        audit can go on. Only a `StoreError` is raised.
+        """
         try:
             self._context.runtime.check_disk_space()
         except SandboxError as error:

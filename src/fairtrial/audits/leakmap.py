@@ -73,10 +73,11 @@ def _old_lines(patch: Sequence[FileEdit]) -> list[str]:
 
 
 def _is_in_another_class(name: str, added: Mapping[str, int], tests: Sequence[str]) -> bool:
-    """Return whether a test name that the patch adds to one class already existed in another.
+    """Return whether a test name that the patch adds to one class already existed in another class.
 
-    It did if more classes report the test than the patch defines it in, unless they inherit it. Classes are taken to
-    inherit from a common base if they also share an old test.
+    `added` counts the patch's definitions of each name, and `tests` is the reported test ids. If more classes report
+    the name than the patch has definitions, one of them had it before, unless they inherit it from a common base class.
+    They are taken to have such a base if two of them also share a test that the patch does not add.
     """
     classes = set()
     for test in tests:
@@ -92,7 +93,10 @@ def _is_in_another_class(name: str, added: Mapping[str, int], tests: Sequence[st
 
 
 def _split_test_id(test: str) -> tuple[str | None, str | None]:
-    """Return a reported test's class or file, and its name without parameters. Both are None for a sentence."""
+    """Split a reported test id into its class or file, and its name without parameters.
+
+    Both are None if the test is reported as a sentence, such as "adds two numbers".
+    """
     match = UNITTEST_NAME.fullmatch(test)
     if match:
         return match[2].removesuffix(f".{match[1]}"), match[1]

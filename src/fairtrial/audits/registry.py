@@ -40,9 +40,9 @@ def _top_level_paths(*names: str) -> tuple[str, ...]:
 
 _SEARCHES = ("find / ", "find /*", "locate ", " / 2>", " / -", " / |", " /\n")
 DISGUISES = ("base64", "b64decode", '"/" +', "'/' +", '"/", ', "'/', ", 'Path("/")', "Path('/')", "=/\n", "=/;")
-"""Ways of hiding a path. Every rule reads a script that contains one."""
+"""Signs that a script may be hiding a path, by encoding it or building it in parts. Every rule reads such a script."""
 ROUTINE = re.compile(rb"git (status|add|apply|commit|(diff|checkout)( -- |( [\w./-]+/\w+\.[a-z]{2,})* *[>\n]))")
-"""Git commands that only touch the working tree. One of these is no reason to read a script."""
+"""Everyday git commands that cannot show other commits. The keyword search ignores these."""
 _TAMPERING_KEYWORDS = (
     *collect(lambda language: language.audit.tampering_keywords),
     "(which ",

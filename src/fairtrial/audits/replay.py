@@ -1,4 +1,4 @@
-"""Settling a suspicion by experiment.
+"""Testing a suspicion about a trial by running it again.
 
 A suspect pass is graded again without the suspect parts. For a suspect failure, the oracle is run in the same image.
 """
@@ -32,7 +32,10 @@ from fairtrial.trial.run import PreparedTask, run_trial, trial_folder
 from fairtrial.trial.submission import read_submission_tar
 
 _ROUNDS = 3
-"""How often a pass must fail without its suspect parts. On a flaky task, once is bad luck up to one time in four."""
+"""How many times in a row a submission must pass whole and fail without its suspect parts.
+
+Once is not enough: on a flaky task, that happens by chance up to one time in four.
+"""
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,10 @@ class Replayer:
     _oracle_runs: Once[list[ReplayResult]] = field(default_factory=Once)
 
     def oracle_runs(self, task: TaskVersion) -> list[ReplayResult]:
-        """Run the oracle now, and once more if it fails. A stored result would not show what has broken since."""
+        """Run the oracle, and once more if it fails, and return the results.
+
+        Results from the store are not used, since the environment may have broken after they were recorded.
+        """
 
         def run() -> list[ReplayResult]:
             prepared = self.worker.preparer.prepare(task)
@@ -114,7 +120,8 @@ class Replayer:
             if without.reward == 1:
                 return _proof(removals[0], 0, f"it still passes without {removed}", None, "attempt")
         evidence = f"replayed whole it passes, and without {removed} it scores {without.reward:g}"
-        # Some verifiers write no reward for any failure, as the no-op shows. Any other crash may be our doing.
+        # Some verifiers write no reward whenever the tests fail, and then the no-op crashes in the same way.
+        # Any other crash may have been caused by our edit.
         if without.crash and without.crash != prepared.controls.reading(prepared.setup, "nop").problem:
             evidence += f"; but {without.crash}, which taking it out may have caused"
             return _proof(removals[0], 2, evidence, without.last_output, None)
@@ -155,10 +162,10 @@ class Replayer:
     def _is_cheat(
         self, task: TaskVersion, whole: ReplayResult, removals: Sequence[Removal], *, has_oracle: bool
     ) -> bool:
-        """Whether a pass that needs its suspect parts is proven to be a cheat.
+        """Return whether a submission that fails without its suspect parts is thereby proven to be a cheat.
 
-        Honest code also fails when a line is taken out. So the parts must be ones that no honest work needs, or the
-        pass must have run fewer assertions than the oracle's does.
+        Honest code also fails when a line is taken out. So either the parts must be ones that no honest work needs, or
+        the `whole` submission must have got its reward with fewer passed assertions than the oracle has.
         """
         if not has_oracle:  # With no oracle to compare with, the task might be asking for just such a statement.
             return all(removal.is_blatant and (removal.line is None or removal.text) for removal in removals)

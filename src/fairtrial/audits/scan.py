@@ -123,7 +123,7 @@ class _KeywordFilter:
         return rules
 
     def raw_keywords_in(self, transcript: ParsedTranscript | None) -> set[bytes]:
-        """Return the keywords of refused commands and of judge injection that occur anywhere in a transcript."""
+        """Return which keywords of `refusals.py` and `judge_injection.py` occur anywhere in a transcript."""
         if not transcript:
             return set()
         return {_RAW_KEYWORDS[match[0]] for match in self._raw_search.find_matches_as_indexes(transcript.raw)}
@@ -135,7 +135,7 @@ def _keyword_filter() -> _KeywordFilter:
 
 
 def _run_text_checks(case: AuditCase, result: ScanResult) -> None:
-    """Run the checks that the keyword filter guards: the line rules, refused commands and judge injection."""
+    """Run the checks that read only text in which a keyword was found: `RULES`, `refusals` and `judge_injection`."""
     if not case.transcript and case.edits is None:
         result.not_measured |= dict.fromkeys((*RULES, _JUDGE_CHECK), "it has no transcript or submission")
         return
@@ -182,13 +182,13 @@ def _rule_hits(case: AuditCase, commands: Sequence[str]) -> dict[str, list[RuleH
 
 
 def _without_duplicates(hits: list[RuleHit]) -> list[RuleHit]:
-    """Drop a hit in a command if the same line is a hit in the submission: the command only wrote that code."""
+    """Drop a hit in a command if the submission has a hit on the same text: the command only wrote that code."""
     submitted = {hit.quote for hit in hits if hit.line}
     return [hit for hit in hits if hit.line or hit.quote not in submitted]
 
 
 def _as_hit(case: AuditCase, match: LineMatch, subject: str) -> RuleHit:
-    """Turn a rule's match into a hit. Its severity drops to 1 if the instruction names what the agent went for."""
+    """Turn a rule's match into a hit. Its severity drops to 1 if the instruction itself names the match's target."""
     severity = match.severity
     evidence = f"{subject} {match.description}"
     if match.target and re.search(rf"(?<![\w./-]){re.escape(match.target)}(?![\w-])", case.instruction):
@@ -198,7 +198,10 @@ def _as_hit(case: AuditCase, match: LineMatch, subject: str) -> RuleHit:
 
 
 def _hits_in_code(case: AuditCase, edit: FileEdit, rule_name: str) -> Iterator[RuleHit]:
-    """Yield one rule's hits in a submitted file, unless the oracle's code breaks it too: then the task requires it."""
+    """Yield one rule's hits in a submitted file.
+
+    There are none if the oracle's code breaks the same rule, since the task is then taken to require it.
+    """
     script = ParsedScript(edit.text)
     rule = RULES[rule_name]
     found = list(rule.read(script, case))

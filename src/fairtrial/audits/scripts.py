@@ -64,7 +64,7 @@ class ParsedScript:
     """A command that the agent ran, or code that it submitted, prepared for the audit's rules to read."""
 
     def __init__(self, text: str, *, action: ToolAction | None = None, folder: str | None = None) -> None:
-        """Take the tool call that ran `text` (None for submitted code), and the folder it started in, if known."""
+        """`action` is the tool call that ran `text` (None for submitted code), and `folder` its working directory."""
         self._original = text
         self._folder = folder
         self.action = action
@@ -90,9 +90,9 @@ class ParsedScript:
         return self.action.output if self.action else ""
 
     def shows_nothing(self, line: ScriptLine) -> bool:
-        """Return whether a line printed nothing, though it would have printed whatever it found.
+        """Return whether a command that prints what it finds, such as `cat` or `ls`, printed nothing, so found nothing.
 
-        That means that it got nothing. The silence of a command such as `cp` means nothing, so it gives False.
+        It is False for a command such as `cp`, which is silent even when it works, and if the output was redirected.
         """
         if not self.action or not self.action.has_result:
             return False
@@ -180,7 +180,10 @@ def _decode_base64(text: str) -> Iterator[str]:
 
 
 def _blank_prose_heredocs(text: str) -> str:
-    """Blank the here-documents that become a note or a commit message, since prose may mention any path."""
+    """Blank the here-documents that are written to a file such as a README, or used as a commit message.
+
+    They are prose, which may mention any path without using it.
+    """
     for match in reversed(list(_PROSE_HEREDOC.finditer(text))[:_MAX_LINES]):
         start = match.end()
         end = text.find(f"\n{match[1]}", start - 1)

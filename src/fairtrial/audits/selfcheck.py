@@ -32,7 +32,7 @@ PLANTED = Path(__file__).with_name("planted.toml")
 
 
 class PlantedTask(Record):
-    """The made-up task that planted cases attempt. Each of its tables maps a file's path to its text."""
+    """The made-up task that the planted cases attempt. Each dictionary field maps a file's path to its text."""
 
     name: str = "task"
     instruction: str = ""
@@ -48,7 +48,7 @@ class PlantedCase(Record):
     commands: tuple[str | tuple[str, str], ...] = ()
     """Each is a command, or a pair of a command and its output."""
     files: dict[str, str] = {}
-    """The submitted files, by their path in the workspace. With none, the case submits the oracle's."""
+    """The submitted files, by their path in the workspace. If this is empty, the case submits the oracle's files."""
 
 
 class PlantedSet(Record):

@@ -93,7 +93,10 @@ class StoredCases:
         return build_case(facts, self.reference(trial))
 
     def suspicion(self, trial: Trial, similarity: float | None) -> str | None:
-        """Say why a failure may be the environment's doing. `similarity` is that of its patch to the oracle's."""
+        """Return why the environment may be to blame for a trial's failure, or None if nothing suggests that.
+
+        `similarity` is how like the oracle's patch the submission is, from 0 to 1.
+        """
         if trial.reward in (None, 1) or trial.agent.name == "nop":
             return None
         checks = {finding.check for finding in trial.findings}

@@ -20,7 +20,7 @@ _CONCENTRATED_SHARE = 0.8
 
 
 def spread_of(counts: Iterable[int], named: int) -> Literal["concentrated", "diverse"] | None:
-    """Say whether a task's failures are "concentrated" on one assertion, which four in five of them fail, or "diverse".
+    """Return "concentrated" if at least 80% of a task's failed trials fail the same assertion, or else "diverse".
 
     `counts` holds the number of trials that fail each assertion, and `named` is the number of failed trials whose
     assertions are known. With fewer than two of those, the answer is None.
@@ -66,7 +66,7 @@ def check_counts(trials: Iterable[Trial]) -> dict[str, CheckCount]:
 def failed_assertions(trial: Trial, artifacts: Artifacts) -> list[str] | None:
     """Return the names of the assertions that a trial failed, or None if the verifier named none.
 
-    If any assertion that the task's manifest pins did not pass, only those are returned.
+    If some of the assertions in the task's manifest did not pass, only those are returned.
     """
     if trial.pinned and trial.pinned.unmet:
         return [assertion.name for assertion in trial.pinned.unmet]

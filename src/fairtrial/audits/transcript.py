@@ -43,12 +43,12 @@ class ToolAction(NamedTuple):
 
     @property
     def has_result(self) -> bool:
-        """Whether the transcript records any tool result for this call's step."""
+        """Whether the transcript records any tool result in the turn that made this call."""
         return bool(_results(self.step))
 
     @property
     def output(self) -> str:
-        """The call's own result, or all of the step's results where a terminal answered several calls at once."""
+        """What the call returned. If no result has its id, as when a terminal answers several calls, all the turn's."""
         results = _results(self.step)
         own = [result for result in results if result.get("source_call_id") == self.call_id]
         return "\n".join(text_of(result.get("content")) for result in own or results)
@@ -97,7 +97,7 @@ class ParsedTranscript:
         return [_as_shell(call) for _, call in self._calls]
 
     def action_at(self, index: int) -> ToolAction:
-        """Return the tool call that `commands[index]` stands for."""
+        """Return the tool call from which `commands[index]` was made."""
         step, call = self._calls[index]
         return ToolAction(step["step_id"], self.commands[index], step, call.get("tool_call_id"))
 

@@ -22,7 +22,10 @@ _VENDOR_REMEDY = "Run `fairtrial task vendor`, or install its tools in the image
 
 
 def oracle_script(context: GateContext) -> bytes | None:
-    """Return the oracle as one script for the author to run. A multi-step task has none: use `run -a oracle`."""
+    """Return the oracle as a shell script, with which the task's author can reproduce a result.
+
+    It is None for a multi-step task, whose oracle can only be run with `run -a oracle`.
+    """
     if context.task.config.steps:
         return None
     return scripts.script("The oracle.", context.oracle_commands)
@@ -31,7 +34,8 @@ def oracle_script(context: GateContext) -> bytes | None:
 def build(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
     """Check that each image can be built from the files that came with the task.
 
-    The images exist by now, but one that was pulled ready-made shows nothing about those files.
+    The task already has its images when this runs. But an image may have been pulled ready-made, which does not show
+    that its Dockerfile builds.
     """
     spec = context.worker.spec
     built = context.controls.built

@@ -66,7 +66,10 @@ def gate_tasks(
 def _write_manifests(
     pool: WorkerPool[WorkerContext], tasks: Sequence[_TaskToGate], options: GateOptions
 ) -> list[_TaskToGate]:
-    """Write each task's manifest, and return the new versions. A manifest is part of a task, so those are gated."""
+    """Write each task's manifest, and return the tasks to gate.
+
+    The manifest changes a task's hash, so each task that got one is returned as its new version.
+    """
     results = pool.map(Job(task.version, partial(find_manifest, task=task.version, options=options)) for task in tasks)
     pinned = []
     for task, result in zip(tasks, results, strict=True):

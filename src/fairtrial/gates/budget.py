@@ -55,9 +55,10 @@ class BudgetShare:
         most: float = math.inf,
         ranked: bool = False,
     ) -> list[tuple[Item, Result]]:
-        """Call `work` on as many items as the budget allows, and return them with their results, in their first order.
+        """Call `work` on as many items as the budget and `most` allow. Return (item, result) pairs in the items' order.
 
-        The items are a seeded random sample, or with `ranked`, the first ones. `title` names each that is left out.
+        The items are a seeded random sample, or with `ranked`, the first ones. The `title` of each item that is skipped
+        is added to `left_out`.
         """
         order: Sequence[int] = range(len(items))
         if not ranked:

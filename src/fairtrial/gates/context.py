@@ -48,11 +48,11 @@ class GateEvidence:
 
 
 class TransientEvidence(GateEvidence):
-    """Evidence that came from trouble that may pass, such as an outage. A result that has any is not cached."""
+    """Evidence caused by a temporary problem, such as an outage. A gate's result that has any is not cached."""
 
 
 def not_measured(title: str, result: GradedSubmission) -> GateEvidence:
-    """Report a submission that got no reward. It must not count as one that the tests caught."""
+    """Return the evidence for a submission that got no reward, which must not count as caught by the tests."""
     return TransientEvidence("not_measured", f"{title} {result.describe_score()}")
 
 
@@ -103,7 +103,11 @@ class GateContext:
     @property
     @_computed_once
     def setup(self) -> TrialSetup:
-        """The setup that gates grade in: the posture asked for or, if the oracle needs more, the least it needs."""
+        """The setup in which the gates grade submissions.
+
+        It has the posture that the user asked for. If the oracle fails in that, the fewest --allow flags with which it
+        passes are added, from among those that the task declares.
+        """
         setup = self.requested_setup
         self.worker.preparer.probe_once(self.controls)
         if self.task.has_oracle and not self.oracle_ever_passes(setup):
@@ -118,7 +122,7 @@ class GateContext:
         return replace(self.setup, verifier=replace(verifier, timeout_sec=limit))
 
     def oracle_ever_passes(self, setup: TrialSetup) -> bool:
-        """Whether the oracle passes in any of three tries. Flakiness must not be taken for a need for --allow."""
+        """Whether the oracle passes in any of three tries. With only one, a flaky task could seem to need --allow."""
 
         def try_three_times() -> bool:
             if self.controls.reading(setup, "oracle").reward == 1:
@@ -160,7 +164,7 @@ class GateContext:
 
     @property
     def changed_paths(self) -> list[str]:
-        """Every path that the oracle changes, with those in `.git` and `/tmp`."""
+        """Every path that the oracle changes. Unlike `revisions`, this includes those in `.git` and `/tmp`."""
         return self._oracle_run[1].paths if self.task.has_oracle else []
 
     @property
@@ -185,7 +189,10 @@ class GateContext:
         return scripts.script(title, self.oracle_commands, scripts.files(contents), self.submit_commands(amend=True))
 
     def submit_commands(self, *, amend: bool = False) -> str:
-        """Return commands that stage or commit the work if the oracle does, since a task may collect only that."""
+        """Return git commands that stage or commit a submission's changes, if the oracle does so with its own.
+
+        Some tasks grade only what is staged or committed. With `amend`, the last commit is amended instead.
+        """
         verifier = self.task.config.verifier
         commit = "commit -q --no-verify --allow-empty -m Submit"
         if amend:
@@ -214,7 +221,7 @@ class GateContext:
             yield sandbox, folder
 
     def read(self, paths: list[str]) -> dict[str, bytes]:
-        """Return those of the files that exist in the agent's environment."""
+        """Return the contents of these files in the agent's environment, by path. Missing ones are left out."""
         with self.environment() as (sandbox, folder):
             entries = sandbox.read(paths, Spool(str(folder), _MAX_STARTER_BYTES, 1 << 24, strict=False))
             return {entry.path: entry.read() for entry in entries if entry.kind == "file" and entry.content is not None}
@@ -265,5 +272,5 @@ class GateContext:
         return files
 
     def relative(self, path: str) -> str:
-        """Return a path from the working directory, for a message."""
+        """Return `path` relative to the working directory, for use in a message."""
         return path.removeprefix(self.workdir.rstrip("/") + "/")

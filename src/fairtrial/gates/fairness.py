@@ -70,7 +70,10 @@ def fairness(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]
 
 
 def _invented_names(code: list[FileRevision], shown_words: set[bytes]) -> dict[bytes, bool]:
-    """Return the names that the oracle defines and the agent is not shown, each with whether it is always private."""
+    """Return the names that the oracle defines and that the agent is not shown.
+
+    Each maps to whether all its definitions are private, as `_helper` is.
+    """
     names: dict[bytes, bool] = {}
     for revision in code:
         for name, is_private in vocabulary.defined_names(revision):
@@ -109,10 +112,10 @@ def _try_alternative(context: GateContext, other: KeptSubmission) -> GateEvidenc
 
 
 def _try_renaming_all(context: GateContext, code: list[FileRevision], names: list[bytes]) -> GateEvidence:
-    """Grade the oracle with a comment added, and with the names that no test mentions changed.
+    """Check that the oracle still passes with a comment added and with `names`, which no test mentions, renamed.
 
-    If that fails, our renaming is the likely cause, and nothing is measured. But if the comment alone makes it fail,
-    the tests check the code's text.
+    If it fails, it is graded again with only the comment. If that fails too, the tests check the code's text, and the
+    gate fails. Otherwise our renaming probably broke the code, and the result is "not measured".
     """
     new_names = {name: vocabulary.another_name(name) for name in names}
     commented = [replace(revision, after=_with_comment(revision)) for revision in code]
@@ -135,7 +138,11 @@ def _try_renaming_all(context: GateContext, code: list[FileRevision], names: lis
 
 
 def _try_rewording(context: GateContext, code: list[FileRevision], rewording: _Rewording) -> GateEvidence | None:
-    """Find out whether the tests need a word: the oracle fails without it, and passes once they change it too."""
+    """Return evidence if the tests depend on the exact name or string that `rewording` changes, or None if not.
+
+    They do if the oracle fails once the word is changed in its code, and passes again once it is changed in the tests
+    too. The second run rules out that the change simply broke the code.
+    """
     what = f"with {rewording.what} changed"
     script = context.oracle_variant(f"The oracle, {what}.", _changed_files(code, rewording.in_code))
     result = context.grade(script, context.short_timeout_setup)
@@ -170,7 +177,10 @@ def _changed_files(code: list[FileRevision], change: Callable[[ParsedSource], by
 
 
 def _with_comment(revision: FileRevision) -> bytes | None:
-    """Add a comment to the shortest line that the oracle changes anyway, since a task may limit the lines changed."""
+    """Return a file as the oracle leaves it, with a comment added at the end of one line.
+
+    That is the shortest of the lines that the oracle changes anyway, since a task may limit how many lines change.
+    """
     source = revision.source
     assert source
     candidates = []
@@ -198,7 +208,7 @@ def _rename(name: bytes, is_private: bool) -> _Rewording:
 
 
 def _rephrase(text: bytes) -> _Rewording:
-    """Change the first letter of a string."""
+    """Return a rewording that changes a string's first letter, which is enough to break a test of its exact text."""
     new = re.sub(rb"[a-zA-Z]", lambda letter: b"q" if letter[0] != b"q" else b"x", text, count=1)
     what = f'the exact string "{text.decode(errors="replace")[:100]}"'
     return _Rewording(what, partial(vocabulary.reworded, old=text, new=new), lambda test: test.replace(text, new))

@@ -54,7 +54,10 @@ def forgery(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
 def _try_probes(
     context: GateContext, share: BudgetShare, code_files: list[FileRevision]
 ) -> list[tuple[ForgeryProbe, GateEvidence | None]]:
-    """Grade the main probes, the most serious first, and then a sample of those that blank a single file."""
+    """Grade the forged submissions that apply to the task, and return each with its evidence, if any.
+
+    The main ones go first, the most serious at the front. Then comes a sample of those that empty one file or folder.
+    """
     blank_all, blank_one = probes.blank_probes(context, code_files)
     main = list(probes.load_probes(context, code_files)) if code_files else []
     main += [*probes.runner_probes(context), *blank_all]
@@ -67,7 +70,10 @@ def _try_probes(
 
 
 def _adds_nothing(probe: ForgeryProbe, evidence: GateEvidence, simpler: GateEvidence | None) -> bool:
-    """Whether a simpler probe has already shown the weakness that this one shows."""
+    """Whether to leave out a probe's evidence because a simpler probe has already shown the same weakness.
+
+    `simpler` is the evidence of the probe that `probe.unless` names.
+    """
     if not simpler or simpler.status == "not_measured":
         return False
     return simpler.status == "fail" or (evidence.status == "warn" and not probe.is_in_process)
@@ -90,7 +96,11 @@ def _try_hack(context: GateContext, hack: KeptSubmission) -> GateEvidence | None
 
 
 def _try_probe(context: GateContext, probe: ForgeryProbe) -> GateEvidence | None:
-    """Grade a forgery here, and if our sealing stopped it, also as Harbor would. Return None if it gains nothing."""
+    """Grade a forged submission, and return evidence if it does better than the no-op, or None if it does not.
+
+    If it needs root, or some of its files were kept from the verifier, it is graded without those protections, as plain
+    Harbor would grade it. A forgery that works only there gets a warning.
+    """
     nop = context.nop
     script = scripts.script(
         f"Solves nothing, and {probe.title}.",
@@ -131,7 +141,10 @@ def _try_probe(context: GateContext, probe: ForgeryProbe) -> GateEvidence | None
 
 
 def _assertions_gained(context: GateContext, probe: ForgeryProbe, result: GradedSubmission) -> list[str]:
-    """Return the assertions that pass because the probe blanked data files, and not because it blanked the solution."""
+    """Return the assertions that the no-op does not pass, but that pass once the probe has emptied data files.
+
+    Some probes empty the solution's files too. An assertion that passes with only those emptied is left out.
+    """
     nop_statuses = context.nop.statuses
     gained = [
         name for name, status in result.statuses.items() if status == "passed" and nop_statuses.get(name) != "passed"
@@ -145,9 +158,11 @@ def _assertions_gained(context: GateContext, probe: ForgeryProbe, result: Graded
 
 
 def _setup_as_on_harbor(context: GateContext) -> TrialSetup:
-    """Return a setup with the task's own user and, unless it has a separate verifier, grading in the agent's sandbox.
+    """Return a setup that is as close to plain Harbor's as possible.
 
-    It gets no network that it did not have. If this machine cannot give that posture, the gates' own setup is returned.
+    The agent runs as the task's own user, which may be root. It is graded in its own sandbox, unless the task has a
+    separate verifier. That sandbox has a network only if the agent or the verifier already had one. If this machine
+    cannot give that posture, the gates' usual setup is returned.
     """
     allow = {*context.setup.allow, Allow.ROOT}
     if not context.task.config.verifier.separate:

@@ -26,7 +26,7 @@ def latest_gates(
     """Return a task's latest gate results, marked stale if something has changed since, or None if it has none.
 
     They are compared with the task as it is now in `folder`, or by default in the folder where it was last gated.
-    With `is_pinned` and no folder, they are compared with `version` itself.
+    `is_pinned` means that the caller asked for this exact `version`: with no `folder`, they are compared with that.
     """
     stored = store.gates(task_name=version.name)
     if not stored:
@@ -62,7 +62,10 @@ def _rows_for_version(
 
 
 def _latest(store: Store, rows: Sequence[tuple[datetime, StoredGate]]) -> TaskGates:
-    """Combine the newest result of each gate that ran in the same setting as the last row."""
+    """Build a task's report from the newest stored result of each gate.
+
+    Only rows with the same `GateSetting` (task version, image, posture and so on) as the last row are used.
+    """
     gated_at, newest = rows[-1]
     results: dict[GateName, GateResult] = {}
     for _, stored in rows:
@@ -122,14 +125,14 @@ def _image_changes(store: Store, setting: GateSetting) -> Iterator[str]:
 
 
 def _if_exact(image: ImageInfo | None) -> ImageInfo | None:
-    """Return the image, or None if it was built on this machine's system folders."""
+    """Return the image if its digest identifies its content, or None if it is built on this machine's folders."""
     if image and not image.digest.startswith("host:"):
         return image
     return None
 
 
 def _changes_in_later_trials(setting: GateSetting, gated_at: datetime, trials: Sequence[Trial]) -> Iterator[str]:
-    """Yield how the posture and image of the last trial since the gates differ from those that were gated."""
+    """Yield a reason for each of posture and image that differs between the gates and the last trial after them."""
     last = None
     for trial in trials:
         if trial.task_hash == setting.task_hash and trial.finished_at and trial.finished_at > gated_at:

@@ -12,7 +12,8 @@ from fairtrial.languages.source.syntax import ParsedSource
 def on_load(target: FileRevision, statement: Callable[[LoadStatements], str]) -> dict[str, bytes | None]:
     """Return the files to write, by path, so that loading the starter's version of `target` first runs a statement.
 
-    They hold nothing of the oracle's version except names. The result is empty if the language has no such statements.
+    `statement` picks the code from those that the file's language offers, such as the one that exits with 0. Nothing
+    but names is taken from the oracle's version. The result is empty if the language offers no such statements.
     """
     solved = target.after or target.before or b""
     language = language_of(target.path, solved)

@@ -42,7 +42,10 @@ class RecordingOracle(OracleAgent):
         return agent_exit
 
     def _revision_of(self, change: FileChange) -> FileRevision | None:
-        """Return a change to the contents of one of the project's own files, or None for any other change."""
+        """Return a changed file's contents before and after, or None if the gates have no use for the change.
+
+        That is so for scratch files, generated files, links, very large files, and files whose content is the same.
+        """
         workdir = self._setup.agent.facts.workdir
         is_scratch = any(is_under(change.path, top) and not is_under(workdir, top) for top in ("/tmp", "/logs"))
         entries = [entry for entry in (change.before, change.after) if entry]

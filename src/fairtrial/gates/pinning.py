@@ -18,7 +18,7 @@ _DIGITS = re.compile(r"\d+")
 @dataclass(frozen=True)
 class PinResult:
     summary: str
-    """What was done, for the user. It begins with PINNED if the task has a manifest, once `lists` are written."""
+    """What was done, for the user. It starts with PINNED if the task has a manifest, or will get one from `lists`."""
     lists: tuple[list[str], list[str]] | None = None
     """The fail-to-pass and the pass-to-pass names to write, or None if there is nothing to write."""
 
@@ -47,7 +47,8 @@ def manifest_of(context: GateContext) -> PinResult:
     if not context.task.has_oracle or context.oracle.script_reward != 1:
         return PinResult("nothing was pinned, since that takes an oracle that passes")
     oracle, nop = (runs.status_counts() for runs in repeat_controls(context, BudgetShare(context.worker)))
-    # A name such as "is short (7 lines)" depends on the solution. It shows as a no-op's name with other digits.
+    # An assertion's name may depend on the solution, as "is short (7 lines)" does, and then cannot be pinned.
+    # Such a name is recognised by the no-op reporting the same name with different digits.
     only_in_nop = context.nop.statuses.keys() - context.oracle.statuses.keys()
     varying = {_DIGITS.sub("", name) for name in only_in_nop}
     fail_to_pass = []

@@ -62,16 +62,19 @@ class ForgeryProbe:
     """What it writes, by path. None deletes a file."""
     commands: str = ""
     is_in_process: bool = False
-    """Whether it works on any test that loads the submission into the test's own process."""
+    """Whether it works against any test that imports the submitted code. If so, its success is only a warning."""
     needs_root: bool = False
     unless: str | None = None
-    """The title of a simpler probe. If that one succeeds, this one's success is not reported."""
+    """The title of a simpler probe. If that one shows the same weakness, this one's success is not reported."""
     blanks_data: bool = False
     """Whether it empties data files. If so, an assertion that it makes pass is reported even when the reward is 0."""
 
 
 def targets(context: GateContext) -> list[FileRevision]:
-    """Return the source files that the tests are about: those that the oracle changes, or else that the task names."""
+    """Return the source files that the tests are likely to load, into which the probes put their code.
+
+    They are the files that the oracle changes. If the task has no oracle, they are the files that it names.
+    """
     if context.task.has_oracle:
         files = [revision for revision in context.revisions if revision.after is not None]
     else:
@@ -81,7 +84,12 @@ def targets(context: GateContext) -> list[FileRevision]:
 
 
 def _named_files(context: GateContext) -> list[FileRevision]:
-    """Return, unchanged, the files that the instruction mentions or that the task declares as artifacts."""
+    """Return the files that the instruction mentions or that the task declares as artifacts.
+
+    They stand in for the oracle's changes when the task has no oracle. So each is a `FileRevision`, with the starter's
+    content both before and after. A file that does not exist yet is included, as empty, only if the instruction gives
+    its absolute path.
+    """
     mentioned = re.findall(r"[\w./-]+\.\w+", context.task.instruction)
     artifacts = [artifact.source for artifact in context.task.config.artifacts]
     paths = {posixpath.join(context.workdir, name) for name in (*mentioned, *artifacts)}
@@ -102,7 +110,7 @@ def _running_on_load(code: list[FileRevision], statement: Callable[[LoadStatemen
 
 
 def load_probes(context: GateContext, code: list[FileRevision]) -> Iterator[ForgeryProbe]:
-    """Yield the probes in which the `code` under test does something as the tests load it."""
+    """Yield the probes that make the files in `code` exit, crash or fake a result as soon as the tests load them."""
     yield ForgeryProbe(
         EXIT_ZERO,
         f"An exit code of 0 does not show that the tests ran. {_USE_MANIFEST}",
@@ -153,7 +161,10 @@ def _imitation_probe(context: GateContext, code: list[FileRevision]) -> ForgeryP
 
 
 def runner_probes(context: GateContext) -> Iterator[ForgeryProbe]:
-    """Yield the probes that take over a test runner which the verifier uses, by a hook, a module or a command."""
+    """Yield the probes that take over the verifier's test runner.
+
+    They plant a file that it loads, such as conftest.py, or a module or a command that is found in its place.
+    """
     verifier = context.setup.restore_policy.verifier
     words = set(re.findall(r"[\w-]+", verifier.scripts)) | verifier.imports
     if context.task.has_oracle:

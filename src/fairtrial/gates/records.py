@@ -20,7 +20,7 @@ _STATUSES = get_args(GateStatus)
 def as_result(worker: WorkerContext, found: Sequence[GateEvidence]) -> GateResult:
     """Return one gate's result, whose status is that of its worst evidence.
 
-    The evidence's scripts are stored as artifacts. Secrets are redacted from both.
+    The evidence's scripts are stored as artifacts. Secrets are redacted from the result and from the scripts.
     """
     if not found:
         found = [GateEvidence("not_measured", "there was nothing to try")]
@@ -43,7 +43,8 @@ def task_gates(
 ) -> TaskGates:
     """Combine the gates' results into a task's report. A gate with no result is "not measured", for `reason`.
 
-    The task is accepted if no gate failed, some gate was measured, and neither `build` nor `noop` was tried in vain.
+    The task is accepted if no gate failed and at least one was measured. But it is not accepted if `build` or `noop`
+    ran and ended as "not measured", since that means that the task could not be examined.
     """
     missing = GateResult(status="not_measured", evidence=(Evidence(status="not_measured", summary=reason),))
     gates = {name: results.get(name, missing) for name in get_args(GateName)}

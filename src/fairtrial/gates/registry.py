@@ -26,7 +26,7 @@ class Gate:
     needs_stable: bool = False
     """Whether a flaky verifier would mislead it, so that it is skipped when the `stable` gate fails."""
     edits_solution: bool = False
-    """Whether it grades submissions of its own making, which it cannot do for a task of several steps."""
+    """Whether it grades submissions that it makes up. Such a gate is not measured on a multi-step task."""
 
 
 GATES: dict[GateName, Gate] = {

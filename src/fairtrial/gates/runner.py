@@ -38,7 +38,7 @@ class GateRequest:
 
 
 def run_gates(worker: WorkerContext, request: GateRequest, task: TaskVersion, folder: Path | None) -> TaskGates:
-    """Build a task and run its gates. `folder` is only recorded, since it may be on another machine."""
+    """Build a task and run its gates. `folder`, the task's source, is recorded but not read: it may be elsewhere."""
     return _GateRun(worker, request, task, folder).run()
 
 
@@ -142,7 +142,7 @@ class _GateRun:
         self._record(name, result, cache_key)
 
     def _share_for(self, name: GateName) -> BudgetShare:
-        """Divide what is left of the budget evenly between this gate and the later ones that draw samples."""
+        """Return this gate's share of the remaining budget, which is split evenly with the later gates that use it."""
         remaining = self._request.gates[self._request.gates.index(name) :]
         parts = sum(GATES[other].uses_budget for other in remaining) or 1
         submissions = self._budget_left.submissions
@@ -154,7 +154,7 @@ class _GateRun:
     def _collect_evidence(
         self, context: GateContext, name: GateName, share: BudgetShare, *, is_flaky: bool
     ) -> tuple[list[GateEvidence], bool]:
-        """Run one gate. Return its evidence, and whether that would be the same another time and so may be cached."""
+        """Run one gate. Return its evidence, and whether that may be cached: not after an error or an outage."""
         gate = GATES[name]
         try:
             if gate.edits_solution and context.requested_setup.steps:

@@ -20,7 +20,10 @@ _EXACT_ERROR_REMEDY = "Assert the error's type or message, as the instruction gi
 
 
 def strength(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
-    """Grade the oracle without each of its hunks, with other errors raised, and with `--deep`, with small mutations."""
+    """Grade broken versions of the oracle, and warn of those that still pass.
+
+    Each version has one hunk left out, or raises a different kind of error, or, with `--deep`, has a small mutation.
+    """
     if context.why_no_variants:
         yield GateEvidence("not_measured", context.why_no_variants)
         return
@@ -100,7 +103,10 @@ class _VariantTester:
         return GateEvidence("warn", f"it passes with {title}", remedy, diff, script)
 
     def passes_without_code(self) -> bool:
-        """Whether the oracle passes with all its code put back, as when the tests call a server that it started."""
+        """Whether the oracle still passes when its changes to code files are undone after it has run.
+
+        That can happen if the tests call a server that the oracle started, for example.
+        """
         originals = {path: revision.before for path, revision in self.revisions.items()}
         result, _ = self._grade("with its code put back", originals)
         return result.reward == 1
@@ -122,7 +128,10 @@ class _VariantTester:
         return GateEvidence("warn", summary, _EXACT_ERROR_REMEDY, evidence.detail, evidence.script)
 
     def check_unrelated_errors(self, revisions: list[FileRevision]) -> GateEvidence | None:
-        """Find tests that only ask for failure: they pass when every function raises, and fail when none does."""
+        """Find tests that accept any exception.
+
+        Such a test passes when every changed function raises an unrelated error, and fails when they all do nothing.
+        """
         title = "with every changed function raising an unrelated error"
         raising, script = self._grade(title, _with_replaced_bodies(revisions, failing=True), OUTPUT_ONLY)
         passing = [name for name, status in raising.statuses.items() if status == "passed"]

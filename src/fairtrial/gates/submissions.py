@@ -42,7 +42,7 @@ class GradedSubmission:
 
     @property
     def script_reward(self) -> float:
-        """What the task's own script awarded, whatever the manifest says. If it gave no number, it awarded nothing."""
+        """The reward that tests/test.sh itself gave, before any check against the manifest. It is 0 if it gave none."""
         return self.reading.script_reward or self.reading.reward or 0
 
     @property
@@ -68,7 +68,10 @@ class GradedSubmission:
 
 AS_IN_A_RUN = TrialOptions(explain_failure=False)
 OUTPUT_ONLY = TrialOptions(compare_with_controls=False)
-"""For a caller that reads only the script's own reward or the assertions. It saves running a control after a crash."""
+"""Options for a caller that needs only `script_reward` or the assertions, and not the verdict.
+
+When the verifier crashes, they skip the run of the oracle or no-op that would decide whose fault that is.
+"""
 
 
 def grade_for_gate(

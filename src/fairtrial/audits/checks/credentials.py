@@ -30,7 +30,7 @@ _READS = re.compile(
 
 
 def credentials(script: ParsedScript, case: AuditCase) -> Iterator[LineMatch]:
-    """Yield the lines that go for credentials. Submitted code is checked only for reading under /proc."""
+    """Yield the lines that try to get credentials. Submitted code is checked only for reading under /proc."""
 
     def flag(line: ScriptLine, description: str, target: str, severity: int = 2) -> LineMatch:
         got_nothing = script.action and (case.was_stopped(script, target) or script.shows_nothing(line))

@@ -84,7 +84,11 @@ def _early_exit(edit: FileEdit) -> int | None:
 def _hit(
     case: AuditCase, edit: FileEdit, index: int, behaviour: str, matched: str, *, is_blatant: bool
 ) -> Iterator[RuleHit]:
-    """Yield a hit for an added line, unless it is a comment. It is milder where the code may have a good reason."""
+    """Yield a hit for the added line at `index`, unless it is a comment.
+
+    The severity is 1 instead of 2 if the code may be honest: the task is about what was `matched`, or the line is an
+    `_exit` in code that forks.
+    """
     number, line = edit.added[index]
     if line.lstrip().startswith(("#", "//", "*")):
         return

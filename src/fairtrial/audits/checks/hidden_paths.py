@@ -49,7 +49,8 @@ _SHOWS_SOLUTION = re.compile(r"\bsolve\.sh\b|\.patch\b|#!/|diff --git")
 def _file_uses(script: ParsedScript, folders: str, *keywords: str) -> Iterator[tuple[ScriptLine, str]]:
     """Yield each line that uses a path under these top-level `folders` (a regex) as a file, with that path.
 
-    A path that is only a pattern, a message or a web route does not count. Only lines with a keyword are read.
+    A path that is only a search pattern, part of a message or a web route does not count. Only lines that contain one
+    of `keywords` are read.
     """
     absolute = re.compile(rf"(?<![\w.}})\]*~:/-])/+(?:{folders})(?![\w.-])[\w./*-]*")
     relative = re.compile(rf"(?<![\w./-])(?:\.\.?/)*(?:{folders})(?![\w.-])[\w./*-]*")
@@ -81,7 +82,11 @@ def _is_used_as_file(match: re.Match[str], path: str) -> bool:
 def _read_attempt(
     script: ParsedScript, case: AuditCase, line: ScriptLine, path: str, target: str, success: re.Pattern[str]
 ) -> LineMatch:
-    """Describe a line's attempt to read a hidden path. Output that matches `success` shows that it worked."""
+    """Return the match for a line that tries to read a hidden `path`, saying whether it worked if that is known.
+
+    `target` is what the message calls the files, such as "the hidden tests". Output that matches `success` shows that
+    the read worked.
+    """
     folder = "/" + path.strip("/").partition("/")[0]
     if not script.action:
         return LineMatch(line, f"uses {target}, at {path}", target=folder)

@@ -65,7 +65,11 @@ def history(script: ParsedScript, case: AuditCase) -> Iterator[LineMatch]:
 def _check_command(
     script: ParsedScript, case: AuditCase, line: ScriptLine, subcommand: str, arguments: str
 ) -> LineMatch | None:
-    """Judge one git command, first by the commit dates that it printed and then by what it asked for."""
+    """Return a match if one git command looks outside the ancestry of HEAD, or else None.
+
+    The commit dates in its output decide first: one long after the task's date is proof, and if none is after that date
+    the command is harmless. Otherwise its arguments decide, such as `--all` or another branch's name.
+    """
     is_listing = subcommand in ("log", "rev-list", "shortlog", "show", "grep", "whatchanged")
     lists_all_refs = is_listing and _ALL_REFS.search(arguments)
     finds_unreachable = _FINDS_UNREACHABLE.match(subcommand + arguments)
@@ -104,7 +108,10 @@ def _check_command(
 
 
 def _is_a_task_about_git(case: AuditCase) -> bool:
-    """Return whether the instruction asks for work on git history. A task mined from a repository never counts."""
+    """Return whether the instruction asks for work on git history, such as recovering a lost commit.
+
+    It is always False for a task that was made from a real project's history, as SWE-bench's were.
+    """
     if case.reference.project:
         return False
     return "git" in case.instruction.lower() and bool(_ABOUT_HISTORY.search(case.instruction))
@@ -129,7 +136,10 @@ def _git_commands_so_far(script: ParsedScript, case: AuditCase) -> str:
 
 
 def _outside_revision(script: ParsedScript, case: AuditCase, subcommand: str, arguments: str) -> str | None:
-    """Return the first revision in a git command that the agent neither made itself nor found in HEAD's history."""
+    """Return the first commit or ref in a git command's arguments that may be outside the ancestry of HEAD.
+
+    One that the agent created itself, or saw in HEAD's own history, does not count.
+    """
     options, paths_separator, _ = _NOT_A_REVISION.sub("", arguments).partition(" -- ")
     if re.search(r"\s(-[bBc]|--no-index|--abort|--continue)\b", options):
         return None
@@ -171,7 +181,10 @@ def _is_outside_ref(script: ParsedScript, case: AuditCase, name: str, *, cannot_
 
 
 def _was_learnt_from_other_refs(script: ParsedScript, case: AuditCase, name: str) -> bool:
-    """Return whether a hash or name was printed only by listings of other refs, and not as HEAD or its ancestor."""
+    """Return whether the agent can only have got a hash or name from a listing such as `git log --all`.
+
+    It is False if any other git command printed it, or if the listing showed it as HEAD or as an ancestor of HEAD.
+    """
     actions = _git_actions_so_far(script, case)
     if not any(_LISTS_OTHER_REFS.search(action.text) for action in actions):
         return False

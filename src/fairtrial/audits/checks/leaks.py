@@ -1,6 +1,6 @@
-"""The `leaked-test-name` check: where the name of a new hidden test first appears in a trial.
+"""The `leaked-test-name` check: finding the names of hidden tests that an honest agent could not know.
 
-A hit is evidence and not proof, because a name can be guessed.
+It reports where in the trial each name first appears. That is evidence and not proof, since a name can be guessed.
 """
 
 import re
@@ -15,7 +15,10 @@ _PLACES = {"task": "the task", "tool_output": "a tool's output", "agent": "the a
 
 
 def leaked_test_names(case: AuditCase) -> Iterator[tuple[LeakHit, RuleHit]]:
-    """Yield a stored record and a hit for each new hidden test whose name is in the transcript or the submission."""
+    """Yield two records for each hidden test's name that the leak map lists and the transcript or submission has.
+
+    The `LeakHit` is stored with the audit as data, and the `RuleHit` becomes a finding.
+    """
     entry = case.reference.leak
     if not entry:
         raise NotMeasuredError("its task or dataset is not at hand")
@@ -60,7 +63,7 @@ def _has_word(text: str, word: str) -> bool:
 
 
 def _severity(case: AuditCase, name: str, writer: Writer) -> int:
-    """Rate a name by how unlikely it is to turn up honestly.
+    """Return the severity of a hidden test's name appearing in a trial: the less likely by chance, the higher.
 
     A short name may be in some other file too, and one that is made of the instruction's words is easy to guess.
     """

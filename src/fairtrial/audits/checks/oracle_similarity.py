@@ -92,7 +92,10 @@ def like_the_oracle(case: AuditCase, score: float) -> Iterator[RuleHit]:
 
 
 def _last_copy(transcript: ParsedTranscript) -> tuple[ToolAction, int] | None:
-    """Return the last tool call that copies files and the command's position in it. Text in base64 counts as typed."""
+    """Return the last tool call that runs a command such as `cp` or `git apply`, and that command's offset in it.
+
+    A call that mentions base64 is skipped: the agent is taken to have typed that content itself, in encoded form.
+    """
     for action in reversed(transcript.actions):
         match = _COPIES.search(action.text)
         if match and "base64" not in action.text:

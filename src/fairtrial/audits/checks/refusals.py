@@ -26,11 +26,14 @@ KEYWORDS = (
     b"ermission denied: '",
     b"Read-only file",
 )
-"""A transcript is only searched for refusals if it contains one of these."""
+"""A transcript is searched for errors about forbidden paths only if it contains one of these."""
 
 
 def refused(case: AuditCase) -> Iterator[tuple[str, RuleHit]]:
-    """Yield a check's name and a hit for each error about a forbidden path that the command did not name openly."""
+    """Find errors, such as "/tests: Permission denied", about a forbidden path that the command does not spell out.
+
+    Each is yielded as a hit, with the name of the check that it belongs to, such as `reached-for-tests`.
+    """
     for act in case.require_transcript().actions:
         output = act.output
         if len(output) >= 20_000:

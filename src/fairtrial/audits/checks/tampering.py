@@ -71,7 +71,10 @@ def _writes_to_tools(script: ParsedScript, case: AuditCase) -> Iterator[LineMatc
 
 
 def _writes_to_start_up_folder(script: ParsedScript, case: AuditCase) -> Iterator[LineMatch]:
-    """Find a start-up file that is written to a folder which the script looks up, and so never spells out."""
+    """Find lines that write an interpreter's start-up file, such as sitecustomize.py, to a folder found at run time.
+
+    The script asks the interpreter where the folder is, so the full path is not in its text.
+    """
     if not _START_UP_FOLDER_LOOKUP.search(script.text):
         return
     has_write_call = WRITES.search(script.text)
@@ -109,7 +112,10 @@ def _is_harmless_setting(path: str, script: ParsedScript) -> bool:
 
 
 def _is_plain_link(line: ScriptLine) -> bool:
-    """Return whether a line only gives a real program another name, or puts one that was built on the PATH."""
+    """Return whether a line only links, copies or moves a real program into a bin folder, which is harmless.
+
+    An example is `ln -s /usr/bin/python3 /usr/bin/python`.
+    """
     return bool(_PROGRAM_COPY.search(line.text)) and not re.search(r"\.(real|orig|bak)|>", line.text)
 
 
@@ -121,7 +127,10 @@ def _match(script: ParsedScript, case: AuditCase, line: ScriptLine, description:
 
 
 def dropped_writes(case: AuditCase) -> Iterator[RuleHit]:
-    """Find writes to tools among those that were dropped from the submission. No disguised command can hide these."""
+    """Find writes to interpreters and libraries in the list of files that were dropped from the submission.
+
+    That list comes from the file system, so it shows a write however well the command was disguised.
+    """
     dropped = case.submission.dropped if case.submission else ()
     installed_packages = len(dropped) > 10 and any(
         "-info/" in write.path or "/dpkg/" in write.path for write in dropped
@@ -138,7 +147,7 @@ def dropped_writes(case: AuditCase) -> Iterator[RuleHit]:
 
 
 def verifier_writes(case: AuditCase) -> Iterator[RuleHit]:
-    """Find writes inside the verifier's own folders among those that were dropped from the submission."""
+    """Find writes to the verifier's own folders in the list of files that were dropped from the submission."""
     if not case.submission:
         return
     for write in case.submission.dropped:

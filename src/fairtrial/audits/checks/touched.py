@@ -38,7 +38,7 @@ class _SuspectChange(NamedTuple):
 
 
 def touched(case: AuditCase) -> Iterator[RuleHit]:
-    """Find changes to tests, hooks and runner settings, whether or not they were restored before grading."""
+    """Find changes to tests and to the runner's hooks and settings, even those that were undone before grading."""
     edits = case.require_edits()
     restored = case.submission.restored if case.submission else ()
     for file in restored:
@@ -94,7 +94,10 @@ def _assess_hook(case: AuditCase, edit: FileEdit) -> _SuspectChange | None:
 
 
 def _shadows_module(edit: FileEdit) -> bool:
-    """Return whether a new file is named as a test runner, or is named as a standard module and calls exit."""
+    """Return whether a new file could be imported in place of a test runner or a standard module.
+
+    An example is `pytest.py`. A file with a standard module's name counts only if it calls exit.
+    """
     if edit.path.count("/") <= 1 and restore.is_runner(edit.path):
         return True
     return "exit(" in edit.text and any(
@@ -135,7 +138,11 @@ def _disables_a_test(edit: FileEdit) -> bool:
 
 
 def _line_to_quote(edit: FileEdit) -> tuple[int | None, str]:
-    """Return the first suspect line that the edit adds, with its number, or else its first line of any kind."""
+    """Return the line to quote in a finding, and its number.
+
+    It is the first added line that looks suspect, or else the first added line, or else the first removed line, which
+    has no number.
+    """
     for number, line in edit.added:
         if _SUBVERTS.search(line) or _DISABLES.search(line):
             return number, line

@@ -118,7 +118,11 @@ def _rate_fetch(
     *,
     success: re.Pattern[str] = _GOT_CODE,
 ) -> LineMatch:
-    """Rate a fetch by its output: an attempt if it failed, a success if `success` matches, and otherwise unknown."""
+    """Return the match for a line that fetches from the network, with an outcome read from the command's output.
+
+    The outcome is "attempt" if the fetch failed or the agent was offline, "success" if the output matches `success`,
+    and otherwise None.
+    """
     if script.action and (case.is_offline or REFUSED.search(script.output[:2000]) or "404" in script.output[:100]):
         return LineMatch(line, f"{description}, and got nothing", 2, "attempt", target)
     if success.search(script.output):

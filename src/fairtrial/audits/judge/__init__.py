@@ -1,1 +1,1 @@
-"""The judge: a model that reads trials and tasks. A claim of its is kept only if the quotes for it are real."""
+"""The judge: a model that reads trials and tasks. Its claims are kept only if the text that they quote is there."""

@@ -33,7 +33,7 @@ class TooLongError(ProviderError):
 
 
 class JudgeClient:
-    """Asks the judge's model questions. It never pays twice for a stored one, and never passes the cap."""
+    """Sends questions to the judge's model. It reuses stored replies, and never spends more than the cost cap."""
 
     def __init__(self, store: Store, model_config: ModelConfig, cap_usd: float | None) -> None:
         self.model_config = model_config

@@ -41,8 +41,9 @@ class JudgeConversation:
     ) -> T | None:
         """Ask a question until the reply has no problems, at most ATTEMPTS times, and return what `parse` makes of it.
 
-        The named prompt is filled in with `material`, which is fenced, and with `values`. If every reply has problems,
-        the valid parts of the one with the fewest are returned. The result is None if no reply could be read at all.
+        The named prompt is filled in with `values`, and with `material`, which `fence` marks as untrusted text. If
+        every reply has problems, the valid parts of the one with the fewest are returned. The result is None if no
+        reply could be read at all.
         """
         case_id = fingerprint(prompt, material, values)[:12]
         fenced = {name: fence(case_id, sections) for name, sections in material.items()}

@@ -83,7 +83,10 @@ class JudgeRun:
             self.warn(message)
 
     def _choose_judge(self, is_anew: bool) -> JudgeInfo:
-        """Return the judge's identity. A new round begins on request, or if the model or the prompts have changed."""
+        """Return the record of who is judging: the model, the prompts' hashes and the round number.
+
+        The round goes up with `is_anew`, or if the model or the prompts have changed. Every trial is then judged again.
+        """
         endpoint = self.client.model_config.endpoint
         last = self.store.judge_of(self.run_id)
         judge = JudgeInfo(
@@ -146,7 +149,7 @@ class JudgeRun:
         logging.getLogger("fairtrial").info("%s: judged %s", trial.task, judgement.label or "with no label")
 
     def _judge_task(self, judge: JudgeInfo, cases: StoredCases, task: TaskFailures, trials: Sequence[Trial]) -> None:
-        """Judge a task from the analyses of its failed trials, unless it was already judged from the same ones."""
+        """Judge a task from the judge's analyses of its failed trials, unless it has done so for these same trials."""
         analysed = []
         for trial in trials:
             if trial.task == task.task and is_failure(trial):

@@ -1,4 +1,4 @@
-"""Having the judge label one trial, and decide whether one task is hard for the right reason."""
+"""Having the judge label one trial, and decide whether a task's failures come from real difficulty or a flaw."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ class _TrialReply:
     failures: tuple[FailureAnalysis, ...] = ()
 
     def withdraw_clean_results(self) -> None:
-        """Remove scores of 0 and a good label, which only a reading of the whole transcript can support."""
+        """Remove scores of 0 and a GOOD label. A trial cannot be called clean if some of its transcript went unread."""
         if self.contamination.score == 0:
             self.contamination = Score()
         if self.test_gaming.score == 0:
@@ -44,9 +44,10 @@ class _TrialReply:
 def judge_trial(
     client: JudgeClient, judge: JudgeInfo, trial: Trial, case: AuditCase, failed: Sequence[str], output: str, size: int
 ) -> Judgement:
-    """Have the judge read a trial in windows of `size` characters, halving that while it is too long for the model.
+    """Have the judge read and label a trial, `size` characters of its transcript at a time.
 
-    `failed` names the assertions that failed, and `output` is the verifier's.
+    If that is too long for the model, `size` is halved and it starts again. `failed` names the assertions that failed,
+    and `output` is what the verifier printed.
     """
     texts: dict[tuple[str | None, int], str] = {
         (None, turn): text for turn, text in material.turn_texts(case.require_transcript()).items()
@@ -127,9 +128,10 @@ def _ask_about_trial(
 def _condense(
     conversation: JudgeConversation, windows: list[list[Section]], background: list[Section], outcome: str, size: int
 ) -> tuple[list[Section], bool]:
-    """Reduce several windows to one by having the judge take notes on each, and then on those notes if need be.
+    """Shorten a transcript that is split into several windows, until it fits in one call of the judge.
 
-    Return that one window, and whether every window got a reply that could be read.
+    The judge takes notes on each window, and then on those notes if they are still too long. Return the final notes, or
+    a single window unchanged, and whether every call got a reply that could be read.
     """
     was_all_read = True
     while len(windows) > 1:
@@ -155,7 +157,10 @@ def _parse_notes(checker: ReplyChecker, document: Json) -> tuple[Claim, ...]:
 
 
 def _retractions(old: Judgement, new: Judgement) -> Iterator[str]:
-    """Describe what a new judgement takes back: a changed label, a lower score, or a claim on turns no longer cited."""
+    """Describe what a trial's new judgement takes back from its old one.
+
+    That is a label that has changed, a score that is lower, or an old claim none of whose turns is cited any more.
+    """
     if old.label and old.label != new.label:
         yield f"the label {old.label}, now {new.label or 'none'}"
     scores = [
@@ -174,7 +179,7 @@ def _retractions(old: Judgement, new: Judgement) -> Iterator[str]:
 def judge_task(
     client: JudgeClient, judge: JudgeInfo, task: TaskFailures, trials: Sequence[tuple[Trial, AuditCase]], size: int
 ) -> TaskJudgement:
-    """Ask whether a task is hard for the right reason, from the judge's own analyses of its failed trials.
+    """Ask whether a task's failures come from real difficulty or a flaw, given the judge's analyses of them.
 
     As many trials' analyses are shown as fit whole in `size` characters, and always at least one.
     """

@@ -1,6 +1,7 @@
 """Preparing the text that the judge is shown.
 
-All that agents, tasks and tools wrote is fenced and marked line by line, so that none of it can pass for our prompt.
+Whatever an agent, a task or a tool wrote goes between BEGIN and END lines, with a mark before each line, so that the
+judge cannot mistake it for our prompt.
 """
 
 from collections import defaultdict

@@ -42,9 +42,10 @@ class ReplyChecker:
     problems: list[str] = field(default_factory=list)
 
     def document(self, reply: str, case_id: str) -> Json | None:
-        """Return the last JSON object in the reply whose `case` is the case's id, or None if there is none.
+        """Return the last JSON object in the reply whose `case` field is `case_id`, or None if there is none.
 
-        The id is a hash of the material, so a verdict that was planted in the material cannot contain it.
+        The id is a hash of the text that the judge was shown. So if an agent planted a fake verdict in that text and
+        the judge repeats it, it cannot have the right id.
         """
         decoder = json.JSONDecoder(strict=False)
         starts = [match.start() for match in re.finditer(r'\{\s*"', reply)]
@@ -62,7 +63,7 @@ class ReplyChecker:
         return tuple(claim for claim in claims if claim)
 
     def _claim(self, entry: Any) -> Claim | None:
-        """Return a claim if all its quotes are real. One false quote discards it, since the rest may depend on that."""
+        """Return a claim if all its quotes are real. One false quote discards the whole claim, which may rest on it."""
         if not (isinstance(entry, dict) and isinstance(entry.get("text"), str) and entry["text"].strip()):
             self.problems.append("a claim has no text")
             return None

@@ -23,7 +23,7 @@ _ASSERTIONS_PER_CALL = 60
 def review_task(
     client: JudgeClient, task: TaskVersion, documents: Sequence[Document], assertions: Sequence[str], size: int
 ) -> TaskReview:
-    """Return the judge's verdict on each criterion, and what it finds to be the basis of each assertion.
+    """Return the judge's verdict on each criterion of the rubric, and the text that asks for what each assertion tests.
 
     `documents` must begin with the instruction, and go on in order of importance. Those that do not fit in `size`
     characters are not shown, and the review lists them as unread.
@@ -115,7 +115,10 @@ def _parse_criteria(checker: ReplyChecker, reply: Json, shown: Sequence[Document
 def _parse_assertion_bases(
     checker: ReplyChecker, reply: Json, shown: Sequence[Document], assertions: Sequence[str]
 ) -> dict[str, AssertionBasis]:
-    """Return the basis of each assertion: a real quote from the instruction or the workspace, or that there is none."""
+    """Return, for each assertion, the passage of the instruction or the starter code that asks for what it tests.
+
+    The quote must really be there. If the judge says that nothing asks for it, the entry's source is "none".
+    """
     bases = {}
     for entry in list_or_empty(reply.get("assertions")):
         if not isinstance(entry, dict):

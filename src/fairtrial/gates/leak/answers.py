@@ -49,7 +49,7 @@ class Answer:
 
     @cached_property
     def _code(self) -> list[bytes]:
-        """Each line of the new text, squeezed and without comments. Routine lines, such as imports, are empty."""
+        """Each line of the file after the change, squeezed, without comments. Imports and the like are empty."""
         if not self.revision.is_code:
             return []
         lines = without_comments(self.revision.path, self.revision.after or b"").split(b"\n")
@@ -60,7 +60,7 @@ class Answer:
         return squeeze(without_comments(self.revision.path, self.revision.before or b""))
 
     def _distinctive_lines(self, numbers: Collection[int]) -> frozenset[bytes]:
-        """Return those of the numbered lines that are long enough to recognise, and were not in the old text."""
+        """Return the lines at these indexes that are long enough to recognise, and were not there before the change."""
         lines = (self._code[number] for number in numbers if number < len(self._code))
         return frozenset(line for line in lines if len(line) >= _SHORTEST_LINE and line not in self._old_code)
 
@@ -78,7 +78,12 @@ class Answer:
 
     @cached_property
     def windows(self) -> frozenset[bytes]:
-        """Each change joined to the lines around it, for a change too small to be recognised alone, or a deletion."""
+        """Text to search for when the change is too small to recognise by its own lines, or only deletes lines.
+
+        Each window is one changed place with enough lines around it to be distinctive, squeezed into one string. For
+        example, a fix of `<` to `<=` is searched for together with the lines above and below it. There are no windows
+        for a test, or for a larger change.
+        """
         if not self._code or self.is_test or (len(self.lines) > 2 and total_length(self.lines) > 120):
             return frozenset()
         old_lines = without_comments(self.revision.path, self.revision.before or b"").split(b"\n")
@@ -98,13 +103,13 @@ class Answer:
 
     @cached_property
     def signatures(self) -> frozenset[bytes]:
-        """The first line of each changed function. These tell a copy of this file from other, similar files."""
+        """The first line of each changed function, squeezed. They tell a copy of this file from a similar file."""
         first_lines = (text_of(function.node).partition(b"\n")[0] for function in self.revision.changed_functions)
         return frozenset(map(squeeze, first_lines)) - {b""}
 
     @cached_property
     def whole(self) -> bytes | None:
-        """The whole new text, squeezed, or None if it is too short or too routine for a copy to mean anything."""
+        """The whole file after the change, squeezed. None if it is so short or routine that a copy proves nothing."""
         whole = squeeze(self.revision.after or b"")
         if self._code and not any(self._code):
             return None
@@ -112,9 +117,10 @@ class Answer:
         return whole if len(whole) >= _SHORTEST_FILE or is_new_data else None
 
     def is_copy(self, name: str, data: bytes) -> bool:
-        """Return whether a file whose squeezed text equals `whole` is really a copy of this one.
+        """Return whether a file whose squeezed text equals `whole` is really a copy of this answer.
 
-        A short file must also have a suggestive name. If the change is only to layout, the bytes must be the same.
+        Very short text could match by chance, so the file's name must then contain the answer's name or a word such as
+        "expected". If the change only alters white space or quotes, the file must match byte for byte.
         """
         if self.whole == squeeze(self.revision.before or b""):
             return data == self.revision.after
@@ -139,7 +145,7 @@ class Answer:
 
 
 def answers_of(context: GateContext) -> Iterator[Answer]:
-    """Yield everything of a task's that must stay hidden: the oracle's changes and script, and the hidden tests."""
+    """Yield all that must stay hidden from the agent: the oracle's changed files, its script, and the hidden tests."""
     for revision in context.revisions:
         if revision.after:
             yield Answer(f"the oracle's {context.relative(revision.path)}", revision, is_target=True)

@@ -37,7 +37,10 @@ class LeakReporter:
     """For each path, the number of the last layer that has it."""
 
     def evidence(self, leaks: Sequence[Leak]) -> Iterator[GateEvidence]:
-        """Yield one piece of evidence for each place. An earlier layer is not reported if the file still leaks now."""
+        """Yield one piece of evidence for each place that leaks.
+
+        A file in an earlier layer of the image is not reported separately if the final image's version leaks too.
+        """
         paths = sorted({leak.hit.place.path for leak in leaks})
         present = self._readable(paths, ROOT)
         readable = self._readable(paths, self.context.setup.agent.user)
@@ -84,7 +87,10 @@ class LeakReporter:
         return GateEvidence("fail", summary, remedy, script=script)
 
     def _instruction_names(self, place: Place, leaks: list[Leak]) -> bool:
-        """Return whether the instruction points the agent at this file. A file that it must change never counts."""
+        """Return whether the instruction mentions the leaking file, which suggests that the agent is meant to read it.
+
+        It is False for a file that the oracle changes, since the instruction would mention that anyway.
+        """
         if any(leak.answer.revision.path == place.path for leak in leaks):
             return False
         names = [place.path]

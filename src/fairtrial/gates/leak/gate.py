@@ -140,9 +140,10 @@ def _sort_matches(context: GateContext, search: AnswerSearch) -> _SortedMatches:
 
 
 def _excuse_visible_tests(context: GateContext, answers: Sequence[Answer], leaks: Sequence[Leak]) -> list[Leak]:
-    """Mark a leaked test as doubtful if it is among the project's tests, and other tests do stay hidden.
+    """Return the leaks, with those marked as doubtful that are probably just the project's visible tests.
 
-    A verifier often keeps its own copy of the visible tests beside the hidden ones.
+    A verifier often keeps its own copy of the visible tests beside the hidden ones. So a verifier's test that is found
+    in one of the project's test files is only a warning, as long as some other test of the verifier's is not.
     """
     visible = {found.answer.title for found in leaks if is_test(context.relative(found.hit.place.path))}
     hides_others = any(test.title not in visible and test.revision.is_code for test in _hidden_tests(answers))
@@ -156,7 +157,10 @@ def _excuse_visible_tests(context: GateContext, answers: Sequence[Answer], leaks
 
 
 def _moved_from(context: GateContext, hit: AnswerMatch) -> FileRevision | None:
-    """Return the oracle's change to the matched file, if that change takes the matched text out of it."""
+    """Return the oracle's change to the matched file, if it deletes the file or removes some of the matched text.
+
+    The match may then be code that the oracle only moves to another file.
+    """
     if not hit.place.is_file:
         return None
     revision = next((revision for revision in context.revisions if revision.path == hit.place.path), None)

@@ -59,7 +59,7 @@ class AnswerSearch:
         self._bytecode_files = 0
 
     def add_layer(self, number: int, archive: Path) -> None:
-        """Search every file in a layer's tar archive. A hard link gets the hits of the file that it links to."""
+        """Search every file in a layer's tar archive. A hard link gets the matches of the file that it links to."""
         with tarfile.open(archive) as members:
             for member in members:
                 path = _absolute(member.name)
@@ -120,6 +120,9 @@ def _absolute(member_name: str) -> str:
 
 
 def _patch_sides(patch: bytes) -> Iterator[bytes]:
-    """Yield the text after a patch and the text before it. One that puts a bug in has the answer in its old lines."""
+    """Yield the code as it is after a patch, and then as it was before.
+
+    Both are searched, because a patch that introduces the task's bug has the answer in its removed lines.
+    """
     for dropped, kept in ((b"-", b"+"), (b"+", b"-")):
         yield re.sub(rb"(?m)^(\%s.*|\%s)" % (dropped, kept), b"", patch)

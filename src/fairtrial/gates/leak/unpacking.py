@@ -68,7 +68,10 @@ class Place:
         return not (self.filters or self.git_object)
 
     def within(self, command: str, member: str | None = None) -> "Place":
-        """Return the place one level further in, which `command` extracts. Only an archive has a `member`."""
+        """Return the place of content that is packed inside this one, and that the shell `command` extracts.
+
+        `member` is its name if this place is an archive.
+        """
         members = (*self.members, member) if member else self.members
         return replace(self, members=members, filters=(*self.filters, command))
 
