@@ -145,7 +145,7 @@ class Agent(ABC):
     model_config: ModelConfig | None = None
     smoke_test: str | None = None
     """A shell command that succeeds only in an image that can run this agent. It is tried before any model call."""
-    includes_collect_steps = False
+    includes_collect_hooks = False
     """Whether to skip the task's collect hooks, because the files that this agent writes already hold their output."""
 
     def no_submission_reason(self, task: str) -> str | None:

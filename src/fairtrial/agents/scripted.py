@@ -65,7 +65,7 @@ class ScriptAgent(Agent):
 class ReplayAgent(Agent):
     """Writes and removes the same files as an earlier agent did, so that its submission can be graded again."""
 
-    includes_collect_steps = True
+    includes_collect_hooks = True
 
     def __init__(self, put: Sequence[FileEntry], remove: Sequence[str]) -> None:
         self._put = put

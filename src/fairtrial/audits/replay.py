@@ -54,7 +54,7 @@ class _AgentWithRemovals(Agent):
 
     def __init__(self, agent: Agent, removals: Sequence[Removal]) -> None:
         self.info = agent.info
-        self.includes_collect_steps = agent.includes_collect_steps
+        self.includes_collect_hooks = agent.includes_collect_hooks
         self._agent = agent
         self._removals = removals
 
@@ -62,7 +62,7 @@ class _AgentWithRemovals(Agent):
         agent_exit = self._agent.run(session)
         for name in {removal.path for removal in self._removals}:
             self._edit(session, name, [removal for removal in self._removals if removal.path == name])
-        if not self.includes_collect_steps:  # A task's collect hook may take only what is committed.
+        if not self.includes_collect_hooks:  # A task's collect hook may take only what is committed.
             session.run(f"git add -A && {GIT} commit -q --no-verify -m Submit")
         return agent_exit
 

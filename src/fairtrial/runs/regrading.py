@@ -75,7 +75,7 @@ class _Regrade:
 
     def result(self, task: TaskVersion) -> TrialResult:
         try:
-            self._check_submission_is_whole(self.worker.preparer.prepare(task))
+            self._check_can_regrade(self.worker.preparer.prepare(task))
             result = self._grade_with(task)
             if self.trial.reward is None or result.verdict.reward in (None, self.trial.reward):
                 return result
@@ -86,7 +86,7 @@ class _Regrade:
             verdict = self.worker.secrets.from_record(verdict_from_error(error))
             return TrialResult(verdict=verdict, posture=self.posture, provenance=self._provenance_for(task))
 
-    def _check_submission_is_whole(self, prepared: PreparedTask) -> None:
+    def _check_can_regrade(self, prepared: PreparedTask) -> None:
         """Raise TaskError if a changed reward would mean nothing.
 
         That is so if the new task grades more than the stored submission holds, such as services or running processes,
@@ -118,7 +118,7 @@ class _Regrade:
         old_task = open_version(worker.store, self.provenance.task)
         submission = StoredSubmission(
             worker.store.artifacts.path(self.trial.files[SUBMISSION]),
-            is_collected=_is_already_collected(old_task, prepared.setup.task),
+            includes_collect_hooks=_is_already_collected(old_task, prepared.setup.task),
         )
         with trial_folder(worker.runtime) as folder:
             outcome = grade_submission(prepared, submission, folder)

@@ -52,7 +52,7 @@ class Execution:
             cancelled,
             options,
             oracle_paths,
-            runs_collect_hooks=not agent.includes_collect_steps,
+            runs_collect_hooks=not agent.includes_collect_hooks,
             holds_host_ports=serves_on_host_ports(task.runtime, task.setup),
         )
 

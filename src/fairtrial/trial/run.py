@@ -46,7 +46,7 @@ class StoredSubmission:
 
     archive: Path
     """That trial's `submission.tar`."""
-    is_collected: bool = True
+    includes_collect_hooks: bool = True
     """Whether the archive already holds what the task's collect hooks produce. If not, the hooks are run again."""
 
 
@@ -88,7 +88,7 @@ def grade_submission(
     the submission was made for another version of it.
     """
     agent = ReplayAgent(*read_submission_tar(submission.archive))
-    agent.includes_collect_steps = submission.is_collected
+    agent.includes_collect_hooks = submission.includes_collect_hooks
     return run_trial(task, agent, folder, options)
 
 
