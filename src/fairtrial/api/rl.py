@@ -1,4 +1,4 @@
-"""Tasks kept ready for reinforcement learning, behind async calls."""
+"""The async API for reinforcement learning: `WarmTasks` builds and checks tasks once, then plays episodes on them."""
 
 import asyncio
 import inspect

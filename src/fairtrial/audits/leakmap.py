@@ -75,9 +75,9 @@ def _old_lines(patch: Sequence[FileEdit]) -> list[str]:
 def _is_in_another_class(name: str, added: Mapping[str, int], tests: Sequence[str]) -> bool:
     """Return whether a test name that the patch adds to one class already existed in another class.
 
-    `added` counts the patch's definitions of each name, and `tests` is the reported test ids. If more classes report
-    the name than the patch has definitions, one of them had it before, unless they inherit it from a common base class.
-    They are taken to have such a base if two of them also share a test that the patch does not add.
+    `added` counts how often the patch defines each name, and `tests` has the reported test ids. For example, if two
+    classes report `test_add` and the patch defines it once, the other class had it before. But if the two also share
+    an older test, they probably inherit from one base class, and the name counts as new.
     """
     classes = set()
     for test in tests:

@@ -103,7 +103,10 @@ class ParsedScript:
         return all(line.text.strip() in printed for printed in self.output.split("\n") if printed.strip())
 
     def lines_with(self, *needles: str) -> Iterator[ScriptLine]:
-        """Yield the lines that contain any of `needles`, but no comments. A long line is cut around the needle."""
+        """Yield the lines that contain any of `needles`, up to a limit. A long line is cut around the needle.
+
+        A line that starts with a comment mark and a space is skipped.
+        """
         text = self.text
         starts: set[int] = set()
         for needle in needles:

@@ -51,7 +51,10 @@ class LeakEntry(Record):
 
 
 class LeakMap(Record):
-    """For each task of a dataset, the hidden test names that would reveal a leak, with a count of tasks by status."""
+    """For each task of a dataset, the names of hidden tests that an honest agent could not know.
+
+    It also counts the tasks that have such a name, those that have none, and those for which that is not known.
+    """
 
     version: int
     dataset: Text

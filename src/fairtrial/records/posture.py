@@ -39,7 +39,7 @@ is stopped when it is over, so a short burst can exceed the limit.
 
 
 class Limits(Record):
-    """The resource limits that a sandbox is asked to stay within. None means no limit."""
+    """The resource limits that a sandbox is asked to stay within. CPUs and memory may be None, for no limit."""
 
     cpus: float | None = None
     memory_mb: int | None = None

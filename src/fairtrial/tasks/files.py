@@ -34,8 +34,8 @@ class TaskFile:
 def list_files(folder: Path) -> list[TaskFile]:
     """List everything in a task, parents first, except its own `.git` and what `.harborignore` excludes.
 
-    Links under `environment/` stay links, to be resolved in the sandbox. Any other link must stay inside the task, and
-    is listed as the file or folder that it points to.
+    Links under `environment/`, other than its Dockerfile, stay links and are resolved in the sandbox. Any other link
+    must stay inside the task, and is listed as the file or folder that it points to.
     """
     files: list[TaskFile] = []
     size = 0

@@ -32,7 +32,7 @@ def _kind_of_record(record: Json) -> LogKind | None:
 
 
 def read(files: Mapping[str, str]) -> ParsedLog:
-    """Parse the printed events and then the session files. A record that is in both is known by its `uuid`."""
+    """Parse the printed events and then the session files. A record in both counts once, by its `uuid`."""
     log = ParsedLog()
     known_uuids: set[str] = set()
     summaries: dict[str, LoggedSummary] = {}

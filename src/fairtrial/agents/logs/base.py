@@ -171,7 +171,7 @@ class JsonDocumentLog:
 
 @dataclass(frozen=True)
 class LogFormat:
-    """The forms that a harness's logs take. It may have either or both."""
+    """How to read an agent CLI's logs: as JSON Lines, as one JSON document, or in both ways."""
 
     lines: JsonLinesLog | None = None
     document: JsonDocumentLog | None = None

@@ -71,7 +71,10 @@ class Answer:
 
     @cached_property
     def parts(self) -> list[frozenset[bytes]]:
-        """`lines`, grouped by hunk and by function. Finding nearly all of any one group is a leak."""
+        """The distinctive lines that the oracle adds, as one group for each hunk and for each changed function.
+
+        Finding nearly all of one group is a leak, unless the group is too small to be recognised.
+        """
         spans = [range(hunk[0][3], hunk[-1][4]) for hunk in self.revision.hunks]
         spans += [function.lines for function in self.revision.changed_functions]
         return [self._distinctive_lines(span) & self.lines for span in spans]

@@ -73,7 +73,10 @@ class ImportSource:
         self.warnings[warning] = None
 
     def read_text(self, path: Path) -> str | None:
-        """Return a file's text. If it is too large, not UTF-8 or unreadable, note the problem and return None."""
+        """Return a file's text, with any bytes that are not UTF-8 replaced.
+
+        If the file is too large, cannot be read or looks like UTF-16, note the problem and return None.
+        """
         try:
             if not path.is_file() or path.stat().st_size > MAX_LOG_BYTES:
                 self.add_problem(path, f"is not a file of at most {MAX_LOG_BYTES >> 20} MiB")
@@ -120,7 +123,7 @@ class ImportSource:
         return files
 
     def _walk(self, folder: Path) -> Iterator[Path]:
-        """Yield files in a fixed order. `artifacts/` comes last, so the limit on files drops those before any log."""
+        """Yield files in a fixed order. In each folder `artifacts/` comes last, so a limit on files spares the logs."""
         for top, folders, names in os.walk(folder, onerror=self.add_read_error):
             folders.sort(key=lambda name: (name == "artifacts", name))
             for name in sorted(names):

@@ -107,7 +107,10 @@ class Evaluations:
                 source.warn(f"{file.path} matches no evaluation logs; `fairtrial run --predictions` grades it")
 
     def assign_transcripts(self, transcripts: Sequence[Path]) -> list[Path]:
-        """Give each transcript to the nearest evaluation that has its instance, and return those that are left over."""
+        """Attach each transcript to an evaluation of its instance, and return the transcripts that match none.
+
+        If several evaluations have the instance, it goes to the one whose path shares the most folders with its own.
+        """
         runs_by_instance = defaultdict(list)
         for run in self._runs:
             for name in run.names:

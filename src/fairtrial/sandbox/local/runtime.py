@@ -265,7 +265,7 @@ class LocalRuntime(Runtime):
             return [sandbox.read([path], self.spool(), deep=True) for path in os.fsdecode(found).split("\0")[:-1]]
 
     def spool(self) -> Spool:
-        """Return a new spool that is large enough for anything that a build reads."""
+        """Return a new scratch folder for the files read from a build's sandbox, as large as the build's disk."""
         return Spool(tempfile.mkdtemp(dir=self.scratch), BUILD_LIMITS.disk_mb << 20, sys.maxsize)
 
     def create_sandbox(self, spec: SandboxSpec) -> LocalSandbox:

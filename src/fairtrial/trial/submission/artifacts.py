@@ -103,7 +103,7 @@ def _read_artifacts(
 
 
 def _is_in_artifact(path: str, artifacts: Mapping[str, Artifact]) -> bool:
-    """Return whether a path is part of an artifact. The first artifact that contains the path decides."""
+    """Return whether a path is under an artifact and not excluded. Only the first such artifact's `exclude` counts."""
     for source, artifact in artifacts.items():
         if is_under(path, source):
             return not _is_excluded(path, source, artifact)
