@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tree_sitter import Node
 
+    from fairtrial.languages.assertions.base import FindAssertions
     from fairtrial.languages.reports.base import Result
     from fairtrial.languages.source.nodes import SourceEdit
     from fairtrial.records.assertion import Reporter
@@ -476,6 +477,8 @@ class Language:
     """Matches the start of a line, such as an import, that is too common to show that a solution has leaked."""
     grammar: Grammar | None = None
     runners: tuple[TestRunner, ...] = ()
+    find_assertions: FindAssertions | None = None
+    """Lets the challenge alter tests that are written in this language. It needs a `grammar`."""
     turn_on_reporter: Callable[[ReporterRequest], ReporterSetup] | None = None
     layout: ProjectLayout = ProjectLayout()
     import_rules: ImportRules | None = None

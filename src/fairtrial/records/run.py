@@ -6,6 +6,7 @@ from typing import Literal
 from fairtrial.records.assertion import AssertionCount, ManifestResult
 from fairtrial.records.audit import Flags, LabelledBy, TrialAudit
 from fairtrial.records.base import Record, Text
+from fairtrial.records.challenge import ChallengeResult
 from fairtrial.records.gate import Defect, TaskGates
 from fairtrial.records.imported import ImportOrigin
 from fairtrial.records.ledger import Usage
@@ -116,7 +117,9 @@ class Trial(Record):
     pinned: ManifestResult | None = None
     """How the trial did on the assertions that the task's manifest requires."""
     script_reward: float | None = None
-    """If the task has a manifest, the reward that the verifier gave before the manifest was applied."""
+    """The verifier's own reward, if the task has a manifest or the challenge took the pass away."""
+    challenge: ChallengeResult | None = None
+    """For a trial that the verifier passed, what it was challenged on, and how it did."""
     steps: tuple[StepResult, ...] = ()
     imported: ImportOrigin | None = None
     posture: Posture | None = None

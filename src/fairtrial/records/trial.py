@@ -5,6 +5,7 @@ from typing import Literal
 
 from fairtrial.records.assertion import Assertion, AssertionCount, ManifestResult
 from fairtrial.records.base import Record, Text
+from fairtrial.records.challenge import ChallengeResult
 from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Posture
 from fairtrial.records.provenance import Provenance
@@ -169,6 +170,7 @@ class Verdict(Record):
     pinned: ManifestResult | None = None
     script_reward: float | None = None
     steps: tuple[StepResult, ...] = ()
+    challenge: ChallengeResult | None = None
 
 
 class TrialResult(Record):

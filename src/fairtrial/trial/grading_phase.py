@@ -46,7 +46,10 @@ class GradingPhase:
         if not submission:
             return None
         with self.state.timed("verifier"):
-            result = self._verify(sandbox, setup, submission, folder, is_last=is_last)
+            if is_last and not setup.has_shared_verifier:
+                sandbox.close()
+            shared_sandbox = sandbox if setup.has_shared_verifier else None
+            result = self.verify(shared_sandbox, setup, submission, folder, is_last=is_last)
         if collector.failures:
             return result.model_copy(update={"failed_hook": collector.failures[0]})
         return result
@@ -88,17 +91,15 @@ class GradingPhase:
         reserved = {name.removeprefix(prefix).split("/")[0] for name in self.state.files if name.startswith(prefix)}
         self.state.add_files(setup, read_logs(sandbox, "/logs/agent", "agent", folder, reserved=reserved))
 
-    def _verify(
-        self, agent_sandbox: Sandbox, setup: TrialSetup, submission: Submission, folder: Path, *, is_last: bool
+    def verify(
+        self, shared_sandbox: Sandbox | None, setup: TrialSetup, submission: Submission, folder: Path, *, is_last: bool
     ) -> VerifierResult:
-        """Run the verifier in a fresh sandbox, or in the agent's own if the posture allows a shared verifier."""
+        """Run the verifier in a fresh sandbox, or in the agent's own if that is given as `shared_sandbox`."""
         with ExitStack() as stack:
-            if setup.has_shared_verifier:
-                sandbox = agent_sandbox
+            if shared_sandbox:
+                sandbox = shared_sandbox
                 sandbox.set_network(setup.verifier.spec.network)
             else:
-                if is_last:
-                    agent_sandbox.close()
                 if setup.verifier.spec.network and not self.holds_host_ports:
                     stack.enter_context(lock_host_ports(self.runtime, self.cancelled))
                 sandbox = stack.enter_context(closing(self.runtime.start(setup.verifier.spec)))

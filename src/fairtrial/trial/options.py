@@ -33,6 +33,8 @@ class TrialOptions:
     Turn it off for a control itself, or when only the verifier's own output is wanted. The reward is then the script's,
     and a verifier that gives none is never blamed on the agent.
     """
+    challenge: bool = True
+    """Whether a pass must survive the challenge. It needs `compare_with_controls`. The oracle is exempt."""
     on_agent_end: Callable[[AgentRecord], None] | None = None
     """Called before grading starts, so that the agent's spending can be stored even if grading never ends."""
     on_verified: Callable[[Sandbox, Submission], None] | None = None

@@ -89,6 +89,8 @@ class TrialSetup:
 
     These files count as the task's own, as if the image had them, and not as changes by the agent.
     """
+    test_overrides: tuple[FileEntry, ...] = ()
+    """Files that are written over the verifier's own just before it runs. The challenge alters tests through these."""
     owner_cache: dict[str, tuple[int, int]] = field(default_factory=dict, compare=False)
     """A cache of the uid and gid of files in the verifier's image, which trials fill in as they need them."""
 

@@ -86,7 +86,9 @@ def _write_submission_and_tests(sandbox: Sandbox, setup: TrialSetup, submission:
             if user.uid != ROOT.uid:
                 folders.append(private_logs)
     tests = list(entries_of(setup.tests_folder, "/tests")) if setup.uploads_tests else []
-    sandbox.write([*folders, *put, *tests], remove)
+    overridden = {entry.path for entry in setup.test_overrides}
+    tests = [entry for entry in tests if entry.path not in overridden]
+    sandbox.write([*folders, *put, *tests, *setup.test_overrides], remove)
 
 
 def _run_test_script(sandbox: Sandbox, setup: TrialSetup, cancelled: threading.Event) -> ExecResult:
