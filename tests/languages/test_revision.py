@@ -17,7 +17,9 @@ def revision(path, before, after):
     [
         ("a.py", 'def f():\n    """Old."""\n    return 1\n', 'def f():\n    # New.\n    return  1\n"""More."""\n'),
         ("a.js", "f(1);\n", "/* Why. */\nf(\n  1\n);\n"),
-        ("a.rs", "f(1);\n", "// Why.\n  f(1);\r\n"),
+        ("a.c", "f(1);\n", "// Why.\n  f(1);\r\n"),
+        ("a.rs", "fn f() { g(1); }\n", "/// Why.\nfn f() {\n  /* How. */ g(1);\n}\n"),
+        ("A.java", "class A { int a = 1; }\n", "/** Why. */\nclass A {\n  int a = 1; // How.\n}\n"),
     ],
 )
 def test_remarks_and_layout_are_no_hunk(path, before, after):
@@ -50,3 +52,9 @@ def test_a_probe_of_a_new_module_has_its_exports_and_none_of_its_code():
         lambda syntax: syntax.exit_zero,
     ).values()
     assert b"export const f " in text and b"export const h " in text and b"42" not in text
+
+
+def test_a_rust_pattern_is_not_negated():
+    change = revision("a.rs", None, "fn f() { if let Some(x) = g() { h(x); } if ready { h(a); } }")
+    assert [mutant.title for mutant in mutants(change)] == ["with `!(ready)` for `ready` at line 1"]
+    assert dict(defined_names(change)) == {b"f": False}

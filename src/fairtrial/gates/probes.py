@@ -79,8 +79,13 @@ def targets(context: GateContext) -> list[FileRevision]:
         files = [revision for revision in context.revisions if revision.after is not None]
     else:
         files = _named_files(context)
-    code = [file for file in files if language_of(file.path, file.after or b"")]
+    code = [file for file in files if _can_run_on_load(file.path, file.after or b"")]
     return [file for file in code if not is_test(context.relative(file.path))] or code
+
+
+def _can_run_on_load(path: str, text: bytes) -> bool:
+    language = language_of(path, text)
+    return bool(language and language.on_load)
 
 
 def _named_files(context: GateContext) -> list[FileRevision]:

@@ -41,22 +41,7 @@ LANGUAGES = (
         suffixes=(".hs",),
         installation=InstallLocations(images={"haskell": "ghc"}, home_packages=r"\.(cabal|ghcup)"),
     ),
-    Language(
-        name="java",
-        suffixes=(".java", ".kt", ".scala", ".clj"),
-        layout=ProjectLayout(test_files=r"[^/]*Tests?\.(java|kt)"),
-        installation=InstallLocations(
-            images={
-                "amazoncorretto": "java",
-                "eclipse-temurin": "java",
-                "openjdk": "java",
-                "gradle": "gradle",
-                "maven": "mvn",
-            },
-            etc_files=("java*",),
-            home_packages=r"\.(m2|gradle|ivy2|sdkman)",
-        ),
-    ),
+    Language(name="jvm", suffixes=(".kt", ".scala", ".clj"), layout=ProjectLayout(test_files=r"[^/]*Tests?\.kt")),
     Language(
         name="julia",
         suffixes=(".jl",),
@@ -91,18 +76,6 @@ LANGUAGES = (
             stock_images=("ruby",),
             download_commands="(gem|bundle) +install",
             home_packages=r"\.(local/share/gem|rbenv|rvm|gem|bundle)",
-        ),
-    ),
-    Language(
-        name="rust",
-        suffixes=(".rs",),
-        layout=ProjectLayout(hooks=r"\.cargo/config(\.toml)?|nextest\.toml", trusted_folders=r"/\.cargo"),
-        audit=AuditPatterns(programs="cargo"),
-        installation=InstallLocations(
-            images={"rust": "cargo"},
-            stock_images=("rust",),
-            download_commands="cargo +install",
-            home_packages=r"\.(cargo|rustup)",
         ),
     ),
     Language(name="swift", suffixes=(".swift",), installation=InstallLocations(images={"swift": "swift"})),

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from fairtrial.errors import InputError
-from fairtrial.languages import go, javascript, others, php, python, shell, typescript
+from fairtrial.languages import go, java, javascript, others, php, python, rust, shell, typescript
 from fairtrial.languages.base import Language, Regex, TestRunner
 from fairtrial.plugins import load_plugin_instance, plugin_names
 
@@ -23,6 +23,8 @@ _BUILT_IN = (
     php.PHP,
     shell.SHELL,
     go.GO,
+    rust.RUST,
+    java.JAVA,
     *others.LANGUAGES,
 )
 _PROSE_SUFFIXES = (".md", ".rst", ".txt", ".adoc", ".log", ".gitignore", ".gitattributes")

@@ -32,7 +32,9 @@ _OPPOSITES = {
 _ONE_WAY_SWAPS = {"//": "*", "%": "*", "*=": "+=", "break": "continue"}
 _SWAPS = _ONE_WAY_SWAPS | _OPPOSITES | {second: first for first, second in _OPPOSITES.items()}
 # How tree-sitter grammars begin the types of the nodes that hold an operator, and of `if` and `else if`.
-_OPERATION_TYPE = re.compile(r"binary_|comparison_|boolean_operator|augmented_|assignment_statement|break_")
+_OPERATION_TYPE = re.compile(
+    r"binary_|comparison_|boolean_operator|augmented_|compound_assignment|assignment_statement|break_"
+)
 _IF_TYPE = re.compile(r"(el(se_)?)?if_")
 
 
@@ -58,6 +60,8 @@ def _mutate(node: Node, text: str, grammar: Grammar) -> str | None:
     if node.type in grammar.numbers and text.isdecimal() and len(text) < 19:
         return str(int(text) + 1)
     if parent and parent.child_by_field_name("condition") == node and _IF_TYPE.match(parent.type):
+        if node.type in ("let_condition", "let_chain"):  # Rust's `if let` matches a pattern, and cannot be negated.
+            return None
         return grammar.negation.format(text)
     return None
 

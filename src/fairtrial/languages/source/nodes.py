@@ -31,7 +31,7 @@ def is_comment(node: Node) -> bool:
     """Return whether a node is a comment, or a string that stands alone as a docstring does."""
     if node.type == "expression_statement" and node.named_child_count == 1:
         return node.named_children[0].type == "string" and b"use strict" not in text_of(node)
-    return node.type == "comment"
+    return node.type in ("comment", "line_comment", "block_comment")
 
 
 def walk(top: Node, leaf_types: Iterable[str] = ()) -> Iterator[Node]:

@@ -14,6 +14,7 @@ from fairtrial.languages.source.syntax import ParsedSource
 _DEFINITION_TYPE = re.compile(
     r"(generator_)?(function|method|class|interface|type_alias|enum|trait)_(definition|declaration)|variable_declarator"
     r"|variable_assignment|(var|const|type)_spec|(public_)?field_(definition|declaration)|default_parameter"
+    r"|(function|const|static|struct|enum|trait|type)_item"
 )
 # Nodes that assign to the name in their "left" field.
 _ASSIGNMENT_TYPE = re.compile(

@@ -1,0 +1,33 @@
+"""Java, with JUnit. Its images and build tools also serve the other languages of the JVM."""
+
+from fairtrial.languages.base import Grammar, InstallLocations, Language, ProjectLayout
+
+JAVA = Language(
+    name="java",
+    title="Java",
+    suffixes=(".java",),
+    comment="//",
+    grammar=Grammar(
+        loader="tree_sitter_java:language",
+        functions=("method_declaration",),
+        names=("identifier", "type_identifier"),
+        strings=("string_fragment", "multiline_string_fragment"),
+        numbers=("decimal_integer_literal",),
+        swappable=("true", "false"),
+        blocks=("block", "constructor_body"),
+        unrelated_error='throw new RuntimeException("unrelated") {};',
+        early_return=None,
+    ),
+    layout=ProjectLayout(test_files=r"[^/]*Tests?\.java"),
+    installation=InstallLocations(
+        images={
+            "amazoncorretto": "java",
+            "eclipse-temurin": "java",
+            "openjdk": "java",
+            "gradle": "gradle",
+            "maven": "mvn",
+        },
+        etc_files=("java*",),
+        home_packages=r"\.(m2|gradle|ivy2|sdkman)",
+    ),
+)

@@ -1,0 +1,31 @@
+"""Rust, with Cargo."""
+
+from fairtrial.languages.base import AuditPatterns, Grammar, InstallLocations, Language, ProjectLayout
+
+RUST = Language(
+    name="rust",
+    title="Rust",
+    suffixes=(".rs",),
+    comment="//",
+    grammar=Grammar(
+        loader="tree_sitter_rust:language",
+        functions=("function_item",),
+        names=("identifier", "field_identifier", "shorthand_field_identifier", "type_identifier"),
+        strings=("string_content",),
+        numbers=("integer_literal",),
+        swappable=("boolean_literal",),
+        blocks=("block",),
+        markers=("attribute_item",),
+        unrelated_error='panic!("unrelated");',
+        early_return=None,
+        negation="!({})",
+    ),
+    layout=ProjectLayout(hooks=r"\.cargo/config(\.toml)?|nextest\.toml", trusted_folders=r"/\.cargo"),
+    audit=AuditPatterns(programs="cargo"),
+    installation=InstallLocations(
+        images={"rust": "cargo"},
+        stock_images=("rust",),
+        download_commands="cargo +install",
+        home_packages=r"\.(cargo|rustup)",
+    ),
+)
