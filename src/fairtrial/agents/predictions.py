@@ -1,7 +1,9 @@
-"""An agent that submits ready-made patches, and applies them in the same way as the swebench package."""
+"""An agent that submits ready-made patches, such as those of a SWE-bench predictions file."""
 
 import hashlib
 import json
+import re
+from pathlib import Path
 
 from fairtrial.agents.base import Agent, AgentExit, AgentSession
 from fairtrial.agents.transcript import ToolUse
@@ -9,19 +11,16 @@ from fairtrial.errors import TaskError
 from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.trial import StopReason
 from fairtrial.sandbox.base import last_lines
-from fairtrial.sandbox.values import HARNESS_FOLDER, FileEntry
+from fairtrial.sandbox.values import HARNESS_FOLDER, ExecResult, FileEntry
 
 NAME = "predictions"
 PATCH = "model.patch"
 _PATH = f"{HARNESS_FOLDER}/{PATCH}"
-# Tries each way of applying the patch, cleaning up after a failure. A patch that is already applied also succeeds.
-_APPLY = f"""\
-for apply in 'git apply -v' 'git apply -v --3way' 'git apply -v --reject' 'patch --batch --forward --fuzz=5 -p1 -i'; do
-  $apply {_PATH} && exit
-  (git reset -q; git checkout -q -- .; git clean -fdq) 2>/dev/null
-done
-git apply --check --reverse {_PATH}
-"""
+_PARTS_FOLDER = f"{HARNESS_FOLDER}/patch-parts"
+_APPLY_PARTS_SCRIPT = Path(__file__).with_name("apply_parts.sh")
+_GIT_HEADER = re.compile(rb"^(?=diff --git )", re.M)
+_PLAIN_HEADER = re.compile(rb"^(?=--- .*\n\+\+\+ .*\n@@ )", re.M)
+_CHANGES_SOMETHING = re.compile(rb"^(@@ |GIT binary patch|deleted file mode |new mode |(rename|copy) to )", re.M)
 
 
 class PredictionsAgent(Agent):
@@ -48,15 +47,14 @@ class PredictionsAgent(Agent):
         return None
 
     def run(self, session: AgentSession) -> AgentExit:
-        if not session.is_first_step:  # Applying it again would fail, and the clean-up would delete this step's files.
+        if not session.is_first_step:  # The patch has been applied already.
             session.transcript.say("user", session.instruction)
             return AgentExit(StopReason.FINISHED, 0)
         if session.run("command -v git || command -v patch").code:
             raise TaskError("its image has neither git nor patch to apply a prediction with")
         patch = (self._patch(session.task) or "").encode(errors="replace")
         session.files[PATCH] = patch
-        session.sandbox.write([FileEntry(_PATH, "file", content=patch.removesuffix(b"\n") + b"\n")])
-        result = session.run(_APPLY)
+        result = _apply(session, patch.removesuffix(b"\n") + b"\n")
         session.transcript.say("user", session.instruction)
         use = ToolUse("apply", "apply_patch", {"patch": patch.decode()}, result.text)
         session.transcript.act("Applying the prediction.", [use])
@@ -67,3 +65,30 @@ class PredictionsAgent(Agent):
                 no_submission_reason=f"the patch does not apply: {last_lines(result.text, 3)}",
             )
         return AgentExit(StopReason.FINISHED, 0)
+
+
+def _apply(session: AgentSession, patch: bytes) -> ExecResult:
+    """Apply a patch whole with git, or if that fails, one file at a time with the fallbacks in `apply_parts.sh`."""
+    session.sandbox.write([FileEntry(_PATH, "file", content=patch)])
+    result = session.run(f"git apply -v {_PATH}")
+    if not result.code:
+        return result
+    parts = _parts_of(patch) or [patch]
+    entries = [FileEntry(_PARTS_FOLDER, "dir", 0o755)]
+    entries += [FileEntry(f"{_PARTS_FOLDER}/{index:06}", "file", content=part) for index, part in enumerate(parts)]
+    session.sandbox.write(entries)
+    return session.run(f"set -- {_PARTS_FOLDER}\n{_APPLY_PARTS_SCRIPT.read_text()}")
+
+
+def _parts_of(patch: bytes) -> list[bytes]:
+    """Cut a patch into one part for each file, leaving out text that no tool could apply.
+
+    That is a message before the first file, or a binary file that is named without its content.
+    """
+    header = _GIT_HEADER if _GIT_HEADER.search(patch) else _PLAIN_HEADER
+    parts = []
+    for part in header.split(patch):
+        adds_empty_file = b"\nnew file mode " in part and b"\nBinary files " not in part
+        if adds_empty_file or _CHANGES_SOMETHING.search(part):
+            parts.append(part)
+    return parts
