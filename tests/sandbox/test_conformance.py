@@ -14,7 +14,7 @@ from fairtrial.records.posture import Limits
 from fairtrial.sandbox.base import DEFAULT_PATH, SandboxSpec
 from fairtrial.sandbox.probe import probe
 from fairtrial.sandbox.registry import open_runtime
-from fairtrial.sandbox.values import HARNESS_FOLDER, ROOT, Command, ExecResult, FileEntry, Spool, User
+from fairtrial.sandbox.values import NO_CWD_NOTICE, HARNESS_FOLDER, ROOT, Command, ExecResult, FileEntry, Spool, User
 from fairtrial.tasks.recipe import Recipes
 from fairtrial.tasks.task import load_task
 from tests.support.bench import eventually, is_running, unique_sleep
@@ -72,6 +72,8 @@ def test_a_signal_a_missing_program_and_a_missing_directory_are_exit_codes(rig):
     assert sandbox.exec(shell("kill -9 $$")).code == 137
     assert sandbox.exec(Command(("/no/such/program",))).code == 127
     assert sandbox.exec(shell("true", cwd="/nowhere")).code == 126
+    started = sandbox.exec(shell("pwd", cwd="/nowhere", starts_without_cwd=True))
+    assert (started.code, started.text) == (0, f"{NO_CWD_NOTICE}\n/\n")
 
 
 def test_files_last_between_commands_but_not_between_sandboxes(rig):

@@ -16,6 +16,7 @@ POLL_SEC = 0.05
 HOSTNAME = "sandbox"
 HARNESS_FOLDER = "/.fairtrial"
 """Where fairtrial puts its own files in a sandbox."""
+NO_CWD_NOTICE = "fairtrial: the working directory cannot be entered, so this command starts in /"
 
 INIT_SCRIPT = (
     "trap '' INT; exec 3<&0; echo ready; while :; do (while read -r _; do :; done; exit 0) <&3 & wait $! && exit; done"
@@ -64,6 +65,8 @@ class Command:
     cwd: str = "/"
     env: Mapping[str, str] = field(default_factory=dict)
     timeout_sec: float | None = None
+    starts_without_cwd: bool = False
+    """Whether the command starts in `/`, after a line that says so, if `cwd` is gone. Otherwise it exits with 126."""
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,9 @@ class CollectHookRunner:
             service = next(spec for spec in self.setup.agent.spec.services if spec.name == hook.service)
             user = User(hook.user or service.config.user or service.image.user or ROOT.name, -1, -1)
             workdir = service.config.working_dir or service.image.workdir
-            command = Command(("/bin/sh", "-c", hook.command), user, workdir, timeout_sec=hook.timeout_sec)
+            command = Command(
+                ("/bin/sh", "-c", hook.command), user, workdir, timeout_sec=hook.timeout_sec, starts_without_cwd=True
+            )
             self._record(hook.command, self.sandbox.service(hook.service).exec(command))
 
     def _record(self, command: str, result: ExecResult) -> None:

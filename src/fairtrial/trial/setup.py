@@ -48,13 +48,14 @@ class SandboxConfig:
         return self.spec.image
 
     def shell_command(self, *script: str, user: User | None = None, timeout_sec: float | None = None) -> Command:
-        """Return a command that runs a shell script in the working directory.
+        """Return a command that runs a shell script in the working directory, or in `/` if the agent removed that.
 
         Arguments after the script become `$0`, `$1` and so on. The user and timeout default to the sandbox's own.
         """
         user = user or self.user
         argv = (self.facts.shell, "-c", *script)
-        return Command(argv, user, self.facts.workdir, {"HOME": user.home, **self.env}, timeout_sec or self.timeout_sec)
+        env = {"HOME": user.home, **self.env}
+        return Command(argv, user, self.facts.workdir, env, timeout_sec or self.timeout_sec, starts_without_cwd=True)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from fairtrial.sandbox.docker.engine import ENGINE_ERRORS, Engine, engine_errors
 from fairtrial.sandbox.values import (
     HOSTNAME,
     INIT_SCRIPT,
+    NO_CWD_NOTICE,
     POLL_SEC,
     ROOT_CAPABILITIES,
     Command,
@@ -42,7 +43,9 @@ _ADDED = 1  # The `Kind` of a new path in the engine's list of a container's cha
 _WATCH_SEC = 0.5
 _TOOL_ENV = {"PATH": DEFAULT_PATH}
 # Prints the command's process id and the name of its output pipe on a first line, and then becomes the command.
-_LAUNCH_SCRIPT = 'exec 2>&1; echo "$$" "$(readlink /proc/$$/fd/1 2>/dev/null)"; cd "$0" || exit 126; exec "$@"'
+_LAUNCH_SCRIPT = 'exec 2>&1; echo "$$" "$(readlink /proc/$$/fd/1 2>/dev/null)"; {enter_cwd}; exec "$@"'
+_CWD_OR_FAIL = 'cd "$0" || exit 126'
+_CWD_OR_ROOT = f'cd "$0" 2>/dev/null || {{ cd /; echo "{NO_CWD_NOTICE}"; }}'
 # Finds the pipe named by $0 among the processes' outputs, and discards what is written to it.
 _DRAIN_SCRIPT = 'for fd in /proc/[0-9]*/fd/[12]; do [ "$(readlink $fd)" = "$0" ] && exec cat $fd >/dev/null; done'
 # Lists the files whose change time is later than the container's start, when the engine writes /etc/hostname.
@@ -159,11 +162,12 @@ class DockerSandbox(Sandbox):
     def exec(self, command: Command, until: Callable[[], bool] | None = None) -> ExecResult:
         self._ensure_running()
         user = _docker_user(command.user)
+        launch_script = _LAUNCH_SCRIPT.format(enter_cwd=_CWD_OR_ROOT if command.starts_without_cwd else _CWD_OR_FAIL)
         began = time.monotonic()
         with engine_errors("running a command"):
             job = self._api.exec_create(
                 self.id,
-                ["/bin/sh", "-c", _LAUNCH_SCRIPT, command.cwd, *command.argv],
+                ["/bin/sh", "-c", launch_script, command.cwd, *command.argv],
                 user=user,
                 environment=dict(command.env),
             )

@@ -8,7 +8,7 @@ from typing import NoReturn
 from fairtrial.errors import SandboxError
 from fairtrial.sandbox.local.daemon import kernel
 from fairtrial.sandbox.local.daemon.wire import SandboxPlan
-from fairtrial.sandbox.values import ROOT_CAPABILITIES, Command, User
+from fairtrial.sandbox.values import NO_CWD_NOTICE, ROOT_CAPABILITIES, Command, User
 
 _NAMESPACES = kernel.NEWNS | kernel.NEWUTS | kernel.NEWIPC | kernel.NEWPID
 with open("/proc/sys/kernel/cap_last_cap") as _file:
@@ -81,7 +81,11 @@ class CommandLauncher:
         try:
             os.chdir(command.cwd)
         except OSError as error:
-            cwd_error = error
+            if command.starts_without_cwd:
+                os.chdir("/")
+                os.write(2, f"{NO_CWD_NOTICE}\n".encode())
+            else:
+                cwd_error = error
         if not self._plan.single_id:
             os.fchown(output, user.uid, user.gid)  # So that it can open /dev/stdout.
             os.setgroups(user.groups)
