@@ -14,7 +14,7 @@ from fairtrial.records.posture import Limits
 from fairtrial.sandbox.base import DEFAULT_PATH, SandboxSpec
 from fairtrial.sandbox.probe import probe
 from fairtrial.sandbox.registry import open_runtime
-from fairtrial.sandbox.values import NO_CWD_NOTICE, HARNESS_FOLDER, ROOT, Command, ExecResult, FileEntry, Spool, User
+from fairtrial.sandbox.values import HARNESS_FOLDER, NO_CWD_NOTICE, ROOT, Command, ExecResult, FileEntry, Spool, User
 from fairtrial.tasks.recipe import Recipes
 from fairtrial.tasks.task import load_task
 from tests.support.bench import eventually, is_running, unique_sleep
