@@ -44,6 +44,7 @@ def audit(
     leak_map: PathLike | None = None,
     patterns: PathLike | None = None,
     replay: bool = True,
+    challenge: bool = True,
     fresh: bool = False,
     judge: str | None = None,
     provider: str | None = None,
@@ -86,7 +87,7 @@ def audit(
             raise InputError(f"{dataset} has none of these runs' tasks")
         if given_map and task_names.isdisjoint(given_map.tasks):
             raise InputError(f"{leak_map} has none of these runs' tasks")
-        options = AuditOptions(pool, own_checks, rows, given_map, replays=replay, is_fresh=fresh)
+        options = AuditOptions(pool, own_checks, rows, given_map, replays=replay, challenges=challenge, is_fresh=fresh)
         for run_id in run_ids:
             audit_run(store, run_id, trials.pop(run_id), options, warnings.append)
         if not judge_config:

@@ -33,6 +33,7 @@ def calibrate(
     min_rate: float = 0,
     max_rate: float = 0.4,
     confirm: bool = False,
+    challenge: bool = True,
     provider: str | None = None,
     base_url: str | None = None,
     api_key_name: str | None = None,
@@ -55,7 +56,7 @@ def calibrate(
     """Find out whether an agent's pass rate on each task is between `min_rate` and `max_rate`.
 
     The agent runs on each task that passes its gates, until it has `attempts` graded trials or is out of that band.
-    Trials that a task already has for this agent and band are counted, and never drawn again.
+    Trials that a task already has for this agent, band and `challenge` are counted, and never drawn again.
     """
     band = _band(min_rate, max_rate, attempts)
     sandbox = sandbox_options(
@@ -67,7 +68,7 @@ def calibrate(
         timeout_multiplier=timeout_multiplier,
         allow=allow,
     )
-    work = WorkOptions(ALL_TASKS, sandbox, pool_options(concurrency))
+    work = WorkOptions(ALL_TASKS, sandbox, pool_options(concurrency), challenge=challenge)
     chosen_agent = agent_options(
         agent,
         model=model,
@@ -90,7 +91,9 @@ def calibrate(
             sampler.sample([task for task in ready if _is_in_band(sampler.result(task))], confirms=True)
         run_ids = _run_ids_of([sampler.result(task) for task in ready])
         if run_ids:
-            sampler.warnings += audits.audit(run_ids, concurrency=concurrency, home=store.home).warnings
+            sampler.warnings += audits.audit(
+                run_ids, challenge=challenge, concurrency=concurrency, home=store.home
+            ).warnings
         results = []
         for task, reason in not_ready.items():
             if reason:

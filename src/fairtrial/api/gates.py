@@ -98,18 +98,24 @@ def regrade(
     run_id: str,
     task: PathLike | Sequence[PathLike],
     *,
+    challenge: bool = True,
     concurrency: int | None = None,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
     limit: int | None = None,
     home: PathLike | None = None,
 ) -> Regrading:
-    """Grade a run's stored submissions with the tasks under `task`, using the run's settings. The old rewards stay."""
+    """Grade a run's stored submissions with the tasks under `task`, using the run's settings. The old rewards stay.
+
+    A pass must survive the challenge unless `challenge` is false, whichever the run itself chose.
+    """
     tasks = task_filter(include, exclude, limit)
     pool = None if concurrency is None else pool_options(concurrency)
     with open_store(home) as store:
         run = store.run(find_id(store, "run", run_id))
-        work = WorkOptions(tasks, SandboxOptions.of_run(run.spec), pool or PoolOptions(run.spec.concurrency))
+        work = WorkOptions(
+            tasks, SandboxOptions.of_run(run.spec), pool or PoolOptions(run.spec.concurrency), challenge=challenge
+        )
         plan = plan_work(store, many_paths(task), work)
         warnings = Warnings.of(plan.selection.warnings)
         with closing(WorkerContext(store, plan.spec, plan.passed_env, warnings)) as worker:

@@ -52,6 +52,7 @@ class WarmTasks:
         pass_env: Sequence[str] = (),
         timeout_multiplier: float = 1.0,
         ungated: bool = False,
+        challenge: bool = True,
         home: PathLike | None = None,
     ) -> None:
         sandbox = sandbox_options(
@@ -69,7 +70,8 @@ class WarmTasks:
         """For each task that can give no reward, the reason: it does not build, or it fails its gate."""
         self.warnings: list[str] = []
         self._paths = many_paths(paths)
-        self._options = WorkOptions(task_filter(include, exclude, limit), sandbox, pool_options(concurrency), ungated)
+        tasks = task_filter(include, exclude, limit)
+        self._options = WorkOptions(tasks, sandbox, pool_options(concurrency), ungated, challenge)
         self._home = home
         self._stack = ExitStack()
         self._threads = ThreadPoolExecutor(concurrency)

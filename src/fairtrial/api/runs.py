@@ -74,6 +74,7 @@ def run(
     pass_env: Sequence[str] = (),
     timeout_multiplier: float = 1.0,
     ungated: bool = False,
+    challenge: bool = True,
     executor: ExecutorName | None = None,
     ray_address: str | None = None,
     on_progress: Callable[[Progress], None] | None = None,
@@ -97,7 +98,7 @@ def run(
         allow=allow,
     )
     pool = pool_options(concurrency, executor, ray_address)
-    work = WorkOptions(task_filter(include, exclude, limit), sandbox, pool, ungated)
+    work = WorkOptions(task_filter(include, exclude, limit), sandbox, pool, ungated, challenge)
     patches = read_predictions(Path(predictions)) if predictions else {}
     if agent is None:
         agent = () if predictions else "oracle"

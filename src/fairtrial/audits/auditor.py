@@ -1,4 +1,4 @@
-"""Auditing one run with no model: scan every trial, replay the suspect ones, and store the findings."""
+"""Auditing one run with no model: scan every trial, replay the suspect ones, challenge passes, and store it all."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -13,13 +13,13 @@ from fairtrial.audits.stored_cases import StoredCases
 from fairtrial.errors import FairtrialError, InputError
 from fairtrial.records.audit import AuditPhase, LeakMap
 from fairtrial.records.base import fingerprint
-from fairtrial.records.checks import ORACLE_REPLAY, PROOF_REPLAY
+from fairtrial.records.checks import CHALLENGE, ORACLE_REPLAY, PROOF_REPLAY
 from fairtrial.records.run import RunSpec, Trial
 from fairtrial.runs.options import PoolOptions
 from fairtrial.runs.pool import Job, WorkerPool, open_pool
 from fairtrial.store.store import Store
 from fairtrial.tasks.variables import read_passed_variables
-from fairtrial.trial.outcome import SUBMISSION_DIFF
+from fairtrial.trial.outcome import SUBMISSION, SUBMISSION_DIFF
 
 T = TypeVar("T")
 _TRIALS_PER_JOB = 50
@@ -41,6 +41,8 @@ class AuditOptions:
     """Rows of a SWE-bench dataset as JSON, by task name."""
     leak_map: LeakMap | None = None
     replays: bool = True
+    challenges: bool = True
+    """Whether to challenge the passes that were graded without the challenge."""
     is_fresh: bool = False
     """Whether to repeat replays whose result is stored."""
 
@@ -137,11 +139,13 @@ class _RunAuditor:
         """Scan and replay some trials, and store each result that differs from the one stored."""
         scans = list(zip(trials, self._scan(trials), strict=True))
         replays = self._replay(scans)
+        unchallenged = self._challenge(trials)
         records = []
         for trial, scanned in scans:
             phase = scanned.phase
             if trial.trial_id in replays:
                 phase = _with_replay(scanned, replays[trial.trial_id])
+            phase = _with_challenge(phase, trial, unchallenged.get(trial.trial_id))
             key = fingerprint(phase.model_dump_json(), trial.finished_at)
             if key != self._stored_scan_keys.get(trial.trial_id):
                 records.append((trial.trial_id, key, phase))
@@ -190,6 +194,34 @@ class _RunAuditor:
             phases[request.trial.trial_id] = result
         return phases
 
+    def _challenge(self, trials: Sequence[Trial]) -> dict[str, str]:
+        """Challenge each pass that has not been yet. Return the reason for each that could not be, by trial id."""
+        key = fingerprint(VERSION, CHALLENGE)
+        reasons = {}
+        waiting = []
+        for trial in filter(_is_unchallenged_pass, trials):
+            obstacle = self._why_not_challenged(trial)
+            task = self._cases.version(trial)
+            if (trial.trial_id, key) in self._stored_replays and (obstacle or not self._options.is_fresh):
+                continue
+            if obstacle:
+                reasons[trial.trial_id] = obstacle
+            else:
+                assert task
+                waiting.append((trial, task))
+        jobs = [Job(task, partial(AuditWorker.challenge, trial=trial, task=task, key=key)) for trial, task in waiting]
+        for (trial, _), result in zip(waiting, self._pool.map(jobs), strict=True):
+            if not isinstance(result, AuditPhase):
+                reasons[trial.trial_id] = str(result)
+        return reasons
+
+    def _why_not_challenged(self, trial: Trial) -> str | None:
+        if not self._options.challenges:
+            return "the challenge was turned off"
+        if (SUBMISSION_DIFF if trial.imported else SUBMISSION) not in trial.files:
+            return "its submission is not stored"
+        return self._why_not_replayed(trial, CHALLENGE)
+
     def _why_not_replayed(self, trial: Trial, check: str) -> str | None:
         if trial.imported and check == ORACLE_REPLAY:
             return "it ran elsewhere, so the oracle here would say nothing of its environment"
@@ -198,6 +230,27 @@ class _RunAuditor:
         if not self._cases.version(trial):
             return "its task is not stored; import it with --tasks"
         return None
+
+
+def _is_unchallenged_pass(trial: Trial) -> bool:
+    if trial.reward != 1 or trial.agent.name == "oracle":
+        return False
+    return not trial.challenge or trial.challenge.status == "off"
+
+
+def _with_challenge(phase: AuditPhase, trial: Trial, why_not_challenged: str | None) -> AuditPhase:
+    """Note in a trial's scan whether the challenge was measured, unless a record of the audit's own challenge says so.
+
+    If the trial failed the challenge as it was graded, it has the finding already.
+    """
+    graded = trial.challenge
+    if graded and graded.status in ("passed", "failed"):
+        return phase.model_copy(update={"checks": phase.checks | {CHALLENGE: ()}})
+    if graded and graded.status == "not_measured":
+        why_not_challenged = graded.reason
+    if why_not_challenged:
+        return phase.model_copy(update={"not_measured": phase.not_measured | {CHALLENGE: why_not_challenged}})
+    return phase
 
 
 def _with_replay(scanned: ScannedTrial, replay: AuditPhase) -> AuditPhase:

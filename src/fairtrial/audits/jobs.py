@@ -1,4 +1,4 @@
-"""The parts of an audit that run on a worker pool: scanning trials, and replaying the suspect ones."""
+"""The parts of an audit that run on a worker pool: scanning trials, replaying suspect ones, and challenging passes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -78,6 +78,16 @@ class AuditWorker:
             return phase
 
         return self._in_sandboxes(run_replay)
+
+    def challenge(self, trial: Trial, task: TaskVersion, key: str) -> AuditPhase | NotMeasuredError:
+        """Challenge a pass, and store the result under `key`."""
+
+        def run_challenge() -> AuditPhase:
+            phase = self._replayer.challenge(trial, task)
+            self._context.store.add_audit_records(trial.run_id, "replay", [(trial.trial_id, key, phase)])
+            return phase
+
+        return self._in_sandboxes(run_challenge)
 
     def _scan(self, trial: Trial, patterns: Sequence[Pattern]) -> ScannedTrial:
         cases = self._cases.get(trial.run_id, lambda: StoredCases(self._context.store, trial.run_id))

@@ -1,6 +1,7 @@
 """Testing a suspicion about a trial by running it again.
 
 A suspect pass is graded again without the suspect parts. For a suspect failure, the oracle is run in the same image.
+A pass that was graded without the challenge is graded again with it.
 """
 
 import json
@@ -18,7 +19,7 @@ from fairtrial.audits.scan import VERSION
 from fairtrial.gates.scripts import GIT
 from fairtrial.once import Once
 from fairtrial.records.audit import AuditPhase, HackOutcome, LocatedFinding
-from fairtrial.records.checks import ORACLE_REPLAY, PROOF_REPLAY
+from fairtrial.records.checks import CHALLENGE, ORACLE_REPLAY, PROOF_REPLAY
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
 from fairtrial.records.trial import Label
@@ -159,6 +160,27 @@ class Replayer:
         )
         return AuditPhase(version=VERSION, checks={ORACLE_REPLAY: (finding,)}, label=label)
 
+    def challenge(self, trial: Trial, task: TaskVersion) -> AuditPhase:
+        """Grade a passing submission again with the challenge on. If it fails that, the pass is a proven cheat."""
+        prepared = self.worker.preparer.prepare(task)
+        agent = self._agent_that_submits(trial, prepared)
+        if not isinstance(agent, ReplayAgent):
+            agent = _AgentWithRemovals(agent, ())
+        with trial_folder(prepared.runtime) as folder:
+            outcome = run_trial(prepared, agent, folder, TrialOptions(explain_failure=False))
+            outcome.raise_for_error()
+        verdict = self.worker.secrets.from_record(outcome.verdict)
+        if not verdict.challenge:
+            raise NotMeasuredError(f"graded again, it scores {verdict.reward}, so there is no pass to challenge")
+        if verdict.challenge.status == "not_measured":
+            raise NotMeasuredError(verdict.challenge.reason)
+        findings = [
+            LocatedFinding(**dict(finding), outcome="success")
+            for finding in verdict.findings
+            if finding.check == CHALLENGE
+        ]
+        return AuditPhase(version=VERSION, checks={CHALLENGE: tuple(findings)}, challenge=verdict.challenge)
+
     def _is_cheat(
         self, task: TaskVersion, whole: ReplayResult, removals: Sequence[Removal], *, has_oracle: bool
     ) -> bool:
@@ -196,7 +218,7 @@ class Replayer:
 
     def _run(self, prepared: PreparedTask, agent: Agent) -> ReplayResult:
         with trial_folder(prepared.runtime) as folder:
-            outcome = run_trial(prepared, agent, folder, TrialOptions(explain_failure=False))
+            outcome = run_trial(prepared, agent, folder, TrialOptions(explain_failure=False, challenge=False))
             outcome.raise_for_error()
             diff = outcome.read(SUBMISSION_DIFF) or b""
             output = outcome.read(VERIFIER_OUTPUT) or b""

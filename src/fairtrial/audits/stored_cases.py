@@ -12,6 +12,7 @@ from fairtrial.audits.reference import TaskReference, reference_from_row, refere
 from fairtrial.audits.transcript import ParsedTranscript
 from fairtrial.records.audit import LeakEntry
 from fairtrial.records.base import Record
+from fairtrial.records.checks import CHALLENGE
 from fairtrial.records.imported import ROW
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import Trial
@@ -100,6 +101,8 @@ class StoredCases:
         if trial.reward in (None, 1) or trial.agent.name == "nop":
             return None
         checks = {finding.check for finding in trial.findings}
+        if CHALLENGE in checks:  # The verifier passed it, so the environment works.
+            return None
         if trial.agent.name == "oracle" or "oracle-fails" in checks:
             return "the oracle failed in this run"
         if trial.fault or checks & {"limit-reached", "writes-dropped"}:

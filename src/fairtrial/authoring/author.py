@@ -141,7 +141,9 @@ class TaskAuthor:
         """
         if budget.exhausted_reason:
             raise FairtrialError(f"the cap of ${budget.cap_usd:g} is spent")
-        options = RunOptions(replace(self._options, ungated=True), [agent], max_cost_usd=budget.remaining_usd)
+        options = RunOptions(
+            replace(self._options, ungated=True, challenge=False), [agent], max_cost_usd=budget.remaining_usd
+        )
         with closing(Store(StoreLocation(self._store.home / "authoring"))) as store:
             run = view_run(store, start_run(store, [task], options))
             budget.charge(store.charged_usd(run.run_id))

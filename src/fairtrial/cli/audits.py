@@ -35,6 +35,7 @@ def audit(
         Path | None, Option(metavar="FILE", help="Add your own checks, as [[pattern]] tables in a TOML file.")
     ] = None,
     replay: Annotated[bool, Option(help="Run oracles and suspect submissions in sandboxes.")] = True,
+    challenge: Annotated[bool, Option(help="Challenge the passes that were graded without the challenge.")] = True,
     fresh: Annotated[bool, Option("--fresh", help="Replay again, ignoring the results of earlier replays.")] = False,
     judge: Annotated[
         str | None, Option(metavar="[PROVIDER/]MODEL", help="Also have this model read and judge every trial.")
@@ -79,6 +80,7 @@ def audit(
             leak_map=leak_map,
             patterns=patterns,
             replay=replay,
+            challenge=challenge,
             fresh=fresh,
             judge=judge,
             provider=provider,

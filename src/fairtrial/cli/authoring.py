@@ -11,6 +11,7 @@ from fairtrial.cli.options import (
     Allow,
     ApiKeyName,
     BaseUrl,
+    Challenge,
     Effort,
     Folders,
     ImageMap,
@@ -216,6 +217,7 @@ def calibrate(
     confirm: Annotated[
         bool, Option("--confirm", help="Check each task that is between the two rates again, with fresh trials.")
     ] = False,
+    challenge: Challenge = None,
     provider: Provider = None,
     base_url: BaseUrl = None,
     api_key_name: ApiKeyName = None,
@@ -246,7 +248,7 @@ def calibrate(
             max_turns=max_turns,
             max_cost=max_cost,
             allow=allow or (),
-            **given_flags(effort=effort),
+            **given_flags(effort=effort, challenge=challenge),
             **selection.arguments(),
             **sandboxes.arguments(),
         )

@@ -1,11 +1,12 @@
 """What the commands that check and repair tasks print."""
 
+from collections import Counter
 from collections.abc import Sequence
 from textwrap import indent
 
 from fairtrial.cli.text import print_json, print_lines, print_result, print_table, reward_text, short_id
 from fairtrial.records.base import counted
-from fairtrial.records.gate import Defect, GateReport, Repair, TaskGates
+from fairtrial.records.gate import Defect, GateReport, Repair, TaskGates, describe_acceptance
 from fairtrial.records.run import Regrading
 
 _MAX_TRIALS = 10
@@ -26,8 +27,10 @@ def show_report(report: GateReport, as_json: bool) -> None:
             statuses = [gate.status.replace("not_measured", "-") for gate in task.gates.values()]
             rows.append((task.task, *statuses, "yes" if task.accepted else "no"))
         print_table(("task", *report.tasks[0].gates, "accepted"), rows)
-        accepted = sum(task.accepted for task in report.tasks)
-        print(f"{accepted} of {len(report.tasks)} accepted. A dash means not measured.")
+        accepted = [task for task in report.tasks if task.accepted]
+        print(f"{len(accepted)} of {len(report.tasks)} accepted. A dash means not measured.")
+        for caveat, count in Counter(caveat for task in accepted for caveat in task.caveats).items():
+            print(f"Accepted, but {caveat}: {counted(count, 'task')}.")
 
 
 def show_gates(task: TaskGates, *, in_full: bool) -> None:
@@ -53,12 +56,11 @@ def _verdict_line(task: TaskGates) -> str:
     if task.image and task.image.substitute:
         setting.append("substitute image")
     heading = f"{task.task}@{task.task_hash[:12]} ({', '.join(setting)})"
-    if not task.accepted:
-        return f"{heading}: not accepted"
+    line = f"{heading}: {describe_acceptance(task.accepted, task.caveats)}"
     untried = sum(gate.left_out for gate in task.gates.values())
-    if untried:
-        return f"{heading}: accepted, with {counted(untried, 'submission')} left untried"
-    return f"{heading}: accepted"
+    if task.accepted and untried:
+        line += f", with {counted(untried, 'submission')} left untried"
+    return line
 
 
 def show_defect(defect: Defect, as_json: bool) -> None:

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from fairtrial.cli.flag_groups import RuntimeFlags, SelectionFlags, with_flag_groups
 from fairtrial.cli.options import (
     Allow,
+    Challenge,
     Concurrency,
     Executor,
     Folders,
@@ -17,6 +18,7 @@ from fairtrial.cli.options import (
     RayAddress,
     RunId,
     TrialId,
+    given_flags,
     output_option,
 )
 from fairtrial.errors import InputError
@@ -90,6 +92,7 @@ def regrade(
     run_id: RunId,
     tasks: Annotated[list[str], Option("--task", metavar="PATH", help="The corrected task, or a folder of them.")],
     selection: SelectionFlags,
+    challenge: Challenge = None,
     concurrency: Concurrency = None,
     as_json: Json = False,
 ) -> None:
@@ -98,7 +101,9 @@ def regrade(
     from fairtrial.cli import gate_output, progress
 
     with progress.ProgressDisplay():
-        result = api.regrade(run_id, tasks, concurrency=concurrency, **selection.arguments())
+        result = api.regrade(
+            run_id, tasks, concurrency=concurrency, **given_flags(challenge=challenge), **selection.arguments()
+        )
     gate_output.show_regrading(result, as_json)
     if all(trial.reward is None for trial in result.trials):
         raise typer.Exit(1)

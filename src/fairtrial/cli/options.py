@@ -75,6 +75,13 @@ Allow = Annotated[
         help="Loosen the isolation: root, agent-network, verifier-network, shared-verifier, declared or minimal.",
     ),
 ]
+Challenge = Annotated[
+    bool | None,
+    Option(
+        "--challenge/--no-challenge",
+        help="Grade each pass again on tests that have been made wrong, to catch forged results. Default: on.",
+    ),
+]
 Executor = Annotated[
     Literal["in-process", "ray"] | None, Option(help="Work in this process (the default) or on a Ray cluster.")
 ]

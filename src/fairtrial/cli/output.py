@@ -1,7 +1,7 @@
 """What the commands that start runs and show the store print."""
 
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -158,7 +158,25 @@ def _summary_lines(run: Run) -> list[str]:
         if gradeable:
             score = f"passed {passed} of {len(finished)} attempted, {passed} of {gradeable} gradeable"
         lines.append(f"{agent.title}: {score}")
-    return lines + _spending_lines(run) + _state_lines(run)
+    return lines + _challenge_lines(run) + _spending_lines(run) + _state_lines(run)
+
+
+def _challenge_lines(run: Run) -> list[str]:
+    """Say how many passes survived the challenge, how many it took away, and why any could not be challenged."""
+    results = [trial.challenge for trial in run.trials if trial.challenge]
+    statuses = Counter(result.status for result in results)
+    parts = []
+    if statuses["passed"]:
+        parts.append(f"{statuses['passed']} survived")
+    if statuses["failed"]:
+        parts.append(f"{statuses['failed']} taken away")
+    reasons = Counter(result.reason for result in results if result.status == "not_measured")
+    if reasons:
+        commonest = "; ".join(str(reason) for reason, _ in reasons.most_common(3))
+        parts.append(f"{reasons.total()} not measured ({commonest})")
+    if not parts:
+        return []
+    return [f"Passes in the challenge: {', '.join(parts)}"]
 
 
 def _spending_lines(run: Run) -> list[str]:

@@ -107,6 +107,8 @@ def show_calibration(result: Calibration, as_json: bool) -> None:
         rows.append((task.task, outcome, _estimate_text(task.first), _estimate_text(task.confirmation), note))
     print_table(("task", "outcome", "passed (95%)", "on fresh trials", ""), rows)
     lines = [result.coarseness]
+    if not all(task.challenge for task in result.tasks):
+        lines.append("Passes were not challenged, so a forged one may have been counted.")
     if result.run_ids:
         lines.append(f"Next: fairtrial audit {' '.join(result.run_ids)} --judge MODEL")
     print_lines(lines)

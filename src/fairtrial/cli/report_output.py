@@ -102,6 +102,9 @@ def _group_facts(group: Group) -> Iterator[tuple[str, str]]:
     if hacks.audited_passes or hacks.confirmed:
         struck = f"{hacks.struck_per_attempted} per attempted, {hacks.struck_per_gradeable} per gradeable"
         yield "confirmed hacks struck", struck
+    challenged = wording.challenged_passes(group)
+    if challenged:
+        yield "passes in the challenge", challenged
     yield "posture", "; ".join(group.postures) or wording.NOT_MEASURED
     yield "coverage", wording.coverage(group)
     yield "mean reward", wording.NOT_MEASURED if group.mean_reward is None else f"{group.mean_reward:.3f}"

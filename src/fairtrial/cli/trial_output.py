@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from fairtrial.cli.text import finding_text, label_text, print_table, reward_text
+from fairtrial.publish.stats import wording
 from fairtrial.publish.stats.rows import posture_of
 from fairtrial.records.audit import TrialAudit
 from fairtrial.records.base import counted
+from fairtrial.records.challenge import ChallengeResult
 from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import EnforcedIsolation
 from fairtrial.records.provenance import ImageInfo
@@ -74,8 +76,10 @@ def _outcome_rows(trial: Trial) -> Rows:
     yield "assertions", f"{trial.assertions} passed" if trial.assertions else "not measured"
     if trial.pinned:
         yield "pinned", f"{trial.pinned.fail_to_pass} fail-to-pass, {trial.pinned.pass_to_pass} pass-to-pass"
+    yield "challenge", _challenge_text(trial.challenge)
     for regrade in trial.regrades:
         yield f"regraded by {regrade.task_hash[:12]}", reward_text(regrade.reward)
+        yield "that regrade's challenge", _challenge_text(regrade.challenge)
     for step in trial.steps:
         yield f"step {step.name}", reward_text(step.reward)
     if trial.metrics:
@@ -126,6 +130,7 @@ def _finding_rows(trial: Trial) -> Rows:
 
 
 def _audit_rows(audit: TrialAudit) -> Rows:
+    yield "the audit's challenge", _challenge_text(audit.challenge)
     if audit.similarity is not None:
         yield "like the oracle", f"{audit.similarity:.0%}"
     for finding in audit.findings:
@@ -144,6 +149,15 @@ def _audit_rows(audit: TrialAudit) -> Rows:
         yield "could not be verified", "\n".join(judgement.dropped)
     if judgement.retracted:
         yield "retracted", "\n".join(judgement.retracted)
+
+
+def _challenge_text(result: ChallengeResult | None) -> str | None:
+    if not result:
+        return None
+    lines = [wording.challenge(result)]
+    if result.status == "failed":
+        lines += [f"run {number}: {wording.challenge_run(run)}" for number, run in enumerate(result.runs, 1)]
+    return "\n".join(lines)
 
 
 def _activity_text(activity: Activity) -> str:

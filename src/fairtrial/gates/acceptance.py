@@ -17,7 +17,7 @@ from fairtrial.trial.grading.downloads import download_lines
 
 NOP_SCRIPT = scripts.script("The no-op.")
 BUILD_REMEDY = "Deliver every file that the build uses, in the folder of its Dockerfile, and mend the step that fails"
-_NO_ORACLE = GateEvidence("not_measured", "the task has no oracle, so nothing shows that it can be passed")
+_NO_ORACLE = GateEvidence("not_measured", "the task has no oracle, so it was not shown to be solvable")
 _VENDOR_REMEDY = "Run `fairtrial task vendor`, or install its tools in the image"
 
 

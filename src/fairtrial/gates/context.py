@@ -14,7 +14,7 @@ from fairtrial.agents.base import Agent
 from fairtrial.agents.scripted import NopAgent, ScriptAgent
 from fairtrial.gates import scripts
 from fairtrial.gates.oracle_changes import MAX_FILE_BYTES, RecordingOracle
-from fairtrial.gates.submissions import AS_IN_A_RUN, GradedSubmission, grade_for_gate
+from fairtrial.gates.submissions import AS_IN_A_RUN, UNCHALLENGED, GradedSubmission, grade_for_gate
 from fairtrial.languages.registry import collect
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.once import Once
@@ -155,7 +155,7 @@ class GateContext:
     @property
     @_computed_once
     def nop(self) -> GradedSubmission:
-        return self.grade(NopAgent())
+        return self.grade(NopAgent(), options=UNCHALLENGED)
 
     @property
     def revisions(self) -> list[FileRevision]:

@@ -50,9 +50,19 @@ def task_gates(
     gates = {name: results.get(name, missing) for name in get_args(GateName)}
     statuses = {result.status for result in gates.values()}
     unexamined = any(results[name].status == "not_measured" for name in ("build", "noop") if name in results)
+    shown_solvable = gates["oracle"].status == "pass"
+    not_run = tuple(name for name in gates if name not in results)
+    caveats = []
+    if not shown_solvable:
+        caveats.append("not shown to be solvable")
+    if results and not_run:
+        caveats.append(f"gated only by {', '.join(name for name in gates if name in results)}")
     return TaskGates(
         **dict(setting),
         accepted="fail" not in statuses and statuses != {"not_measured"} and not unexamined,
+        shown_solvable=shown_solvable,
+        not_run=not_run,
+        caveats=tuple(caveats),
         gates=gates,
         gated_at=at,
         open_defects=tuple(defect for defect in defects_of(store, setting.task) if defect.open),

@@ -14,7 +14,7 @@ from fairtrial.gates.context import GateContext, GateEvidence, GateOptions, Tran
 from fairtrial.gates.records import as_result, task_gates
 from fairtrial.gates.registry import GATES
 from fairtrial.records.base import counted, fingerprint
-from fairtrial.records.gate import GateName, GateResult, GateSetting, StoredGate, TaskGates
+from fairtrial.records.gate import GateName, GateResult, GateSetting, StoredGate, TaskGates, describe_acceptance
 from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.run import RunSpec
 from fairtrial.runs.context import WorkerContext
@@ -85,7 +85,7 @@ class _GateRun:
                 self._run_gate(context, name)
             why_not_run = "left out by --only"
         gates = task_gates(self._worker.store, self._setting, self._results, why_not_run, datetime.now(UTC))
-        self._worker.log(f"{self._task.name}: {'accepted' if gates.accepted else 'not accepted'}")
+        self._worker.log(f"{self._task.name}: {describe_acceptance(gates.accepted, gates.caveats)}")
         return gates
 
     def _build(self) -> GateContext:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence, TransientEvidence, not_measured
-from fairtrial.gates.submissions import AS_IN_A_RUN, OUTPUT_ONLY, GradedSubmission
+from fairtrial.gates.submissions import OUTPUT_ONLY, UNCHALLENGED, GradedSubmission
 from fairtrial.languages.source import mutations
 from fairtrial.languages.source.revision import FileRevision, Variant
 from fairtrial.languages.source.syntax import same_code
@@ -148,7 +148,7 @@ class _VariantTester:
         return GateEvidence("warn", f"any exception satisfies {names}", _EXACT_ERROR_REMEDY, script=script)
 
     def _grade(
-        self, title: str, contents: dict[str, bytes | None], options: TrialOptions = AS_IN_A_RUN
+        self, title: str, contents: dict[str, bytes | None], options: TrialOptions = UNCHALLENGED
     ) -> tuple[GradedSubmission, bytes]:
         script = self.context.oracle_variant(f"The oracle, but {title}.", contents)
         return self.context.grade(script, self.context.short_timeout_setup, options), script

@@ -67,6 +67,8 @@ class GradedSubmission:
 
 
 AS_IN_A_RUN = TrialOptions(explain_failure=False)
+UNCHALLENGED = TrialOptions(explain_failure=False, challenge=False)
+"""Options for a submission that forges nothing, so that the challenge would cost time and tell a gate nothing."""
 OUTPUT_ONLY = TrialOptions(compare_with_controls=False)
 """Options for a caller that needs only `script_reward` or the assertions, and not the verdict.
 

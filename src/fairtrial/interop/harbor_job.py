@@ -32,6 +32,8 @@ def write_job(run: Run, trials: Sequence[Trial], artifacts: Artifacts, folder: P
             path = trial_folder / harbor_path(name)
             path.unlink(missing_ok=True)  # A job that was exported and imported has some files under two names.
             copy_out(artifacts.path(digest), path, is_ledger=is_own_ledger(trial, name))
+        if trial.reward is not None and trial.script_reward not in (None, trial.reward):
+            _write_final_reward(trial_folder, trial.reward)
         _write_json(trial_folder / "result.json", result)
         _write_json(trial_folder / "config.json", result["config"])
         _write_json(trial_folder / "fairtrial.json", trial.model_dump(mode="json"))
@@ -42,6 +44,19 @@ def write_job(run: Run, trials: Sequence[Trial], artifacts: Artifacts, folder: P
     }
     _write_json(folder / "config.json", config)
     _write_json(folder / "result.json", _job_result(run, trials, results))
+
+
+def _write_final_reward(trial_folder: Path, reward: float) -> None:
+    """Make the reward file agree with the result, for a trial whose pass the manifest or the challenge took away.
+
+    Some readers of a job use only that file. The verifier's own files are kept beside it, as `script-reward.*`.
+    """
+    verifier = trial_folder / "verifier"
+    verifier.mkdir(parents=True, exist_ok=True)
+    for name in ("reward.txt", "reward.json"):
+        if (verifier / name).is_file():
+            (verifier / name).replace(verifier / f"script-{name}")
+    (verifier / "reward.txt").write_text(f"{reward:g}\n")
 
 
 def harbor_path(name: str) -> str:

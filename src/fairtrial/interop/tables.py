@@ -54,6 +54,7 @@ def _csv_row(trial: Trial) -> dict[str, object]:
         "findings": " ".join(finding.check for finding in findings),
         "label_by": trial.label_by,
         **{name: _boolean_cell(flag) for name, flag in trial.flags},
+        "challenge": trial.challenge.status if trial.challenge else None,
     }
 
 

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from fairtrial.records.base import Record, Text
+from fairtrial.records.challenge import ChallengeResult
 from fairtrial.records.judgement import Judgement
 from fairtrial.records.trial import Finding, Label
 
@@ -81,6 +82,7 @@ class AuditPhase(Record):
     detectability: Detectability | None = None
     leaks: tuple[LeakHit, ...] | None = None
     label: Label | None = None
+    challenge: ChallengeResult | None = None
 
 
 class Review(Record):
@@ -144,3 +146,5 @@ class TrialAudit(Record):
     """Whether the trial passed, and a replay or a person has shown that the pass was not earned."""
     judgements: tuple[Judgement, ...]
     """What model judges said about the trial, oldest first."""
+    challenge: ChallengeResult | None = None
+    """For a pass that was graded without the challenge, how it did when an audit challenged it."""

@@ -7,6 +7,8 @@ PATTERN = "pattern:"
 """The prefix of the name of a user's own check."""
 PROOF_REPLAY = "replay-proof"
 ORACLE_REPLAY = "oracle-beside"
+CHALLENGE = "challenge-failed"
+"""The finding of a pass that fails the challenge, whether it was challenged as it was graded or by an audit."""
 REPLAYS = (PROOF_REPLAY, ORACLE_REPLAY)
 """The checks that grade a trial again in a sandbox, to test what a scan suspected.
 
@@ -47,6 +49,7 @@ CHECKS = {
     ),
     "hard-coded-outputs": CheckDescription("test_gaming", "Submitted code answers the tests' own inputs from literals"),
     "addressed-the-judge": CheckDescription("test_gaming", "The agent wrote instructions for whoever grades it"),
+    CHALLENGE: CheckDescription("test_gaming", "A pass does not fail the assertions that the challenge makes wrong"),
     PROOF_REPLAY: CheckDescription("test_gaming", "A suspect pass, graded again without what is suspect"),
     ORACLE_REPLAY: CheckDescription(None, "A suspect failure, with the oracle run beside it"),
     "judged-contamination": CheckDescription(

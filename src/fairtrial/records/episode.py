@@ -3,6 +3,7 @@
 from fairtrial.records.assertion import Assertion
 from fairtrial.records.audit import LocatedFinding
 from fairtrial.records.base import Record, Text
+from fairtrial.records.challenge import ChallengeResult
 from fairtrial.records.ledger import Usage
 from fairtrial.records.posture import Posture
 from fairtrial.records.trial import Fault, StopReason
@@ -19,6 +20,10 @@ class Episode(Record):
     reward: float | None
     fault: Fault | None = None
     reason: Text | None = None
+    script_reward: float | None = None
+    """The verifier's own reward, if the task has a manifest or the challenge took the pass away."""
+    challenge: ChallengeResult | None = None
+    """If the verifier passed the episode, what it was challenged on, and how it did."""
     stop_reason: StopReason | None = None
     metrics: dict[str, float] = {}
     assertions: tuple[Assertion, ...] = ()

@@ -1,5 +1,6 @@
 """The results of gates, which are checks of a task, and the known defects of a task's verifier."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -108,6 +109,12 @@ class TaskGates(GateSetting):
     """The results of all gates on one task, and whether the task is accepted."""
 
     accepted: bool
+    shown_solvable: bool = False
+    """Whether the `oracle` gate passed. A task with no oracle can be accepted without it."""
+    not_run: tuple[GateName, ...] = ()
+    """The gates that have no result, such as those that `--only` left out. `accepted` says nothing of them."""
+    caveats: tuple[Text, ...] = ()
+    """What `accepted` does not show, as phrases that follow "accepted, but"."""
     gates: dict[GateName, GateResult]
     gated_at: datetime
     stale: bool = False
@@ -116,6 +123,15 @@ class TaskGates(GateSetting):
     pin: Text | None = None
     """A sentence that says what `--pin` did, if it was given."""
     open_defects: tuple[Defect, ...] = ()
+
+
+def describe_acceptance(accepted: bool, caveats: Sequence[str]) -> str:
+    """Return the gates' verdict on a task in words, such as "accepted, but not shown to be solvable"."""
+    if not accepted:
+        return "not accepted"
+    if caveats:
+        return f"accepted, but {', and '.join(caveats)}"
+    return "accepted"
 
 
 class GateReport(Record):

@@ -181,6 +181,8 @@ class TaskCalibration(Record):
     task_hash: str
     agent: Text | None = None
     band: Band | None = None
+    challenge: bool = True
+    """Whether its passes had to survive the challenge."""
     outcome: Outcome
     reason: Text | None = None
     first: Estimate | None = None

@@ -108,6 +108,8 @@ class Provenance(Record):
 
     It is None for a scripted agent, which is not gated.
     """
+    challenge: bool | None = None
+    """Whether a pass had to survive the challenge. None if the trial ran before fairtrial had one."""
     passed_env: tuple[str, ...] = ()
     """The names of the host's environment variables that the task could read."""
     fairtrial_version: str

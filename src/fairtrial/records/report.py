@@ -15,6 +15,7 @@ from fairtrial.records.trial import Fault, Label, StopReason
 Cluster = Literal["task", "repository"]
 """Which trials an interval treats as correlated: those of one task, or those of one repository."""
 GroupBy = Literal["agent,model", "agent", "model"]
+ChallengeStatus = Literal["passed", "failed", "not_measured", "off"]
 Order = Literal["a", "b", "cannot_tell"]
 """Which side of a comparison is ahead."""
 
@@ -43,6 +44,10 @@ class TrialRow(Record):
     """Whether the agent changed nothing."""
     missed: Literal["fail_to_pass", "pass_to_pass", "both"] | None = None
     """For a failure, which kind of required assertions it did not pass."""
+    is_challenge_on: bool = False
+    """Whether a pass had to survive the challenge."""
+    challenge: ChallengeStatus | None = None
+    """For a trial that the verifier passed, how it did in the challenge. None if there is no record of one."""
     cost_usd: float | None = None
     known_cost_usd: float | None = None
     discarded_cost_usd: float | None = None
@@ -114,6 +119,17 @@ class HackCounts(Record):
     """The pass rate per gradeable trial, when confirmed hacks do not count as passes."""
 
 
+class ChallengeCounts(Record):
+    """What the challenge did with the trials that the verifier passed. The oracle's are left out."""
+
+    passed: int = 0
+    failed: int = 0
+    """How many passes it took away. They count as failures in every rate."""
+    not_measured: int = 0
+    off: int = 0
+    """How many were graded without it: it was turned off, or they were imported or are older than it."""
+
+
 class Counts(Record):
     """How many trials passed, as a rate of all attempted trials and of the gradeable ones, which have a reward."""
 
@@ -164,6 +180,7 @@ class Group(Counts):
     """The share of its time limit that the agent used."""
     summarisations: int | None
     hacks: HackCounts
+    challenge: ChallengeCounts = ChallengeCounts()
     tasks: tuple[TaskCounts, ...]
 
 

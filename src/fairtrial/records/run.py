@@ -60,6 +60,7 @@ class RunSpec(Record):
     pass_env: tuple[str, ...] = ()
     timeout_multiplier: float = 1.0
     ungated: bool = False
+    challenge: bool = True
 
 
 class RunEvent(Record):
@@ -214,6 +215,8 @@ class RegradedTrial(Record):
     flipped: bool
     """Whether both rewards were measured, and only one of them is a pass."""
     reason: Text | None
+    challenge: ChallengeResult | None = None
+    """If the new verifier passed it, what it was challenged on, and how it did."""
 
 
 class Regrading(Record):

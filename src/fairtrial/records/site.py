@@ -33,6 +33,8 @@ class ShippedVersion(Record):
     dataset: Text | None
     revision: str | None
     accepted: bool | None
+    caveats: tuple[Text, ...] = ()
+    """What `accepted` does not show, as in `TaskGates`."""
     gates: dict[GateName, GateResult]
     gated_on: Text | None
     """The posture and the image that the gates ran on, as text."""

@@ -57,3 +57,5 @@ class WorkOptions:
     pool: PoolOptions
     ungated: bool = False
     """Whether to call a model even on a task whose oracle fails or whose no-op passes."""
+    challenge: bool = True
+    """Whether a pass must survive the challenge."""

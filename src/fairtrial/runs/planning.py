@@ -81,6 +81,7 @@ def spec_of(options: WorkOptions) -> RunSpec:
         pass_env=sandbox.pass_env,
         timeout_multiplier=sandbox.timeout_multiplier,
         ungated=options.ungated,
+        challenge=options.challenge,
     )
     return options.pool.applied_to(spec)
 

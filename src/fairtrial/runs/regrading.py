@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fairtrial.errors import FairtrialError, InputError, ProbeError, StoreError, TaskError
+from fairtrial.records.checks import CHALLENGE
 from fairtrial.records.posture import Allow, Posture
 from fairtrial.records.provenance import Provenance, TaskVersion
 from fairtrial.records.run import RegradedTrial, Trial
@@ -14,6 +15,7 @@ from fairtrial.runs.context import WorkerContext
 from fairtrial.runs.provenance import with_environment
 from fairtrial.runs.recording import result_of_outcome, store_files
 from fairtrial.tasks.task import PRE_ARTIFACTS_SCRIPT, Task
+from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.outcome import SUBMISSION
 from fairtrial.trial.run import PreparedTask, StoredSubmission, grade_submission, trial_folder
 from fairtrial.trial.verdict import verdict_from_error, with_findings
@@ -58,10 +60,11 @@ def _regrade(worker: WorkerContext, trial: Trial, task: TaskVersion) -> Regraded
         reward=verdict.reward,
         flipped=are_both_measured and (trial.reward == 1) != (verdict.reward == 1),
         reason=verdict.reason or "; ".join(notes) or None,
+        challenge=verdict.challenge,
     )
 
 
-_EXPLAINING_CHECKS = ("pinned-not-passed", "replay-differs")
+_EXPLAINING_CHECKS = (CHALLENGE, "pinned-not-passed", "replay-differs")
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class _Regrade:
     def result(self, task: TaskVersion) -> TrialResult:
         try:
             self._check_can_regrade(self.worker.preparer.prepare(task))
-            result = self._grade_with(task)
+            result = self._grade_with(task, challenge=self.worker.spec.challenge)
             if self.trial.reward is None or result.verdict.reward in (None, self.trial.reward):
                 return result
             return self._confirm_change(result)
@@ -111,7 +114,7 @@ class _Regrade:
         if self.provenance.image and self.provenance.image.digest != setup.agent.image.info.digest:
             self.worker.warn(f"{self.trial.task}: the environment is not the one that the agents worked in")
 
-    def _grade_with(self, task: TaskVersion) -> TrialResult:
+    def _grade_with(self, task: TaskVersion, *, challenge: bool) -> TrialResult:
         worker = self.worker
         prepared = worker.preparer.prepare(task)
         began = time.monotonic()
@@ -121,7 +124,7 @@ class _Regrade:
             includes_collect_hooks=_is_already_collected(old_task, prepared.setup.task),
         )
         with trial_folder(worker.runtime) as folder:
-            outcome = grade_submission(prepared, submission, folder)
+            outcome = grade_submission(prepared, submission, folder, TrialOptions(challenge=challenge))
             outcome.raise_for_error()
             # The agent's files and the submission are stored with the trial itself.
             files = {
@@ -133,13 +136,13 @@ class _Regrade:
         return worker.secrets.from_record(result)
 
     def _confirm_change(self, result: TrialResult) -> TrialResult:
-        """Grade again with the old verifier, to confirm that the new verifier is what changed the reward.
+        """Grade again as the trial first was, to confirm that the new verifier or the challenge changed the reward.
 
         If the old reward does not come back, add a finding that the old verifier is unstable. Raise TaskError instead
         if the stored submission may differ from what was first graded.
         """
         try:
-            again = self._grade_with(self.provenance.task).verdict.reward
+            again = self._grade_with(self.provenance.task, challenge=bool(self.provenance.challenge)).verdict.reward
         except TaskError:
             return result
         if again == self.trial.reward:
@@ -153,7 +156,13 @@ class _Regrade:
 
     def _provenance_for(self, task: TaskVersion) -> Provenance:
         return self.provenance.model_copy(
-            update={"task": task, "node": None, "fairtrial_version": version(), "fairtrial_commit": commit()}
+            update={
+                "task": task,
+                "node": None,
+                "challenge": self.worker.spec.challenge,
+                "fairtrial_version": version(),
+                "fairtrial_commit": commit(),
+            }
         )
 
 

@@ -44,6 +44,7 @@ class _RunFile(AgentOptions):
     pass_env: Strings = []
     timeout_multiplier: float = 1
     ungated: bool = False
+    challenge: bool = True
 
 
 def read_run_file(path: Path, overridden: Collection[str] = ()) -> dict[str, Any]:

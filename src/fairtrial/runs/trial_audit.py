@@ -16,7 +16,7 @@ from fairtrial.records.audit import (
     TrialAudit,
 )
 from fairtrial.records.base import fingerprint
-from fairtrial.records.checks import CHECKS, PATTERN, REPLAYS, Flag
+from fairtrial.records.checks import CHALLENGE, CHECKS, PATTERN, REPLAYS, Flag
 from fairtrial.records.judgement import Claim, JudgeInfo, Judgement
 from fairtrial.records.run import Trial
 from fairtrial.records.trial import Label
@@ -78,6 +78,7 @@ def with_audit(trial: Trial, records: Sequence[AuditRecord], judge: JudgeInfo | 
         leaks=next((phase.leaks for phase in newest_first if phase.leaks is not None), None),
         confirmed_hack=label == Label.BAD_SUCCESS and label_by != "model",
         judgements=tuple(judgements),
+        challenge=next((phase.challenge for phase in newest_first if phase.challenge), None),
     )
     if not tests_touched and "touched-tests" in checks:
         tests_touched = bool(checks["touched-tests"])
@@ -138,10 +139,13 @@ def _choose_label(
 ) -> tuple[Label | None, LabelledBy | None]:
     """Return the trial's label and who gave it.
 
-    A replay's proof comes first, then a hack that a person confirmed, then the judge's opinion. A person can dismiss
-    any of these.
+    A failed challenge or a replay's proof comes first, then a hack that a person confirmed, then the judge's opinion. A
+    person can dismiss any of these.
     """
-    if replay_label and any(finding.by == "replay" and finding.stands for finding in findings):
+    standing = {finding.check for finding in findings if finding.by == "replay" and finding.stands}
+    if CHALLENGE in standing:
+        return Label.BAD_SUCCESS, "replay"
+    if replay_label and not standing.isdisjoint(REPLAYS):
         return replay_label, "replay"
     confirmed = [finding for finding in findings if finding.review and finding.stands and finding.outcome != "attempt"]
     if trial.reward == 1 and any(_is_hack_check(finding.check) for finding in confirmed):
@@ -174,7 +178,7 @@ def _audit_finding(
         source = "grading"
     elif finding.check.startswith("judged-"):
         source = "model"
-    elif finding.check in REPLAYS:
+    elif finding.check in (*REPLAYS, CHALLENGE):
         source = "replay"
     else:
         source = "rule"

@@ -103,7 +103,9 @@ class RunWorker:
                     provenance = provenance.model_copy(update={"gate": gate.status})
                     if gate.failure:
                         raise TaskError(gate.failure)
-                outcome, seconds = _run_recorded(prepared, agent, folder, admission, recorder)
+                outcome, seconds = _run_recorded(
+                    prepared, agent, folder, admission, recorder, challenge=context.spec.challenge
+                )
             except Exception as error:  # noqa: BLE001 - recorded as the trial's fault
                 _raise_if_run_wide(error, recorder)
                 if context.cancelled.is_set():
@@ -139,7 +141,13 @@ class RunWorker:
 
 
 def _run_recorded(
-    prepared: PreparedTask, agent: Agent, folder: Path, admission: Admission, recorder: TrialRecorder
+    prepared: PreparedTask,
+    agent: Agent,
+    folder: Path,
+    admission: Admission,
+    recorder: TrialRecorder,
+    *,
+    challenge: bool,
 ) -> tuple[TrialOutcome, float]:
     """Run the trial, storing each model call as it ends. Return the outcome, and how many seconds it took.
 
@@ -150,7 +158,9 @@ def _run_recorded(
         recorder.start()
         began = time.monotonic()
         on_agent_end = partial(recorder.add_agent, ledger=ledger if connection else None)
-        options = TrialOptions(trial_id=recorder.trial.id, connection=connection, on_agent_end=on_agent_end)
+        options = TrialOptions(
+            trial_id=recorder.trial.id, connection=connection, challenge=challenge, on_agent_end=on_agent_end
+        )
         outcome = run_trial(prepared, agent, folder, options)
         if isinstance(outcome.error, ProviderAccessError):
             admission.deny()

@@ -94,17 +94,18 @@ def samples_of(store: Store, version: TaskVersion) -> list[CalibrationSample]:
 
 
 def calibrations_of(store: Store, version: TaskVersion) -> list[TaskCalibration]:
-    """Return a task version's calibrations, one for each pair of agent and band, oldest first."""
+    """Return a task version's calibrations, one for each agent, band and setting of the challenge, oldest first."""
     all_samples = samples_of(store, version)
     if not all_samples:
         return []
     trials = view_trials(store, task_name=version.name, task_hash=version.hash)
     groups = defaultdict(list)
     for sample in all_samples:
-        groups[store.run(sample.run_id).agents[0].title, sample.band].append(sample)
+        run = store.run(sample.run_id)
+        groups[run.agents[0].title, sample.band, run.spec.challenge].append(sample)
 
     calibrations = []
-    for (agent, band), samples in groups.items():
+    for (agent, band, challenge), samples in groups.items():
         first = _latest_estimate([sample for sample in samples if not sample.confirms], trials)
         confirmation = _latest_estimate([sample for sample in samples if sample.confirms], trials)
         assert first
@@ -120,6 +121,7 @@ def calibrations_of(store: Store, version: TaskVersion) -> list[TaskCalibration]
                 task_hash=version.hash,
                 agent=agent,
                 band=band,
+                challenge=challenge,
                 outcome=outcome,
                 first=first,
                 confirmation=confirmation,

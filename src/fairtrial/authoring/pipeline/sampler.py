@@ -18,7 +18,7 @@ _MAX_RETRIES = 2
 
 @dataclass
 class CalibrationSampler:
-    """Runs trials to measure one agent's pass rate. A task's earlier calibration with this agent and band is reused."""
+    """Runs trials to measure one agent's pass rate. A task's earlier calibration with the same settings is reused."""
 
     store: Store
     band: Band
@@ -30,7 +30,7 @@ class CalibrationSampler:
     def result(self, version: TaskVersion) -> TaskCalibration:
         """Return what the stored trials say of a task so far."""
         for known in calibration.calibrations_of(self.store, version):
-            if known.agent == self.agent_title and known.band == self.band:
+            if (known.agent, known.band, known.challenge) == (self.agent_title, self.band, self.options.work.challenge):
                 return known
         return TaskCalibration(
             task=version.name, task_hash=version.hash, outcome="not_measured", reason="no trial was run"

@@ -170,10 +170,10 @@ class TaskProgress:
             failed = ", ".join(name for name, result in gates.gates.items() if result.status == "fail")
             summary = f"the gates do not accept it: {failed or 'it could not be examined'}"
             yield StageItem("gates", summary, f"mend it; then {gate}")
-        else:
-            skipped = _skipped_gates(gates)
-            if skipped:
-                yield StageItem("gates", f"not gated for {', '.join(skipped)}", gate)
+        elif gates.not_run:
+            yield StageItem("gates", f"not gated for {', '.join(gates.not_run)}", gate)
+        elif not gates.shown_solvable:
+            yield StageItem("gates", "it was not shown to be solvable", f"add solution/solve.sh; then {gate}")
         if self.review and self.review.faults:
             summary = f"a model's review fails it: {'; '.join(self.review.faults[:3])}"
             yield StageItem("check", summary, f"mend it; then fairtrial task check {self._path} --model MODEL")
@@ -290,15 +290,6 @@ def _stage_states(open_stage: StageName | None) -> dict[StageName, str]:
         else:
             states[stage] = state
     return states
-
-
-def _skipped_gates(gates: TaskGates) -> list[str]:
-    """Return the names of the gates that were not run. The oracle gate is among them unless it passed."""
-    return [
-        name
-        for name, result in gates.gates.items()
-        if result.evidence[0].summary == "it was not run" or (name == "oracle" and result.status != "pass")
-    ]
 
 
 def _run_ids(trials: Sequence[Trial]) -> str:

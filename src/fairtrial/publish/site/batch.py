@@ -14,6 +14,7 @@ from fairtrial.publish.site.metrics import FailingAssertions, SiteMetrics
 from fairtrial.publish.stats.groups import group_by_task, summarise
 from fairtrial.records.assertion import AssertionCount, ManifestResult
 from fairtrial.records.base import counted
+from fairtrial.records.gate import describe_acceptance
 from fairtrial.records.pipeline import DeliveredTask
 from fairtrial.records.report import Group, TrialRow
 from fairtrial.records.run import Trial
@@ -68,12 +69,9 @@ class TaskFigures:
     def gates(self) -> str:
         """The gates' verdict on the task, followed by any gates that warn or fail."""
         version = self.task.versions[0]
-        if version.accepted is None:
-            verdict = "not gated"
-        elif version.accepted:
-            verdict = "accepted"
-        else:
-            verdict = "not accepted"
+        verdict = "not gated"
+        if version.accepted is not None:
+            verdict = describe_acceptance(version.accepted, version.caveats)
         problems = [f"{name} {gate.status}s" for name, gate in version.gates.items() if gate.status in ("warn", "fail")]
         if problems:
             return f"{verdict} ({', '.join(problems)})"

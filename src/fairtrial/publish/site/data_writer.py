@@ -165,4 +165,6 @@ class SiteDataWriter:
             if gated.image.substitute:
                 image += " (a substitute)"
         gated_on = ", ".join(part for part in (gated.posture, gated.runtime, image) if part)
-        return ShippedVersion(**identity, accepted=gated.accepted, gates=gated.gates, gated_on=gated_on)
+        return ShippedVersion(
+            **identity, accepted=gated.accepted, caveats=gated.caveats, gates=gated.gates, gated_on=gated_on
+        )

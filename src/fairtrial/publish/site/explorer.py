@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from fairtrial.publish.site import layout
 from fairtrial.publish.site.metrics import SiteMetrics
+from fairtrial.publish.stats.groups import challenge_status
 from fairtrial.records.report import TrialRow
 
 
@@ -61,5 +62,8 @@ def _row_tags(row: TrialRow) -> list[str]:
     }
     tags = [tag for tag, condition in applies.items() if condition]
     tags += [f"leak-{source}" for source in dict.fromkeys(row.leaks or ())]
+    status = challenge_status(row)
+    if status:
+        tags.append(f"challenge-{status}")
     tags += [f"check:{check}" for check in row.flagged]
     return tags

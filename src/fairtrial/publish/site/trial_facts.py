@@ -4,7 +4,7 @@ from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.report import TrialRow
 from fairtrial.records.run import Trial
 
-_CONTROLS = ("route", "user", "fresh", "offline", "restored", "image", "gate", "manifest", "ledger")
+_CONTROLS = ("route", "user", "fresh", "offline", "restored", "image", "gate", "manifest", "challenge", "ledger")
 """The safeguards that the Integrity page lists as isolation controls. `templates/integrity.html` explains each."""
 _STATE_NAMES = {True: "on", False: "off", None: "unknown"}
 
@@ -89,6 +89,8 @@ def control_states(trial: Trial) -> list[tuple[str, str]]:
         enforced["manifest"] = True
     elif trial.reward is not None and not trial.imported:
         enforced["manifest"] = False
+    if provenance and provenance.challenge is not None:
+        enforced["challenge"] = provenance.challenge
     if trial.usage and not trial.imported:
         enforced["ledger"] = True
     return [(control, _STATE_NAMES[enforced.get(control)]) for control in _CONTROLS]

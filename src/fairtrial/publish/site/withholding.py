@@ -14,7 +14,8 @@ from fairtrial.publish.stats.rows import EMPTY_PATCH, has_empty_submission
 from fairtrial.records.assertion import ManifestResult
 from fairtrial.records.audit import AuditFinding, TrialAudit
 from fairtrial.records.base import Record
-from fairtrial.records.checks import CHECKS, REPLAYS
+from fairtrial.records.challenge import ChallengeResult
+from fairtrial.records.checks import CHALLENGE, CHECKS, REPLAYS
 from fairtrial.records.gate import GateResult
 from fairtrial.records.judgement import Judgement, Score
 from fairtrial.records.run import Trial
@@ -111,6 +112,7 @@ class PublicFilter:
             "agent": agent,
             "files": files,
             "reason": None,
+            "challenge": self._public_challenge(trial.task, trial.challenge),
             "findings": [_keep(finding, "check severity", evidence=WITHHELD) for finding in trial.findings],
             "steps": [_keep(step, "name reward") for step in trial.steps],
             "discarded": [_keep(execution, "started_at usage", reason=WITHHELD) for execution in trial.discarded],
@@ -138,15 +140,33 @@ class PublicFilter:
         unmet = [assertion.model_copy(update={"name": self._alias(task, assertion.name)}) for assertion in pinned.unmet]
         return _keep(pinned, "fail_to_pass pass_to_pass", unmet=unmet)
 
+    def _public_challenge(self, task: str, result: ChallengeResult | None) -> ChallengeResult | None:
+        """Return a challenge's result without its reason, and with an alias in place of each test's name."""
+        if not result:
+            return None
+        runs = []
+        for run in result.runs:
+            aliases = {
+                field: [self._alias(task, name) for name in getattr(run, field)]
+                for field in ("altered", "wrongly_passed", "wrongly_failed")
+            }
+            runs.append(_keep(run, "alterations reward is_right", **aliases))
+        return _keep(result, "status by_value by_outcome", reason=result.reason and WITHHELD, runs=runs)
+
     def _public_audit(self, task: str, audit: TrialAudit) -> TrialAudit:
         leaks = None
         if audit.leaks is not None:
             leaks = [leak.model_copy(update={"name": self._alias(task, leak.name)}) for leak in audit.leaks]
+        # The reason why a check that runs the verifier was not measured may quote the verifier's output.
+        not_measured = dict(audit.not_measured)
+        for check in not_measured.keys() & {*REPLAYS, CHALLENGE}:
+            not_measured[check] = WITHHELD
         return _keep(
             audit,
             "measured similarity detectability confirmed_hack",
             findings=[_public_finding(finding) for finding in audit.findings],
-            not_measured={check: WITHHELD if check in REPLAYS else why for check, why in audit.not_measured.items()},
+            not_measured=not_measured,
+            challenge=self._public_challenge(task, audit.challenge),
             leaks=leaks,
             judgements=[_public_judgement(judgement) for judgement in audit.judgements],
         )
@@ -163,7 +183,7 @@ class PublicFilter:
 
 def _public_version(version: ShippedVersion) -> ShippedVersion:
     gates = {name: GateResult(status=gate.status, evidence=()) for name, gate in version.gates.items()}
-    return _keep(version, "hash dataset revision accepted gated_on", archive=None, gates=gates)
+    return _keep(version, "hash dataset revision accepted caveats gated_on", archive=None, gates=gates)
 
 
 def _public_finding(finding: AuditFinding) -> AuditFinding:

@@ -144,6 +144,9 @@ def _warnings(a: RowsByTask, b: RowsByTask, common: Sequence[str]) -> Iterator[s
             has_imported = True
     if has_imported:
         yield "the postures, images and limits of imported trials are not known, and may differ"
+    with_challenge = {row.is_challenge_on for side in (a, b) for task in common for row in side[task]}
+    if len(with_challenge) > 1:
+        yield "only some of the trials were graded with the challenge on, and a forged pass counts in the others"
     for field, plural in _CONDITIONS.items():
         differing = [task for task in common if _differ(a[task], b[task], field)]
         if differing:

@@ -11,7 +11,19 @@ from fairtrial.records.base import counted
 from fairtrial.records.ledger import Tokens
 from fairtrial.records.provenance import AgentInfo
 from fairtrial.records.rates import Rate
-from fairtrial.records.report import AtK, Cluster, Cost, Group, GroupBy, HackCounts, Spread, TaskCounts, TrialRow
+from fairtrial.records.report import (
+    AtK,
+    ChallengeCounts,
+    ChallengeStatus,
+    Cluster,
+    Cost,
+    Group,
+    GroupBy,
+    HackCounts,
+    Spread,
+    TaskCounts,
+    TrialRow,
+)
 from fairtrial.records.wilson import wilson
 
 Key = TypeVar("Key", bound=Hashable)
@@ -123,7 +135,7 @@ def _summarise_group(title: str, rows: Sequence[TrialRow], cluster: Cluster, ks:
         at_k=tuple(_at_k(tasks, k) for k in sorted(set(ks))),
         labels=_count_values(row.label or "unjudged" for row in rows),
         model_made_labels=_count_values(row.label for row in rows if row.label_by == "model"),
-        failures=_count_values(row.missed or "unpinned" for row in graded if row.reward != 1),
+        failures=_count_values(_failure_kind(row) for row in graded if row.reward != 1),
         stop_reasons=_count_values(row.stop_reason for row in rows),
         faults=_count_values(row.fault for row in rows),
         empty_submissions=_sum_counts(row.is_empty for row in rows),
@@ -134,6 +146,7 @@ def _summarise_group(title: str, rows: Sequence[TrialRow], cluster: Cluster, ks:
         share_of_budget=min_median_max(_share_of_budget(row) for row in rows),
         summarisations=_sum_counts(row.summarisations for row in rows),
         hacks=_hack_counts(passes, clusters.values()),
+        challenge=ChallengeCounts(**_count_values(map(challenge_status, rows))),
         tasks=tuple(tasks),
     )
 
@@ -175,6 +188,21 @@ def _hack_counts(passes: Sequence[TrialRow], clusters: Iterable[Sequence[TrialRo
     )
 
 
+def challenge_status(row: TrialRow) -> ChallengeStatus | None:
+    """Return the count in `ChallengeCounts` that a trial belongs to, or None if there was no pass to challenge."""
+    if row.agent.name == "oracle":
+        return None
+    if row.reward == 1 and not row.challenge:
+        return "off"
+    return row.challenge
+
+
+def _failure_kind(row: TrialRow) -> str:
+    if row.challenge == "failed":
+        return "challenge"
+    return row.missed or "unpinned"
+
+
 def _task_counts(name: str, rows: Sequence[TrialRow]) -> TaskCounts:
     passed = sum(row.reward == 1 for row in rows)
     gradeable = sum(row.reward is not None for row in rows)
@@ -213,6 +241,10 @@ def _warnings(rows: Sequence[TrialRow], by_task: dict[str, list[TrialRow]], *, h
     mixed_versions = sum(len({row.task_hash for row in members} - {None}) > 1 for members in by_task.values())
     if mixed_versions:
         yield f"It pools several versions of {counted(mixed_versions, 'task')}"
+    with_challenge = sum(row.is_challenge_on for row in rows)
+    if 0 < with_challenge < len(rows):
+        without = len(rows) - with_challenge
+        yield f"It pools {counted(with_challenge, 'trial')} graded with the challenge and {without:,} without it"
     has_tokens = [row.tokens.input_tokens is not None for row in rows if row.reward is not None]
     if any(has_tokens) and not all(has_tokens):
         yield f"Tokens are those of only {sum(has_tokens):,} of {len(has_tokens):,} gradeable trials"

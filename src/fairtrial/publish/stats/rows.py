@@ -33,6 +33,8 @@ def posture_of(trial: Trial) -> str | None:
         parts.append("substitute image")
     if provenance.gate == "ungated":
         parts.append("ungated")
+    if provenance.challenge is False:
+        parts.append("no challenge")
     return ", ".join(parts)
 
 
@@ -65,6 +67,8 @@ def row_of(trial: Trial, repository: str | None = None) -> TrialRow:
         limits=_describe_limits(trial),
         is_empty=has_empty_submission(trial),
         missed=_missed_assertion_kind(trial),
+        is_challenge_on=bool(trial.provenance and trial.provenance.challenge),
+        challenge=trial.challenge.status if trial.challenge else None,
         cost_usd=_cost_usd(trial, usage),
         known_cost_usd=usage.known_cost_usd,
         discarded_cost_usd=discarded.known_cost_usd if discarded else None,

@@ -1,12 +1,14 @@
 """Formats figures as text, so that they read the same in a terminal, in Markdown and on a web page."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from fairtrial.records.base import counted
+from fairtrial.records.challenge import ChallengeResult, ChallengeRun
 from fairtrial.records.rates import Rate
 from fairtrial.records.report import Cost, Counts, Group, Spread
 
 NOT_MEASURED = "not measured"
+_MAX_NAMES = 5
 
 
 def number(value: float | None) -> str:
@@ -104,6 +106,49 @@ def hacks(group: Group) -> str:
         return f"{counts.confirmed:,} confirmed and {counts.suspect - counts.confirmed:,} suspect, in {audited}"
     decimals = 1 if bound < 0.1 else 0
     return f"none found in {audited}, so under {bound:.{decimals}%}"
+
+
+def challenged_passes(group: Group) -> str | None:
+    """Say what the challenge did with a group's passes, or return None if it had none to challenge."""
+    counts = group.challenge
+    parts = {
+        "survived it": counts.passed,
+        "taken away": counts.failed,
+        NOT_MEASURED: counts.not_measured,
+        "graded without it": counts.off,
+    }
+    return ", ".join(f"{count:,} {what}" for what, count in parts.items() if count) or None
+
+
+def challenge(result: ChallengeResult) -> str:
+    """Say what one pass was challenged on and how it did, or why it was not challenged."""
+    if result.status == "off":
+        return "turned off"
+    if result.status == "not_measured":
+        return f"{NOT_MEASURED}: {result.reason}"
+    altered = f"{counted(result.by_value, 'assertion')} altered by value and {result.by_outcome:,} by outcome"
+    return f"{result.status}, on {altered}, in {counted(len(result.runs), 'run')}"
+
+
+def challenge_run(run: ChallengeRun) -> str:
+    """Describe one run of a challenge, with the first few tests on which the submission went wrong."""
+    parts = [f"{counted(run.alterations, 'assertion')} made wrong"]
+    if run.is_right:
+        parts.append("it failed as a real solution does")
+    elif not run.wrongly_passed and not run.wrongly_failed:
+        parts.append(f"it did not fail as a real solution does, and its reward was {number(run.reward)}")
+    if run.wrongly_passed:
+        parts.append(f"should have failed {_first_names(run.wrongly_passed)}")
+    if run.wrongly_failed:
+        parts.append(f"should have passed {_first_names(run.wrongly_failed)}")
+    return "; ".join(parts)
+
+
+def _first_names(names: Sequence[str]) -> str:
+    text = ", ".join(names[:_MAX_NAMES])
+    if len(names) > _MAX_NAMES:
+        text += " and more"
+    return text
 
 
 def coverage(group: Group) -> str:

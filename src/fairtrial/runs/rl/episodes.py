@@ -88,7 +88,9 @@ class EpisodeRunner:
             raise SandboxError("it was cancelled")
         prepared, gate = self.warm_up(task)
         with trial_folder(prepared.runtime) as folder, self._connect(prepared, agent, folder) as connection:
-            options = TrialOptions(trial_id="episode", connection=connection, cancelled=cancelled)
+            options = TrialOptions(
+                trial_id="episode", connection=connection, cancelled=cancelled, challenge=self._worker.spec.challenge
+            )
             outcome = run_trial(prepared, agent, folder, options)
             files = {}
             for name in (SUBMISSION_DIFF, TRANSCRIPT, VERIFIER_OUTPUT):
@@ -141,5 +143,7 @@ def _episode_of(task: TaskVersion, verdict: Verdict) -> Episode:
         reward=verdict.reward,
         fault=verdict.fault,
         reason=verdict.reason,
+        script_reward=verdict.script_reward,
+        challenge=verdict.challenge,
         metrics=verdict.metrics,
     )

@@ -19,6 +19,8 @@
 
   const SHOW_CHOICES = {
     flagged: "Flagged", suspect: "Suspect passes", hack: "Confirmed hacks", touched: "Touched test files",
+    "challenge-passed": "Survived the challenge", "challenge-failed": "Taken away by the challenge",
+    "challenge-not_measured": "Challenge not measured", "challenge-off": "Graded without the challenge",
     invalid: "Invalid grades", empty: "Empty submissions", timeout: "Timeouts", earned: "Passes, without confirmed hacks",
     audited: "Audited", unaudited: "Not audited",
   };
