@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
+from fairtrial.languages.assertions.go import find_assertions
 from fairtrial.languages.base import (
     AuditPatterns,
     Grammar,
@@ -114,6 +115,7 @@ GO = Language(
         ),
     ),
     turn_on_reporter=lambda request: ReporterSetup(request.with_option("GOFLAGS", "-v")),
+    find_assertions=find_assertions,
     layout=ProjectLayout(test_files=r"[^/]*_test\.go", test_folders="testdata", verifier_suffixes=(".go",)),
     commands=("go",),
     on_load=LoadStatements(

@@ -1,5 +1,6 @@
 """Java, with JUnit. Its images and build tools also serve the other languages of the JVM."""
 
+from fairtrial.languages.assertions.java import find_assertions
 from fairtrial.languages.base import Grammar, InstallLocations, Language, ProjectLayout
 
 JAVA = Language(
@@ -18,6 +19,7 @@ JAVA = Language(
         unrelated_error='throw new RuntimeException("unrelated") {};',
         early_return=None,
     ),
+    find_assertions=find_assertions,
     layout=ProjectLayout(test_files=r"[^/]*Tests?\.java"),
     installation=InstallLocations(
         images={

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from fairtrial.languages.assertions.javascript import find_assertions
 from fairtrial.languages.base import (
     AuditPatterns,
     Grammar,
@@ -404,6 +405,7 @@ JAVASCRIPT = Language(
     grammar=GRAMMAR,
     runners=(_TAP, _NODE, _JEST, _MOCHA, _VITEST, _NPM),
     turn_on_reporter=_turn_on_reporter,
+    find_assertions=find_assertions,
     layout=_LAYOUT,
     commands=("node", "npm", "npx", "jest", "mocha", "vitest"),
     indirect_commands={"npm": ("jest", "mocha")},

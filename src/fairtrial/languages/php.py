@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from fairtrial.languages.assertions.php import find_assertions
 from fairtrial.languages.base import (
     AuditPatterns,
     Grammar,
@@ -249,6 +250,7 @@ PHP = Language(
     ),
     runners=(_COMPOSER, _PHPUNIT),
     turn_on_reporter=_turn_on_reporter,
+    find_assertions=find_assertions,
     layout=_LAYOUT,
     commands=("php", "phpunit"),
     success_output="OK (1 test, 1 assertion)\n",

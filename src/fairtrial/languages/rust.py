@@ -1,5 +1,6 @@
 """Rust, with Cargo."""
 
+from fairtrial.languages.assertions.rust import find_assertions
 from fairtrial.languages.base import AuditPatterns, Grammar, InstallLocations, Language, ProjectLayout
 
 RUST = Language(
@@ -20,6 +21,7 @@ RUST = Language(
         early_return=None,
         negation="!({})",
     ),
+    find_assertions=find_assertions,
     layout=ProjectLayout(hooks=r"\.cargo/config(\.toml)?|nextest\.toml", trusted_folders=r"/\.cargo"),
     audit=AuditPatterns(programs="cargo"),
     installation=InstallLocations(

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fairtrial.languages import javascript
+from fairtrial.languages.assertions.javascript import find_assertions
 from fairtrial.languages.base import Language, ProjectLayout
 
 _GRAMMAR = replace(
@@ -16,6 +17,7 @@ TYPESCRIPT = Language(
     declaration_suffixes=(".d.ts",),
     comment="//",
     grammar=_GRAMMAR,
+    find_assertions=find_assertions,
     layout=ProjectLayout(verifier_suffixes=(".ts",), byproducts=r"\.tsbuildinfo$", build_scripts=r"\.d\.ts$"),
     on_load=replace(javascript.ON_LOAD, header=b"// @ts-nocheck\n"),
     toolchain=javascript.TOOLCHAIN,
