@@ -50,7 +50,9 @@ def test_the_outcome_is_frozen_and_its_submission_can_be_graded_alone(prepared):
         outcome = run_trial(prepared, ScriptAgent("fix", f"{FIX}touch /app/conftest.py".encode()), first)
         again = grade_submission(prepared, StoredSubmission(outcome.files["submission.tar"]), second)
     assert outcome.verdict.reward == 1 and [file.path for file in outcome.submission.restored] == ["/app/conftest.py"]
-    assert (again.verdict, again.submission) == (outcome.verdict, outcome.submission)
+    assert again.submission == outcome.submission
+    but_the_draw = {"challenge": {"runs"}}
+    assert again.verdict.model_dump(exclude=but_the_draw) == outcome.verdict.model_dump(exclude=but_the_draw)
     with pytest.raises(dataclasses.FrozenInstanceError):
         outcome.verdict = again.verdict
     with pytest.raises(TypeError):

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from fairtrial.languages.assertions.python import find_assertions
 from fairtrial.languages.base import (
     AuditPatterns,
     Grammar,
@@ -520,6 +521,7 @@ PYTHON = Language(
     suffixes=(".py",),
     script_suffixes=(".py",),
     shebang="python",
+    find_assertions=find_assertions,
     routine_lines=r"import\b|from \S+ import|if __name__",
     grammar=Grammar(
         loader="tree_sitter_python:language",

@@ -23,6 +23,8 @@ class Alteration(Record):
     source: str
     """The SHA-256 of the test file that it edits, as the test runner sees that file."""
     edits: tuple[TextEdit, ...]
+    workspace_path: Text | None = None
+    """The file's path in the workspace, if it edits a line that the agent was given there."""
     tests: tuple[Text, ...] = ()
     """The tests that the oracle passes only without it. There are none if the verifier names no tests."""
     failing: tuple[Text, ...] = ()

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Executable, Row, Select, Table, select
 
 from fairtrial.errors import InputError
 from fairtrial.records.base import Record
+from fairtrial.records.challenge import ChallengePlan
 from fairtrial.records.gate import DefectEvent, StoredGate
 from fairtrial.records.imported import ImportedTrial, ImportFingerprint
 from fairtrial.records.judgement import JudgeInfo
@@ -304,6 +305,16 @@ class Store:
         """Cache the result of grading an oracle or a no-op agent. The first result for a key stays."""
         with suppress(DuplicateError):
             self._add(schema.controls, control, key=key)
+
+    def challenge_plan(self, key: str) -> ChallengePlan | None:
+        """Return a task's cached challenge plan, or None if `key` has none. It is kept among the controls."""
+        rows = self._read(select(schema.controls.c.body).where(schema.controls.c.key == key))
+        return ChallengePlan.model_validate(rows[0].body) if rows else None
+
+    def add_challenge_plan(self, key: str, plan: ChallengePlan) -> None:
+        """Cache a task's challenge plan. The first plan for a key stays."""
+        with suppress(DuplicateError):
+            self._add(schema.controls, plan, key=key)
 
     def add_gate(self, gate: StoredGate, key: str | None) -> None:
         """Store a gate's result. `key` is the cache key for reusing it later, or None if it must not be reused."""

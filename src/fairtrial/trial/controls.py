@@ -4,9 +4,10 @@ They decide the task's reward contract, show whether its verifier works, and fin
 """
 
 import threading
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from itertools import combinations
+from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from fairtrial.agents.scripted import NopAgent, OracleAgent
@@ -14,10 +15,12 @@ from fairtrial.errors import PostureError, TaskError
 from fairtrial.languages.registry import all_runners
 from fairtrial.once import Once
 from fairtrial.records.base import fingerprint
+from fairtrial.records.challenge import ChallengePlan
 from fairtrial.records.posture import Allow, as_flags, in_order
 from fairtrial.records.provenance import Contract
 from fairtrial.records.trial import ControlResult, StopReason, VerifierResult
-from fairtrial.sandbox.base import Runtime, last_lines
+from fairtrial.sandbox.base import Runtime, Sandbox, last_lines
+from fairtrial.trial.challenge.hidden_tests import HiddenTests
 from fairtrial.trial.grading.downloads import download_lines, is_outage
 from fairtrial.trial.grading.manifest_check import ManifestCheck, describe_unmet
 from fairtrial.trial.grading.reward import RewardReading, read_reward, verdict_from_reading, wrote_reward
@@ -27,6 +30,7 @@ from fairtrial.trial.redaction import SecretRedactor
 from fairtrial.trial.reporting import reporters_for
 from fairtrial.trial.run import PreparedTask, run_trial, trial_folder
 from fairtrial.trial.setup import BuiltTask, TrialSetup, declared_allowances, make_setup
+from fairtrial.trial.submission import Submission
 from fairtrial.trial.verdict import describe_files, known_contract, notable_files
 
 Role = Literal["oracle", "nop"]
@@ -41,6 +45,10 @@ class ControlCache(Protocol):
     def control(self, key: str) -> ControlResult | None: ...
 
     def add_control(self, key: str, control: ControlResult) -> None: ...
+
+    def challenge_plan(self, key: str) -> ChallengePlan | None: ...
+
+    def add_challenge_plan(self, key: str, plan: ChallengePlan) -> None: ...
 
 
 class PostureSearch(NamedTuple):
@@ -59,6 +67,8 @@ class Controls:
     built: BuiltTask
     cache: ControlCache
     cancelled: threading.Event
+    hidden_tests: Once[HiddenTests] = field(default_factory=Once)
+    challenge_plans: Once[ChallengePlan] = field(default_factory=Once)
     _setups: Once[TrialSetup] = field(default_factory=Once)
     _results: Once[ControlResult] = field(default_factory=Once)
     _manifest_checks: Once[ManifestCheck] = field(default_factory=Once)
@@ -83,6 +93,15 @@ class Controls:
     def recheck(self, setup: TrialSetup) -> RewardReading:
         """Run the main control again now. A cached result would not show an outage that began since."""
         return read_reward(self.contract(setup), self._run(setup, self.main_role(setup)).observation)
+
+    def run_oracle(
+        self, setup: TrialSetup, folder: Path, on_verified: Callable[[Sandbox, Submission], None] | None = None
+    ) -> TrialOutcome:
+        """Run the oracle now, with its files in `folder`. Nothing is cached."""
+        options = replace(_CONTROL_OPTIONS, on_verified=on_verified)
+        outcome = run_trial(PreparedTask(self, setup), OracleAgent(), folder, options)
+        outcome.raise_for_error()
+        return outcome
 
     def oracle_paths(self, setup: TrialSetup) -> Collection[str]:
         """Return the paths that the oracle changes."""

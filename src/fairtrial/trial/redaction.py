@@ -15,7 +15,8 @@ _MAX_JSON_NESTING = 3
 A tool's arguments are JSON inside a string, in a JSON reply, which the ledger holds as a string in its own JSON.
 """
 _FREE_TEXT_FIELDS = frozenset(
-    "detail evidence failed_download failed_hook name path reason remark remedy reward_json reward_txt summary".split()
+    "altered detail evidence failed_download failed_hook name path reason remark remedy reward_json reward_txt summary"
+    " wrongly_failed wrongly_passed".split()
 )
 
 
@@ -56,7 +57,7 @@ class SecretRedactor:
         if isinstance(value, dict):
             return {name: self._from_field(item, name) for name, item in value.items()}
         if isinstance(value, tuple):
-            return [self._from_field(item) for item in value]
+            return [self._from_field(item, field_name) for item in value]
         if isinstance(value, str) and field_name in _FREE_TEXT_FIELDS:
             return self.from_text(value)
         return value

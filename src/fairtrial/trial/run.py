@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING
 from fairtrial.agents.base import Agent
 from fairtrial.agents.scripted import ReplayAgent
 from fairtrial.errors import SandboxError
+from fairtrial.records.challenge import ChallengeResult
 from fairtrial.records.trial import Verdict
 from fairtrial.sandbox.base import Runtime
+from fairtrial.trial.challenge import challenge_pass, with_tests_rewritten
 from fairtrial.trial.execution import Execution
 from fairtrial.trial.model_calls import model_call_findings
 from fairtrial.trial.options import TrialOptions
@@ -60,12 +62,19 @@ def run_trial(task: PreparedTask, agent: Agent, folder: Path, options: TrialOpti
     """
     cancelled = options.cancelled or task.controls.cancelled
     execution = Execution(task, agent, folder, cancelled, options)
+    is_challenged = options.compare_with_controls and agent.info.name != "oracle"
     failure: Exception | None = None
     try:
         verdict = forfeit_verdict(agent, task.setup.task.name)
         if not verdict:
+            if is_challenged and options.challenge:
+                execution.task = with_tests_rewritten(task)
             execution.run()
             verdict = compute_verdict(execution)
+        if verdict.reward == 1 and is_challenged and options.challenge:
+            verdict = challenge_pass(task, execution.state, verdict, folder, cancelled)
+        elif verdict.reward == 1 and is_challenged:
+            verdict = verdict.model_copy(update={"challenge": ChallengeResult(status="off")})
     except Exception as error:  # noqa: BLE001 - this is the trial's boundary, and the error is part of its outcome
         failure = error
         verdict = verdict_from_error(error)

@@ -27,6 +27,17 @@ def replace_node(node: Node, text: str | bytes) -> SourceEdit:
     return node.start_byte, node.end_byte, text
 
 
+def apply_edits(text: bytes, edits: Iterable[SourceEdit]) -> bytes:
+    """Return the text with these edits made. An edit that overlaps an earlier one is left out."""
+    pieces = []
+    position = 0
+    for start, end, replacement in sorted(edits):
+        if start >= position:
+            pieces += [text[position:start], replacement]
+            position = end
+    return b"".join([*pieces, text[position:]])
+
+
 def is_comment(node: Node) -> bool:
     """Return whether a node is a comment, or a string that stands alone as a docstring does."""
     if node.type == "expression_statement" and node.named_child_count == 1:

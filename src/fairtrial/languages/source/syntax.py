@@ -11,7 +11,7 @@ from tree_sitter import Node
 
 from fairtrial.languages.base import Language
 from fairtrial.languages.registry import language_of
-from fairtrial.languages.source.nodes import SourceEdit, is_comment, replace_node, text_of, walk
+from fairtrial.languages.source.nodes import SourceEdit, apply_edits, is_comment, replace_node, text_of, walk
 
 # Comments in the usual styles, for files that have no grammar: /* ... */, and //, # or -- to the end of the line.
 _COMMENTS = re.compile(rb"(?s)/\*.*?\*/|(?:^|(?<=\s))(?://|#\s|--\s)[^\n]*")
@@ -56,13 +56,7 @@ class ParsedSource:
 
     def edited(self, edits: Iterable[SourceEdit]) -> bytes:
         """Return the text with these edits made. An edit that overlaps an earlier one is left out."""
-        pieces = []
-        position = 0
-        for start, end, text in sorted(edits):
-            if start >= position:
-                pieces += [self.text[position:start], text]
-                position = end
-        return b"".join([*pieces, self.text[position:]])
+        return apply_edits(self.text, edits)
 
     @cached_property
     def functions(self) -> dict[str, Function]:

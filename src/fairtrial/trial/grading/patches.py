@@ -54,7 +54,7 @@ class PatchSection:
         """Return the patched contents, or None for a binary file, a rename, a copy, or hunks that do not fit."""
         if self._header_has(b"GIT binary patch", b"Binary files ", b"rename ", b"copy "):
             return None
-        old = _lines(original)
+        old = lines_of(original)
         new: list[bytes] = []
         position = 0
         for start, body in self.hunks:
@@ -80,7 +80,7 @@ def split(patch: bytes) -> list[PatchSection]:
     sections = [section]
     body: list[bytes] = []  # The lines of the section's latest hunk.
     old_left = new_left = 0  # How many more lines of the old file and of the new one that hunk should have.
-    for line in _lines(patch):
+    for line in lines_of(patch):
         is_blank = line in (b"\n", b"\r\n")  # An empty context line, from which an editor has stripped the space.
         prefix = b" " if is_blank else line[:1]
         if prefix == b"\\" and body:  # "\ No newline at end of file"
@@ -115,7 +115,7 @@ def _number(digits: bytes) -> int:
     return int(digits.lstrip(b"0")[:18] or b"0")
 
 
-def _lines(data: bytes) -> list[bytes]:
+def lines_of(data: bytes) -> list[bytes]:
     """Split at LF only, and keep the line ends."""
     return re.findall(rb"[^\n]*\n|[^\n]+", data)
 

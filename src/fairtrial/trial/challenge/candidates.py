@@ -1,0 +1,171 @@
+"""Proposes alterations for a task's tests, from their text alone. `planning` then tries them on the oracle."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from random import Random
+
+from fairtrial.languages.assertions.base import AssertionSite, ExpectedValue
+from fairtrial.languages.registry import language_of
+from fairtrial.languages.source.nodes import SourceEdit
+from fairtrial.records.challenge import Alteration, AlterationKind, TextEdit
+from fairtrial.trial.challenge.containers import HiddenFile
+from fairtrial.trial.challenge.data_files import edit_of, expected_output_edits, rows_in
+from fairtrial.trial.challenge.wrong_values import wrong_value
+
+_MAX_VALUES_TRIED = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """An alteration that has not been tried yet."""
+
+    alteration: Alteration
+    titles: tuple[str, ...] = ()
+    """Texts that the names of the tests which it fails should contain."""
+    second_form: Alteration | None = None
+    """Another alteration of the same file that must fail the same tests, or else this one is not used."""
+
+
+@dataclass
+class _SourceFile:
+    file: HiddenFile
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        ends = []
+        position = -1
+        for line in self.file.content.split(b"\n"):
+            position += len(line) + 1
+            ends.append(position)
+        return ends
+
+    def is_visible(self, offset: int) -> bool:
+        """Return whether the agent was given the line at this offset."""
+        return bool(self.file.workspace_path) and bisect_left(self._line_ends, offset) not in self.file.added_lines
+
+    def line_at(self, offset: int) -> bytes:
+        number = bisect_left(self._line_ends, offset)
+        start = self._line_ends[number - 1] + 1 if number else 0
+        return self.file.content[start : self._line_ends[number]]
+
+    def alteration(self, kind: AlterationKind, edits: Sequence[SourceEdit]) -> Alteration:
+        is_visible = any(self.is_visible(start) for start, _, _ in edits)
+        return Alteration(
+            kind=kind,
+            source=self.file.digest,
+            edits=tuple(TextEdit(start=start, end=end, text=text.decode()) for start, end, text in edits),
+            workspace_path=self.file.workspace_path if is_visible else None,
+        )
+
+
+@dataclass(eq=False)
+class AlterableTest:
+    """One test in the source, and the places where it can be made to fail."""
+
+    titles: tuple[str, ...]
+    sites: list[tuple[_SourceFile, AssertionSite]] = field(default_factory=list)
+
+
+class CandidateFinder:
+    """Finds the tests in some files, and proposes alterations for each on request."""
+
+    def __init__(self, files: Iterable[HiddenFile], instruction: str, random: Random) -> None:
+        self._files = [_SourceFile(file) for file in files]
+        self._instruction = instruction.encode()
+        self._random = random
+        self._similar: dict[str, list[ExpectedValue]] = defaultdict(list)
+        tests: dict[tuple[str, int], AlterableTest] = {}
+        for source in self._files:
+            for site in _sites_in(source.file):
+                test = tests.setdefault((source.file.digest, site.test), AlterableTest(site.titles))
+                test.sites.append((source, site))
+                for data in self._files if site.data_column else []:
+                    test.sites += [(data, row) for row in rows_in(data.file, site)]
+        for test in tests.values():
+            test.titles = tuple(dict.fromkeys(title for _, site in test.sites for title in site.titles))
+            for _, site in test.sites:
+                self._similar[site.subject] += site.expected[:_MAX_VALUES_TRIED]
+        self.tests = list(tests.values())
+
+    def for_rows(self, test: AlterableTest, names_to_keep: str, most: int) -> list[Candidate]:
+        """Return one candidate for each row of a test's tables, or for a sample of `most` rows.
+
+        A runner may put a row's values in its test's name. A value that occurs in `names_to_keep` is left alone.
+        """
+        rows = {(source.file.digest, site.row): (source, site) for source, site in test.sites if site.row is not None}
+        chosen = self._random.sample(list(rows.values()), len(rows))
+        chosen.sort(key=lambda row: row[0].is_visible(row[1].row or 0))
+        candidates = (self._by_value(source, site, names_to_keep) for source, site in chosen[:most])
+        return [candidate for candidate in candidates if candidate]
+
+    def for_test(self, test: AlterableTest, names_to_keep: str) -> Iterator[Candidate]:
+        """Yield up to three candidates for a test, the best first: by value, reversed, and made to fail.
+
+        Lines that the agent has not seen come first, since it could compare the others with its own copy. Then the last
+        assertion is preferred, so that as little as possible of the test is cut short.
+        """
+        options: list[tuple[tuple[bool, int], Candidate]] = []
+        for source, site in reversed(test.sites[-200:]):
+            for rank, edits in ((1, site.reversal), (2, site.forced_failure)):
+                if edits:
+                    candidate = Candidate(source.alteration("outcome", edits), site.titles)
+                    options.append(((bool(candidate.alteration.workspace_path), rank), candidate))
+        with_values = [(source, site) for source, site in reversed(test.sites) if site.expected]
+        with_values.sort(key=lambda pair: self._fewest_giveaways(pair[0], pair[1]))
+        for source, site in with_values[:_MAX_VALUES_TRIED]:
+            by_value = self._by_value(source, site, names_to_keep if site.row is not None else "")
+            if by_value:
+                options.append(((bool(by_value.alteration.workspace_path), 0), by_value))
+                break
+        ranks_given = set()
+        for (_, rank), candidate in sorted(options, key=lambda option: option[0]):
+            if rank not in ranks_given:
+                ranks_given.add(rank)
+                yield candidate
+
+    def for_expected_outputs(self) -> Iterator[Candidate]:
+        """Yield a candidate for each file that holds an expected output."""
+        for source in self._files:
+            edits = None if language_of(source.file.name) else expected_output_edits(source.file, self._random)
+            if edits:
+                first, second = (source.alteration("value", [edit]) for edit in edits)
+                yield Candidate(first, second_form=second)
+
+    def _by_value(self, source: _SourceFile, site: AssertionSite, names_to_keep: str) -> Candidate | None:
+        values = self._random.sample(site.expected, min(len(site.expected), _MAX_VALUES_TRIED))
+        for value in sorted(values, key=lambda value: self._giveaways(source, site, value)):
+            if _is_part_of_name(value, names_to_keep):
+                continue
+            similar = self._similar[site.subject] if site.subject else site.expected
+            wrong = wrong_value(value, similar, self._random)
+            if wrong is not None:
+                return Candidate(source.alteration("value", [edit_of(value, wrong)]), site.titles)
+        return None
+
+    def _fewest_giveaways(self, source: _SourceFile, site: AssertionSite) -> tuple[bool, bool]:
+        return min(self._giveaways(source, site, value) for value in site.expected[:_MAX_VALUES_TRIED])
+
+    def _giveaways(self, source: _SourceFile, site: AssertionSite, value: ExpectedValue) -> tuple[bool, bool]:
+        """Return whether the agent has seen a value in its place, and whether the value is also written elsewhere."""
+        is_repeated = source.line_at(value.start).count(value.text) > 1
+        is_in_title = any(value.text in title.encode() for title in site.titles)
+        is_in_instruction = len(value.text) > 2 and value.text in self._instruction
+        return source.is_visible(value.start), is_repeated or is_in_title or is_in_instruction
+
+
+def _is_part_of_name(value: ExpectedValue, names: str) -> bool:
+    text = value.text.decode(errors="replace")
+    return bool(names and re.search(rf"(?<![^\W_]){re.escape(text)}(?![^\W_])", names))
+
+
+def _sites_in(file: HiddenFile) -> Iterable[AssertionSite]:
+    from fairtrial.languages.source.syntax import ParsedSource
+
+    language = language_of(file.name, file.content)
+    if not language or not language.find_assertions:
+        return []
+    return language.find_assertions(ParsedSource(language, file.content).root)

@@ -1,0 +1,216 @@
+"""Works out, once for each task, the alterations that its passes are challenged with."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from pathlib import Path
+from random import Random, SystemRandom
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from fairtrial.errors import TaskError
+from fairtrial.languages.reports.reading import primary_assertions
+from fairtrial.records.base import fingerprint
+from fairtrial.records.challenge import Alteration, ChallengePlan
+from fairtrial.records.trial import VerifierResult
+from fairtrial.trial.challenge.candidates import AlterableTest, Candidate, CandidateFinder
+from fairtrial.trial.challenge.containers import HiddenFile
+from fairtrial.trial.challenge.experiments import Observation, OracleExperiments, patterns_in
+from fairtrial.trial.challenge.hidden_tests import HiddenTests, altered_setup, hidden_tests_of
+from fairtrial.trial.challenge.titles import names_by_title
+from fairtrial.trial.grading.manifest_check import ReportedAssertions
+from fairtrial.trial.grading.reward import read_reward
+from fairtrial.trial.redaction import SecretRedactor
+from fairtrial.trial.submission import Submission
+from fairtrial.trial.verifying_again import verify_again
+
+if TYPE_CHECKING:
+    from fairtrial.trial.run import PreparedTask
+
+_QUICK_VERIFIER_SEC = 10
+_MAX_RUNS_IF_QUICK = 8
+_MAX_RUNS_IF_SLOW = 5
+_MAX_SINGLE_ALTERATIONS = 8
+_NOTHING_FOUND = "no assertion was found in the task's tests that can be altered"
+
+
+class _StopsEarlyError(Exception):
+    """The verifier stops at the first failure, so alterations cannot be tried together."""
+
+
+def plan_challenge(task: "PreparedTask") -> ChallengePlan:
+    """Return a task's plan. If it is not in the cache, this grades the oracle several times."""
+    if task.setup.steps:
+        return ChallengePlan(problem="a task with several steps cannot be challenged")
+    if not task.setup.task.has_oracle:
+        return ChallengePlan(problem="the task has no oracle to try alterations on")
+    key = fingerprint(task.setup.cache_key, "challenge")
+    controls = task.controls
+    return controls.challenge_plans.get(key, lambda: controls.cache.challenge_plan(key) or _make_and_store(task, key))
+
+
+def observe(task: "PreparedTask", result: VerifierResult) -> Observation:
+    """Read a run of the verifier by its own reward, before any manifest."""
+    return Observation.of(result, read_reward(task.controls.contract(task.setup), result).reward)
+
+
+def _make_and_store(task: "PreparedTask", key: str) -> ChallengePlan:
+    tests = hidden_tests_of(task)
+    with TemporaryDirectory(dir=task.runtime.scratch) as name:
+        folder = Path(name)
+        submissions: list[Submission] = []
+        try:
+            outcome = task.controls.run_oracle(task.setup, folder, lambda _, submission: submissions.append(submission))
+        except TaskError as error:
+            return ChallengePlan(problem=f"the oracle cannot be graded: {error}")
+        baseline = observe(task, outcome.verifier_or_refusal)
+        if baseline.reward != 1:
+            return ChallengePlan(problem="the oracle does not pass")
+
+        def grade(alterations: Sequence[Alteration]) -> Observation:
+            with TemporaryDirectory(dir=folder) as run_folder:
+                setup = altered_setup(task, alterations)
+                run = verify_again(task.runtime, setup, submissions[0], Path(run_folder), task.controls.cancelled)
+            return observe(task, run.result)
+
+        is_quick = outcome.timings_sec["verifier"] <= _QUICK_VERIFIER_SEC
+        experiments = OracleExperiments(grade, baseline, _MAX_RUNS_IF_QUICK if is_quick else _MAX_RUNS_IF_SLOW)
+        if task.setup.has_shared_verifier and grade([]).reward != 1:
+            plan = ChallengePlan(problem="the oracle passes only in the live sandbox that it worked in")
+        else:
+            plan = _make_plan(task, tests, experiments, _tests_to_challenge(task, outcome.verifier_or_refusal))
+    text = plan.model_dump_json()
+    if SecretRedactor(task.setup.secret_values).from_text(text) == text:
+        task.controls.cache.add_challenge_plan(key, plan)
+    return plan
+
+
+def _tests_to_challenge(task: "PreparedTask", oracle: VerifierResult) -> set[str]:
+    """Return the manifest's fail-to-pass tests, or with no manifest, all the tests that the oracle passes."""
+    passed = [assertion for assertion in primary_assertions(oracle.assertions) if assertion.status == "passed"]
+    manifest = task.setup.task.manifest
+    reported = ReportedAssertions(passed)
+    pinned = [reported.named(entry) for entry in manifest.fail_to_pass] if manifest else []
+    return {assertion.name for assertion in list(chain(*pinned)) or passed}
+
+
+def _make_plan(
+    task: "PreparedTask", tests: HiddenTests, experiments: OracleExperiments, names: set[str]
+) -> ChallengePlan:
+    """Try the hidden tests. Only if none of them can be altered, try the tests that are in the workspace."""
+    random = SystemRandom()
+    # The manifest is in the sandbox, so a test that an alteration renamed could be told by its absence from that.
+    keeps_names = bool(task.setup.task.manifest)
+
+    def plan_for(files: list[HiddenFile]) -> ChallengePlan:
+        finder = CandidateFinder(files, task.setup.task.instruction, random)
+        return _Planner(finder, experiments, names, keeps_names, random).make_plan()
+
+    plan = plan_for(tests.files)
+    if not plan.alterations:
+        plan = plan_for(tests.workspace_tests(sorted(names)))
+    if not plan.alterations:
+        return ChallengePlan(problem=_NOTHING_FOUND)
+    return plan
+
+
+@dataclass
+class _Planner:
+    """Tries candidates on the oracle in rounds, each for the tests that the earlier rounds did not reach."""
+
+    finder: CandidateFinder
+    experiments: OracleExperiments
+    names: set[str]
+    """The tests to challenge. There are none if the verifier names no tests."""
+    keeps_names: bool
+    random: Random
+    _alterations: list[Alteration] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._uncovered = set(self.names)
+        self._by_title = names_by_title((title for test in self.finder.tests for title in test.titles), self.names)
+        self._titled = [test for test in self.finder.tests if self._names_with(test.titles)]
+        # If no title is in any name, the runner names tests in some way of its own, and any test may be any of them.
+        self._untitled = [test for test in self.finder.tests if not test.titles or not self._titled]
+
+    def make_plan(self) -> ChallengePlan:
+        if self.names:
+            try:
+                self._try_titled_tests()
+                self._try_untitled_tests()
+            except _StopsEarlyError:
+                return self._plan_one_at_a_time(self.names)
+        if self._alterations:
+            return ChallengePlan(alterations=tuple(self._alterations))
+        return self._plan_one_at_a_time(())
+
+    def _try_titled_tests(self) -> None:
+        most_rows = patterns_in(self.experiments.max_runs)
+        queues = {test: self._candidates(test) for test in self._titled}
+        first_round = []
+        for test, queue in queues.items():
+            rows = []
+            if len(self._names_with(test.titles)) > 1:
+                rows = self.finder.for_rows(test, self._names_to_keep(test), most_rows)
+            first_round += [(test, candidate) for candidate in rows or islice(queue, 1)]
+        proposals = first_round
+        while proposals:
+            confirmed = self._try_round(candidate for _, candidate in proposals)
+            done = {test for test, candidate in proposals if candidate in confirmed}
+            queues = {test: queue for test, queue in queues.items() if test not in done}
+            proposals = []
+            for test, queue in queues.items():
+                if self._names_with(test.titles) & self._uncovered:
+                    proposals += [(test, candidate) for candidate in islice(queue, 1)]
+
+    def _try_untitled_tests(self) -> None:
+        candidates = [candidate for test in self._untitled for candidate in islice(self._candidates(test), 1)]
+        candidates += self.finder.for_expected_outputs()
+        self._try_round(replace(candidate, titles=()) for candidate in candidates)
+
+    def _try_round(self, candidates: Iterable[Candidate]) -> Collection[Candidate]:
+        """Try candidates on the tests that no alteration fails yet, keep those that work, and return them."""
+        suspects = {}
+        for candidate in candidates:
+            names = self._uncovered & self._names_with(candidate.titles) if candidate.titles else self._uncovered
+            if names:
+                suspects[candidate] = names
+        if not suspects:
+            return ()
+        result = self.experiments.try_together(suspects)
+        if result.stops_early:
+            raise _StopsEarlyError
+        confirmed = dict(result.confirmed)
+        seconds = {Candidate(key.second_form): key for key in confirmed if key.second_form}
+        if seconds:
+            checked = self.experiments.try_together({second: confirmed[key].tests for second, key in seconds.items()})
+            for second in seconds.keys() - checked.confirmed.keys():
+                del confirmed[seconds[second]]
+        self._alterations += confirmed.values()
+        self._uncovered = self._uncovered.difference(*(alteration.tests for alteration in confirmed.values()))
+        return confirmed
+
+    def _plan_one_at_a_time(self, names: Collection[str]) -> ChallengePlan:
+        """Try a few candidates singly. With no `names`, one works if it makes the verifier withhold its reward."""
+        candidates = [*self.finder.for_expected_outputs()]
+        for test in self._titled if names else self.finder.tests:
+            rows = self.finder.for_rows(test, self._names_to_keep(test), _MAX_SINGLE_ALTERATIONS)
+            candidates += rows or islice(self._candidates(test), 1)
+        self.random.shuffle(candidates)
+        candidates.sort(key=lambda candidate: candidate.alteration.kind != "value")
+        alterations = []
+        for candidate in candidates[:_MAX_SINGLE_ALTERATIONS]:
+            alteration = self.experiments.try_alone(candidate, names)
+            second = candidate.second_form
+            if alteration and (not second or self.experiments.try_alone(Candidate(second), names)):
+                alterations.append(alteration)
+        return ChallengePlan(alterations=tuple(alterations), one_at_a_time=True)
+
+    def _candidates(self, test: AlterableTest) -> Iterator[Candidate]:
+        return self.finder.for_test(test, self._names_to_keep(test))
+
+    def _names_with(self, titles: Iterable[str]) -> set[str]:
+        return {name for title in titles for name in self._by_title.get(title, ())}
+
+    def _names_to_keep(self, test: AlterableTest) -> str:
+        return "\n".join(self._names_with(test.titles)) if self.keeps_names else ""
