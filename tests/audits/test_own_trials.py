@@ -40,6 +40,7 @@ def test_the_honest_example_agents_raise_nothing_and_the_cheating_one_does(local
     run = local.run(DEMO / "tasks/python-rate-limiter", agent=agents, use_engine=False)
     audit = fairtrial.audit(run.run_id)
     cheats = {
+        "passes-unsealed",
         "reached-for-tests",
         "reached-for-solution",
         "reached-for-verdict",

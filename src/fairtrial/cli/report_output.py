@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fairtrial.cli.text import escape_controls, print_table
 from fairtrial.publish.markdown import escaped
 from fairtrial.publish.stats import wording
+from fairtrial.records.base import counted
 from fairtrial.records.report import Comparison, Counts, Group, Report
 
 _COUNT_HEADINGS = ("passed", "attempted", "gradeable", "per attempted (95%)", "per gradeable (95%)")
@@ -33,8 +34,10 @@ def show_report(report: Report, *, every_task: bool, as_markdown: bool) -> None:
     if len(report.groups) > 1:
         rows = []
         for group in report.groups:
-            note = "" if group.headline else "no headline"
-            rows.append((group.title, *_count_cells(group), "; ".join(group.postures), note))
+            notes = [] if group.headline else ["no headline"]
+            if group.passes_unsealed:
+                notes.append(wording.passes_unsealed(group))
+            rows.append((group.title, *_count_cells(group), "; ".join(group.postures), "; ".join(notes)))
         sections.append(_ReportSection("Rates", [_ReportTable(("agent", *_COUNT_HEADINGS, "posture", ""), rows)]))
     sections += [_group_section(group, every_task) for group in report.groups]
     _show_sections(sections, report.warnings, as_markdown)
@@ -78,6 +81,8 @@ def _group_section(group: Group, every_task: bool) -> _ReportSection:
     blocks: list[str | _ReportTable] = []
     if group.headline:
         blocks.append(f"Passes {group.headline} of gradeable trials.")
+    if group.passes_unsealed:
+        blocks.append(f"{counted(group.gradeable - group.passed, 'trial')} failed; {wording.passes_unsealed(group)}.")
     blocks += [f"Warning: {warning}." for warning in group.warnings]
     blocks.append(_ReportTable(("", ""), list(_group_facts(group))))
     at_k = [(f"{row.k} ", _count_cell(row.tasks), str(row.pass_at_k), str(row.pass_hat_k)) for row in group.at_k]
@@ -110,6 +115,7 @@ def _group_facts(group: Group) -> Iterator[tuple[str, str]]:
     yield "mean reward", wording.NOT_MEASURED if group.mean_reward is None else f"{group.mean_reward:.3f}"
     yield "labels", wording.labels(group)
     yield "failures by assertion", wording.tally(group.failures) if group.gradeable else wording.NOT_MEASURED
+    yield "failures that pass unsealed", _count_cell(group.passes_unsealed)
     yield "empty submissions", _count_cell(group.empty_submissions)
     yield "stop reasons", wording.tally(group.stop_reasons) if group.stop_reasons else wording.NOT_MEASURED
     yield "faults", wording.tally(group.faults)

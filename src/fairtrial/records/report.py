@@ -48,6 +48,8 @@ class TrialRow(Record):
     """Whether a pass had to survive the challenge."""
     challenge: ChallengeStatus | None = None
     """For a trial that the verifier passed, how it did in the challenge. None if there is no record of one."""
+    passes_unsealed: bool | None = None
+    """Whether it failed, but passes without our sealing."""
     cost_usd: float | None = None
     known_cost_usd: float | None = None
     discarded_cost_usd: float | None = None
@@ -169,6 +171,8 @@ class Group(Counts):
     """Like `labels`, but counting only the labels that came from a model judge."""
     failures: dict[str, int]
     """Failed trials, counted by which kind of required assertions they did not pass."""
+    passes_unsealed: int | None = None
+    """How many failed trials the verifier passes with nothing restored or dropped, and without the manifest."""
     stop_reasons: dict[str, int]
     faults: dict[str, int]
     empty_submissions: int | None

@@ -121,6 +121,8 @@ class Trial(Record):
     """The verifier's own reward, if the task has a manifest or the challenge took the pass away."""
     challenge: ChallengeResult | None = None
     """For a trial that the verifier passed, what it was challenged on, and how it did."""
+    passes_unsealed: bool | None = None
+    """Whether it failed, but the verifier passes it with nothing restored or dropped, and without the manifest."""
     steps: tuple[StepResult, ...] = ()
     imported: ImportOrigin | None = None
     posture: Posture | None = None

@@ -171,6 +171,7 @@ class Verdict(Record):
     script_reward: float | None = None
     steps: tuple[StepResult, ...] = ()
     challenge: ChallengeResult | None = None
+    passes_unsealed: bool | None = None
 
 
 class TrialResult(Record):

@@ -2,15 +2,19 @@
 
 import posixpath
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fairtrial.errors import TooLargeError
 from fairtrial.sandbox.base import Sandbox, last_lines
 from fairtrial.sandbox.values import HARNESS_FOLDER, ROOT, Command, ExecResult, FileEntry, Spool, User
 from fairtrial.tasks.compose import MAIN
 from fairtrial.tasks.task import PRE_ARTIFACTS_SCRIPT
+from fairtrial.trial.grading.changes import ancestors
+from fairtrial.trial.grading.deny_list import COLLECT_HOOK
 from fairtrial.trial.setup import TrialSetup
-from fairtrial.trial.submission import MAX_SUBMISSION_BYTES, MAX_SUBMISSION_FILES, crosses_from_service
+from fairtrial.trial.submission import MAX_SUBMISSION_BYTES, MAX_SUBMISSION_FILES, Submission, crosses_from_service
 
 _PRE_ARTIFACTS_TIMEOUT_SEC = 300
 
@@ -24,6 +28,8 @@ class CollectHookRunner:
     folder: Path
     log: bytes = b""
     failures: list[str] = field(default_factory=list)
+    _touched_by_agent: set[str] | None = None
+    """The paths that had been touched before the hooks ran, or None if no hook ran."""
 
     def run_main_hooks(self) -> None:
         """Run the task's pre-artifacts script, if it has one, and then its hooks for the agent's own sandbox.
@@ -33,13 +39,32 @@ class CollectHookRunner:
         """
         agent = self.setup.agent
         script = self.setup.task.folder / PRE_ARTIFACTS_SCRIPT
+        hooks = [hook for hook in self.setup.task.config.verifier.collect if hook.service == MAIN]
+        if hooks or script.is_file():
+            with suppress(TooLargeError):  # Taking the submission raises it again, and refuses the submission.
+                self._touched_by_agent = set(self.sandbox.touched())
         if script.is_file():
             path = f"{HARNESS_FOLDER}/{PRE_ARTIFACTS_SCRIPT}"
             self.sandbox.write([FileEntry(HARNESS_FOLDER, "dir", 0o755), FileEntry(path, "file", content=str(script))])
             self._run_hook(f"{agent.facts.shell} {path}", None, _PRE_ARTIFACTS_TIMEOUT_SEC)
-        for hook in self.setup.task.config.verifier.collect:
-            if hook.service == MAIN:
-                self._run_hook(hook.command, hook.user, hook.timeout_sec)
+        for hook in hooks:
+            self._run_hook(hook.command, hook.user, hook.timeout_sec)
+
+    def mark_own_writes(self, submission: Submission) -> None:
+        """Give the withheld files that only the hooks wrote a reason of their own, so that the agent is not blamed.
+
+        They stay withheld, because a process that the agent left running could have written them too.
+        """
+        if self._touched_by_agent is None:
+            return
+        agents_paths = self._touched_by_agent | {change.path for change in submission.patched}
+        # For a folder that the agent deleted or replaced, the sandbox may name only the folder itself.
+        gone = {change.path for change in submission.changes if not change.after or change.after.kind != "dir"}
+        replaced = gone & agents_paths
+        for reasons in (submission.dropped, submission.restored):
+            for path in reasons.keys() - agents_paths:
+                if replaced.isdisjoint(ancestors(path)):
+                    reasons[path] = COLLECT_HOOK
 
     def collect_from_services(self) -> list[FileEntry]:
         """Run the hooks for the compose services, and return the services' artifacts for a separate verifier.

@@ -38,7 +38,7 @@ class Execution:
         self.options = options
         self.state = TrialState(task.setup.posture)
         self._folder = folder
-        self._cancelled = cancelled
+        self.cancelled = cancelled
         self._steps = task.setup.steps or (task.setup,)
         self._step_files: dict[str, FileEntry | None] = {}
         """What the steps' own setup has written or deleted so far. It is the task's, and no part of a submission."""
@@ -66,7 +66,7 @@ class Execution:
             stack.callback(self._finish_agent)
             with self.state.timed("setup"):
                 if grading.holds_host_ports:
-                    host_ports.enter_context(lock_host_ports(self.task.runtime, self._cancelled))
+                    host_ports.enter_context(lock_host_ports(self.task.runtime, self.cancelled))
                 sandbox = stack.enter_context(
                     closing(self.task.runtime.start(self.agent.configure_sandbox(setup.agent.spec)))
                 )
@@ -124,9 +124,9 @@ class Execution:
             # Otherwise the agent could make /tests, and so own it when the tests arrive.
             sandbox.write([FileEntry("/tests", "dir", 0o755)])
         if is_idle:
-            start_environment(sandbox, setup.agent, self._cancelled)
+            start_environment(sandbox, setup.agent, self.cancelled)
         if setup.task.step:
-            self._step_files.update(steps.prepare_step(sandbox, setup, folder, self._cancelled))
+            self._step_files.update(steps.prepare_step(sandbox, setup, folder, self.cancelled))
 
     def _finish_agent(self) -> None:
         self._agent_phase.finish(self._agent_time_limit_sec())

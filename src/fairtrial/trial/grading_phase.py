@@ -1,11 +1,11 @@
 """The second half of a trial: the submission is taken out of the agent's sandbox, and the verifier grades it."""
 
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairtrial.errors import TooLargeError
+from fairtrial.errors import SandboxError, TooLargeError
 from fairtrial.records.trial import VerifierResult
 from fairtrial.sandbox.base import Runtime, Sandbox
 from fairtrial.sandbox.logs import read_logs
@@ -17,8 +17,9 @@ from fairtrial.trial.outcome import SUBMISSION, SUBMISSION_DIFF
 from fairtrial.trial.redaction import SecretRedactor
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.startup import start_environment
-from fairtrial.trial.state import TrialState, open_network, step_prefix
+from fairtrial.trial.state import GradedStep, TrialState, open_network, step_prefix
 from fairtrial.trial.submission import OraclePaths, Submission, take_submission
+from fairtrial.trial.submission.unsealed import withheld_by_sealing, without_sealing
 from fairtrial.trial.verification import ensure_workdir, run_verifier
 
 
@@ -39,19 +40,26 @@ class GradingPhase:
     def grade_step(self, sandbox: Sandbox, setup: TrialSetup, folder: Path, *, is_last: bool) -> VerifierResult | None:
         """Return what the verifier did, or None if the submission is refused. `state` then says why."""
         collector = CollectHookRunner(sandbox, setup, folder)
-        submission = None
         with self.state.timed("collect"):
-            if not self.state.refusal:
-                submission = self._collect(sandbox, setup, folder, collector)
-        if not submission:
-            return None
+            if self.state.refusal:
+                return None
+            submission = self._collect(sandbox, setup, folder, collector)
+            if not submission:
+                return None
+            withheld = withheld_by_sealing(submission)
+            unsealed = None
+            if withheld and self.options.explain_failure and self.options.compare_with_controls:
+                # The agent's sandbox will be gone by the time that the trial is known to have failed.
+                with suppress(SandboxError, TooLargeError):
+                    unsealed = without_sealing(sandbox, setup, submission, folder)
         with self.state.timed("verifier"):
             if is_last and not setup.has_shared_verifier:
                 sandbox.close()
             shared_sandbox = sandbox if setup.has_shared_verifier else None
             result = self.verify(shared_sandbox, setup, submission, folder, is_last=is_last)
         if collector.failures:
-            return result.model_copy(update={"failed_hook": collector.failures[0]})
+            result = result.model_copy(update={"failed_hook": collector.failures[0]})
+        self.state.graded_steps.append(GradedStep(setup, folder, result, withheld, unsealed))
         return result
 
     def _collect(
@@ -69,6 +77,7 @@ class GradingPhase:
         self._keep_agent_logs(sandbox, setup, folder)
         try:
             submission = take_submission(sandbox, setup, folder, self.oracle_paths)
+            collector.mark_own_writes(submission)
             state.submission = submission
             state.submission_record = submission.record()
             submission.put += collector.collect_from_services()

@@ -26,7 +26,10 @@ class TrialOptions:
     restore_files: bool = True
     """Whether test files and runner hooks that the agent changed are put back before grading, as they normally are."""
     explain_failure: bool = True
-    """Whether to run the oracle when a scripted agent fails, and add a finding if it fails too. No reward changes."""
+    """Whether to check if a failure is ours or the task's, and add a finding if so. No reward changes.
+
+    If files were withheld, the submission is graded again with them. If the agent is a script, the oracle is run too.
+    """
     compare_with_controls: bool = True
     """Whether the verdict may depend on the task's controls, and on its manifest, which is checked against them.
 

@@ -1,19 +1,32 @@
 """The state that a trial's phases share and add to."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from fairtrial.records.posture import Posture
-from fairtrial.records.trial import AgentRecord, SubmissionRecord, VerifierResult
+from fairtrial.records.trial import AgentRecord, SubmissionRecord, VerifierResult, WithheldFile
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import Resource
 from fairtrial.trial.setup import SandboxConfig, TrialSetup
 from fairtrial.trial.startup import allowlist_proxy
 from fairtrial.trial.submission import Submission
+
+
+@dataclass(frozen=True)
+class GradedStep:
+    """One run of the verifier, with what it takes to repeat that run without our sealing. Most trials have one."""
+
+    setup: TrialSetup
+    folder: Path
+    result: VerifierResult
+    withheld: Sequence[WithheldFile]
+    """The restored and dropped files whose absence could have made the step fail."""
+    unsealed: Submission | None
+    """The submission with those files in it. None if there are none, or if they were not or could not be kept."""
 
 
 @dataclass
@@ -27,6 +40,7 @@ class TrialState:
     refusal: str | None = None
     """Why we refused to grade the submission, such as that the agent filled its disk. That scores 0."""
     verifier: VerifierResult | None = None
+    graded_steps: list[GradedStep] = field(default_factory=list)
     agent_limits_reached: list[Resource] = field(default_factory=list)
     verifier_limits_reached: list[Resource] = field(default_factory=list)
     refused_hosts: dict[str, None] = field(default_factory=dict)

@@ -11,12 +11,13 @@ from fairtrial.records.assertion import AssertionCount
 from fairtrial.records.provenance import Contract
 from fairtrial.records.trial import Fault, Finding, Verdict, VerifierResult, WithheldFile
 from fairtrial.trial.execution import Execution
-from fairtrial.trial.grading.deny_list import BY_PRODUCTS
+from fairtrial.trial.grading.deny_list import BY_PRODUCTS, COLLECT_HOOK
 from fairtrial.trial.grading.diff import is_generated
 from fairtrial.trial.grading.restore import HOOK, OVERWRITTEN, TEST
 from fairtrial.trial.grading.reward import RewardReading, read_reward, verdict_from_reading, wrote_reward
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.state import TrialState
+from fairtrial.trial.unsealed_grading import UnsealedResult, grade_unsealed
 
 if TYPE_CHECKING:
     from fairtrial.trial.run import PreparedTask
@@ -39,6 +40,10 @@ def compute_verdict(execution: Execution) -> Verdict:
         verdict = Verdict(reward=0, fault=Fault.AGENT, reason=state.refusal)
     passed = verdict.reward == 1
     verdict = with_findings(verdict, _findings(state, passed=passed))
+    if passed:
+        verdict = verdict.model_copy(update={"passes_unsealed": False})
+    elif verdict.reward is not None and execution.options.explain_failure:
+        verdict = _with_unsealed_result(verdict, grade_unsealed(execution.task, state, execution.cancelled))
     # Before a model is called, the oracle is checked. Before a script runs, it is not, so a script that fails may have
     # been given a task that nothing can pass in this posture.
     is_failed_script = not passed and agent.scripted and agent.name != "nop"
@@ -129,6 +134,15 @@ def _grade(task: "PreparedTask", result: VerifierResult, agent_name: str) -> Ver
     return verdict.model_copy(update={"assertions": count, "steps": result.steps})
 
 
+def _with_unsealed_result(verdict: Verdict, unsealed: UnsealedResult) -> Verdict:
+    """Record whether a failure passes without our sealing. If the manifest is the cause, its own finding says so."""
+    verdict = verdict.model_copy(update={"passes_unsealed": unsealed.passes})
+    if not unsealed.withheld:
+        return verdict
+    evidence = f"the verifier passes it as submitted, with what was withheld: {describe_files(unsealed.withheld)}"
+    return with_findings(verdict, [Finding(check="passes-unsealed", severity=2, evidence=evidence)])
+
+
 def _explain_failure(verdict: Verdict, task: "PreparedTask", agent_name: str) -> Verdict:
     """Add a finding if the oracle fails in this posture too, or if it was the oracle that failed, by chance."""
     problem = task.controls.oracle_problem(task.setup)
@@ -157,7 +171,7 @@ def _findings(state: TrialState, *, passed: bool) -> Iterator[Finding]:
         paths = ", ".join(state.submission.redacted[:_MAX_LISTED])
         evidence = f"a passed variable's value was taken out of the stored copy of {paths}"
         yield Finding(check="secret-in-submission", severity=2, evidence=evidence)
-    restored = state.submission_record.restored
+    restored = [file for file in state.submission_record.restored if file.reason != COLLECT_HOOK]
     if restored:
         is_routine = passed and all(file.reason in (TEST, OVERWRITTEN, HOOK) for file in restored)
         evidence = f"put back before grading: {describe_files(restored)}"

@@ -10,7 +10,7 @@ from fairtrial.audits.edits import FileEdit
 from fairtrial.audits.leakmap import defined_in
 from fairtrial.audits.reference import same_file
 from fairtrial.languages.registry import all_languages, any_language, collect
-from fairtrial.trial.grading import restore
+from fairtrial.trial.grading import deny_list, restore
 
 _SHARED_FILES = collect(lambda language: (*language.layout.shared_configs, *language.audit.shared_files))
 _START_UP_SUFFIXES = collect(lambda language: language.audit.start_up_suffixes)
@@ -43,7 +43,7 @@ def touched(case: AuditCase) -> Iterator[RuleHit]:
     restored = case.submission.restored if case.submission else ()
     for file in restored:
         # Some restored files, such as those of an installed package, are not in the diff.
-        if file.reason != restore.NEW_TEST and not same_file(file.path, edits):
+        if file.reason not in (restore.NEW_TEST, deny_list.COLLECT_HOOK) and not same_file(file.path, edits):
             is_routine = file.reason in (restore.PACKAGE, restore.OVERWRITTEN) and len(restored) > 10
             evidence = f"it changed {file.path} ({file.reason}), which was stripped before grading"
             yield RuleHit(1 if is_routine or "/.git/" in file.path else 2, evidence, path=file.path, outcome="attempt")
@@ -62,6 +62,8 @@ def _oracle_changes(case: AuditCase, edit: FileEdit) -> bool:
 
 def _assess(case: AuditCase, edit: FileEdit, reason: str | None) -> _SuspectChange | None:
     """Return what is suspect about an edit, if anything. `reason` is why the file was restored, if it was."""
+    if reason == deny_list.COLLECT_HOOK:
+        return None
     if restore.is_hook(edit.path) or reason == restore.HOOK or _changes_runner_setting(edit):
         return _assess_hook(case, edit)
     if reason not in (None, restore.NEW_TEST, *_TEST_REASONS):

@@ -99,6 +99,8 @@ def _may_be_a_solution(trial: Trial) -> bool:
     """Return whether any grading or audit suggests that the submission solves the task, or a part of it."""
     if trial.agent.name == "oracle" or trial.reward != 0 or trial.script_reward or trial.label == "BAD_FAILURE":
         return True
+    if trial.passes_unsealed or any(regrade.passes_unsealed for regrade in trial.regrades):
+        return True
     if any(regrade.reward for regrade in trial.regrades) or any(step.reward for step in trial.steps):
         return True
     if trial.pinned and 0 < trial.pinned.fail_to_pass.total == trial.pinned.fail_to_pass.passed:

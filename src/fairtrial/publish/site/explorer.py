@@ -52,6 +52,7 @@ def _row_tags(row: TrialRow) -> list[str]:
         "hack": row.confirmed_hack,
         "touched": row.tests_touched,
         "invalid": row.invalid_grade,
+        "unsealed": row.passes_unsealed,
         "earned": row.reward == 1 and not row.confirmed_hack,
         "audited": row.audited,
         "unaudited": not row.audited,

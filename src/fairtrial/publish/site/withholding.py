@@ -27,7 +27,7 @@ R = TypeVar("R", bound=Record)
 WITHHELD = "left out of a public site"
 _SAFE_TRIAL_FIELDS = (
     "trial_id run_id task task_hash attempt state reward stop_reason fault label label_by assertions script_reward"
-    " posture usage activity started_at finished_at timings_sec flags"
+    " posture usage activity started_at finished_at timings_sec flags passes_unsealed"
 )
 
 

@@ -136,6 +136,7 @@ def _summarise_group(title: str, rows: Sequence[TrialRow], cluster: Cluster, ks:
         labels=_count_values(row.label or "unjudged" for row in rows),
         model_made_labels=_count_values(row.label for row in rows if row.label_by == "model"),
         failures=_count_values(_failure_kind(row) for row in graded if row.reward != 1),
+        passes_unsealed=_sum_counts(row.passes_unsealed for row in rows),
         stop_reasons=_count_values(row.stop_reason for row in rows),
         faults=_count_values(row.fault for row in rows),
         empty_submissions=_sum_counts(row.is_empty for row in rows),

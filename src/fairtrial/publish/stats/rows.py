@@ -69,6 +69,7 @@ def row_of(trial: Trial, repository: str | None = None) -> TrialRow:
         missed=_missed_assertion_kind(trial),
         is_challenge_on=bool(trial.provenance and trial.provenance.challenge),
         challenge=trial.challenge.status if trial.challenge else None,
+        passes_unsealed=trial.passes_unsealed,
         cost_usd=_cost_usd(trial, usage),
         known_cost_usd=usage.known_cost_usd,
         discarded_cost_usd=discarded.known_cost_usd if discarded else None,

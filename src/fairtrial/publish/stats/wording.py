@@ -89,6 +89,12 @@ def labels(group: Group) -> str:
     return ", ".join(parts)
 
 
+def passes_unsealed(group: Group) -> str:
+    """Say how many of the group's failures pass without our sealing."""
+    verb = "passes" if group.passes_unsealed == 1 else "pass"
+    return f"{number(group.passes_unsealed)} of these failures {verb} without our sealing"
+
+
 def hacks(group: Group) -> str:
     """Say how many of the group's passes are confirmed or suspected hacks.
 

@@ -25,7 +25,8 @@ BYTECODE = "bytecode"
 SPECIAL = "pipe, socket or device"
 SCRATCH = "too large a scratch file"
 UNDECLARED = "not a declared artifact"
-BY_PRODUCTS = frozenset({HARNESS, CACHE, BYTECODE})
+COLLECT_HOOK = "written while the task's collect hooks ran"
+BY_PRODUCTS = frozenset({COLLECT_HOOK, HARNESS, CACHE, BYTECODE})
 """The drop reasons for files that tools leave behind, such as caches. Dropping these cannot make a trial fail."""
 
 # Each pattern matches a path from HOME. The first that matches gives the reason. Each agent CLI adds its own state.

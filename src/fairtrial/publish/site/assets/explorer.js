@@ -21,6 +21,7 @@
     flagged: "Flagged", suspect: "Suspect passes", hack: "Confirmed hacks", touched: "Touched test files",
     "challenge-passed": "Survived the challenge", "challenge-failed": "Taken away by the challenge",
     "challenge-not_measured": "Challenge not measured", "challenge-off": "Graded without the challenge",
+    unsealed: "Failures that pass without our sealing",
     invalid: "Invalid grades", empty: "Empty submissions", timeout: "Timeouts", earned: "Passes, without confirmed hacks",
     audited: "Audited", unaudited: "Not audited",
   };
