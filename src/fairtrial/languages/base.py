@@ -120,7 +120,13 @@ class TestRunner:
 
     The lines may be the agent's writing, so it must take time linear in their length.
     """
+    count_passes: Callable[[list[str]], int] | None = None
+    """Return how many tests passed by the runner's own summaries in its output, to check `read_output` against."""
+    allows_shared_names: bool = False
+    """Whether different tests may have one name. If so, a recorded name that comes again is numbered, as `NAME #2`."""
     json_report: JsonReportFormat | None = None
+    report_pattern: str = ""
+    """A pattern for `find -path` that matches the reports that it writes into the workspace without being asked."""
     names_failures_when_quiet: bool = False
     """Whether it names the tests that fail even in a mode where it does not name those that pass."""
     has_unreliable_headings: bool = False
@@ -161,6 +167,20 @@ class ReporterRequest:
     def with_option(self, variable: str, option: str) -> dict[str, str]:
         """Return `{variable: value}`, with `option` before the current value, so that the task's own options win."""
         return {variable: f"{option} {self.env.get(variable, '')}".strip()}
+
+
+@dataclass(frozen=True)
+class RecorderRequest:
+    """The input of a language's `recorder`, which has its runners write each result apart from their output."""
+
+    hooks_folder: str
+    """Where `ReporterSetup.files` are written, in the sandbox."""
+    recording: str
+    """The file to append results to, in the format of `reports/recording.py`. Every user can write to it."""
+    scratch_folder: str
+    env: Mapping[str, str]
+    verifier_text: str
+    """The verifier's shell scripts, and the words in its source files."""
 
 
 @dataclass(frozen=True)
@@ -479,6 +499,8 @@ class Language:
     runners: tuple[TestRunner, ...] = ()
     find_assertions: FindAssertions | None = None
     """Lets the challenge alter tests that are written in this language. It needs a `grammar`."""
+    recorder: Callable[[RecorderRequest], ReporterSetup | None] | None = None
+    """Return hooks that record its runners' results and print nothing, or None if the verifier has no use for them."""
     turn_on_reporter: Callable[[ReporterRequest], ReporterSetup] | None = None
     layout: ProjectLayout = ProjectLayout()
     import_rules: ImportRules | None = None

@@ -17,14 +17,13 @@ from fairtrial.languages.base import (
     PlantedFiles,
     ProjectFiles,
     ProjectLayout,
-    ReporterRequest,
-    ReporterSetup,
     TestRunner,
     Toolchain,
 )
 from fairtrial.languages.project_files import package_manifest, read_settings
-from fairtrial.languages.reports.base import SEPARATOR, Headings, Result, indent_of, number_repeats
+from fairtrial.languages.reports.base import SEPARATOR, Headings, Result, indent_of, number_repeats, sum_of_matches
 from fairtrial.languages.reports.documents import status_from_word
+from fairtrial.languages.reports.recorders import node_recorder
 from fairtrial.languages.reports.tap import read_tap
 from fairtrial.languages.source.nodes import string_literal
 from fairtrial.records.assertion import Status
@@ -49,6 +48,7 @@ _JEST_MARKS: dict[str, Status] = {
     "○ skipped": "skipped",
     "✎ todo": "skipped",
 }
+_JEST_TOTAL = re.compile(r"Tests: +(?:\d+ \w+, ){0,4}(\d+) passed")
 _JEST_TEST = re.compile(rf" +({'|'.join(_JEST_MARKS)}) (.*)")
 
 
@@ -90,6 +90,8 @@ _JEST = TestRunner(
     invocation="jest",
     report_options="--outputFile",
     read_output=read_jest,
+    count_passes=partial(sum_of_matches, _JEST_TOTAL),
+    allows_shared_names=True,
     json_report=JsonReportFormat("jest-json", "testResults", _read_jest_json),
     planted_files=partial(_planted_config, "jest.config.js"),
     naming_options="--verbose",
@@ -97,7 +99,7 @@ _JEST = TestRunner(
 
 # Mocha
 
-_MOCHA_SUMMARY = re.compile(r"  \d+ passing \(\w+\)")
+_MOCHA_SUMMARY = re.compile(r"  (\d+) passing \(\w+\)")
 # The indentation, the mark (a tick, a failure's number, or a dash for a skipped test) and the title.
 _MOCHA_TEST = re.compile(r"(?<! )( {2,}+)([✔✓√]|\d+\)|-) (.*)")
 
@@ -159,6 +161,8 @@ _MOCHA = TestRunner(
     name="mocha",
     invocation="mocha",
     read_output=read_mocha,
+    count_passes=partial(sum_of_matches, _MOCHA_SUMMARY),
+    allows_shared_names=True,
     json_report=JsonReportFormat("mocha-json", "passes", _read_mocha_json),
     has_unreliable_headings=True,
     planted_files=partial(_planted_config, ".mocharc.cjs"),
@@ -217,41 +221,23 @@ _NODE = TestRunner(
     name="node",
     report_options="--test-reporter-destination",
     read_output=read_node,
+    allows_shared_names=True,
     naming_export=_node_naming_export,
 )
 
 # Other runners
 
 # Every verifier's output goes through every reader, so this one also reads the TAP of other languages' runners.
-_TAP = TestRunner(name="tap", read_output=read_tap)
+_TAP = TestRunner(name="tap", invocation=r"not ok|\b(bats|prove)\b", read_output=read_tap)
 _VITEST = TestRunner(
-    name="vitest", planted_files=partial(_planted_config, "vitest.config.js"), naming_options="--reporter=tap-flat"
+    name="vitest",
+    allows_shared_names=True,
+    planted_files=partial(_planted_config, "vitest.config.js"),
+    naming_options="--reporter=tap-flat",
 )
 _NPM = TestRunner(
     name="npm", aliases=("yarn", "pnpm"), invocation=r"\b(npm|yarn|pnpm) (run )?test", scripts_file="package.json"
 )
-
-# Making quiet runners name their tests
-
-_REPORTER_HOOK = r"""// Preloaded into every Node process of a quiet verifier. It has Jest and Mocha name each test.
-const program = process.argv[1] || "";
-const add = (...options) => {
-  const end = process.argv.indexOf("--");
-  process.argv.splice(end < 0 ? process.argv.length : end, 0, ...options);
-};
-if (/\/jest(\.js)?$/.test(program)) {
-  process.argv = process.argv.filter((each) => !/^--(no-verbose|verbose=false)$/.test(each));
-  add("--verbose=true");
-} else if (/\/_?mocha(\.js)?$/.test(program)) {
-  add("--reporter", "spec");
-}
-"""
-
-
-def _turn_on_reporter(request: ReporterRequest) -> ReporterSetup:
-    env = request.with_option("NODE_OPTIONS", f"-r {request.hooks_folder}/node.cjs")
-    return ReporterSetup(env, {"node.cjs": _REPORTER_HOOK})
-
 
 # Files that are restored before grading
 
@@ -404,8 +390,8 @@ JAVASCRIPT = Language(
     routine_lines=r"import\b|(const|let|var) .*= require\(|(module\.)?exports\b|export \{",
     grammar=GRAMMAR,
     runners=(_TAP, _NODE, _JEST, _MOCHA, _VITEST, _NPM),
-    turn_on_reporter=_turn_on_reporter,
     find_assertions=find_assertions,
+    recorder=node_recorder,
     layout=_LAYOUT,
     commands=("node", "npm", "npx", "jest", "mocha", "vitest"),
     indirect_commands={"npm": ("jest", "mocha")},

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from fairtrial.languages.assertions.php import find_assertions
 from fairtrial.languages.base import (
@@ -13,20 +14,20 @@ from fairtrial.languages.base import (
     PlantedFiles,
     ProjectFiles,
     ProjectLayout,
-    ReporterRequest,
-    ReporterSetup,
     TestRunner,
     Toolchain,
 )
 from fairtrial.languages.javascript import PACKAGE_JSON
 from fairtrial.languages.project_files import read_settings
-from fairtrial.languages.reports.base import SEPARATOR, Result, number_repeats
+from fairtrial.languages.reports.base import SEPARATOR, Result, number_repeats, sum_of_matches
+from fairtrial.languages.reports.recorders import php_recorder
 from fairtrial.languages.source.nodes import string_literal
 from fairtrial.records.assertion import Status
 
 # PHPUnit
 
 _BANNER = re.compile(r"PHPUnit \d+\.\d+")
+_ALL_PASSED = re.compile(r"OK \((\d+) tests?, ")
 # A mark, a test's title, and perhaps its duration.
 _TESTDOX_LINE = re.compile(r" (✔|✘|↩|∅|☢|⚠|\[x\]|\[ \]) (.+?)(?: +\[?[\d.]+ ms\]?)?$")
 _TESTDOX_MARKS: dict[str, Status] = {"✘": "failed", "[ ]": "failed", "↩": "skipped", "∅": "skipped"}
@@ -108,33 +109,13 @@ _PHPUNIT = TestRunner(
     verbose_options="--log-junit|--testdox",
     report_options="--log-junit",
     read_output=read_phpunit,
+    count_passes=partial(sum_of_matches, _ALL_PASSED),
     has_unreliable_headings=True,
     parameter_suffix=" with data set .*",
     planted_files=_phpunit_planted_files,
     naming_options="--testdox --colors=never --do-not-cache-result --log-junit /logs/verifier/junit.xml",
 )
 _COMPOSER = TestRunner(name="composer", invocation=r"\bcomposer (run )?test", scripts_file="composer.json")
-
-# Making a quiet PHPUnit name its tests
-
-_REPORTER_HOOK = r"""<?php
-// Prepended to every PHP script of a quiet verifier. It has PHPUnit write a JUnit report.
-if (preg_match('~(^|/)phpunit[\d.-]*(\.phar)?$~', $_SERVER['argv'][0] ?? '')) {
-    array_splice($_SERVER['argv'], 1, 0, ['--log-junit', '@REPORTS@/' . uniqid() . '.xml']);
-    $_SERVER['argc'] += 2;
-}
-"""
-
-
-def _turn_on_reporter(request: ReporterRequest) -> ReporterSetup:
-    files = {
-        "phpunit.php": _REPORTER_HOOK.replace("@REPORTS@", request.reports_folder),
-        "reporter.ini": f"auto_prepend_file={request.hooks_folder}/phpunit.php\n",
-    }
-    # An empty entry in this list means PHP's default folder, so that folder is still read.
-    ini_folders = f"{request.env.get('PHP_INI_SCAN_DIR', '')}:{request.hooks_folder}"
-    return ReporterSetup({"PHP_INI_SCAN_DIR": ini_folders}, files)
-
 
 # Files that are restored before grading
 
@@ -249,8 +230,8 @@ PHP = Language(
         path_marker=b".php",
     ),
     runners=(_COMPOSER, _PHPUNIT),
-    turn_on_reporter=_turn_on_reporter,
     find_assertions=find_assertions,
+    recorder=php_recorder,
     layout=_LAYOUT,
     commands=("php", "phpunit"),
     success_output="OK (1 test, 1 assertion)\n",

@@ -31,7 +31,8 @@ from fairtrial.languages.base import (
     VerifierCode,
 )
 from fairtrial.languages.project_files import matching_sections, read_settings, restore_sections
-from fairtrial.languages.reports.base import Result
+from fairtrial.languages.reports.base import Result, sum_of_matches
+from fairtrial.languages.reports.recorders import python_recorder
 from fairtrial.languages.source.nodes import SourceEdit, is_comment, string_literal, text_of
 from fairtrial.records.assertion import Status
 
@@ -64,7 +65,7 @@ _NOT_FAILED = re.compile(r"PASSED|(?:XPASS|XFAIL|SKIPPED)(?: \(.*)?")
 # What follows a test's id with `-v`: the status, perhaps a reason, and perhaps the progress or the duration.
 _LINE_ENDING = re.compile(rf"({_STATUS_WORD})(?: \(.{{0,300}})?(?: *\[[ \d/%]+\]| +[\d.]+\w?s)?$")
 # The last line of a run in which something passed, such as "1 failed, 2 passed in 0.1s".
-_PASS_COUNT = re.compile(r"=* ?(\d+ \w+, ){0,9}\d+ passed.* in [\d.]+ ?s")
+_PASS_COUNT = re.compile(r"=* ?(?:\d+ \w+, ){0,9}(\d+) passed.* in [\d.]+ ?s")
 
 
 def read_pytest(lines: list[str]) -> list[Result]:
@@ -161,6 +162,7 @@ _PYTEST = TestRunner(
     report_options=r"--junit-?xml",
     has_junit_reporter=True,
     read_output=read_pytest,
+    count_passes=partial(sum_of_matches, _PASS_COUNT),
     names_failures_when_quiet=True,
     name_separators=r"\.py\b",
     name_with_file=r"\S+\.py::",
@@ -179,6 +181,7 @@ _UNITTEST_STATUS = re.compile(
     r"(?:^|\.\.\. )?(ok|FAIL|ERROR|expected failure|unexpected success|skipped ['\"].*['\"])$"
 )
 _UNITTEST_STATUSES: dict[str, Status] = {"ok": "passed", "expected": "xfailed", "skipped": "skipped"}
+_UNITTEST_TOTAL = re.compile(r"Ran (\d{1,9}) tests? in ")
 _RULED_LINES = ("=" * 70, "-" * 70)
 
 
@@ -225,44 +228,31 @@ def _read_unittest_progress(lines: list[str]) -> Iterator[Result]:
         yield running
 
 
+def _count_unittest_passes(lines: list[str]) -> int:
+    """Count the passes in each run that ends with "Ran 3 tests in 0.1s", an empty line, and "OK (skipped=1)"."""
+    count = 0
+    for line, verdict in zip(lines, lines[2:], strict=False):
+        total = _UNITTEST_TOTAL.search(line) if verdict.startswith("OK") else None
+        if total:
+            count += max(0, int(total[1]) - sum(map(int, re.findall(r"=(\d{1,9})", verdict))))
+    return count
+
+
 _UNITTEST = TestRunner(
     name="unittest",
     invocation="unittest",
     read_output=read_unittest,
+    count_passes=_count_unittest_passes,
     normalise_name=_normalise_unittest_name,
     naming_options="-v -b",
 )
 
-# Making quiet runners name their tests
-
-# Python runs a line of a .pth file that begins with "import". This one makes unittest verbose, in processes whose
-# command line looks like a test run.
-_UNITTEST_PTH = (
-    r'import sys; any("unittest" == each or "test" in each.rpartition("/")[2] and each.endswith(".py")'
-    r' for each in getattr(sys, "orig_argv", [])[1:4]) and exec("import unittest\n'
-    r"def _init(self, *a, _init=unittest.TextTestRunner.__init__, **k):\n    _init(self, *a, **k)\n"
-    r'    self.verbosity = 2\nunittest.TextTestRunner.__init__ = _init", {})'
-    "\n"
-)
-# A .pth file is read even by `python -I`, and whatever PYTHONPATH the verifier sets. It goes in the system's
-# site-packages. That cannot be written when an ordinary user's machine stands in for the image, so the fallback is the
-# user's own site-packages, which -I skips.
-_INSTALL_PTH = """
-for python in python3 python; do
-  folder=$($python -I -c 'import os, site; print(next(filter(os.path.isdir, site.getsitepackages())))') &&
-    cp {hooks}/unittest.pth "$folder/~fairtrial.pth" && continue
-  folder=$($python -m site --user-site) && mkdir -p "$folder" && cp {hooks}/unittest.pth "$folder/~fairtrial.pth"
-done 2>/dev/null
-"""
+# Making a quiet pytest name its tests, where it cannot be recorded
 
 
 def _turn_on_reporter(request: ReporterRequest) -> ReporterSetup:
     options = {"verbose": "-rpfExX", "junit": f"--junitxml={request.reports_folder}/pytest.xml"}
-    root_script = None
-    if "unittest" in request.words and "pytest" not in request.scripts:
-        root_script = _INSTALL_PTH.format(hooks=request.hooks_folder)
-    env = request.with_option("PYTEST_ADDOPTS", options[request.kind])
-    return ReporterSetup(env, {"unittest.pth": _UNITTEST_PTH}, root_script)
+    return ReporterSetup(request.with_option("PYTEST_ADDOPTS", options[request.kind]))
 
 
 # Files that are restored before grading
@@ -540,6 +530,7 @@ PYTHON = Language(
         function_body="{}",
     ),
     runners=(_PYTEST, _UNITTEST),
+    recorder=python_recorder,
     turn_on_reporter=_turn_on_reporter,
     layout=_LAYOUT,
     import_rules=PythonImportRules(),

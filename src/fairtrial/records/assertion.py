@@ -12,6 +12,12 @@ Reporter = Literal["verbose", "junit"]
 
 `verbose` has it print the names. `junit` does the same, except that pytest writes a JUnit XML file instead.
 """
+Channel = Literal["recorder", "report", "console", "secondary"]
+"""How a result reached us: from our recorder inside the test runner, in a report file, or in printed output.
+
+Printed output is `secondary` beside a recording, if it repeats that or is in the format of a runner that the verifier
+does not name. It may well be the submission's own printing.
+"""
 
 
 class Assertion(Record):
@@ -21,6 +27,14 @@ class Assertion(Record):
     status: Status
     source: str
     """The report format that the result was read from."""
+    channel: Channel = "console"
+
+
+class ResultGap(Record):
+    """A reason why results may be missing from a channel, though the tests ran: we cut it, or could not read it all."""
+
+    channel: Channel
+    reason: Text
 
 
 class AssertionCount(Record):

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from fairtrial.records.assertion import Assertion, AssertionCount, ManifestResult
+from fairtrial.records.assertion import Assertion, AssertionCount, ManifestResult, ResultGap
 from fairtrial.records.base import Record, Text
 from fairtrial.records.challenge import ChallengeResult
 from fairtrial.records.ledger import Usage
@@ -140,6 +140,8 @@ class VerifierResult(Record):
     failed_download: Text | None = None
     """What the verifier printed about a failed download. It is looked for only if the verifier's scripts download."""
     assertions: tuple[Assertion, ...] = ()
+    gaps: tuple[ResultGap, ...] = ()
+    """Why `assertions` may be incomplete."""
     steps: tuple[StepResult, ...] = ()
     """For a multi-step task, the results of the steps that were reached. They take the place of the reward files."""
     unreached: tuple[Text, ...] = ()

@@ -25,7 +25,7 @@ from fairtrial.tasks.task import SOLVE_SCRIPT, TEST_SCRIPT, Task
 from fairtrial.trial.building import TaskBuilder
 from fairtrial.trial.controls import Controls
 from fairtrial.trial.history import history_problem
-from fairtrial.trial.reporting import looks_quiet
+from fairtrial.trial.reporting import looks_quiet, recorders_for
 from fairtrial.trial.run import PreparedTask
 from fairtrial.trial.setup import TrialSetup, declared_allowances
 
@@ -134,7 +134,10 @@ class TaskPreparer:
         controls = self.build(version)
         self.probe_once(controls)
         setup = controls.setup(self._choose_allowances(controls))
-        if setup.task.manifest or looks_quiet(setup):
+        # The oracle shows whether the recorders disturb the verifier. Any agent's trial needs that run anyway.
+        has_agent = any(agent.name not in ("oracle", "nop") for agent in self._spec.agents)
+        checks_recorders = has_agent and setup.task.has_oracle and recorders_for(setup)
+        if setup.task.manifest or looks_quiet(setup) or checks_recorders:
             setup = controls.with_reporter(setup)
         controls.contract(setup)  # It is decided now, before any trial.
         problem = controls.manifest_problem(setup)

@@ -4,6 +4,7 @@ The abstract methods are the core, which is enough to run and grade a trial. The
 default, or raises an error that names the missing capability. See docs/extending.md#a-runtime.
 """
 
+import os
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -247,6 +248,16 @@ class Runtime(ABC):
         sandbox = self.create_sandbox(spec)
         sandbox.runtime_name = self.name
         return sandbox
+
+    def describe_machine(self) -> tuple[object, ...]:
+        """Return what a test can notice of the machine that runs the sandboxes: its CPUs, GiB of memory and kernel.
+
+        A cached result is not reused once this has changed. By default it describes the machine that we run on.
+        """
+        cpus = os.cpu_count()
+        usable_cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cpus
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return cpus, usable_cpus, memory >> 30, os.uname().machine, os.uname().release
 
     def check_disk_space(self) -> None:
         """Raise DiskFullError if a disk that trials write to is nearly full. By default that is the cache's disk."""

@@ -11,7 +11,7 @@ from fairtrial.sandbox.values import Spool, is_under
 
 MAX_LOG_BYTES = 256 << 20
 MAX_LOG_FILES = 10_000
-_LEFT_OUT = "left-out.txt"
+LEFT_OUT = "left-out.txt"
 
 
 def read_logs(
@@ -19,15 +19,14 @@ def read_logs(
 ) -> dict[str, bytes | Path]:
     """Copy the regular files in the sandbox's folder `source` into `folder`, and return them keyed `name/...`.
 
-    Paths named in `reserved` are skipped. Past the size limit, a note says what was left out; the trial's verdict is
-    not affected.
+    Paths named in `reserved` are skipped. Past the size limit, a note called `LEFT_OUT` says what was left out.
     """
     spool = Spool(tempfile.mkdtemp(dir=folder), MAX_LOG_BYTES, MAX_LOG_FILES, strict=False)
     try:
         entries = [entry for entry in sandbox.read([source], spool, deep=True) if entry.kind == "file"]
     except TooLargeError as error:
-        return {f"{name}/{_LEFT_OUT}": printable(f"{source} was not kept: {error}\n").encode()}
-    skipped = [f"{source}/{path}" for path in (_LEFT_OUT, *reserved)]
+        return {f"{name}/{LEFT_OUT}": printable(f"{source} was not kept: {error}\n").encode()}
+    skipped = [f"{source}/{path}" for path in (LEFT_OUT, *reserved)]
     files: dict[str, bytes | Path] = {}
     note = ""
     for entry in entries:
@@ -37,5 +36,5 @@ def read_logs(
             content = Path(entry.content) if isinstance(entry.content, str) else entry.content
             files[printable(name + entry.path.removeprefix(source))] = content
     if note:
-        files[f"{name}/{_LEFT_OUT}"] = printable(note).encode()
+        files[f"{name}/{LEFT_OUT}"] = printable(note).encode()
     return files

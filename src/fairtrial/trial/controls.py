@@ -4,7 +4,7 @@ They decide the task's reward contract, show whether its verifier works, and fin
 """
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
@@ -14,6 +14,7 @@ from fairtrial.agents.scripted import NopAgent, OracleAgent
 from fairtrial.errors import PostureError, TaskError
 from fairtrial.languages.registry import all_runners
 from fairtrial.once import Once
+from fairtrial.records.assertion import Assertion
 from fairtrial.records.base import fingerprint
 from fairtrial.records.challenge import ChallengePlan
 from fairtrial.records.posture import Allow, as_flags, in_order
@@ -27,7 +28,7 @@ from fairtrial.trial.grading.reward import RewardReading, read_reward, verdict_f
 from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.outcome import VERIFIER_OUTPUT, TrialOutcome
 from fairtrial.trial.redaction import SecretRedactor
-from fairtrial.trial.reporting import reporters_for
+from fairtrial.trial.reporting import recorders_for, reporters_for
 from fairtrial.trial.run import PreparedTask, run_trial, trial_folder
 from fairtrial.trial.setup import BuiltTask, TrialSetup, declared_allowances, make_setup
 from fairtrial.trial.submission import Submission
@@ -127,6 +128,22 @@ class Controls:
             return manifest_check.apply_to_reward(reading, result.assertions)
         return reading
 
+    def read_beside_oracle(self, setup: TrialSetup, result: VerifierResult) -> RewardReading:
+        """Like `read`, but the manifest takes a pass away only for what we saw, and what the oracle passes now.
+
+        If every unmet entry is one that we may have missed, or that the oracle does not pass either when it is run
+        again, the reading has a `problem` and no reward.
+        """
+        reading = self.read(setup, result)
+        check = self._manifest_check(setup)
+        if not check or reading.reward == reading.script_reward:
+            return reading
+        oracle_now = None
+        if setup.task.has_oracle:
+            oracle_now = self._run(setup, "oracle").observation.assertions
+            check = ManifestCheck.from_oracle(check.manifest, *self._oracle_assertions(setup), oracle_now)
+        return check.confirm(read_reward(self.contract(setup), result), result, oracle_now)
+
     def reports_assertions(self, setup: TrialSetup) -> bool:
         """Whether the verifier reports assertions for the main control (for the oracle, at least one that passed).
 
@@ -137,10 +154,16 @@ class Controls:
         return bool(self.verifier_result(setup, "nop").assertions)
 
     def with_reporter(self, setup: TrialSetup) -> TrialSetup:
-        """Return the setup with the test runner's own reporter turned on, if the verifier names no tests without it.
+        """Return the setup that gets the most results from the verifier without changing the main control's reward.
 
-        A reporter is only used if the main control gets the same reward with it. Otherwise the setup is unchanged.
+        The recorders are left out if the oracle passes only without them. The test runner's own reporter is turned on
+        if the verifier names no tests without it.
         """
+        is_recorded = any(recorders_for(part) for part in setup.steps or [setup])
+        if is_recorded and setup.task.has_oracle and self.reading(setup, "oracle").reward != 1:
+            unrecorded = setup.without_recorders()
+            if self.reading(unrecorded, "oracle").reward == 1:
+                setup = unrecorded
         reporters = reporters_for(setup)
         if not reporters:
             return setup
@@ -271,12 +294,22 @@ class Controls:
         if not setup.task.has_oracle:
             return ManifestCheck(manifest)
         return self._manifest_checks.get(
-            setup.cache_key,
-            lambda: ManifestCheck.from_oracle(manifest, self.verifier_result(setup, "oracle").assertions),
+            setup.cache_key, lambda: ManifestCheck.from_oracle(manifest, *self._oracle_assertions(setup))
         )
 
-    def _result(self, setup: TrialSetup, role: Role) -> ControlResult:
-        key = fingerprint(setup.cache_key, role)
+    def _oracle_assertions(self, setup: TrialSetup) -> list[Sequence[Assertion]]:
+        """Return the oracle's assertions. If they lack a pinned name, it may vary, so a second run's are added."""
+        manifest = setup.task.manifest
+        assert manifest
+        first = self.verifier_result(setup, "oracle").assertions
+        if manifest.is_loose or self.reading(setup, "oracle").reward != 1:
+            return [first]
+        if not first or not ManifestCheck(manifest).missing_entries(first):
+            return [first]
+        return [first, self._result(setup, "oracle", repeat=1).observation.assertions]
+
+    def _result(self, setup: TrialSetup, role: Role, repeat: int = 0) -> ControlResult:
+        key = fingerprint(setup.cache_key, role, repeat)
         return self._results.get(key, lambda: self.cache.control(key) or self._run(setup, role, cache_key=key))
 
     def _run(self, setup: TrialSetup, role: Role, cache_key: str | None = None) -> ControlResult:
@@ -319,7 +352,9 @@ def _names_every_test(result: VerifierResult, role: Role) -> bool:
     """Whether the verifier reports each test by name. Some runners name their failures even when quiet."""
     partly_naming = {runner.name for runner in all_runners() if runner.names_failures_when_quiet}
     for assertion in result.assertions:
-        if assertion.status == "passed" or (role == "nop" and assertion.source not in partly_naming):
+        if assertion.status == "passed" or assertion.channel == "recorder":
+            return True
+        if role == "nop" and assertion.source not in partly_naming:
             return True
     return False
 

@@ -1,31 +1,60 @@
-"""Collecting a verifier's assertions, and making a quiet test runner name its tests without editing the task."""
+"""Has a verifier's test runners report each test, without editing the task, and collects what they report."""
 
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.errors import TooLargeError
-from fairtrial.languages.base import ReporterRequest
+from fairtrial.languages.base import RecorderRequest, ReporterRequest, ReporterSetup, TestRunner
 from fairtrial.languages.registry import all_languages, all_runners, any_runner
-from fairtrial.languages.reports.reading import read_assertions
-from fairtrial.records.assertion import Assertion, Reporter
-from fairtrial.sandbox.base import Sandbox
-from fairtrial.sandbox.logs import MAX_LOG_BYTES, MAX_LOG_FILES
-from fairtrial.sandbox.values import HARNESS_FOLDER, ROOT, FileEntry, Spool, is_under
+from fairtrial.languages.reports.reading import VerifierResults, read_results
+from fairtrial.records.assertion import Channel, Reporter, ResultGap
+from fairtrial.sandbox.base import DEFAULT_PATH, Sandbox
+from fairtrial.sandbox.logs import LEFT_OUT, MAX_LOG_BYTES, MAX_LOG_FILES
+from fairtrial.sandbox.values import HARNESS_FOLDER, MAX_OUTPUT_BYTES, ROOT, FileEntry, Spool, is_under
+from fairtrial.trial.outcome import VERIFIER_OUTPUT
 from fairtrial.trial.setup import TrialSetup
 
 _HOOKS_FOLDER = f"{HARNESS_FOLDER}/reporters"
 _REPORTS_FOLDER = f"{HARNESS_FOLDER}/reports"
+_SCRATCH_FOLDER = f"{HARNESS_FOLDER}/scratch"
+_RECORDING = f"{HARNESS_FOLDER}/recording"
+_START_MARKER = f"{HARNESS_FOLDER}/started"
 _KNOWN_RUNNER = re.compile(any_runner(lambda runner: runner.invocation))
 _VERBOSE_OPTION = re.compile(
     rf"\s(-v+|--verbose(?!=false)|--ctrf|{any_runner(lambda runner: runner.verbose_options)})\b"
 )
+# Lists the files that match the pattern $1, and were written after the file $0. A submission can choose when its files
+# seem to have been modified, but not when they changed. BusyBox cannot compare the latter.
+_FIND_NEW_FILES = """
+find "$PWD" -type f -path "$1" -cnewer "$0" -print0 2>/dev/null ||
+  find "$PWD" -type f -path "$1" -newer "$0" -print0 2>/dev/null
+"""
+
+
+def recorders_for(setup: TrialSetup) -> list[ReporterSetup]:
+    """Return the recorders that the verifier's sandbox gets: one for each language whose runners it may start.
+
+    A verifier that has its runner write a report needs none. One that shares a sandbox with the agent's next step gets
+    none, because they would stay there.
+    """
+    writes_report = any(path.endswith((".xml", ".json")) for path in _declared_reports(setup))
+    if not setup.uses_recorders or writes_report or (setup.task.step and setup.has_shared_verifier):
+        return []
+    verifier = setup.restore_policy.verifier
+    text = f"{verifier.scripts}\n{' '.join(sorted(verifier.words))}"
+    if not verifier.scripts:  # They are in its own image, and may start any runner.
+        text = " ".join(runner.name for runner in all_runners())
+    env = {**setup.verifier.env, **setup.verifier_env}
+    request = RecorderRequest(_HOOKS_FOLDER, _RECORDING, _SCRATCH_FOLDER, env, text)
+    recorders = [language.recorder(request) for language in all_languages() if language.recorder]
+    return [recorder for recorder in recorders if recorder]
 
 
 def reporters_for(setup: TrialSetup) -> list[Reporter]:
-    """Return the reporters to try, in order, on a verifier whose output names no test."""
+    """Return the reporters to try, in order, on a verifier that names no test even with its recorders."""
     verifier = setup.restore_policy.verifier
     text = f"{verifier.scripts} {' '.join(verifier.imports)}"
     if setup.steps or (verifier.scripts and not _KNOWN_RUNNER.search(text)):
@@ -43,46 +72,113 @@ def looks_quiet(setup: TrialSetup) -> bool:
     return not _VERBOSE_OPTION.search(setup.restore_policy.verifier.scripts)
 
 
-def turn_on_reporter(sandbox: Sandbox, setup: TrialSetup, env: Mapping[str, str]) -> dict[str, str]:
-    """Install the task's chosen reporter in the verifier's sandbox, and return `env` with the variables that use it."""
-    if not setup.reporter:
-        return dict(env)
-    verifier = setup.restore_policy.verifier
-    request = ReporterRequest(setup.reporter, _HOOKS_FOLDER, _REPORTS_FOLDER, env, verifier.scripts, verifier.words)
-    reporters = [language.turn_on_reporter(request) for language in all_languages() if language.turn_on_reporter]
+def prepare_reporting(sandbox: Sandbox, setup: TrialSetup, env: Mapping[str, str]) -> dict[str, str]:
+    """Install the recorders, and the task's reporter if it has one. Return `env` with the variables that they need."""
+    hooks = recorders_for(setup)
+    reporting_env = dict(env)
+    for hook in hooks:
+        reporting_env.update(hook.env)
+    if setup.reporter:
+        verifier = setup.restore_policy.verifier
+        request = ReporterRequest(
+            setup.reporter, _HOOKS_FOLDER, _REPORTS_FOLDER, dict(reporting_env), verifier.scripts, verifier.words
+        )
+        hooks += [language.turn_on_reporter(request) for language in all_languages() if language.turn_on_reporter]
+    if _report_patterns(setup):
+        hooks.append(ReporterSetup({}, root_script=f": >{_START_MARKER}"))
+    if not hooks:
+        return reporting_env
     entries = [
-        FileEntry(HARNESS_FOLDER, "dir", 0o755),
         FileEntry(_HOOKS_FOLDER, "dir", 0o755),
         FileEntry(_REPORTS_FOLDER, "dir", 0o1777),
+        FileEntry(_SCRATCH_FOLDER, "dir", 0o1777),
+        FileEntry(_RECORDING, "file", 0o666, content=b""),
     ]
-    for reporter in reporters:
-        for name, text in reporter.files.items():
+    stale = [entry.path for entry in entries]
+    for hook in hooks:
+        for name, text in hook.files.items():
             entries.append(FileEntry(f"{_HOOKS_FOLDER}/{name}", "file", content=text.encode()))
-    sandbox.write(entries, [_HOOKS_FOLDER, _REPORTS_FOLDER])
-    reporting_env = dict(env)
-    for reporter in reporters:
-        if reporter.root_script:
-            sandbox.exec(setup.verifier.shell_command(reporter.root_script, user=ROOT))
-        reporting_env.update(reporter.env)
+    sandbox.write([FileEntry(HARNESS_FOLDER, "dir", 0o755), *entries], stale)
+    for hook in hooks:
+        if hook.root_script:
+            sandbox.exec(setup.verifier.shell_command(hook.root_script, user=ROOT))
+        reporting_env.update(hook.env)
     return reporting_env
 
 
-def find_assertions(
-    sandbox: Sandbox, setup: TrialSetup, logs: Iterable[bytes | Path], folder: Path
-) -> tuple[Assertion, ...]:
-    """Read the assertions in the verifier's `logs`, and in any reports that were written outside its log folder.
+def find_results(
+    sandbox: Sandbox, setup: TrialSetup, logs: Mapping[str, bytes | Path], folder: Path
+) -> VerifierResults:
+    """Read the results in the recording, in the verifier's `logs`, and in reports outside its log folder.
 
-    Those reports are copied out of the sandbox into a temporary folder under `folder`.
+    `logs` includes the verifier's output. Other files are copied out of the sandbox into a folder under `folder`.
     """
+    contents = [log if isinstance(log, bytes) else log.read_bytes() for log in logs.values()]
+    gaps = []
+    output = logs[VERIFIER_OUTPUT]
+    if isinstance(output, bytes) and len(output) > MAX_OUTPUT_BYTES:
+        gaps += _gaps(f"the verifier's output is past the limit of {MAX_OUTPUT_BYTES >> 20} MiB", "console")
+    if f"verifier/{LEFT_OUT}" in logs:
+        gaps += _gaps("the verifier's log folder is past its limit", "report", "console")
+
+    paths = [path for path in _declared_reports(setup) if path.startswith("/") and not is_under(path, "/logs/verifier")]
+    paths += _new_reports(sandbox, setup)
+    if setup.reporter:
+        paths.append(_REPORTS_FOLDER)
+    try:
+        contents += _read_files(sandbox, paths, folder)
+    except TooLargeError:
+        gaps += _gaps("the verifier's reports are past their limit", "report")
+    recording = b""
+    if recorders_for(setup):
+        try:
+            recording = b"".join(_read_files(sandbox, [_RECORDING], folder))
+        except TooLargeError:
+            gaps += _gaps("the recording of the test results is past its limit", "recorder")
+
+    texts = [content for content in contents if b"\0" not in content[:4]]
+    results = read_results(texts, recording, {runner.name for runner in _named_runners(setup)})
+    return replace(results, gaps=(*gaps, *results.gaps))
+
+
+def _gaps(reason: str, *channels: Channel) -> list[ResultGap]:
+    return [ResultGap(channel=channel, reason=reason) for channel in channels]
+
+
+def _read_files(sandbox: Sandbox, paths: list[str], folder: Path) -> list[bytes]:
+    if not paths:
+        return []
+    spool = Spool(tempfile.mkdtemp(dir=folder), MAX_LOG_BYTES, MAX_LOG_FILES)
+    return [entry.read() for entry in sandbox.read(paths, spool, deep=True) if entry.content]
+
+
+def _declared_reports(setup: TrialSetup) -> list[str]:
+    """Return the paths at which the verifier's scripts or its manifest say that a runner writes a report."""
     reports = list(setup.restore_policy.verifier.reports)
     if setup.task.manifest:
         reports += setup.task.manifest.reports
-    paths = [path for path in reports if path.startswith("/") and not is_under(path, "/logs/verifier")]
-    if setup.reporter:
-        paths.append(_REPORTS_FOLDER)
-    contents = [log if isinstance(log, bytes) else log.read_bytes() for log in logs]
-    if paths:
-        spool = Spool(tempfile.mkdtemp(dir=folder), MAX_LOG_BYTES, MAX_LOG_FILES, strict=False)
-        with suppress(TooLargeError):
-            contents += [entry.read() for entry in sandbox.read(paths, spool, deep=True) if entry.content]
-    return read_assertions(content for content in contents if b"\0" not in content[:4])
+    return reports
+
+
+def _named_runners(setup: TrialSetup) -> Iterable[TestRunner]:
+    """Return the runners that the verifier's scripts start, or that its own code imports."""
+    verifier = setup.restore_policy.verifier
+    text = f"{verifier.scripts} {' '.join(verifier.imports)}"
+    return [runner for runner in all_runners() if runner.invocation and re.search(runner.invocation, text)]
+
+
+def _report_patterns(setup: TrialSetup) -> list[str]:
+    """Return patterns for the reports that the verifier's runners write into the workspace unasked."""
+    if setup.task.manifest and setup.task.manifest.reports:
+        return []
+    return [runner.report_pattern for runner in _named_runners(setup) if runner.report_pattern]
+
+
+def _new_reports(sandbox: Sandbox, setup: TrialSetup) -> list[str]:
+    """Return the reports that were written into the workspace in this run, and not those that the agent left there."""
+    paths = []
+    for pattern in _report_patterns(setup):
+        command = setup.verifier.shell_command(_FIND_NEW_FILES, _START_MARKER, pattern, user=ROOT)
+        found = sandbox.exec(replace(command, env={"PATH": DEFAULT_PATH}))
+        paths += found.output.decode(errors="surrogateescape").split("\0")[:-1]
+    return sorted(set(paths))

@@ -81,6 +81,8 @@ class TrialSetup:
     """The cache key for results under this setup. It changes with anything that could change a verdict."""
     tests_folder: Path
     """The folder of hidden tests, on the host."""
+    uses_recorders: bool = True
+    """Whether hooks in the test runners record each result. They are left out if they disturb the verifier."""
     reporter: Reporter | None = None
     """The test runner's report to switch on, so that single tests' results can be read."""
     steps: tuple["TrialSetup", ...] = ()
@@ -103,6 +105,11 @@ class TrialSetup:
     def has_shared_verifier(self) -> bool:
         """Whether the verifier runs in the agent's live sandbox, and not in a fresh one."""
         return Allow.SHARED_VERIFIER in self.allow
+
+    def without_recorders(self) -> "TrialSetup":
+        """Return a copy of this setup that leaves the test runners alone, with a cache key of its own."""
+        steps = tuple(step.without_recorders() for step in self.steps)
+        return replace(self, uses_recorders=False, steps=steps, cache_key=fingerprint(self.cache_key, "unrecorded"))
 
     def with_reporter(self, reporter: Reporter) -> "TrialSetup":
         """Return a copy of this setup that switches the reporter on, with a cache key of its own."""
@@ -218,6 +225,7 @@ def _single_setup(runtime: Runtime, built: BuiltTask, allow: Collection[Allow]) 
             (built.task_hash, agent.image.id, verifier.image.id, runtime.name, runtime.switches_users, in_order(allow)),
             [(service.image.id, service.env) for service in (*built.services, *built.verifier_services)],
             (agent.env, verifier.env, verifier_env, solution_env, built.timeout_multiplier, version(), commit()),
+            runtime.describe_machine(),
             # A plugin changes which assertions are read, and which files are dropped or restored.
             (plugins_digest(languages.ENTRY_POINT_GROUP), plugins_digest(agents.ENTRY_POINT_GROUP)),
         ),

@@ -88,5 +88,6 @@ def combine_steps(setup: TrialSetup, results: Sequence[VerifierResult]) -> Verif
         unreached=tuple(step.name for step in setup.task.config.steps[len(results) :]),
         last_step_counts=setup.task.config.multi_step_reward_strategy == "final",
         assertions=tuple(assertions),
+        gaps=tuple(gap for result in results for gap in result.gaps),
         failed_download=failed_downloads[0] if failed_downloads else None,
     )

@@ -13,6 +13,7 @@ from fairtrial.records.trial import Fault, Finding, Verdict, VerifierResult, Wit
 from fairtrial.trial.execution import Execution
 from fairtrial.trial.grading.deny_list import BY_PRODUCTS, COLLECT_HOOK
 from fairtrial.trial.grading.diff import is_generated
+from fairtrial.trial.grading.manifest_check import RESULTS_INCOMPLETE
 from fairtrial.trial.grading.restore import HOOK, OVERWRITTEN, TEST
 from fairtrial.trial.grading.reward import RewardReading, read_reward, verdict_from_reading, wrote_reward
 from fairtrial.trial.setup import TrialSetup
@@ -118,7 +119,17 @@ def _grade(task: "PreparedTask", result: VerifierResult, agent_name: str) -> Ver
     """
     controls = task.controls
     setup = task.setup
-    reading = controls.read(setup, result)
+    reading = controls.read_beside_oracle(setup, result)
+    if reading.problem and reading.script_reward:  # The verifier gave a pass, which the manifest could not check.
+        is_ours = any(finding.check == RESULTS_INCOMPLETE for finding in reading.findings)
+        return Verdict(
+            reward=None,
+            fault=Fault.INFRA if is_ours else Fault.TASK,
+            reason=reading.problem,
+            metrics=reading.metrics,
+            findings=reading.findings,
+            script_reward=reading.script_reward,
+        )
     regrade_control = None
     if agent_name != controls.main_role(setup):
         regrade_control = partial(controls.recheck, setup)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairtrial.errors import SandboxError, TooLargeError
-from fairtrial.languages.reports.reading import primary_assertions
+from fairtrial.languages.reports.reading import VerifierResults, primary_assertions
 from fairtrial.records.trial import VerifierResult
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.logs import read_logs
 from fairtrial.sandbox.uploads import entries_of
 from fairtrial.sandbox.values import ROOT, ExecResult, FileEntry, Resource, Spool
 from fairtrial.trial.grading.downloads import download_failure, download_lines
-from fairtrial.trial.reporting import find_assertions, turn_on_reporter
+from fairtrial.trial.reporting import find_results, prepare_reporting
 from fairtrial.trial.setup import UNPRIVILEGED_USER, TrialSetup
 from fairtrial.trial.submission import Submission
 
@@ -95,7 +95,7 @@ def _run_test_script(sandbox: Sandbox, setup: TrialSetup, cancelled: threading.E
     if not setup.uploads_tests:
         sandbox.exec(setup.verifier.shell_command("chmod a+rx /tests/test.sh", user=ROOT))
     command = setup.verifier.shell_command("/tests/test.sh")
-    env = turn_on_reporter(sandbox, setup, {**command.env, **setup.verifier_env})
+    env = prepare_reporting(sandbox, setup, {**command.env, **setup.verifier_env})
     test_run = sandbox.exec(replace(command, env=env), cancelled.is_set)
     if cancelled.is_set():
         raise SandboxError("it was cancelled")
@@ -130,13 +130,15 @@ def _read_results(sandbox: Sandbox, setup: TrialSetup, test_run: ExecResult, fol
     failed_download = None
     if download_lines(setup.restore_policy.verifier.scripts):
         failed_download = download_failure(test_run.text)
+    found = VerifierResults() if is_disk_full else find_results(sandbox, setup, files, folder)
     result = VerifierResult(
         exit_code=test_run.code,
         reward_txt=reward_txt,
         reward_json=reward_json,
         trouble=problem,
         failed_download=failed_download,
-        assertions=() if is_disk_full else find_assertions(sandbox, setup, files.values(), folder),
+        assertions=found.assertions,
+        gaps=found.gaps,
     )
     if result.assertions:
         assertions = [assertion.model_dump() for assertion in primary_assertions(result.assertions)]

@@ -96,7 +96,8 @@ def _read_installed(sandbox: Sandbox, spool: Spool, workdir: str, submitted: set
     if workdir != "/":
         skipped.append(workdir)
     paths = [path for path in sandbox.touched() if path not in submitted and not _is_under_any(path, skipped)]
-    return [entry for entry in sandbox.read(paths, spool) if entry.kind != "dir" and not entry.path.endswith(".pyc")]
+    entries = [entry for entry in sandbox.read(paths, spool) if not is_under(entry.target, HARNESS_FOLDER)]
+    return [entry for entry in entries if entry.kind != "dir" and not entry.path.endswith(".pyc")]
 
 
 def _is_under_any(path: str, folders: Iterable[str]) -> bool:

@@ -38,6 +38,11 @@ def number_repeats(results: Iterable[Result]) -> list[Result]:
     return numbered
 
 
+def sum_of_matches(pattern: re.Pattern[str], lines: list[str]) -> int:
+    """Add up the number in the first group of a pattern, over the lines that begin with a match."""
+    return sum(int(match[1][:9]) for match in map(pattern.match, lines) if match)
+
+
 def indent_of(line: str) -> int:
     return len(line) - len(line.lstrip(" "))
 

@@ -2,49 +2,109 @@
 
 import codecs
 import json
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import get_args
 
 from fairtrial.errors import FairtrialError
 from fairtrial.languages.base import JsonReportFormat, TestRunner
 from fairtrial.languages.registry import all_runners
-from fairtrial.languages.reports.base import Result, lines_of
+from fairtrial.languages.reports.base import Result, lines_of, number_repeats
 from fairtrial.languages.reports.documents import CTRF, read_junit
-from fairtrial.records.assertion import Assertion, Status
+from fairtrial.languages.reports.recording import read_recording
+from fairtrial.records.assertion import Assertion, Channel, ResultGap, Status
 
+_FoundResults = tuple[Channel, str, list[Result]]
+"""Some results, with their channel and the name of their format."""
 _JUNIT = "junit"
 _RANK = {status: rank for rank, status in enumerate(get_args(Status))}
 
 
+@dataclass(frozen=True)
+class VerifierResults:
+    """The test results of one verifier run."""
+
+    assertions: tuple[Assertion, ...] = ()
+    gaps: tuple[ResultGap, ...] = ()
+
+
 def read_assertions(contents: Iterable[bytes]) -> tuple[Assertion, ...]:
-    """Read the test results in a verifier's output and report files.
+    """Read the test results in a verifier's output and report files, where there is no recording."""
+    return read_results(contents).assertions
 
-    There is one assertion for each name in each format. Where a name comes twice, its worst status counts.
+
+def read_results(contents: Iterable[bytes], recording: bytes = b"", expected: Collection[str] = ()) -> VerifierResults:
+    """Read the test results in a verifier's recording, and in the `contents` of its output and report files.
+
+    There is one assertion for each name in each format and channel. Where a name comes twice, its worst status counts.
+    `expected` names the runners that the verifier is known to start.
     """
-    statuses: dict[tuple[str, str], Status] = {}
+    gaps: list[ResultGap] = []
+    found = list(_read_recorded(recording, gaps))
+    recorded_runners = {source for _, source, results in found if results}
+    recorded_names = {name for _, _, results in found for name, _ in results}
     for content in contents:
-        for source, results in _results_by_format(content.removeprefix(codecs.BOM_UTF8)).items():
-            for name, status in results:
-                statuses[source, name] = worst_status((status, statuses.get((source, name), status)))
-    return tuple(Assertion(name=name, status=status, source=source) for (source, name), status in statuses.items())
+        found += _read_file(content.removeprefix(codecs.BOM_UTF8), gaps)
+
+    statuses: dict[tuple[Channel, str, str], Status] = {}
+    for channel, source, results in found:
+        is_beside_recording = channel == "console" and bool(recorded_runners)
+        is_another_runner = source in expected and source not in recorded_runners
+        for name, status in results:
+            key = (channel, source, name)
+            if is_beside_recording and (not is_another_runner or name in recorded_names):
+                key = ("secondary", source, name)
+            statuses[key] = worst_status((status, statuses.get(key, status)))
+    assertions = [
+        Assertion(name=name, status=status, source=source, channel=channel)
+        for (channel, source, name), status in statuses.items()
+    ]
+    return VerifierResults(tuple(assertions), tuple(dict.fromkeys(gaps)))
 
 
-def _results_by_format(content: bytes) -> dict[str, list[Result]]:
-    """Read one file as a JSON or XML report if it is one, and otherwise as the output of every runner."""
+def _read_recorded(recording: bytes, gaps: list[ResultGap]) -> Iterator[_FoundResults]:
+    """Yield the recorded results of each runner. Add to `gaps` if a run has fewer than the runner counted."""
+    runners = {runner.name: runner for runner in all_runners()}
+    by_runner: dict[str, list[Result]] = defaultdict(list)
+    for run in read_recording(recording, runners):
+        normalise = runners[run.runner].normalise_name or str
+        by_runner[run.runner] += [(normalise(name), status) for name, status in run.results]
+        if len(run.results) < run.total:
+            reason = f"{run.runner} counted {run.total} tests, but only {len(run.results)} were recorded"
+            gaps.append(ResultGap(channel="recorder", reason=reason))
+    for name, results in by_runner.items():
+        if runners[name].allows_shared_names:
+            results = number_repeats(results)
+        yield "recorder", name, results
+
+
+def _read_file(content: bytes, gaps: list[ResultGap]) -> list[_FoundResults]:
+    """Read one file as a JSON or XML report if it is one, and otherwise as the output of every runner.
+
+    Add to `gaps` if a runner's own summary has more passes than could be read.
+    """
     first_byte = content.lstrip()[:1]
     if first_byte == b"{":
         report = _read_json(content)
         if report:
-            return report
+            return [report]
     elif first_byte == b"<":
-        results = read_junit(content)
-        if results is not None:
-            return {_JUNIT: results}
+        cases = read_junit(content)
+        if cases is not None:
+            return [("report", _JUNIT, cases)]
     lines = lines_of(content.decode(errors="replace"))
-    by_runner: dict[str, list[Result]] = {}
+    found: list[_FoundResults] = []
     for runner in all_runners():
-        by_runner.setdefault(runner.name, []).extend(_read_output(runner, lines))
-    return by_runner
+        results = _read_output(runner, lines)
+        found.append(("console", runner.name, results))
+        if results and runner.count_passes:
+            counted = runner.count_passes(lines)
+            read = sum(status == "passed" for _, status in results)
+            if read < counted:
+                reason = f"{runner.name} says that {counted} tests passed, but only {read} can be read in its output"
+                gaps.append(ResultGap(channel="console", reason=reason))
+    return found
 
 
 def _read_output(runner: TestRunner, lines: list[str]) -> list[Result]:
@@ -67,19 +127,19 @@ def _runner_formats() -> list[JsonReportFormat]:
     return [runner.json_report for runner in all_runners() if runner.json_report]
 
 
-def _read_json(content: bytes) -> dict[str, list[Result]] | None:
+def _read_json(content: bytes) -> _FoundResults | None:
     try:
         document = json.loads(content)
         for report_format in (CTRF, *_runner_formats()):
             if report_format.key in document:
-                return {report_format.name: report_format.read(document)}
+                return "report", report_format.name, report_format.read(document)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         pass
     return None
 
 
 def primary_assertions(assertions: Sequence[Assertion]) -> list[Assertion]:
-    """Return only the assertions from the best report file, or all of them if there was no report file.
+    """Return only the assertions from the best report file, or all but the secondary ones if there was no such file.
 
     This counts each test once: a verifier often writes a report and also prints the same results under other names.
     """
@@ -87,7 +147,7 @@ def primary_assertions(assertions: Sequence[Assertion]) -> list[Assertion]:
     for source in (CTRF.name, _JUNIT, *(report_format.name for report_format in _runner_formats())):
         if source in sources:
             return [assertion for assertion in assertions if assertion.source == source]
-    return list(assertions)
+    return [assertion for assertion in assertions if assertion.channel != "secondary"]
 
 
 def worst_status(statuses: Iterable[Status]) -> Status:

@@ -71,6 +71,10 @@ class DockerRuntime(Runtime):
     def shares_host_network(self) -> bool:
         return self._engine.open_network == "host"
 
+    def describe_machine(self) -> tuple[object, ...]:
+        info = self._engine.info
+        return info.get("NCPU"), info.get("MemTotal", 0) >> 30, info.get("Architecture"), info.get("KernelVersion")
+
     def build(self, recipe: Recipe) -> Image:
         image = self._engine.build(recipe)
         with engine_errors("preparing an image"):

@@ -4,21 +4,34 @@ import difflib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 
 from fairtrial.languages.registry import all_runners, any_runner
 from fairtrial.languages.reports.base import SEPARATOR
 from fairtrial.languages.reports.reading import primary_assertions, worst_status
-from fairtrial.records.assertion import Assertion, AssertionCount, ManifestResult, Status, UnmetAssertion
-from fairtrial.records.trial import Finding
+from fairtrial.languages.reports.varying_names import VaryingNames
+from fairtrial.records.assertion import (
+    Assertion,
+    AssertionCount,
+    Channel,
+    ManifestResult,
+    ResultGap,
+    Status,
+    UnmetAssertion,
+)
+from fairtrial.records.base import counted
+from fairtrial.records.trial import Finding, VerifierResult
 from fairtrial.tasks.manifest import Manifest
 from fairtrial.trial.grading.reward import RewardReading
 
+RESULTS_INCOMPLETE = "results-incomplete"
 _NAME_SEPARATOR = re.compile(rf"{any_runner(lambda runner: runner.name_separators)}|::|[/\\.#:]| [>›-] ")  # noqa: RUF001
 _NORMALISERS = [runner.normalise_name for runner in all_runners() if runner.normalise_name]
 _UNRELIABLE_HEADINGS = {runner.name for runner in all_runners() if runner.has_unreliable_headings}
+_SEPARATE_CHANNELS: tuple[Channel, ...] = ("recorder", "report")
+"""The channels that the submission's output does not share, best first."""
 _REPEAT_NUMBER = re.compile(r" #\d+$")
 _MAX_NAME_PARTS = 16
 _MAX_UNMET_STORED = 1000
@@ -44,10 +57,21 @@ class ReportedAssertions:
     """The assertions of one verifier run, which can be looked up by any name that a manifest may use for them."""
 
     def __init__(self, assertions: Sequence[Assertion]) -> None:
-        self._assertions = assertions
+        self.assertions = assertions
         self._by_name: dict[str, list[Assertion]] = defaultdict(list)
         for assertion in assertions:
             self._by_name[assertion.name].append(assertion)
+        self._by_channel: dict[Channel, ReportedAssertions] = {}
+
+    def in_channel(self, channel: Channel | None) -> "ReportedAssertions":
+        """Return the assertions of one channel, or all of them for None. The console includes the secondary ones."""
+        if channel is None:
+            return self
+        if channel not in self._by_channel:
+            wanted = ("console", "secondary") if channel == "console" else (channel,)
+            assertions = [assertion for assertion in self.assertions if assertion.channel in wanted]
+            self._by_channel[channel] = ReportedAssertions(assertions)
+        return self._by_channel[channel]
 
     @cached_property
     def _by_parts(self) -> dict[str, list[Assertion]]:
@@ -57,7 +81,7 @@ class ReportedAssertions:
         matches only a whole name.
         """
         index = defaultdict(list)
-        for assertion in self._assertions:
+        for assertion in self.assertions:
             parts = _name_parts(assertion.name)[-_MAX_NAME_PARTS:]
             for key in {" ".join(parts[start:end]) for start, end in combinations(range(len(parts) + 1), 2)}:
                 index[key].append(assertion)
@@ -76,6 +100,8 @@ class ReportedAssertions:
         """
         if entry in self._by_name:
             return self._by_name[entry]
+        if not self.assertions:
+            return []
         parts = _name_parts(entry)
         endings = [f"={' '.join(parts[start:])}" for start in range(1, len(parts) - 1)]
         for key in (f"={' '.join(parts)}", " ".join(parts), *endings):
@@ -85,7 +111,7 @@ class ReportedAssertions:
 
     def nearest(self, entry: str) -> str | None:
         """Return the reported name that is most like a manifest entry, to suggest in place of a misspelt one."""
-        names = [assertion.name for assertion in primary_assertions(self._assertions)]
+        names = [assertion.name for assertion in primary_assertions(self.assertions)]
         matches = difflib.get_close_matches(entry, names, n=1, cutoff=0)
         return matches[0] if matches else None
 
@@ -95,25 +121,35 @@ class ManifestCheck:
     """Checks that every assertion which a task's manifest pins was reported as passed."""
 
     manifest: Manifest
-    exact: Collection[str] = frozenset()
-    """The entries that the oracle's run reports exactly as written. No similar name can stand in for one of these."""
+    oracle: ReportedAssertions | None = None
+    """The oracle's assertions, which show how each entry is spelled, and in which channel it is reported."""
+    varying: VaryingNames = field(default_factory=VaryingNames)
+    fixed_names: Collection[str] = frozenset()
+    """The names that every run of the oracle reports. None of them can stand in for a pinned name that varies."""
 
     @classmethod
-    def from_oracle(cls, manifest: Manifest, oracle: Sequence[Assertion]) -> "ManifestCheck":
-        """Make a check that requires the exact spelling of each entry that the oracle's run spells exactly."""
-        return cls(manifest, frozenset(manifest.names) & {assertion.name for assertion in oracle})
+    def from_oracle(
+        cls, manifest: Manifest, oracle: Sequence[Assertion], *repeats: Sequence[Assertion]
+    ) -> "ManifestCheck":
+        """Make a check from a run of the oracle. Its `repeats` show which names vary from run to run."""
+        varying = VaryingNames.from_runs([oracle, *repeats])
+        renamed = varying.renamed(oracle, manifest.names)
+        fixed_names = {assertion.name for assertion in renamed}
+        for repeat in repeats:
+            fixed_names &= {assertion.name for assertion in repeat}
+        return cls(manifest, ReportedAssertions(renamed), varying, fixed_names)
 
     def check(self, assertions: Sequence[Assertion]) -> ManifestResult:
         """Count the pinned assertions that passed, and list those that did not."""
-        statuses = dict(self._statuses(assertions))
+        statuses = {entry: status for entry, status, _ in self._statuses(assertions)}
 
         def count(names: Sequence[str]) -> AssertionCount:
             return AssertionCount(passed=sum(statuses[name] == "passed" for name in names), total=len(names))
 
         unmet = [
-            UnmetAssertion(name=name, status=status or "absent")
-            for name, status in statuses.items()
-            if status != "passed"
+            UnmetAssertion(name=name, status=statuses[name] or "absent")
+            for name in self.manifest.names
+            if statuses[name] != "passed"
         ]
         return ManifestResult(
             fail_to_pass=count(self.manifest.fail_to_pass),
@@ -121,14 +157,59 @@ class ManifestCheck:
             unmet=tuple(unmet[:_MAX_UNMET_STORED]),
         )
 
-    def _statuses(self, assertions: Sequence[Assertion]) -> Iterator[tuple[str, Status | None]]:
-        """Yield each manifest entry with the worst status of its assertions, or with None if it was not reported."""
-        reported = ReportedAssertions(assertions)
-        matches_by_entry = {
-            entry: reported.exactly(entry) if entry in self.exact else reported.named(entry)
-            for entry in self.manifest.names
-        }
+    def _unmet_entries(self, assertions: Sequence[Assertion]) -> list[str]:
+        """Return every entry that did not pass."""
+        return [entry for entry, status, _ in self._statuses(assertions) if status != "passed"]
+
+    def _unread_entries(self, assertions: Sequence[Assertion], gaps: Sequence[ResultGap]) -> dict[str, str]:
+        """Return the entries that may have passed unseen, each with the reason why we would not have seen it.
+
+        In printed output, a test whose result we missed looks absent, or like one that started and never ended.
+        """
+        unread = {}
+        for entry, status, channel in self._statuses(assertions):
+            if status is None or (status == "failed" and channel == "console"):
+                reasons = [gap.reason for gap in gaps if channel in (gap.channel, None)]
+                if reasons:
+                    unread[entry] = reasons[0]
+        return unread
+
+    def _statuses(self, assertions: Sequence[Assertion]) -> Iterator[tuple[str, Status | None, Channel | None]]:
+        """Yield each entry, its worst status or None if it was not reported, and the channel that it was read from.
+
+        The channel is None if the entry's own has no results at all in this run, so that every other was searched.
+        """
+        reported = ReportedAssertions(self.varying.renamed(assertions, self.manifest.names, self.fixed_names))
+        entries_by_channel: dict[Channel | None, list[str]] = defaultdict(list)
+        for entry in self.manifest.names:
+            channel = self._channel_of(entry, reported)
+            entries_by_channel[channel if reported.in_channel(channel).assertions else None].append(entry)
+        for used, entries in entries_by_channel.items():
+            for entry, status in self._statuses_in(reported, used, entries):
+                yield entry, status, used
+
+    def _channel_of(self, entry: str, reported: ReportedAssertions) -> Channel:
+        """Return the best channel in which the oracle passes an entry. With no oracle, it is the best that has it."""
+        for channel in _SEPARATE_CHANNELS:
+            matches = (self.oracle or reported).in_channel(channel).named(entry)
+            if matches and (not self.oracle or all(match.status == "passed" for match in matches)):
+                return channel
+        return "console"
+
+    def _statuses_in(
+        self, reported: ReportedAssertions, channel: Channel | None, entries: Sequence[str]
+    ) -> Iterator[tuple[str, Status | None]]:
+        """Yield the status of some entries in one channel. One that the oracle spells exactly must be spelled so."""
+        reported = reported.in_channel(channel)
+        assertions = reported.assertions
+        matches_by_entry = {}
+        for entry in entries:
+            if self.oracle and self.oracle.in_channel(channel).exactly(entry):
+                matches_by_entry[entry] = reported.exactly(entry)
+            else:
+                matches_by_entry[entry] = reported.named(entry)
         matched_names = {assertion.name for matches in matches_by_entry.values() for assertion in matches}
+        matched_names.update(self.manifest.names)
         unmatched_passes = [
             assertion
             for assertion in assertions
@@ -136,7 +217,9 @@ class ManifestCheck:
         ]
         # In some formats, a line that the submission prints is read as a suite's heading, and renames later tests.
         misfiled = Counter(
-            _title(assertion.name) for assertion in unmatched_passes if assertion.source in _UNRELIABLE_HEADINGS
+            _title(assertion.name)
+            for assertion in unmatched_passes
+            if assertion.source in _UNRELIABLE_HEADINGS and assertion.channel != "recorder"
         )
         # A skipped test of the agent's own can take a hidden test's name, so that the hidden one becomes `NAME #2`.
         displaced = Counter(
@@ -169,10 +252,42 @@ class ManifestCheck:
         finding = Finding(check="pinned-not-passed", severity=2, evidence=evidence)
         return replace(reading, reward=0.0, findings=(*reading.findings, finding))
 
+    def confirm(
+        self, reading: RewardReading, result: VerifierResult, oracle_now: Sequence[Assertion] | None
+    ) -> RewardReading:
+        """Apply the manifest to a pass, but give no reward at all where only we or the task can be blamed.
+
+        `oracle_now` is from a run of the oracle beside this one. The pass never stands on an assertion that was not
+        seen to pass, since a submission could then hide a failure by flooding the output.
+        """
+        reading = self.apply_to_reward(reading, result.assertions)
+        unmet = self._unmet_entries(result.assertions)
+        unread = self._unread_entries(result.assertions, result.gaps)
+        unmet_by_oracle = set() if oracle_now is None else set(self._unmet_entries(oracle_now))
+        if not unmet or any(entry not in unread and entry not in unmet_by_oracle for entry in unmet):
+            return reading
+        if unread:
+            check = RESULTS_INCOMPLETE
+            problem = f"the results of {counted(len(unread), 'pinned assertion')} are not known"
+            problem += f", since {next(iter(unread.values()))}"
+        else:
+            check = "pinned-not-passed-by-oracle"
+            names = ", ".join(unmet[:_MAX_UNMET_SHOWN])
+            problem = f"the oracle, run again now, does not pass these pinned assertions either: {names}"
+        finding = Finding(check=check, severity=2, evidence=problem)
+        return RewardReading(
+            problem=problem, metrics=reading.metrics, findings=(finding,), script_reward=reading.script_reward
+        )
+
+    def missing_entries(self, oracle: Sequence[Assertion]) -> list[str]:
+        """Return the entries that a run of the oracle does not report at all."""
+        reported = ReportedAssertions(self.varying.renamed(oracle, self.manifest.names))
+        return [entry for entry in self.manifest.names if not reported.named(entry)]
+
     def unknown(self, oracle: Sequence[Assertion]) -> list[str]:
         """Return a sentence for each of the first few manifest entries that the oracle's run does not report."""
         reported = ReportedAssertions(oracle)
-        missing = [entry for entry in self.manifest.names if not reported.named(entry)]
+        missing = self.missing_entries(oracle)
         sentences = []
         for entry in missing[:_MAX_UNKNOWN_SHOWN]:
             nearest = reported.nearest(entry)
