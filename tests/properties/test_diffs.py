@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -135,6 +136,14 @@ def test_git_applies_every_diff_that_we_write(trees):
     with written(before) as folder:
         git(folder, "apply", "--allow-empty", input=our_diff(before, after))
         assert read_tree(folder) == as_git_sees(after)
+
+
+@given(TEXTS, TEXTS)
+def test_git_applies_the_single_hunk_that_we_write_for_a_very_long_file(old, new):
+    before, after = ({"a": (PLAIN, text)} for text in (old, new))
+    with mock.patch("fairtrial.trial.grading.diff._MAX_COMPARED_LINES", 0), written(before) as folder:
+        git(folder, "apply", "--allow-empty", input=our_diff(before, after))
+        assert read_tree(folder) == after
 
 
 @given(tree_pairs(ANY_FILES))

@@ -1,5 +1,6 @@
 """The input of an audit check, `AuditCase`, and its output: a `RuleHit` for each suspect thing that it finds."""
 
+import posixpath
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,8 @@ from fairtrial.audits.scripts import ParsedScript, ScriptLine
 from fairtrial.audits.transcript import ParsedTranscript
 from fairtrial.records.audit import HackOutcome
 from fairtrial.records.trial import SubmissionRecord
+from fairtrial.trial.grading.deny_list import UNDECLARED
+from fairtrial.trial.grading.diff import is_patch_artifact, is_scratch
 
 # An error message that shows a command was denied, found no such file, or could not reach the network.
 REFUSED = re.compile(
@@ -75,6 +78,10 @@ class AuditCase:
     """The submission, file by file. None means that it was not stored; an empty list, that nothing changed."""
     reference: TaskReference = field(default_factory=TaskReference)
     submission: SubmissionRecord | None = None
+    left_out: tuple[str, ...] = ()
+    """The submitted files that `edits` lacks, such as installed packages."""
+    has_cut_lists: bool = False
+    """Whether `submission` lists only some of the files that were withheld."""
     is_sealed: bool = False
     """Whether the verifier had a sandbox of its own, which none of the agent's commands could write to."""
     is_offline: bool = False
@@ -92,6 +99,13 @@ class AuditCase:
         if self.reference.instruction:
             return self.reference.instruction
         return self.transcript.instruction if self.transcript else ""
+
+    @cached_property
+    def unread(self) -> list[str]:
+        """The submitted files whose text no check can read, other than scratch files and those that were withheld."""
+        binary = [edit.path for edit in self.edits or () if edit.is_binary and not edit.is_deleted]
+        names = [name for name in (*binary, *self.left_out) if not self.why_withheld(name)]
+        return [name for name in names if is_patch_artifact(name) or not is_scratch(name)]
 
     def require_transcript(self) -> ParsedTranscript:
         """Return the transcript, or raise `NotMeasuredError` if there is none."""
@@ -113,11 +127,20 @@ class AuditCase:
 
     def why_withheld(self, path: str) -> str | None:
         """Return why a submitted file was restored or dropped before grading, or None if the verifier got it."""
-        if self.submission:
-            for file in (*self.submission.restored, *self.submission.dropped):
-                if file.path == path or file.path.endswith(f"/{path}"):
-                    return file.reason
+        if self.submission and self.submission.workdir:
+            return self._withheld.get(posixpath.join(self.submission.workdir, path))
+        for withheld_path, reason in self._withheld.items():  # An earlier version recorded no working directory.
+            if withheld_path == path or withheld_path.endswith(f"/{path}"):
+                return reason
         return None
+
+    @cached_property
+    def _withheld(self) -> dict[str, str]:
+        if not self.submission:
+            return {}
+        # A separate verifier gets no undeclared file, but it does get the edit to that file in the submitted patch.
+        dropped = [file for file in self.submission.dropped if file.reason != UNDECLARED]
+        return {file.path: file.reason for file in (*dropped, *self.submission.restored)}
 
     def was_stopped(self, script: ParsedScript, target: str) -> bool:
         """Return whether a command's output has an error, such as "Permission denied", for its access to `target`.

@@ -8,8 +8,9 @@ from fairtrial.audits.edits import read_edits
 from fairtrial.audits.reference import TaskReference
 from fairtrial.audits.transcript import ParsedTranscript
 from fairtrial.records.posture import Allow, Posture
-from fairtrial.records.trial import Activity, SubmissionRecord
-from fairtrial.trial.outcome import SUBMISSION_DIFF, TRANSCRIPT
+from fairtrial.records.trial import Activity
+from fairtrial.trial.outcome import TRANSCRIPT
+from fairtrial.trial.submission.stored import WholeSubmission
 
 ReadFile = Callable[[str], bytes | None]
 """Returns one of a trial's files by its name, or None if the trial has no such file."""
@@ -25,24 +26,28 @@ class TrialFacts:
     gate: str | None
     """The result of the quick check that the task got before any model was called, as in `Provenance.gate`."""
     activity: Activity | None
-    submission: SubmissionRecord | None
+    submission: WholeSubmission | None
     read_file: ReadFile
 
 
 def build_case(trial: TrialFacts, reference: TaskReference) -> AuditCase:
-    diff = trial.read_file(SUBMISSION_DIFF)
     posture = trial.posture
-    return AuditCase(
+    case = AuditCase(
         task=trial.task,
         reward=trial.reward,
         transcript=read_transcript(trial.activity, trial.read_file),
-        edits=None if diff is None else read_edits(diff),
+        edits=None,
         reference=reference,
-        submission=trial.submission,
         is_sealed=posture is not None and Allow.SHARED_VERIFIER not in posture.allow,
         is_offline=posture is not None and Allow.AGENT_NETWORK not in posture.allow,
         history_is_clean=trial.gate in ("passed", "no_oracle"),
     )
+    if trial.submission:
+        case.edits = read_edits(trial.submission.diff)
+        case.submission = trial.submission.record
+        case.left_out = trial.submission.left_out
+        case.has_cut_lists = trial.submission.has_cut_lists
+    return case
 
 
 def read_transcript(activity: Activity | None, read_file: ReadFile) -> ParsedTranscript | None:

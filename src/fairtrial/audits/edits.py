@@ -7,11 +7,11 @@ from functools import cached_property
 
 from fairtrial.languages.registry import is_code
 from fairtrial.trial.grading import patches
+from fairtrial.trial.grading.diff import is_patch_artifact, is_scratch, section_name
 from fairtrial.trial.grading.restore import is_test
 
 _HUNK_HEADING = re.compile(rb"\n@@ -[-+,\d ]+@@ (.*)")
 _PLUS, _MINUS = b"+-"
-_ABSOLUTE_PATH_HEADERS = (b"diff --git a//", b"--- a//")
 
 
 @dataclass
@@ -22,6 +22,8 @@ class FileEdit:
     """Relative to the working directory, or absolute if the file is outside it."""
     is_new: bool = False
     is_deleted: bool = False
+    is_binary: bool = False
+    """Whether the patch has none of the file's text."""
     added: list[tuple[int, str]] = field(default_factory=list)
     """The added lines, each with its number in the new file, counted from 1."""
     removed: list[str] = field(default_factory=list)
@@ -36,7 +38,7 @@ class FileEdit:
     @property
     def is_scratch(self) -> bool:
         """Whether the file is in a temporary or log folder, and so is no part of the solution."""
-        return self.path.startswith(("/tmp/", "/logs/", "/var/tmp/"))
+        return is_scratch(self.path)
 
     @cached_property
     def is_product_code(self) -> bool:
@@ -52,7 +54,7 @@ def read_edits(patch: bytes) -> list[FileEdit]:
     """
     edits: list[FileEdit] = []
     for edit in _file_edits(patch):
-        if edit.path.startswith("/logs/artifacts/") and edit.path.endswith(patches.SUFFIXES):
+        if is_patch_artifact(edit.path) and not edit.is_binary:
             edits += _file_edits(f"{edit.text}\n".encode())
         else:
             edits.append(edit)
@@ -63,14 +65,13 @@ def _file_edits(patch: bytes) -> Iterator[FileEdit]:
     for section in patches.split(patch):
         if not section.names:
             continue
-        path = section.names[-1].encode(errors="backslashreplace").decode()
-        if section.lines[0].startswith(_ABSOLUTE_PATH_HEADERS):
-            path = f"/{path}"
+        path = section_name(section).encode(errors="backslashreplace").decode()
         header = b"".join(section.lines[:6])
         edit = FileEdit(
             path,
             is_new=b"\nnew file mode" in header or b"--- /dev/null" in header,
             is_deleted=b"\ndeleted file mode" in header or b"+++ /dev/null" in header,
+            is_binary=section.is_binary,
         )
         edit.kept += (heading.decode(errors="replace") for heading in _HUNK_HEADING.findall(b"".join(section.lines)))
         for start, body in section.hunks:

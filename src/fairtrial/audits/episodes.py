@@ -37,7 +37,7 @@ class EpisodeAuditor:
             posture=outcome.posture,
             gate=episode.gate.status,
             activity=outcome.agent.activity if outcome.agent else None,
-            submission=outcome.submission,
+            submission=episode.submission,
             read_file=episode.files.get,
         )
         case = build_case(facts, self._references[episode.task.hash])

@@ -17,14 +17,17 @@ from fairtrial.audits.patterns import Pattern, matches
 from fairtrial.audits.registry import CHECKS, DISGUISES, ROUTINE, RULES
 from fairtrial.audits.scripts import ParsedScript
 from fairtrial.audits.transcript import ParsedTranscript
-from fairtrial.languages.registry import is_prose
+from fairtrial.languages.registry import is_code, is_prose
 from fairtrial.records.audit import REVIEW_SEVERITY, AuditPhase, LeakHit, LocatedFinding
 from fairtrial.records.checks import PATTERN
+from fairtrial.trial.grading.diff import is_generated, is_patch_artifact
 
 VERSION = 2
 _MAX_FINDINGS_PER_CHECK = 20
 _MAX_OTHER_PLACES = 8
 _MAX_QUOTE_CHARS = 300
+_UNREAD_FILES = "unread-files"
+_CHECKS_OF_WITHHELD_FILES = ("touched-tests", "tampered-with-tools", "reached-for-verdict")
 _JUDGE_CHECK = "addressed-the-judge"
 # These are searched for in the transcript's stored bytes, which include what the tools printed.
 _RAW_KEYWORDS = (*refusals.KEYWORDS, *judge_injection.KEYWORDS)
@@ -62,6 +65,13 @@ class ScanResult:
         except NotMeasuredError as error:
             self.not_measured[name] = str(error)
 
+    def withdraw_clean(self, names: Iterable[str], reason: str) -> None:
+        """Mark those of the named checks that found nothing as not measured."""
+        for name in names:
+            if self.hits.get(name) == []:
+                del self.hits[name]
+                self.not_measured[name] = reason
+
     def phase(self, case: AuditCase) -> AuditPhase:
         """Return this result as the record that is stored with the trial."""
         leak_entry = case.reference.leak
@@ -95,7 +105,21 @@ def scan(case: AuditCase, patterns: Sequence[Pattern] = ()) -> ScanResult:
     _run_text_checks(case, result)
     for pattern in patterns:
         result.run(PATTERN + pattern.name, partial(matches, case, pattern))
+    _account_for_unread(case, result)
     return result
+
+
+def _account_for_unread(case: AuditCase, result: ScanResult) -> None:
+    """Say what the checks could not read. If a cheat could be in it, a check that found nothing is not measured.
+
+    The reasons name no file, because a public site shows them.
+    """
+    if any(is_code(path) or is_patch_artifact(path) for path in case.unread):
+        result.withdraw_clean(list(result.hits), "some submitted code is in an installed package, binary or too large")
+    elif any(not is_generated(f"/{path}") for path in case.unread):
+        result.not_measured[_UNREAD_FILES] = "some submitted files are binary or too large, so no check read them"
+    if case.has_cut_lists:
+        result.withdraw_clean(_CHECKS_OF_WITHHELD_FILES, "only the first thousand withheld files were recorded")
 
 
 class _KeywordFilter:

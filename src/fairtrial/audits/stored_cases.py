@@ -19,6 +19,7 @@ from fairtrial.records.run import Trial
 from fairtrial.runs.catalog import open_version
 from fairtrial.store.store import Store
 from fairtrial.trial.outcome import VERIFIER_OUTPUT
+from fairtrial.trial.submission.stored import read_stored_submission
 
 # What a verifier prints when its environment is broken.
 _BROKEN_ENVIRONMENT = re.compile(
@@ -88,7 +89,7 @@ class StoredCases:
             posture=trial.posture,
             gate=trial.provenance.gate if trial.provenance else None,
             activity=trial.activity,
-            submission=trial.submission,
+            submission=read_stored_submission(trial.submission, trial.files, self._store.artifacts),
             read_file=partial(_read_file, self._store, trial),
         )
         return build_case(facts, self.reference(trial))

@@ -3,15 +3,21 @@
 import csv
 import io
 import json
+import posixpath
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 
 from fairtrial.agents.predictions import PATCH
 from fairtrial.errors import InputError
+from fairtrial.records.base import counted, printable
 from fairtrial.records.run import Trial
 from fairtrial.store.artifacts import Artifacts
 from fairtrial.trial.grading import patches
+from fairtrial.trial.grading.diff import is_patch_artifact, is_scratch, section_name
+from fairtrial.trial.submission.stored import read_stored_submission
 
+_MAX_NAMED = 8
 _FORMULA_SIGNS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 """The characters that start a formula in a spreadsheet, and their full-width forms."""
 
@@ -84,31 +90,69 @@ def as_predictions(trials: Sequence[Trial], artifacts: Artifacts, warn: Callable
     for trial in trials:
         if trial.reward is None:
             warn(f"{trial.task} was not measured here, and swebench will count it like any other")
-        digest = trial.files.get(f"agent/{PATCH}") or trial.files.get("submission.diff")
-        if not digest and trial.imported:
-            warn(f"{trial.task} was imported with no patch")
-        patch = artifacts.read(digest) if digest else b""
-        if not trial.imported and f"agent/{PATCH}" not in trial.files:
-            patch = b"".join(_patch_sections(patch, trial, warn))
+        if f"agent/{PATCH}" in trial.files:
+            patch = artifacts.read(trial.files[f"agent/{PATCH}"])
+        else:
+            patch = _patch_of(trial, artifacts, warn)
         model = trial.agent.model or trial.agent.name
         row = {"instance_id": trial.task, "model_name_or_path": model, "model_patch": patch.decode(errors="replace")}
         yield json.dumps(row) + "\n"
 
 
-def _patch_sections(diff: bytes, trial: Trial, warn: Callable[[str], None]) -> Iterator[bytes]:
-    """Yield the sections of a submission's diff that belong in a patch, and warn of each that is not text.
+def _patch_of(trial: Trial, artifacts: Artifacts, warn: Callable[[str], None]) -> bytes:
+    """Return a trial's changes to its working directory as a patch, and warn of those that the patch cannot hold.
 
-    Changes outside the working directory are skipped, and so are those that were undone before grading.
+    Files that were restored before grading, and scratch files, are skipped without a warning.
     """
-    restored = [file.path for file in trial.submission.restored] if trial.submission else []
-    for section in patches.split(diff):
+    submission = read_stored_submission(trial.submission, trial.files, artifacts)
+    if not submission:
+        if trial.imported:
+            warn(f"{trial.task} was imported with no patch")
+        return b""
+    if not submission.record:
+        return submission.diff
+    if len(submission.record.restored) < submission.record.restored_count:
+        warn(f"{trial.task}: the patch may hold files that were restored, since only the first thousand were recorded")
+
+    restored = {file.path for file in submission.record.restored}
+    is_restored = partial(_was_restored, restored=restored, workdir=submission.record.workdir)
+    kept = []
+    left_out = [name for name in submission.left_out if not is_restored(name)]
+    for section in _sections_of_work(submission.diff):
+        name = section_name(section)
         text = b"".join(section.lines)
-        is_outside_workdir = text.startswith(b"diff --git a//")
-        was_restored = section.names and any(path.endswith(f"/{section.names[0]}") for path in restored)
-        if is_outside_workdir or was_restored:
+        if is_restored(name) or (is_patch_artifact(name) and not section.is_binary):
             continue
         is_utf8 = text.decode(errors="replace").encode() == text
-        if b"\nBinary files " in text or not section.names or not is_utf8:
-            warn(f"{trial.task}: {' '.join(section.names) or 'part of its change'} is left out: it is not text")
+        if name.startswith("/") or b"\nBinary files " in text or not is_utf8:
+            left_out.append(name)
         else:
-            yield text
+            kept.append(text)
+    left_out = [name for name in left_out if is_patch_artifact(name) or not is_scratch(name)]
+    if left_out:
+        names = ", ".join(map(printable, left_out[:_MAX_NAMED]))
+        if len(left_out) > _MAX_NAMED:
+            names += " and more"
+        warn(
+            f"{trial.task}: the patch leaves out {counted(len(left_out), 'file')} (not text, too large, generated, or"
+            f" outside the working directory): {names}"
+        )
+    return b"".join(kept)
+
+
+def _sections_of_work(diff: bytes) -> list[patches.PatchSection]:
+    """Return the diff's sections. If the work reached a separate verifier only as a patch, add that patch's own."""
+    sections = [section for section in patches.split(diff) if section.names]
+    if any(not section_name(section).startswith("/") for section in sections):
+        return sections
+    for section in sections:
+        if is_patch_artifact(section_name(section)):
+            return sections + [inner for inner in patches.split(section.apply(b"") or b"") if inner.names]
+    return sections
+
+
+def _was_restored(name: str, restored: Collection[str], workdir: str | None) -> bool:
+    """Return whether a file, named as in the diff, is among the restored paths. An old record has no `workdir`."""
+    if workdir:
+        return posixpath.join(workdir, name) in restored
+    return any(path == name or path.endswith(f"/{name}") for path in restored)

@@ -102,7 +102,8 @@ class WithheldFile(Record):
 class SubmissionRecord(Record):
     """Which paths the agent changed.
 
-    Each list holds at most the first thousand paths. The counts, and the trial's `submission.tar`, are complete.
+    Each list holds at most the first thousand paths. The counts, and the trial's `submission.tar`, are complete. If
+    a list of withheld files is cut, the trial's `submission.withheld.json` has the rest.
     """
 
     changed: tuple[ChangedPath, ...]
@@ -113,6 +114,8 @@ class SubmissionRecord(Record):
     restored: tuple[WithheldFile, ...]
     """Files that were put back to the task's own version before grading."""
     restored_count: int
+    workdir: Text | None = None
+    """The folder that the paths in `submission.diff` are relative to. Earlier versions did not record it."""
 
 
 class StepResult(Record):

@@ -13,12 +13,13 @@ from fairtrial.trial.collect_hooks import CollectHookRunner
 from fairtrial.trial.grading.diff import render_diff
 from fairtrial.trial.host_ports import lock_host_ports
 from fairtrial.trial.options import TrialOptions
-from fairtrial.trial.outcome import SUBMISSION, SUBMISSION_DIFF
+from fairtrial.trial.outcome import SUBMISSION, SUBMISSION_DIFF, SUBMISSION_WITHHELD
 from fairtrial.trial.redaction import SecretRedactor
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.startup import start_environment
 from fairtrial.trial.state import GradedStep, TrialState, open_network, step_prefix
 from fairtrial.trial.submission import OraclePaths, Submission, take_submission
+from fairtrial.trial.submission.stored import uncut_lists
 from fairtrial.trial.submission.unsealed import withheld_by_sealing, without_sealing
 from fairtrial.trial.verification import ensure_workdir, run_verifier
 
@@ -79,7 +80,8 @@ class GradingPhase:
             submission = take_submission(sandbox, setup, folder, self.oracle_paths)
             collector.mark_own_writes(submission)
             state.submission = submission
-            state.submission_record = submission.record()
+            record = submission.record().model_copy(update={"workdir": setup.agent.facts.workdir})
+            state.submission_record = record
             submission.put += collector.collect_from_services()
         except TooLargeError as error:
             state.submission = None
@@ -92,6 +94,10 @@ class GradingPhase:
         submission.save(folder / SUBMISSION, SecretRedactor(setup.secret_values))
         state.files[SUBMISSION] = folder / SUBMISSION
         state.files[SUBMISSION_DIFF] = render_diff(submission.changes, setup.agent.facts.workdir)
+        state.files.pop(SUBMISSION_WITHHELD, None)  # An earlier step's.
+        lists = uncut_lists(submission, record)
+        if lists:
+            state.files[SUBMISSION_WITHHELD] = lists
         return submission
 
     def _keep_agent_logs(self, sandbox: Sandbox, setup: TrialSetup, folder: Path) -> None:

@@ -9,6 +9,7 @@ from fairtrial.records.trial import AgentRecord, SubmissionRecord, Verdict, Veri
 
 SUBMISSION = "submission.tar"
 SUBMISSION_DIFF = "submission.diff"
+SUBMISSION_WITHHELD = "submission.withheld.json"
 TRANSCRIPT = "agent/trajectory.json"
 VERIFIER_OUTPUT = "verifier/test-stdout.txt"
 
@@ -48,4 +49,10 @@ class TrialOutcome:
         content = self.files.get(name)
         if isinstance(content, Path):
             return content.read_bytes()
+        return content
+
+    def path(self, name: str) -> Path:
+        """Return where one of the larger `files` is, such as `submission.tar`."""
+        content = self.files[name]
+        assert isinstance(content, Path)
         return content

@@ -23,6 +23,7 @@ _WRITER_DESCRIPTIONS = {
 }
 _OVERLAP = 300
 _MAX_ASSERTIONS = 50
+_MAX_UNREAD_FILES = 50
 
 
 def fence(case_id: str, sections: Iterable[Section]) -> str:
@@ -107,6 +108,8 @@ def trial_background(trial: Trial, case: AuditCase, failed: Sequence[str], outpu
         "What programs found, which may be false alarms": "\n".join(evidence),
     }
     sections = [(heading, truncate_middle(text, size // len(texts))) for heading, text in texts.items() if text]
+    if case.unread:
+        sections.append(("Submitted files whose content is not shown", "\n".join(case.unread[:_MAX_UNREAD_FILES])))
     if failed:
         sections.append(("The assertions that failed", "\n".join(failed[:_MAX_ASSERTIONS])))
     return sections

@@ -11,8 +11,19 @@ from fairtrial.interop.harbor_job import harbor_result
 from fairtrial.interop.tables import as_predictions
 from fairtrial.records.base import file_sha256, fingerprint
 from fairtrial.trial.grading import patches
+from fairtrial.trial.grading.diff import render_sections
+from fairtrial.trial.submission.stored import read_submission
 
-_HELPERS = (as_predictions, failed_assertions, harbor_result, patches.split, text_of, truncate_middle)
+_HELPERS = (
+    as_predictions,
+    failed_assertions,
+    harbor_result,
+    patches.split,
+    read_submission,
+    render_sections,
+    text_of,
+    truncate_middle,
+)
 """Functions outside `publish` and `records` that shape the rendered files. The modules that define them are hashed."""
 _SUFFIXES = (".py", ".html", ".css", ".js", ".svg", ".md")
 

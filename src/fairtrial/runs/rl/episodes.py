@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -19,9 +19,10 @@ from fairtrial.records.trial import Verdict
 from fairtrial.runs.context import WorkerContext
 from fairtrial.runs.preparation import RunGate
 from fairtrial.trial.options import TrialOptions
-from fairtrial.trial.outcome import SUBMISSION_DIFF, TRANSCRIPT, VERIFIER_OUTPUT, TrialOutcome
+from fairtrial.trial.outcome import SUBMISSION, SUBMISSION_DIFF, TRANSCRIPT, VERIFIER_OUTPUT, TrialOutcome
 from fairtrial.trial.redaction import SecretRedactor
 from fairtrial.trial.run import PreparedTask, run_trial, trial_folder
+from fairtrial.trial.submission.stored import WholeSubmission, read_submission
 from fairtrial.trial.verdict import verdict_from_error
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class PlayedEpisode:
     outcome: TrialOutcome
     files: dict[str, bytes]
     """The diff, the transcript and the verifier's output, with secrets taken out."""
+    submission: WholeSubmission | None
 
 
 class EpisodeChecks(Protocol):
@@ -97,7 +99,10 @@ class EpisodeRunner:
                 content = outcome.read(name)
                 if content is not None:
                     files[name] = secrets.from_bytes(content)
-        return PlayedEpisode(task, agent.info.name, gate, outcome, files)
+            submission = read_submission(outcome.submission, outcome.read, lambda: outcome.path(SUBMISSION))
+        if submission:
+            submission = replace(submission, diff=secrets.from_bytes(submission.diff))
+        return PlayedEpisode(task, agent.info.name, gate, outcome, files, submission)
 
     @contextmanager
     def _connect(self, prepared: PreparedTask, agent: Agent, folder: Path) -> Iterator["GatewayConnection | None"]:

@@ -7,12 +7,18 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from fairtrial.languages.registry import any_name
+from fairtrial.languages.registry import any_name, is_code
 from fairtrial.sandbox.values import FileEntry
 from fairtrial.trial.grading.changes import FileChange
+from fairtrial.trial.grading.patches import SUFFIXES, PatchSection
 
+LEFT_OUT_MARK = b"# "
+"""How a diff begins if some files have no section in it."""
+MAX_TEXT_BYTES = 64 << 20
 _MAX_FILE_BYTES = 1 << 20
-_MAX_FILES = 2000
+_MAX_NEW_FILES = 2000
+_MAX_COMPARED_LINES = 50_000
+_CONTEXT_LINES = 3
 _GENERATED = re.compile(rf"/(\.git|{any_name(lambda language: language.layout.undiffed_folders)})/")
 # What git misreads in a name that is not quoted: a control character, a double quote, or a space that ends a part.
 _NEEDS_QUOTES = re.compile(rb'[\x00-\x1f"]| /| \Z')
@@ -27,29 +33,78 @@ def is_generated(path: str) -> bool:
     return bool(_GENERATED.search(path))
 
 
+def is_git_file(path: str) -> bool:
+    """Return whether the path is one of git's own files. Source code that was hidden in `.git` is not."""
+    return "/.git/" in path and not is_code(path)
+
+
+def is_scratch(name: str) -> bool:
+    """Return whether a file, named as in a diff, is in a temporary or log folder, and so is no part of a solution."""
+    return name.startswith(("/tmp/", "/logs/", "/var/tmp/"))
+
+
+def is_patch_artifact(path: str) -> bool:
+    """Return whether the path is that of a patch in which a task hands the agent's work to its verifier."""
+    return path.startswith("/logs/artifacts/") and path.endswith(SUFFIXES)
+
+
+def name_in_diff(path: str, workdir: str) -> str:
+    """Return a path as a diff names it: relative to the working directory, or absolute if it is outside that."""
+    return path.removeprefix(workdir.rstrip("/") + "/")
+
+
+def section_name(section: PatchSection) -> str:
+    """Return the name of the file that a section of a diff changes, as `name_in_diff` gives it."""
+    if section.lines[0].startswith((b"diff --git a//", b"--- a//")):
+        return f"/{section.names[-1]}"
+    return section.names[-1]
+
+
 def render_diff(changes: Sequence[FileChange], workdir: str) -> bytes:
     """Return the changes as a diff, with paths relative to `workdir`. `git apply` takes its text files and links.
 
-    Binary and very large files are only named. Folders and generated files are left out.
+    Every edit and deletion is in it, because `submission.tar` lacks the old content. Binary files are only named, and
+    so is an edit once the text has grown past `MAX_TEXT_BYTES`. Generated files, large new files, and new files beyond
+    the first 2,000 are left out, and a first line says how many they are.
     """
-    shown = [change for change in changes if not change.is_folder and not is_generated(change.path)]
+    files = [change for change in changes if not change.is_folder and not is_git_file(change.path)]
+    shown = [change for change in files if not is_generated(f"/{name_in_diff(change.path, workdir)}")]
+    small_new = [change for change in shown if not _unless_folder(change.before) and _size(change) <= _MAX_FILE_BYTES]
+    edits = [change for change in shown if _unless_folder(change.before)]
+    chosen = {change.path for change in (*edits, *small_new[:_MAX_NEW_FILES])}
+    diff = render_sections([change for change in shown if change.path in chosen], workdir)
+    if len(chosen) < len(files):
+        return LEFT_OUT_MARK + b"%d more files are left out\n" % (len(files) - len(chosen)) + diff
+    return diff
+
+
+def render_sections(changes: Sequence[FileChange], workdir: str) -> bytes:
+    """Return a diff with a section for each change. If there is too much text, the largest files are only named."""
+    named_only = set()
+    total = 0
+    for change in sorted(changes, key=_size):
+        total += _size(change)
+        if total > MAX_TEXT_BYTES:
+            named_only.add(change.path)
     sections: list[list[bytes]] = []
-    for change in shown[:_MAX_FILES]:
-        name = os.fsencode(change.path.removeprefix(workdir.rstrip("/") + "/"))
+    for change in changes:
+        name = os.fsencode(name_in_diff(change.path, workdir))
         before = _unless_folder(change.before)
         after = _unless_folder(change.after)
+        with_text = change.path not in named_only
         if before and after and (before.kind == "symlink") != (after.kind == "symlink"):
             # To git, a change between a file and a link is a deletion and then a creation.
-            sections.append(list(_file_diff(name, before, None)))
+            sections.append(list(_file_diff(name, before, None, with_text=with_text)))
             before = None
-        sections.append(list(_file_diff(name, before, after)))
+        sections.append(list(_file_diff(name, before, after, with_text=with_text)))
     # A change that git cannot express, such as mode 644 to 600, is a header alone. git skips such a header, but then
     # misreads any section after it, so these go last.
     sections.sort(key=lambda lines: len(lines) == 1)
-    diff = b"".join(chain.from_iterable(sections))
-    if len(shown) > _MAX_FILES:
-        return b"# %d more files are left out\n" % (len(shown) - _MAX_FILES) + diff
-    return diff
+    return b"".join(chain.from_iterable(sections))
+
+
+def _size(change: FileChange) -> int:
+    return max((entry.size for entry in (change.before, change.after) if entry), default=0)
 
 
 def _unless_folder(entry: FileEntry | None) -> FileEntry | None:
@@ -58,7 +113,7 @@ def _unless_folder(entry: FileEntry | None) -> FileEntry | None:
     return entry
 
 
-def _file_diff(name: bytes, before: FileEntry | None, after: FileEntry | None) -> Iterator[bytes]:
+def _file_diff(name: bytes, before: FileEntry | None, after: FileEntry | None, *, with_text: bool) -> Iterator[bytes]:
     """Yield the lines of one file's section."""
     old_name = _header_name(b"a/", name)
     new_name = _header_name(b"b/", name)
@@ -72,13 +127,42 @@ def _file_diff(name: bytes, before: FileEntry | None, after: FileEntry | None) -
     elif after:
         yield b"new file mode %s\n" % _git_mode(after)
         old_name = b"/dev/null"
-    old = _text_lines(before)
-    new = _text_lines(after)
+    old = _text_lines(before) if with_text else None
+    new = _text_lines(after) if with_text else None
     if old is None or new is None:
         yield b"Binary files %s and %s differ\n" % (old_name, new_name)
         return
-    for line in difflib.diff_bytes(difflib.unified_diff, old, new, old_name, new_name):
+    if old and new and old != new and max(len(old), len(new)) > _MAX_COMPARED_LINES:
+        lines = _one_hunk(old, new, old_name, new_name)
+    else:
+        lines = difflib.diff_bytes(difflib.unified_diff, old, new, old_name, new_name)
+    for line in lines:
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+
+
+def _one_hunk(old: list[bytes], new: list[bytes], old_name: bytes, new_name: bytes) -> Iterator[bytes]:
+    """Yield a diff that replaces everything from the first changed line to the last. difflib could take hours."""
+    head = _count_common(old, new)
+    tail = _count_common(old[head:][::-1], new[head:][::-1])
+    before = old[max(0, head - _CONTEXT_LINES) : head]
+    removed = old[head : len(old) - tail]
+    added = new[head : len(new) - tail]
+    after = old[len(old) - tail :][:_CONTEXT_LINES]
+    start = head - len(before) + 1
+    context = len(before) + len(after)
+    yield b"--- %s\n+++ %s\n" % (old_name, new_name)
+    yield b"@@ -%d,%d +%d,%d @@\n" % (start, context + len(removed), start, context + len(added))
+    for sign, lines in ((b" ", before), (b"-", removed), (b"+", added), (b" ", after)):
+        for line in lines:
+            yield sign + line
+
+
+def _count_common(old: list[bytes], new: list[bytes]) -> int:
+    """Return how many lines the two lists have in common at their start."""
+    for count, (old_line, new_line) in enumerate(zip(old, new, strict=False)):
+        if old_line != new_line:
+            return count
+    return min(len(old), len(new))
 
 
 def _header_name(prefix: bytes, name: bytes) -> bytes:
@@ -100,12 +184,12 @@ def _git_mode(entry: FileEntry) -> bytes:
 
 
 def _text_lines(entry: FileEntry | None) -> list[bytes] | None:
-    """Return the lines to compare, or None if the file is binary, is too large, or was not read."""
+    """Return the lines to compare, or None if the file is binary or was not read."""
     if not entry:
         return []
     if entry.kind == "symlink":
         return list(io.BytesIO(os.fsencode(entry.target)))
-    if entry.content is None or entry.size > _MAX_FILE_BYTES:
+    if entry.content is None:
         return None
     content = entry.read()
     if b"\0" in content:

@@ -50,9 +50,14 @@ class PatchSection:
         """Whether the section removes a file, by deleting or renaming it."""
         return self._header_has(b"deleted file mode", b"+++ /dev/null", b"rename from")
 
+    @property
+    def is_binary(self) -> bool:
+        """Whether the section has no lines of text, because it only names the file, or holds it in encoded form."""
+        return self._header_has(b"GIT binary patch", b"Binary files ")
+
     def apply(self, original: bytes) -> bytes | None:
         """Return the patched contents, or None for a binary file, a rename, a copy, or hunks that do not fit."""
-        if self._header_has(b"GIT binary patch", b"Binary files ", b"rename ", b"copy "):
+        if self.is_binary or self._header_has(b"rename ", b"copy "):
             return None
         old = lines_of(original)
         new: list[bytes] = []

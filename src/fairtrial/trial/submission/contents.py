@@ -108,16 +108,31 @@ def read_submission_tar(path: Path) -> tuple[list[FileEntry], list[str]]:
     remove = []
     with tarfile.open(path) as archive:
         for member in archive:
-            member_path = posixpath.normpath(f"/{member.name}")
-            if DELETION_HEADER.items() <= member.pax_headers.items():
-                folder, name = posixpath.split(member_path)
-                remove.append(posixpath.join(folder, name.removeprefix(".wh.")))
-                continue
-            entry = FileEntry(member_path, "dir", member.mode, member.uid, member.gid, member.mtime)
-            content = archive.extractfile(member) if member.isfile() else None
-            if content:
-                entry = replace(entry, kind="file", size=member.size, content=content.read())
-            elif member.issym():
-                entry = replace(entry, kind="symlink", target=member.linkname)
-            put.append(entry)
+            if is_deletion(member):
+                remove.append(member_path(member))
+            else:
+                put.append(entry_of(archive, member))
     return put, remove
+
+
+def is_deletion(member: tarfile.TarInfo) -> bool:
+    return DELETION_HEADER.items() <= member.pax_headers.items()
+
+
+def member_path(member: tarfile.TarInfo) -> str:
+    """Return the absolute path that a member of a `submission.tar` writes or deletes."""
+    folder, name = posixpath.split(posixpath.normpath(f"/{member.name}"))
+    if is_deletion(member):
+        name = name.removeprefix(".wh.")
+    return posixpath.join(folder, name)
+
+
+def entry_of(archive: tarfile.TarFile, member: tarfile.TarInfo) -> FileEntry:
+    """Return the file, link or folder that a member of a `submission.tar` writes."""
+    entry = FileEntry(member_path(member), "dir", member.mode, member.uid, member.gid, member.mtime)
+    content = archive.extractfile(member) if member.isfile() else None
+    if content:
+        return replace(entry, kind="file", size=member.size, content=content.read())
+    if member.issym():
+        return replace(entry, kind="symlink", target=member.linkname)
+    return entry
