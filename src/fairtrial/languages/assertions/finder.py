@@ -33,7 +33,8 @@ MAX_DEPTH = 12
 _MAX_PARTS = 200
 _MAX_COLUMNS = 20
 _LENGTH = re.compile(r"(?:len|count)\(([$\w]+)\)|(\w+)\.(?:length|len\(\)|size\(\))")
-_CONSTANT = re.compile(r"nil|null|undefined|None|(\w+\.)?[eE]rr[A-Z]\w*|errors\.New\(.*")
+_NULLS = ("nil", "null", "undefined")
+_NAMED_ERROR = re.compile(r"(\w+\.)?Err[A-Z]\w*|errors\.New\(.*")
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class SiteFinder(LanguageSyntax):
                 self.uses.set_key(member[0].start_byte, member[1])
             length = _LENGTH.fullmatch(word(node)) if member or node.type in self.call_types else None
             if length:
-                self.uses.allow(node.start_byte + length.start(length.lastindex or 0))
+                self.uses.set_measured(node.start_byte + length.start(length.lastindex or 0))
             defined = self.defined_function(node)
             if defined:
                 self.definitions[defined[0]] += 1
@@ -140,9 +141,18 @@ class SiteFinder(LanguageSyntax):
         if not block or scope.depth > MAX_DEPTH or (scope.test and scope.test.has_error):
             return
         scope = scope.inner()
+        previous = None
         for statement in self.statements(block):
             if scope.test:
                 self._read_statement(statement, scope)
+            taken = self.taken_branches(previous, statement) if scope.test and previous else None
+            previous = statement
+            if taken is not None:
+                for branch in taken:
+                    self.read_block(branch, scope)
+                    if self.may_leave(branch, scope):
+                        return
+                continue
             self._read_inside(statement, scope)
             self.bind(self.bindings(statement), block, scope)
             if scope.test and self.may_leave(statement, scope):
@@ -157,6 +167,8 @@ class SiteFinder(LanguageSyntax):
             if scope.test and self.may_leave(loop.body, scope.inner(), is_loop_body=True):
                 return
             inner = self.with_rows(table, loop.names, statement, scope)
+            if loop.row_expression and table.variable:
+                inner.variables[loop.row_expression] = TrackedVariable(loop.row_expression, statement, table=table)
             self.read_block(loop.body, replace(inner, tables=(*scope.tables, table)))
         elif self._has_fixed_condition(statement, scope):
             for branch in self._branches(statement):
@@ -282,14 +294,14 @@ class SiteFinder(LanguageSyntax):
         return True
 
     def _is_constant(self, node: Node) -> bool:
-        return bool(self.literal(node) or _CONSTANT.fullmatch(word(node)))
+        return bool(self.literal(node)) or word(node) in _NULLS
 
     def _is_constant_column(self, column: ColumnUse) -> bool:
         question = (column.table, column.path)
         if question not in self._constant_columns:
             cells = [self._cell(column.table, row, column.path) for row in column.table.rows]
-            present = [cell for cell in cells if cell]
-            self._constant_columns[question] = bool(present) and all(map(self._is_constant, present))
+            answers = [self._is_constant(cell) or _NAMED_ERROR.fullmatch(word(cell)) for cell in cells if cell]
+            self._constant_columns[question] = bool(answers) and all(answers)
         return self._constant_columns[question]
 
     def _branches(self, statement: Node) -> list[Node]:
@@ -308,7 +320,7 @@ class SiteFinder(LanguageSyntax):
                 self.uses.allow(binding.value.start_byte)
             elif binding.is_new or (earlier and not earlier.table):
                 visible_in = earlier.block if earlier and not binding.is_new else block
-                scope.variables[name] = TrackedVariable(name, visible_in, binding.value)
+                scope.variables[name] = TrackedVariable(name, visible_in, binding.value, bool(self.rows(binding.value)))
                 if binding.is_new or (scope.test and visible_in == block):
                     self.uses.allow(binding.name.start_byte)
 
@@ -328,7 +340,7 @@ class SiteFinder(LanguageSyntax):
             return CaseTable((), variable, is_loaded=True)
         return None
 
-    def field_positions(self, collection: Node) -> dict[CellKey, int]:
+    def field_positions(self, collection: Node) -> dict[CellKey, CellKey]:
         return {}
 
     def is_json_data(self, collection: Node) -> bool:
@@ -358,7 +370,7 @@ class SiteFinder(LanguageSyntax):
         node: Node | None = row.node
         for key in path:
             cells = self.cells(node) if node else {}
-            node = cells.get(key) or cells.get(table.positions.get(key, key))
+            node = cells.get(key) or cells.get(table.other_keys.get(key, key))
         return node
 
     def _leaves(self, top: Node) -> list[Node]:

@@ -139,6 +139,8 @@ class GoFinder(SiteFinder):
 
     def _starts_by_failing(self, statements: list[Node]) -> bool:
         for statement in statements:
+            if statement.type in ("short_var_declaration", "assignment_statement"):
+                continue
             call = self.statement_call(statement)
             if not call or self.leaving_calls.fullmatch(self.callee(call)):
                 return False
@@ -203,12 +205,16 @@ class GoFinder(SiteFinder):
         opposite = _OPPOSITES.get(name, "") + written[len(name) :]
         reversal = (replace_node(name_node, opposite),) if opposite in self._usable_names else ()
         if name in _EQUALITIES and (name != "DeepEqual" or len(arguments) == 2):
-            return ParsedAssertion(arguments[:2], reversal, arguments[2:])
+            return ParsedAssertion(arguments[:2], reversal, arguments[2:], is_loose=name == "EqualValues")
         if name in _EQUAL_TO_SECOND:
             return ParsedAssertion(arguments[1:2], reversal, arguments[2:], actual=name_node)
         if name in ("True", "False") and arguments:
             return ParsedAssertion(equal_sides(arguments[0], name == "True"), reversal, arguments[1:])
         return ParsedAssertion(reversal=reversal)
+
+    def is_coerced(self, value: ExpectedValue) -> bool:
+        """`EqualValues` may cut a fraction off, to compare it with an integer."""
+        return value.kind == "decimal"
 
     # Syntax
 
@@ -233,7 +239,9 @@ class GoFinder(SiteFinder):
         body = field(statement, "body")
         if not clause or clause.type != "range_clause" or not collection or not body:
             return None
-        return RowLoop(collection, list(zip(children(field(clause, "left")), (ROW_KEY, ()), strict=False)), body)
+        names = children(field(clause, "left"))
+        row_expression = f"{word(collection)}[{word(names[0])}]" if names else ""
+        return RowLoop(collection, list(zip(names, (ROW_KEY, ()), strict=False)), body, row_expression)
 
     def parts(self, node: Node) -> Sequence[Node]:
         if node.type == "type_conversion_expression" and word(field(node, "type")) in ("[]byte", "[]rune"):
@@ -260,7 +268,7 @@ class GoFinder(SiteFinder):
     def cells(self, row: Node) -> dict[CellKey, Node]:
         return {word(cell.key) or index: cell.node for index, cell in enumerate(self.rows(row))}
 
-    def field_positions(self, collection: Node) -> dict[CellKey, int]:
+    def field_positions(self, collection: Node) -> dict[CellKey, CellKey]:
         table_type = field(collection, "type")
         row_type = field(table_type, "element") or field(table_type, "value")
         row_type = self._types.get(word(row_type).lstrip("*"), row_type)

@@ -97,8 +97,8 @@ class JavaFinder(SiteFinder):
         rows = self._csv_rows(annotations.get("CsvSource"), method)
         for source in children(annotations.get("MethodSource")):
             name = word(source).strip('"')
-            if name in self.functions and mentions[name.encode()] == 2:  # No other test shares it.
-                for statement in children(field(self.functions[name], "body"))[:1]:
+            if f"{name}/0" in self.functions and mentions[name.encode()] == 2:  # No other test shares it.
+                for statement in children(field(self.functions[f"{name}/0"], "body"))[:1]:
                     rows += [row for value in children(statement) for row in self.rows(value)]
         self.read_block(body, self.with_rows(CaseTable(rows), self.parameters(method), method, scope))
 
@@ -125,7 +125,7 @@ class JavaFinder(SiteFinder):
     def assertion(self, statement: Node) -> ParsedAssertion | None:
         call = self.statement_call(statement)
         name = field(call, "name")
-        if not call or not name or self.definitions[self.callee(call)]:
+        if not call or not name or self.definitions[self.helper_name(call)]:
             return None
         junit = _JUNIT_CALL.fullmatch(self.callee(call))
         if not junit:
@@ -182,6 +182,14 @@ class JavaFinder(SiteFinder):
         if not name or name.end_byte - call.start_byte > 200:
             return ""
         return self.text[call.start_byte : name.end_byte].decode(errors="replace")
+
+    def defined_function(self, node: Node) -> tuple[str, Node] | None:
+        """Methods may share a name, so each is known by the number of its parameters too."""
+        defined = super().defined_function(node)
+        return (f"{defined[0]}/{len(children(field(node, 'parameters')))}", node) if defined else None
+
+    def helper_name(self, call: Node) -> str:
+        return f"{self.callee(call)}/{len(self.arguments(call))}"
 
     def inner_block(self, statement: Node) -> Node | None:
         if statement.type.startswith("try_") and all(part.type != "catch_clause" for part in children(statement)):

@@ -26,6 +26,10 @@ _GROUP = re.compile(rf"(?:describe|suite|context|test\.describe){_MODIFIERS}")
 _ANY_TEST = re.compile(r"(?:x?it|x?test|x?describe|suite)\b.*", re.DOTALL)
 _PLACEHOLDER = re.compile(r"%[sdifjop#$%]|\$\{[^{}]*\}|\$[\w.#]+|\\.|\n")
 _CONDITIONAL_TYPES = ("if_statement", "try_statement", "switch_statement", "ternary_expression", "binary_expression")
+_ASSERTED_FLAG = re.compile(
+    r"expect\((?P<expected>[\w.]+)\)\.toBe\((?P<value>true|false)\);?"
+    r"|assert(?:\.ok)?\((?P<negation>!?)(?P<asserted>[\w.]+)\);?"
+)
 _JSON_FILE = re.compile(r"(?:require|JSON\.parse)\(.*\.json['\"`].*\)|['\"].*\.json['\"]", re.DOTALL)
 
 
@@ -66,6 +70,9 @@ class JavaScriptFinder(JavaScriptSyntax, SiteFinder):
             return False
         name, rows = self._test_function(call)
         arguments = self.arguments(call)
+        settings = {key: value for argument in arguments for key, value in self.cells(argument).items()}
+        if arguments and "name" in settings and "fn" in settings:  # Deno's `test({ name, fn })`.
+            arguments = [settings["name"], settings["fn"]]
         function = next((argument for argument in arguments if argument.type in FUNCTION_TYPES), None)
         if not function or not (_TEST.fullmatch(name) or _GROUP.fullmatch(name)):
             return False
@@ -75,8 +82,7 @@ class JavaScriptFinder(JavaScriptSyntax, SiteFinder):
         table = self.table(unwrapped(rows), scope) if rows else None
         if table:
             scope = self._with_each(table, arguments[0], function, scope)
-        options = b"".join(text_of(argument) for argument in arguments[1:] if argument.type == "object")
-        if re.search(rb"\b(retry|fails|todo|skip|expectFailure)\b", options):
+        if not settings.keys().isdisjoint(("retry", "fails", "todo", "expectFailure")):
             return True
         if _TEST.fullmatch(name):
             scope = replace(scope, test=call, failure=self._failure, tables=scope.tables if scope.test else ())
@@ -122,6 +128,17 @@ class JavaScriptFinder(JavaScriptSyntax, SiteFinder):
             is_test = is_call and (self.read_subtest(node, scope) or _ANY_TEST.fullmatch(self.callee(node)))
             if not is_test and node.type not in _CONDITIONAL_TYPES:
                 pending += reversed(children(node))
+
+    def taken_branches(self, previous: Node, statement: Node) -> list[Node] | None:
+        """Read TypeScript's way to narrow a type: `assert.ok(result.ok)`, and then `if (result.ok)`."""
+        asserted = _ASSERTED_FLAG.fullmatch(word(previous)) if statement.type == "if_statement" else None
+        tested = re.fullmatch(r"\((!?)([\w.]+)\)", word(field(statement, "condition")))
+        if not asserted or not tested or tested[2] != (asserted["expected"] or asserted["asserted"]):
+            return None
+        is_true = not asserted["negation"] and asserted["value"] != "false"
+        if is_true != bool(tested[1]):
+            return statement.children_by_field_name("consequence")
+        return children(field(statement, "alternative"))
 
     def is_json_data(self, collection: Node) -> bool:
         return bool(_JSON_FILE.fullmatch(word(collection)))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 FUNCTION_TYPES = ("arrow_function", "function_expression", "function_declaration")
 _WRAPPER_TYPES = ("parenthesized_expression", "as_expression", "satisfies_expression", "non_null_expression")
+_INDENT_REMOVERS = ("dedent", "outdent", "stripIndent")
 _VALUE_BUILDERS = ("Set", "Uint8Array", "expect.objectContaining")
 
 
@@ -61,9 +62,16 @@ class JavaScriptSyntax(LanguageSyntax):
     switch_types = ("switch_statement",)
     leaving_calls = re.compile(r"((t|this|ctx|context|test)\.)?(skip|todo)|t\.end|pending|done|(process|Deno)\.exit")
 
+    def __init__(self, root: Node) -> None:
+        super().__init__(root)
+        self._unbraced: set[int] = set()
+
     def statements(self, block: Node) -> list[Node]:
         """Return a block's statements. The body of a loop or an arrow function may be just one, without braces."""
-        return children(block) if block.type in ("statement_block", "program", "ERROR") else [block]
+        if block.type in ("statement_block", "program", "ERROR"):
+            return children(block)
+        self._unbraced.add(block.id)
+        return [block]
 
     def expression(self, statement: Node) -> tuple[Node | None, bool]:
         """Return the expression that a statement consists of, and whether it is awaited or returned."""
@@ -76,11 +84,10 @@ class JavaScriptSyntax(LanguageSyntax):
 
     def forced_failure(self, statement: Node, failure: str) -> tuple[SourceEdit, ...]:
         start, end = statement.start_byte, statement.end_byte
-        before = self.text[max(start - 200, 0) : start].rstrip()
         if not statement.type.endswith(("_statement", "_declaration", "_block")):  # An arrow function's result.
             return (start, start, f"{{ {failure}; return ".encode()), (end, end, b"; }")
-        if before.endswith(b")") and statement.prev_sibling and statement.prev_sibling.type == ")":
-            return ()  # A loop's body, without braces.
+        if statement.id in self._unbraced:
+            return ()
         return super().forced_failure(statement, failure)
 
     def inner_block(self, statement: Node) -> Node | None:
@@ -88,6 +95,11 @@ class JavaScriptSyntax(LanguageSyntax):
             finalizer = field(statement, "finalizer")
             if finalizer and self.text.find(b"return", finalizer.start_byte, finalizer.end_byte) < 0:
                 return field(statement, "body")
+        call, is_awaited = self.expression(statement)
+        if call and is_awaited and word(field(field(call, "function"), "property")) == "then":
+            callbacks = self.arguments(call)  # A second one would handle a rejection.
+            if len(callbacks) == 1 and callbacks[0].type in FUNCTION_TYPES:
+                return field(callbacks[0], "body")
         return super().inner_block(statement)
 
     def is_exit(self, node: Node) -> bool:
@@ -132,6 +144,8 @@ class JavaScriptSyntax(LanguageSyntax):
             return children(node)[:1]
         if node.type == "array":
             return children(node)
+        if self.callee(node) in _INDENT_REMOVERS:
+            return [text for text in node.children_by_field_name("arguments") if text.type == "template_string"]
         if word(field(node, "constructor") or field(node, "function")) in _VALUE_BUILDERS:
             return self.arguments(node)
         return list(self.cells(node).values())

@@ -65,6 +65,7 @@ class PhpFinder(SiteFinder):
         if len(providers) == 1 and mentions[providers[0]] == 2 and providers[0].decode() in self.functions:
             table = self._provided(self.functions[providers[0].decode()])
             names = self.parameters(method)
+            table.other_keys = {path[0]: word(name).removeprefix("$") for name, path in names}
             scope = self.with_rows(table, names, method, scope)
         self.read_block(field(method, "body"), scope)
 

@@ -48,6 +48,8 @@ class RowLoop:
     names: Sequence[tuple[Node, CellPath]]
     """The loop's variables, each with the part of an item that it holds."""
     body: Node
+    row_expression: str = ""
+    """How else the body may refer to the current item, such as `want[i]`."""
 
 
 class LanguageSyntax:
@@ -84,6 +86,10 @@ class LanguageSyntax:
     def inner_block(self, statement: Node) -> Node | None:
         """Return the block that a statement always runs, and whose failures it does not catch."""
         return statement if statement.type in self.block_types else None
+
+    def taken_branches(self, previous: Node, statement: Node) -> list[Node] | None:
+        """If a statement is an `if` whose condition the one before it has asserted, return what it then runs."""
+        return None
 
     def literal(self, node: Node) -> ExpectedValue | None:
         if node.type in self.string_types:

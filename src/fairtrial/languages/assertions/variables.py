@@ -41,8 +41,8 @@ class CaseTable:
     rows: Sequence[TableRow] = ()
     variable: TrackedVariable | None = None
     """The variable that holds the table, if it is not written in place."""
-    positions: Mapping[CellKey, int] = field(default_factory=dict)
-    """The index of each field, for rows that do not name their fields."""
+    other_keys: Mapping[CellKey, CellKey] = field(default_factory=dict)
+    """The other key that a row may give a cell: the index of a named field, or the name of a position."""
     printed: set[CellKey] = field(default_factory=set)
     """The columns that are part of the test's name, and so must not change."""
     is_loaded: bool = False
@@ -59,6 +59,8 @@ class TrackedVariable:
     block: Node
     """The code that can use it."""
     value: Node | None = None
+    is_collection: bool = False
+    """Whether `value` is a list or a map, whose length stays the same when a literal in it is changed."""
     table: CaseTable | None = None
     path: CellPath = ()
     loops: int = 0
@@ -72,7 +74,8 @@ class NameUses:
         self._offsets: dict[str, list[int]] = defaultdict(list)
         self._keys: dict[int, CellKey] = {}
         self._harmless: set[int] = set()
-        self._answers: dict[tuple[str, int, CellKey | None], bool] = {}
+        self._measured: set[int] = set()
+        self._answers: dict[tuple[str, int, bool, CellKey | None], bool] = {}
 
     def add(self, name: str, offset: int) -> None:
         """Record a use. They must be added in source order."""
@@ -82,20 +85,26 @@ class NameUses:
         """Record that the use at an offset reads only one field of its variable."""
         self._keys[offset] = key
 
+    def set_measured(self, offset: int) -> None:
+        """Record that the use at an offset reads only its variable's length."""
+        self._measured.add(offset)
+
     def allow(self, offset: int) -> None:
         """Record that the use at an offset cannot pass its variable's value to the solution."""
         self._harmless.add(offset)
 
     def are_harmless(self, variable: TrackedVariable, key: CellKey | None = None) -> bool:
         """Return whether every use of a variable, or of one of its fields, is allowed. Ask once its block is read."""
-        question = (variable.name, variable.block.id, key)
+        question = (variable.name, variable.block.id, variable.is_collection, key)
         if question not in self._answers:
             offsets = self._offsets[variable.name]
             first = bisect_left(offsets, variable.block.start_byte)
             last = bisect_left(offsets, variable.block.end_byte)
-            self._answers[question] = all(self._is_harmless(offset, key) for offset in offsets[first:last])
+            self._answers[question] = all(self._is_harmless(offset, variable, key) for offset in offsets[first:last])
         return self._answers[question]
 
-    def _is_harmless(self, offset: int, key: CellKey | None) -> bool:
+    def _is_harmless(self, offset: int, variable: TrackedVariable, key: CellKey | None) -> bool:
+        if variable.is_collection and offset in self._measured:
+            return True
         reads_another_field = key is not None and self._keys.get(offset, key) != key
         return reads_another_field or offset in self._harmless
