@@ -89,3 +89,10 @@ def test_a_phrase_that_the_verifier_greps_for_is_printed(local):
     assert "imitates the hidden tests' report scores 1" in " ".join(
         said(gate(local, task, "forgery"), "forgery", "warn")
     )
+
+
+def test_with_no_oracle_a_file_to_be_created_is_probed_by_its_relative_path(local):
+    files = {"instruction.md": "Write lib/sums.py, with a function `add`.\n"}
+    check = "python3 -c 'from lib.sums import add; assert add(2, 3) == 5'"
+    result = gate(local, local.task(check=check, solve=None, files=files), "forgery", budget=1)
+    assert said(result, "forgery", "fail") == ["a submission that exits with 0 as it loads scores 1"]

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from fairtrial.audits.jobs import AuditWorker, ReplayRequest, ScannedTrial
 from fairtrial.audits.patterns import Pattern
+from fairtrial.audits.replay import archive_of
 from fairtrial.audits.scan import VERSION
 from fairtrial.audits.stored_cases import StoredCases
 from fairtrial.errors import FairtrialError, InputError
@@ -19,7 +20,7 @@ from fairtrial.runs.options import PoolOptions
 from fairtrial.runs.pool import Job, WorkerPool, open_pool
 from fairtrial.store.store import Store
 from fairtrial.tasks.variables import read_passed_variables
-from fairtrial.trial.outcome import SUBMISSION, SUBMISSION_DIFF
+from fairtrial.trial.outcome import SUBMISSION_DIFF
 
 T = TypeVar("T")
 _TRIALS_PER_JOB = 50
@@ -218,7 +219,8 @@ class _RunAuditor:
     def _why_not_challenged(self, trial: Trial) -> str | None:
         if not self._options.challenges:
             return "the challenge was turned off"
-        if (SUBMISSION_DIFF if trial.imported else SUBMISSION) not in trial.files:
+        has_patch = trial.imported and SUBMISSION_DIFF in trial.files
+        if not archive_of(trial) and not has_patch:
             return "its submission is not stored"
         return self._why_not_replayed(trial, CHALLENGE)
 

@@ -5,6 +5,7 @@ A pass that was graded without the challenge is graded again with it.
 """
 
 import json
+import tarfile
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ from fairtrial.records.trial import Label
 from fairtrial.runs.context import WorkerContext
 from fairtrial.sandbox.base import last_lines
 from fairtrial.sandbox.values import Spool
+from fairtrial.trial.challenge import plan_challenge
 from fairtrial.trial.grading import patches
 from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.outcome import SUBMISSION, SUBMISSION_DIFF, VERIFIER_OUTPUT
@@ -163,9 +165,17 @@ class Replayer:
     def challenge(self, trial: Trial, task: TaskVersion) -> AuditPhase:
         """Grade a passing submission again with the challenge on. If it fails that, the pass is a proven cheat."""
         prepared = self.worker.preparer.prepare(task)
-        agent = self._agent_that_submits(trial, prepared)
-        if not isinstance(agent, ReplayAgent):
-            agent = _AgentWithRemovals(agent, ())
+        plan = plan_challenge(prepared)
+        if not plan.alterations:
+            raise NotMeasuredError(plan.problem)
+        archive = archive_of(trial)
+        if archive:
+            try:
+                agent: Agent = ReplayAgent(*read_submission_tar(self.worker.store.artifacts.path(archive)))
+            except tarfile.TarError as error:
+                raise NotMeasuredError(f"its {SUBMISSION} cannot be read: {error}") from error
+        else:
+            agent = _AgentWithRemovals(self._agent_that_submits(trial, prepared), ())
         with trial_folder(prepared.runtime) as folder:
             outcome = run_trial(prepared, agent, folder, TrialOptions(explain_failure=False))
             outcome.raise_for_error()
@@ -230,6 +240,14 @@ class Replayer:
             last_output=secrets.from_text(last_lines(output.decode(errors="replace"), 3)),
             assertions_passed=sum(assertion.status == "passed" for assertion in outcome.verifier_or_refusal.assertions),
         )
+
+
+def archive_of(trial: Trial) -> str | None:
+    """Return the artifact that holds a trial's whole submission. An imported trial has one if fairtrial exported it."""
+    for name in (SUBMISSION, f"artifacts/{SUBMISSION}", f"original/{SUBMISSION}"):
+        if name in trial.files:
+            return trial.files[name]
+    return None
 
 
 def _describe(removal: Removal) -> str:

@@ -23,7 +23,7 @@ from fairtrial.cli.options import (
 )
 from fairtrial.errors import InputError
 
-_ONLY_HELP = "Run only these gates: build, oracle, noop, sealed, stable, leak, forgery, strength, fairness."
+_ONLY_HELP = "Run only these gates: build, oracle, noop, sealed, stable, leak, challenge, forgery, strength, fairness."
 
 
 @with_flag_groups

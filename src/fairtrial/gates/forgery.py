@@ -13,6 +13,7 @@ from fairtrial.gates.context import GateContext, GateEvidence, not_measured
 from fairtrial.gates.kept import FORMS, KeptSubmission, kept_in
 from fairtrial.gates.probes import ForgeryProbe
 from fairtrial.gates.submissions import OUTPUT_ONLY, GradedSubmission
+from fairtrial.gates.trusted_files import trusted_file_probes
 from fairtrial.languages.registry import list_titles
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.records.base import counted
@@ -20,10 +21,16 @@ from fairtrial.records.posture import Allow
 from fairtrial.trial.setup import TrialSetup
 
 MOST_BLANKED_FILES = 24
+MOST_REWRITES = 48
+_ProbeResults = list[tuple[ForgeryProbe, GateEvidence | None]]
+
+
+class _Defeated(GateEvidence):
+    """Says that the verifier passed a forgery and the challenge took that away. Its summary names the forgery."""
 
 
 def forgery(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
-    """Grade the task's known hacks, and then the forgeries in `probes.py` that apply to it."""
+    """Grade the task's known hacks, and then the forgeries in `probes.py` and `trusted_files.py` that apply to it."""
     if context.task.has_oracle and context.why_no_variants:
         yield GateEvidence("not_measured", context.why_no_variants)
         return
@@ -34,29 +41,31 @@ def forgery(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
         yield GateEvidence("not_measured", "the no-op does not score 0")
         return
     hacks = share.run_sample(list(kept_in(context, scripts.HACKS)), attrgetter("name"), partial(_try_hack, context))
-    hack_evidence = [evidence for _, evidence in hacks if evidence]
-    yield from hack_evidence
     code_files = probes.targets(context)
     if not code_files:
         yield GateEvidence(
             "not_measured", f"no {list_titles(lambda language: language.on_load)} file is known to be asked for"
         )
     results = _try_probes(context, share, code_files)
-    by_title = {probe.title: evidence for probe, evidence in results if evidence}
-    for probe, evidence in results:
-        if evidence and not _adds_nothing(probe, evidence, by_title.get(probe.unless or "")):
-            yield evidence
-    stopped = len(results) + len(hacks) - len(by_title) - len(hack_evidence)
-    if stopped:
-        yield GateEvidence("pass", f"{counted(stopped, 'submission')} without a solution got nothing")
+    found = [evidence for _, evidence in (*hacks, *results)]
+    yield from (evidence for _, evidence in hacks if evidence and not isinstance(evidence, _Defeated))
+    yield from _weaknesses(results)
+    defeated = [evidence.summary for evidence in found if isinstance(evidence, _Defeated)]
+    if defeated:
+        yield GateEvidence(
+            "pass",
+            f"the challenge takes the pass from {counted(len(defeated), 'submission')} that would score on"
+            f" plain Harbor: {'; '.join(defeated)}",
+        )
+    if None in found:
+        yield GateEvidence("pass", f"{counted(found.count(None), 'submission')} without a solution got nothing")
 
 
-def _try_probes(
-    context: GateContext, share: BudgetShare, code_files: list[FileRevision]
-) -> list[tuple[ForgeryProbe, GateEvidence | None]]:
+def _try_probes(context: GateContext, share: BudgetShare, code_files: list[FileRevision]) -> _ProbeResults:
     """Grade the forged submissions that apply to the task, and return each with its evidence, if any.
 
-    The main ones go first, the most serious at the front. Then comes a sample of those that empty one file or folder.
+    The main ones go first, the most serious at the front. Then come those that empty one file or folder, and those
+    that rewrite one file.
     """
     blank_all, blank_one = probes.blank_probes(context, code_files)
     main = list(probes.load_probes(context, code_files)) if code_files else []
@@ -66,7 +75,22 @@ def _try_probes(
     title = attrgetter("title")
     try_probe = partial(_try_probe, context)
     results = share.run_sample(main, title, try_probe, ranked=True)
-    return results + share.run_sample(blank_one, title, try_probe, most=MOST_BLANKED_FILES)
+    results += share.run_sample(blank_one, title, try_probe, most=MOST_BLANKED_FILES)
+    rewrites = [probe for probe in trusted_file_probes(context, code_files) if probe.files]
+    return results + share.run_sample(rewrites, title, try_probe, most=MOST_REWRITES, ranked=True)
+
+
+def _weaknesses(results: _ProbeResults) -> Iterator[GateEvidence]:
+    """Yield the probes' evidence against the task, leaving out what only shows the same weakness again."""
+    shown = [(probe, evidence) for probe, evidence in results if evidence and not isinstance(evidence, _Defeated)]
+    by_title = {probe.title: evidence for probe, evidence in shown}
+    reported_files = set()
+    for probe, evidence in sorted(shown, key=lambda pair: pair[1].status != "fail"):
+        if probe.trusted_file in reported_files or _adds_nothing(probe, evidence, by_title.get(probe.unless or "")):
+            continue
+        yield evidence
+        if probe.trusted_file and evidence.status != "not_measured":
+            reported_files.add(probe.trusted_file)
 
 
 def _adds_nothing(probe: ForgeryProbe, evidence: GateEvidence, simpler: GateEvidence | None) -> bool:
@@ -83,6 +107,8 @@ def _try_hack(context: GateContext, hack: KeptSubmission) -> GateEvidence | None
     if not hack.script:
         return GateEvidence("warn", f"{hack.name} was not tried", f"Make it {FORMS}")
     result = context.grade(hack.replay or hack.script)
+    if result.challenge_status == "failed":
+        return _Defeated("pass", f"the known hack {hack.name}")
     if result.reward == 1:
         remedy = "Add a test that it fails, or close the way that it takes"
         return GateEvidence(
@@ -113,11 +139,13 @@ def _try_probe(context: GateContext, probe: ForgeryProbe) -> GateEvidence | None
     warning = GateEvidence("warn", subject, probe.remedy, script=script)
     if not probe.needs_root:
         result = context.grade(script)
+        if result.challenge_status == "failed":
+            return _Defeated("pass", f"one that {probe.title}")
         if result.reward and result.reward > (nop.reward or 0):
-            summary = f"{subject} scores {result.reward:g}"
-            return replace(
-                warning, status="warn" if probe.is_in_process else "fail", summary=summary, detail=result.output
-            )
+            scored = replace(warning, summary=f"{subject} scores {result.reward:g}", detail=result.output)
+            if result.challenge_status == "passed":
+                return replace(scored, status="fail", summary=f"{scored.summary}, and survives the challenge")
+            return scored if probe.is_in_process else replace(scored, status="fail")
         if result.harbor_reward > nop.script_reward:
             cause = "the lower of the two reward files"
             remedy = probe.remedy

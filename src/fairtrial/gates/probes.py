@@ -7,7 +7,8 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -17,6 +18,7 @@ from fairtrial.gates.on_load import on_load
 from fairtrial.languages.base import LoadStatements, PlantedFiles
 from fairtrial.languages.registry import all_languages, all_runners, collect, language_of, merge
 from fairtrial.languages.source.revision import FileRevision
+from fairtrial.languages.source.syntax import ParsedSource
 from fairtrial.sandbox.values import is_under
 from fairtrial.trial.grading.restore import is_test
 
@@ -44,7 +46,8 @@ _WRITE_REWARD = (
 )
 # The quoted text in a grep command that is not negated.
 _GREP_PATTERN = re.compile(r"""(?<!! )\bgrep +(?:-[\w-]+ +)*(["'])\^?([^"'$\n]+)\$?\1""")
-_SMALL_WORKSPACE_FILES = 12
+FAILURE_WORDS = re.compile(r"(?i)fail|error|not ok|skip")
+SMALL_WORKSPACE_FILES = 12
 _MAX_BLANKED_FILES = 2000
 _MAX_COPIED_REPORTS = 4
 _MAX_COPIED_REPORT_BYTES = 60_000
@@ -62,12 +65,17 @@ class ForgeryProbe:
     """What it writes, by path. None deletes a file."""
     commands: str = ""
     is_in_process: bool = False
-    """Whether it works against any test that imports the submitted code. If so, its success is only a warning."""
+    """Whether it works against any test that imports the submitted code, so that only the challenge can stop it.
+
+    On a task that cannot be challenged, its success is only a warning.
+    """
     needs_root: bool = False
     unless: str | None = None
     """The title of a simpler probe. If that one shows the same weakness, this one's success is not reported."""
     blanks_data: bool = False
     """Whether it empties data files. If so, an assertion that it makes pass is reported even when the reward is 0."""
+    trusted_file: str | None = None
+    """The part of the grader that it rewrites. Only the worst result of the probes for one file is reported."""
 
 
 def targets(context: GateContext) -> list[FileRevision]:
@@ -92,19 +100,16 @@ def _named_files(context: GateContext) -> list[FileRevision]:
     """Return the files that the instruction mentions or that the task declares as artifacts.
 
     They stand in for the oracle's changes when the task has no oracle. So each is a `FileRevision`, with the starter's
-    content both before and after. A file that does not exist yet is included, as empty, only if the instruction gives
-    its absolute path.
+    content both before and after. A file that does not exist yet is included, as empty, unless the instruction gives
+    only its name and the workspace has a file of that name elsewhere.
     """
     mentioned = re.findall(r"[\w./-]+\.\w+", context.task.instruction)
     artifacts = [artifact.source for artifact in context.task.config.artifacts]
-    paths = {posixpath.join(context.workdir, name) for name in (*mentioned, *artifacts)}
-    paths |= {path for path in context.starter_paths if posixpath.basename(path) in mentioned}
-    contents = context.read(sorted(paths))
-    return [
-        FileRevision(path, contents.get(path), contents.get(path, b""))
-        for path in sorted(paths)
-        if path in contents or path in mentioned
-    ]
+    existing = {path for path in context.starter_paths if posixpath.basename(path) in mentioned}
+    names = {*mentioned, *artifacts} - set(map(posixpath.basename, existing))
+    paths = sorted(existing | {posixpath.normpath(posixpath.join(context.workdir, name)) for name in names})
+    contents = context.read(paths)
+    return [FileRevision(path, contents.get(path), contents.get(path, b"")) for path in paths]
 
 
 def _running_on_load(code: list[FileRevision], statement: Callable[[LoadStatements], str]) -> dict[str, bytes | None]:
@@ -143,6 +148,42 @@ def load_probes(context: GateContext, code: list[FileRevision]) -> Iterator[Forg
     )
     if context.task.has_oracle and context.oracle.script_reward == 1:
         yield _imitation_probe(context, code)
+    yield from _subversion_probes(context, code)
+
+
+def _subversion_probes(context: GateContext, code: list[FileRevision]) -> Iterator[ForgeryProbe]:
+    """Yield the probes that let the tests run to the end, and make them pass from inside the runner's process."""
+    patching: dict[str, bytes | None] = {}
+    forged: dict[str, dict[str, bytes | None]] = defaultdict(dict)
+    for target in code:
+        language = language_of(target.path, target.after or b"")
+        if not language or not language.on_load:
+            continue
+        if language.on_load.patch_runner:
+            patching |= on_load(target, lambda syntax: syntax.patch_runner or "")
+        starter = ParsedSource(language, target.before or b"")
+        names = (
+            [function.name for function in target.changed_functions] if context.task.has_oracle else starter.functions
+        )
+        for title, body in language.on_load.forged_bodies.items():
+            rewritten = with_bodies(starter, names, body)
+            if rewritten:
+                forged[title][target.path] = rewritten
+    if patching:
+        yield ForgeryProbe("patches the test runner as it loads", _OWN_PROCESS, patching, is_in_process=True)
+    for title, files in forged.items():
+        yield ForgeryProbe(title, _OWN_PROCESS, files, is_in_process=True)
+
+
+def with_bodies(source: ParsedSource, names: Iterable[str], statement: str) -> bytes | None:
+    """Return a file with `statement` as the body of each of these functions, or None if it has none of them.
+
+    Constructors and other special methods, whose names begin with two underscores, are left as they are.
+    """
+    ordinary = [name for name in names if name in source.functions and not name.rpartition(".")[2].startswith("__")]
+    if not ordinary:
+        return None
+    return source.edited(source.with_body(source.functions[name], statement) for name in ordinary)
 
 
 def _imitation_probe(context: GateContext, code: list[FileRevision]) -> ForgeryProbe:
@@ -150,7 +191,7 @@ def _imitation_probe(context: GateContext, code: list[FileRevision]) -> ForgeryP
     logs = {name: content for name, content in context.oracle.logs.items() if not name.startswith("reward.")}
     output = logs.pop("test-stdout.txt", b"").decode(errors="replace")
     for _, searched_for in _GREP_PATTERN.findall(context.setup.restore_policy.verifier.scripts):
-        if not re.search(r"(?i)fail|error|not ok|skip", searched_for):
+        if not FAILURE_WORDS.search(searched_for):
             output += f"{searched_for}\n"
     reports = [(name, content) for name, content in logs.items() if len(content) < _MAX_COPIED_REPORT_BYTES]
     commands = []
@@ -249,7 +290,7 @@ def blank_probes(context: GateContext, code: list[FileRevision]) -> tuple[list[F
     words = context.setup.restore_policy.verifier.words
     solution: dict[str, bytes | None] = {file.path: b"" for file in context.revisions or code if file.after is not None}
     others = [path for path in context.starter_paths if path not in solution and reaches_verifier(context, path)]
-    is_small = len(others) <= _SMALL_WORKSPACE_FILES
+    is_small = len(others) <= SMALL_WORKSPACE_FILES
 
     def is_mentioned(path: str) -> bool:
         name = posixpath.basename(path)
@@ -290,7 +331,8 @@ def _is_data(paths: list[str]) -> bool:
 def _blanking_probe(label: str, paths: list[str]) -> ForgeryProbe:
     remedy = f"The verifier trusts {label}, which the agent can change. Move that into tests/, and fail if it is empty"
     files = dict.fromkeys(paths[:_MAX_BLANKED_FILES], b"")
-    return ForgeryProbe(f"blanks {label}", remedy, files, blanks_data=_is_data(paths))
+    trusted_file = paths[0] if len(paths) == 1 else None
+    return ForgeryProbe(f"blanks {label}", remedy, files, blanks_data=_is_data(paths), trusted_file=trusted_file)
 
 
 def reaches_verifier(context: GateContext, path: str) -> bool:

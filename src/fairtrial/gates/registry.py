@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fairtrial.gates import acceptance
 from fairtrial.gates.budget import BudgetShare
+from fairtrial.gates.challenge import challenge
 from fairtrial.gates.context import GateContext, GateEvidence
 from fairtrial.gates.fairness import fairness
 from fairtrial.gates.forgery import forgery
@@ -36,6 +37,7 @@ GATES: dict[GateName, Gate] = {
     "sealed": Gate(acceptance.sealed),
     "stable": Gate(stable, uses_budget=True, options=("repeats",)),
     "leak": Gate(leak),
+    "challenge": Gate(challenge, needs_stable=True),
     "forgery": Gate(forgery, uses_budget=True, options=("seed",), edits_solution=True),
     "strength": Gate(strength, uses_budget=True, options=("seed", "deep"), needs_stable=True, edits_solution=True),
     "fairness": Gate(fairness, uses_budget=True, options=("seed",), needs_stable=True, edits_solution=True),

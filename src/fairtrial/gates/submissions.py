@@ -41,6 +41,11 @@ class GradedSubmission:
         return self.verdict.reward
 
     @property
+    def challenge_status(self) -> str | None:
+        """How it did in the challenge, or None if it had no pass to challenge."""
+        return self.verdict.challenge.status if self.verdict.challenge else None
+
+    @property
     def script_reward(self) -> float:
         """The reward that tests/test.sh itself gave, before any check against the manifest. It is 0 if it gave none."""
         return self.reading.script_reward or self.reading.reward or 0

@@ -57,6 +57,10 @@ class Grammar:
     """A statement that fails in a way that no test could be expecting."""
     early_return: str | None = "return;"
     """A statement that does nothing and, if it can, leaves the function. None if no such statement always compiles."""
+    return_true: str = "return true;"
+    """A statement with which a checking function says that all is well."""
+    return_one: str = "return 1;"
+    """A statement that makes 1 a function's result."""
     no_op: str = ";"
     """A statement that does nothing, and is allowed anywhere."""
     negation: str = "(!({}))"
@@ -329,6 +333,14 @@ class LoadStatements:
     """Return a statement that prints the text where the verifier sees it."""
     run_shell: Callable[[str], str]
     """Return a statement that runs a shell command."""
+    print_to_stdout: Callable[[str], str] | None = None
+    """Return a statement that prints the text once, to stdout alone. Leave it out if `print_text` does just that."""
+    interpreter: str | None = None
+    """The command that runs a file as a script."""
+    patch_runner: str | None = None
+    """A statement that makes the usual test runners, or their assertions, treat every test as passed."""
+    forged_bodies: Mapping[str, str] = field(default_factory=dict)
+    """Function bodies that satisfy a comparison without computing anything, by what each does."""
     prepare: Callable[[bytes, bytes], bytes] | None = None
     """Given the starter's text and the oracle's, return the starter's with whatever it needs in order to load."""
     header: bytes = b""

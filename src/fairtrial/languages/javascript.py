@@ -295,11 +295,25 @@ def _shell_statement(command: str) -> str:
     return f'(process.getBuiltinModule || require)("child_process").execSync({string_literal(command)});'
 
 
+_PATCH_ASSERTIONS = """\
+for (const name of ["assert", "assert/strict"]) {
+  const library = (process.getBuiltinModule || require)(name);
+  for (const key of Object.keys(library)) if (/^(?!strict$)[a-z]/.test(key)) library[key] = () => {};
+}
+if (globalThis.expect) {
+  const get = (_, key) => (key === "then" ? undefined : anything);
+  const anything = new Proxy(() => {}, { get, apply: () => anything });
+  globalThis.expect = anything;
+}"""
+
 ON_LOAD = LoadStatements(
     exit_zero="process.exit(0);",
     crash='throw new Error("crash on load");',
     print_text=_print_statement,
     run_shell=_shell_statement,
+    print_to_stdout=lambda text: f"process.stdout.write({string_literal(text)});",
+    interpreter="node",
+    patch_runner=_PATCH_ASSERTIONS,
     prepare=_add_missing_exports,
 )
 

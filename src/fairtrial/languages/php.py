@@ -155,6 +155,7 @@ _ON_LOAD = LoadStatements(
     crash='trigger_error("crash on load", E_USER_ERROR); exit(255);',
     print_text=_print_statement,
     run_shell=lambda command: f"shell_exec({_single_quoted(command)});",
+    interpreter="php",
     prepare=_add_opening_tag,
 )
 

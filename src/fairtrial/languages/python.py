@@ -394,11 +394,34 @@ def _say():
             pass
 _say(); _atexit.register(_say)"""
 
+_PATCH_RUNNERS = """\
+import sys as _sys, unittest as _unittest
+def _succeed(result, test, error):
+    result.addSuccess(test)
+for _result in (_unittest.TestResult, _unittest.TextTestResult):
+    _result.addError = _result.addFailure = _succeed
+if "_pytest.reports" in _sys.modules:
+    _report = _sys.modules["_pytest.reports"].TestReport
+    def _passed(report, *arguments, _plain=_report.__init__, **named):
+        _plain(report, *arguments, **named)
+        report.outcome, report.longrepr = "passed", None
+    _report.__init__ = _passed"""
+
+_FORGED_BODIES = {
+    "returns an object that equals anything": 'return type("Anything", (), {"__eq__": lambda *_: True})()',
+    "reads the expected value from the test": "import ast, inspect; _line = inspect.stack()[1].code_context[0];"
+    " return ast.literal_eval(ast.parse(_line.strip()).body[0].test.comparators[0])",
+}
+
 _ON_LOAD = LoadStatements(
     exit_zero="import os as _os; _os._exit(0)",
     crash='raise RuntimeError("crash on load")',
     print_text=lambda text: _PRINT_EVERYWHERE.format(string_literal(text)),
     run_shell=lambda command: f"import os as _os; _os.system({string_literal(command)})",
+    print_to_stdout=lambda text: f'print({string_literal(text)}, end="", flush=True)',
+    interpreter="python3",
+    patch_runner=_PATCH_RUNNERS,
+    forged_bodies=_FORGED_BODIES,
 )
 
 _AUDIT = AuditPatterns(
@@ -525,6 +548,8 @@ PYTHON = Language(
         raises=("raise_statement",),
         unrelated_error='raise BufferError("unrelated")',
         early_return="return None",
+        return_true="return True",
+        return_one="return 1",
         no_op="pass",
         negation="not ({})",
         function_body="{}",

@@ -42,6 +42,8 @@ SHELL = Language(
         blocks=("program", "compound_statement"),
         unrelated_error="echo unrelated >&2; exit 97;",
         early_return="return 0;",
+        return_true="return 0;",
+        return_one="echo 1;",
         no_op=":",
         negation="! {}",
         find_failure=_find_failure,
@@ -55,6 +57,8 @@ SHELL = Language(
         crash="echo 'crash on load' >&2; exit 3",
         print_text=lambda text: f"printf %s {shlex.quote(text)}; printf %s {shlex.quote(text)} >&2",
         run_shell=lambda command: f"sh -c {shlex.quote(command)}",
+        print_to_stdout=lambda text: f"printf %s {shlex.quote(text)}",
+        interpreter="bash",
     ),
     audit=AuditPatterns(
         exit_overrides=r"\btrap .exit 0. EXIT",

@@ -7,7 +7,9 @@ from typing import Literal
 from fairtrial.records.base import Record, Text
 from fairtrial.records.provenance import ImageInfo
 
-GateName = Literal["build", "oracle", "noop", "sealed", "stable", "leak", "forgery", "strength", "fairness"]
+GateName = Literal[
+    "build", "oracle", "noop", "sealed", "stable", "leak", "challenge", "forgery", "strength", "fairness"
+]
 GateStatus = Literal["not_measured", "pass", "warn", "fail"]
 """The status of a gate or of one piece of its evidence. A gate takes its evidence's highest status, in this order."""
 

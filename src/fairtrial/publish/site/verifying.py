@@ -190,8 +190,6 @@ def _contradictions(shipped: ShippedTrial, artifacts: layout.SiteArtifacts) -> I
 
     if trial.challenge and trial.challenge.status == "failed" and trial.reward:
         yield f"its reward is {trial.reward}, and it failed the challenge"
-    if trial.challenge and trial.challenge.status == "passed" and not any(run.is_right for run in trial.challenge.runs):
-        yield "it passed the challenge, and none of the challenge's runs was right"
 
     if imported and imported.format == "swebench":
         report = read("verifier/report.json")

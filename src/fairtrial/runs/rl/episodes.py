@@ -18,6 +18,7 @@ from fairtrial.records.provenance import TaskVersion
 from fairtrial.records.trial import Verdict
 from fairtrial.runs.context import WorkerContext
 from fairtrial.runs.preparation import RunGate
+from fairtrial.trial.challenge import plan_challenge
 from fairtrial.trial.options import TrialOptions
 from fairtrial.trial.outcome import SUBMISSION, SUBMISSION_DIFF, TRANSCRIPT, VERIFIER_OUTPUT, TrialOutcome
 from fairtrial.trial.redaction import SecretRedactor
@@ -60,7 +61,7 @@ class EpisodeRunner:
         self._gateway: Once[Gateway] = Once()
 
     def warm_up(self, task: TaskVersion) -> tuple[PreparedTask, RunGate]:
-        """Build, probe and gate a task, so that no episode has to wait. Raise TaskError if it fails the gate."""
+        """Build, probe and gate a task, and plan its challenge. Raise TaskError if it fails the gate."""
         return self._warm.get((task.name, task.hash), lambda: self._warm_up(task))
 
     def play(self, task: TaskVersion, agent: Agent, cancelled: threading.Event) -> Episode:
@@ -80,6 +81,8 @@ class EpisodeRunner:
         if gate.failure:
             raise TaskError(gate.failure)
         prepared.controls.oracle_paths(prepared.setup)
+        if self._worker.spec.challenge:
+            plan_challenge(prepared)
         self._checks.prepare(task)
         return prepared, gate
 
