@@ -315,14 +315,22 @@ def test_a_test_that_expects_an_error_is_failed_by_returning(path, text):
         ),
         (
             "a.go",
-            'package a\nfunc TestA(t *testing.T) { for name, c := range map[string]row{"one": {b: 1}} {\n'
+            'package a\nfunc TestA(t *testing.T) { for name, c := range map[string]row{"a row": {b: 1}} {\n'
             "t.Run(name, func(t *testing.T) { if f() != c.b { t.Fail() } }) } }\n",
-            ["TestA", "one"],
+            ["TestA", "a_row"],
         ),
     ],
 )
 def test_titles(path, text, titles):
     assert {title for site in parse(path, text)[1] for title in site.titles} == set(titles)
+
+
+def test_a_test_with_subtests_is_failed_through_them():
+    guard = "require.NoError(t, err)\n"
+    subtest = 't.Run("one", func(t *testing.T) { require.Equal(t, 1, f()) })'
+    assert [site.titles for site in parse_test("a.go", guard + subtest)[1]] == [("one",)]
+    _, sites = parse_test("a.go", f"{guard}for range g() {{ {subtest} }}")
+    assert sites and not any(site.reversal or site.expected for site in sites)
 
 
 def test_a_table_in_a_json_file_gives_its_column():

@@ -114,7 +114,25 @@ class SiteFinder(LanguageSyntax):
         self.read_tests(ReadingScope(ChainMap()))
         statements = [statement for statement in self._statements if self._is_sure_to_run(statement)]
         sites = [*filter(None, map(self._site_of, statements)), *self._row_sites(statements), *self.extra_sites]
-        return sorted(sites, key=_position)
+        return sorted(self._sparing_subtests(sites), key=_position)
+
+    def _sparing_subtests(self, sites: list[AssertionSite]) -> Iterator[AssertionSite]:
+        """Leave out the sites that would confuse a test's result with those of its subtests.
+
+        A test fails with any of its subtests, so it needs no site if they have one. If they have none, it keeps only
+        forced failures, since a failed assertion may keep them from running.
+        """
+        with_sites = {site.test for site in sites}
+        tests = {statement.scope.test for statement in self._statements if statement.scope.test}
+        subtests = {
+            test.start_byte: {node.start_byte for node in walk(test) if self.is_subtest(node)} - {test.start_byte}
+            for test in tests
+        }
+        for site in sites:
+            if not subtests.get(site.test):
+                yield site
+            elif site.forced_failure and with_sites.isdisjoint(subtests[site.test]):
+                yield replace(site, expected=(), reversal=(), data_column=None)
 
     def _index(self) -> None:
         for node in walk(self.root):

@@ -122,6 +122,9 @@ class GoFinder(SiteFinder):
         self.read_block(field(function, "body"), subtest)
         return True
 
+    def title(self, node: Node | None) -> tuple[str, ...]:
+        return tuple(re.sub(r"\s", "_", title) for title in super().title(node))  # As `go test` spells it.
+
     def is_exit(self, node: Node) -> bool:
         if node.type != "defer_statement":
             return super().is_exit(node)
