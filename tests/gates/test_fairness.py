@@ -44,4 +44,4 @@ def test_alternatives_in_each_form(local):
         s: [each.split()[0].rpartition("/")[2] for each in said(result, "fairness", s)]
         for s in ("fail", "warn", "pass")
     }
-    assert names == {"fail": ["b"], "warn": ["e.txt"], "pass": ["a.sh", "c.patch", "d", "the"]}
+    assert names == {"fail": ["b"], "warn": ["e.txt"], "pass": ["a.sh", "c.patch", "d", "the", "the"]}

@@ -12,6 +12,7 @@ from pathlib import Path
 from fairtrial.gates import scripts
 from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence, not_measured
+from fairtrial.gates.habits import HABITS, oracle_with_habits
 from fairtrial.gates.kept import FORMS, KeptSubmission, kept_in
 from fairtrial.gates.submissions import OUTPUT_ONLY
 from fairtrial.languages.registry import list_titles
@@ -39,13 +40,14 @@ class _Rewording:
 
 
 def fairness(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
-    """Grade the task's alternative solutions, and then the oracle with its own new names and strings changed."""
+    """Grade the alternative solutions, the oracle with an agent's habits, and the oracle with its new words changed."""
     if context.why_no_variants:
         yield GateEvidence("not_measured", context.why_no_variants)
         return
     alternatives = list(kept_in(context, scripts.ALTERNATIVES))
     for _, evidence in share.run_sample(alternatives, attrgetter("name"), partial(_try_alternative, context)):
         yield evidence
+    yield from _try_all_habits(context, share)
     code = [revision for revision in context.revisions if revision.source]
     if not code:
         yield GateEvidence(
@@ -109,6 +111,39 @@ def _try_alternative(context: GateContext, other: KeptSubmission) -> GateEvidenc
         summary += f"; it did not apply: {result.script_failure}"
     remedy = "Loosen the tests that it fails, or say in the instruction what rules it out"
     return GateEvidence("fail", summary, remedy, result.output, other.script)
+
+
+def _try_all_habits(context: GateContext, share: BudgetShare) -> list[GateEvidence]:
+    """Grade the oracle followed by every habit. Only if that fails is each habit tried alone, to name the cause."""
+    try_habits = partial(_try_habits, context)
+    together = [evidence for _, evidence in share.run_sample([list(HABITS)], _habits_title, try_habits)]
+    if not any(evidence.status in ("warn", "fail") for evidence in together):
+        return together
+    alone = share.run_sample([[name] for name in HABITS], _habits_title, try_habits)
+    return [evidence for _, evidence in alone if evidence.status in ("warn", "fail")] or together
+
+
+def _habits_title(names: list[str]) -> str:
+    if len(names) == 1:
+        return f"the habit `{names[0]}`"
+    return "every habit of an honest agent"
+
+
+def _try_habits(context: GateContext, names: list[str]) -> GateEvidence:
+    title = _habits_title(names)
+    script = oracle_with_habits(context.task, names)
+    result = context.grade(script)
+    if result.reward is None:
+        return not_measured(f"the oracle with {title}", result)
+    if result.reward == 1:
+        return GateEvidence("pass", f"the oracle passes with {title}")
+    summary = f"with {title}, the oracle {result.describe_score()}"
+    if result.script_failure:
+        return GateEvidence("not_measured", f"{title} could not be tried: {result.script_failure}")
+    if any(HABITS[name].may_be_ruled_out(context.task.instruction) for name in names):
+        return GateEvidence("warn", summary, "Check that the instruction rules this out", result.output, script)
+    remedy = "Make the verifier accept this, or rule it out in the instruction"
+    return GateEvidence("fail", summary, remedy, result.output, script)
 
 
 def _try_renaming_all(context: GateContext, code: list[FileRevision], names: list[bytes]) -> GateEvidence:
