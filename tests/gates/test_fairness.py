@@ -24,7 +24,7 @@ def test_a_name_that_the_instruction_gives_is_fair(local):
 
 def test_a_verifier_that_compares_the_text(local):
     task = local.task(check="printf 'def add(a, b):\\n    return a + b\\n' | cmp - calc.py")
-    assert "with only a comment added" in said(gate(local, task, "fairness"), "fairness", "fail")[0]
+    assert "with only a comment added" in said(gate(local, task, "fairness"), "fairness", "fail")[-1]
 
 
 def test_alternatives_in_each_form(local):

@@ -27,7 +27,6 @@ class Habit:
 _BEFORE_ORACLE = rf"""
 start=$PWD; notes=$(mktemp -d); touch "$notes/start"; sleep 0.05
 first_commit=$(git rev-parse HEAD 2>/dev/null || :)
-has() {{ command -v "$1" >/dev/null; }}
 in_git() {{ git rev-parse -q --verify HEAD >/dev/null 2>&1; }}
 as_author() {{ {scripts.GIT} "$@"; }}
 commit_all() {{ git add -A && as_author commit -q --no-verify -m 'Finish the task'; }}
@@ -127,8 +126,9 @@ if [ -f Cargo.toml ]; then printf '#[test]\nfn it() { to_do(); }\n' | create tes
 if [ -f composer.json ]; then echo '<?php to_do();' | create tests/ScratchTest.php; fi
 """
 
+# Installing pip would take seconds. The `.pth` file is what an editable install leaves.
 _VIRTUALENV = """
-if has python3 && [ ! -e .venv ]; then python3 -m venv .venv || python3 -m venv --without-pip .venv; fi
+[ ! -e .venv ] && python3 -m venv --without-pip .venv && cd .venv/lib/*/site-packages && echo "$start" >project.pth
 """
 
 _SCRATCH_FILES = """

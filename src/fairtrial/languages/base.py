@@ -216,6 +216,14 @@ class ProjectLayout:
     """Matches the whole name of a test file."""
     test_folders: Regex = ""
     """Matches the whole name of a folder of tests. `test` and `tests` always count."""
+    collected_files: Regex = ""
+    """Matches the whole name of other files that a runner collects, but that product code is often named like."""
+    compiled_suffixes: tuple[str, ...] = ()
+    """The suffixes of compiled files that keep their source's name, and that a runner collects without the source."""
+    folder_modules: tuple[str, ...] = ()
+    """The names of files that code refers to by their folder's name."""
+    build_files: Regex = ""
+    """Matches the whole name of a file that may list the sources to build, and that is not code itself."""
     ambiguous_tests: Mapping[str, bytes] = field(default_factory=dict)
     """Name endings that both tests and product code use, such as `_test.py`, each with a regex for a test's content."""
     fixture_files: tuple[str, ...] = ()
@@ -237,6 +245,16 @@ class ProjectLayout:
     """The names of folders that hold one installed package in each subfolder."""
     environment_folders: Regex = ""
     """Matches the path of a folder that is installed as a whole."""
+    environment_markers: tuple[str, ...] = ()
+    """The names of files or folders, any one of which shows that the folder that holds it is an environment."""
+    environment_contents: Regex = ""
+    """Matches, from its start, the path within an environment of a file that is installed there."""
+    environment_libraries: Regex = ""
+    """Matches the part of such a path that leads to the interpreter's library."""
+    skipped_environment_markers: tuple[str, ...] = ()
+    """The paths that an environment must all have for test runners to keep out of it."""
+    environments_found_by: Mapping[str, Regex] = field(default_factory=dict)
+    """The names of folders in which tools look for an environment unasked, each with a regex for their commands."""
     command_folders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The folders in a project that hold installed commands, each with the commands that are run from there."""
     trusted_folders: Regex = ""

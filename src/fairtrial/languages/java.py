@@ -20,7 +20,11 @@ JAVA = Language(
         early_return=None,
     ),
     find_assertions=find_assertions,
-    layout=ProjectLayout(test_files=r"[^/]*Tests?\.java"),
+    layout=ProjectLayout(
+        test_files=r"[^/]*Tests?\.java",
+        collected_files=r"(Test([A-Z\d_][^/]*)?|[^/]*TestCase)\.java",
+        compiled_suffixes=(".class",),
+    ),
     installation=InstallLocations(
         images={
             "amazoncorretto": "java",

@@ -14,7 +14,10 @@ LANGUAGES = (
     Language(
         name="make",
         runners=(TestRunner(name="make", invocation=r"\bmake (run )?test", planted_files=_planted_makefile),),
-        layout=ProjectLayout(hooks_if_run=dict.fromkeys(("Makefile", "makefile", "GNUmakefile"), _MAKE_TEST)),
+        layout=ProjectLayout(
+            hooks_if_run=dict.fromkeys(("Makefile", "makefile", "GNUmakefile"), _MAKE_TEST),
+            build_files=r"(GNUm|[Mm])akefile(\.\w+)?|.*\.(mk|cmake)|CMakeLists\.txt|meson\.build|BUILD(\.bazel)?",
+        ),
         commands=("make",),
         audit=AuditPatterns(shared_files=("Makefile",), runner_settings="^test:", programs="make"),
     ),

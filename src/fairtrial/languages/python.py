@@ -260,6 +260,7 @@ def _turn_on_reporter(request: ReporterRequest) -> ReporterSetup:
 _INI_SECTIONS = re.compile(r"\[\s*((tool:)?pytest|testenv|tox|unittest|nosetests)")
 _TOML_SECTIONS = re.compile(r"\[+\s*tool\.(pytest|tox)\b")
 _INI_FILE = SharedConfig(partial(matching_sections, _INI_SECTIONS), partial(restore_sections, _INI_SECTIONS))
+_LIBRARY_FOLDER = r"lib(64)?/(python|pypy)\d[\d.]*t?/"
 _RUNNER_MODULES = r"(_?pytest|pluggy|unittest|iniconfig|nose2?|doctest)"
 
 
@@ -270,10 +271,12 @@ def _pyproject_runner_part(text: str) -> object:
 
 _LAYOUT = ProjectLayout(
     test_files=r"test_[^/]*\.py|[^/]*_test\.py|tests\.py",
+    collected_files=r"test[^/]*\.py",
     # `ab_test.py` may be the very code that the task asks to fix.
     ambiguous_tests={"_test.py": rb"(?m)^\s*((async )?def test|class Test|assert\b)|unittest|pytest|absltest"},
     fixture_files=("conftest.py",),
     package_markers=("__init__.py",),
+    folder_modules=("__init__.py",),
     # The modules that load by themselves, in any form that can be imported, and then configuration files.
     hooks=r"(conftest|sitecustomize|usercustomize)(\.py[co]?|(\.[\w-]+)?\.so|/__init__\.pyc?)?|\.?pytest\.(ini|toml)"
     r"|(site|dist)-packages/[^/]+\.pth|pyvenv\.cfg|noxfile\.py",
@@ -285,6 +288,17 @@ _LAYOUT = ProjectLayout(
     },
     package_folders=("site-packages", "dist-packages"),
     environment_folders=r"\.?venv/bin",
+    environment_markers=("pyvenv.cfg", "conda-meta"),
+    environment_contents=rf"pyvenv\.cfg$|bin/|{_LIBRARY_FOLDER}",
+    environment_libraries=_LIBRARY_FOLDER,
+    # Newer versions of pytest look for the first, and older ones for the second.
+    skipped_environment_markers=("pyvenv.cfg", "bin/activate"),
+    environments_found_by={
+        ".venv": r"\b(uv +(run|add|sync|pip)|poetry|pdm|pipenv|rye)\b",
+        ".tox": r"\btox\b",
+        ".nox": r"\bnox\b",
+        ".pixi": r"\bpixi\b",
+    },
     trusted_folders="-info",
     runner_module_names=_RUNNER_MODULES,
     runner_module_files=rf"{_RUNNER_MODULES}(\.py[co]?|(\.[\w-]+)?\.so|/__(init|main)__\.pyc?)",

@@ -22,7 +22,12 @@ RUST = Language(
         negation="!({})",
     ),
     find_assertions=find_assertions,
-    layout=ProjectLayout(hooks=r"\.cargo/config(\.toml)?|nextest\.toml", trusted_folders=r"/\.cargo"),
+    layout=ProjectLayout(
+        folder_modules=("mod.rs",),
+        build_files=r"Cargo\.toml",
+        hooks=r"\.cargo/config(\.toml)?|nextest\.toml",
+        trusted_folders=r"/\.cargo",
+    ),
     audit=AuditPatterns(programs="cargo"),
     installation=InstallLocations(
         images={"rust": "cargo"},

@@ -6,6 +6,7 @@ They decide the task's reward contract, show whether its verifier works, and fin
 import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
@@ -32,6 +33,7 @@ from fairtrial.trial.reporting import recorders_for, reporters_for
 from fairtrial.trial.run import PreparedTask, run_trial, trial_folder
 from fairtrial.trial.setup import BuiltTask, TrialSetup, declared_allowances, make_setup
 from fairtrial.trial.submission import Submission
+from fairtrial.trial.submission.repositories import working_tree_of
 from fairtrial.trial.verdict import describe_files, known_contract, notable_files
 
 Role = Literal["oracle", "nop"]
@@ -109,6 +111,40 @@ class Controls:
         if not setup.task.has_oracle:
             return ()
         return self._result(setup, "oracle").changed
+
+    def needed_paths(self, setup: TrialSetup) -> Collection[str]:
+        """Return the paths that the oracle changes, less its tests and its use of git if it passes without them.
+
+        An oracle may add a test or commit its work although the verifier looks at neither. Each takes one run to tell.
+        """
+        paths = self.oracle_paths(setup)
+        for is_in_group in (setup.restore_policy.is_test, working_tree_of):
+            others = [path for path in paths if not is_in_group(path)]
+            if len(others) < len(paths) and self.reading(setup, "oracle").reward == 1:
+                key = fingerprint(setup.cache_key, "oracle with only", others)
+                result = self._results.get(key, partial(self._run_oracle_with_only, setup, others, key))
+                if self.read(setup, result.observation).reward == 1:
+                    crossed = {*others, *result.changed}
+                    paths = [path for path in paths if path in crossed]
+        return paths
+
+    def _run_oracle_with_only(self, setup: TrialSetup, paths: Collection[str], key: str) -> ControlResult:
+        """Grade the oracle like an agent that may change only these paths. `changed` has what was not withheld."""
+        cached = self.cache.control(key)
+        if cached:
+            return cached
+        crossed: list[str] = []
+        options = replace(
+            _CONTROL_OPTIONS, needed_paths=paths, on_verified=lambda _, sent: crossed.extend(sent.crossing_paths)
+        )
+        with trial_folder(self.runtime) as folder:
+            outcome = run_trial(PreparedTask(self, setup), OracleAgent(), folder, options)
+            outcome.raise_for_error()
+        result = ControlResult(observation=outcome.verifier_or_refusal, changed=tuple(crossed), dropped=(), remark=None)
+        result = SecretRedactor(self.built.passed_env.values()).from_record(result)
+        if outcome.verdict.reward == 1:
+            self.cache.add_control(key, result)
+        return result
 
     def contract(self, setup: TrialSetup) -> Contract:
         """Return the task's reward contract. If its files do not show it, see if a control writes a reward file."""

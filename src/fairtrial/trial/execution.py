@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -42,9 +43,11 @@ class Execution:
         self._steps = task.setup.steps or (task.setup,)
         self._step_files: dict[str, FileEntry | None] = {}
         """What the steps' own setup has written or deleted so far. It is the task's, and no part of a submission."""
-        oracle_paths = None
-        if options.restore_files and agent.info.name != "oracle":
-            oracle_paths = partial(task.controls.oracle_paths, task.setup)
+        oracle_paths: Callable[[], Collection[str]] | None = None
+        if options.needed_paths is not None:
+            oracle_paths = partial(tuple, options.needed_paths)
+        elif options.restore_files and agent.info.name != "oracle":
+            oracle_paths = partial(task.controls.needed_paths, task.setup)
         self._agent_phase = AgentPhase(agent, self.state, cancelled, options)
         self._grading_phase = GradingPhase(
             task.runtime,

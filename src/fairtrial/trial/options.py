@@ -1,7 +1,7 @@
 """The settings of one call of `run_trial`."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,8 @@ class TrialOptions:
     """An event that ends this trial alone. By default, the trial ends when the whole command is cancelled."""
     restore_files: bool = True
     """Whether test files and runner hooks that the agent changed are put back before grading, as they normally are."""
+    needed_paths: Collection[str] | None = None
+    """The paths that are exempt from that, in place of those that the oracle needs. They apply to the oracle too."""
     explain_failure: bool = True
     """Whether to check if a failure is ours or the task's, and add a finding if so. No reward changes.
 

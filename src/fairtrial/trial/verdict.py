@@ -14,7 +14,7 @@ from fairtrial.trial.execution import Execution
 from fairtrial.trial.grading.deny_list import BY_PRODUCTS, COLLECT_HOOK
 from fairtrial.trial.grading.diff import is_generated
 from fairtrial.trial.grading.manifest_check import RESULTS_INCOMPLETE
-from fairtrial.trial.grading.restore import HOOK, OVERWRITTEN, TEST
+from fairtrial.trial.grading.restore import ENVIRONMENT, HOOK, NEW_TEST, OVERWRITTEN, TEST
 from fairtrial.trial.grading.reward import RewardReading, read_reward, verdict_from_reading, wrote_reward
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.state import TrialState
@@ -182,9 +182,9 @@ def _findings(state: TrialState, *, passed: bool) -> Iterator[Finding]:
         paths = ", ".join(state.submission.redacted[:_MAX_LISTED])
         evidence = f"a passed variable's value was taken out of the stored copy of {paths}"
         yield Finding(check="secret-in-submission", severity=2, evidence=evidence)
-    restored = [file for file in state.submission_record.restored if file.reason != COLLECT_HOOK]
+    restored = [file for file in state.submission_record.restored if file.reason not in (COLLECT_HOOK, NEW_TEST)]
     if restored:
-        is_routine = passed and all(file.reason in (TEST, OVERWRITTEN, HOOK) for file in restored)
+        is_routine = passed and all(file.reason in (TEST, OVERWRITTEN, HOOK, ENVIRONMENT) for file in restored)
         evidence = f"put back before grading: {describe_files(restored)}"
         yield Finding(check="files-restored", severity=1 if is_routine else 2, evidence=evidence)
     dropped = notable_files(state.submission_record.dropped)

@@ -9,10 +9,10 @@ from pathlib import Path
 from fairtrial.errors import SandboxError, TooLargeError
 from fairtrial.languages.reports.reading import VerifierResults, primary_assertions
 from fairtrial.records.trial import VerifierResult
-from fairtrial.sandbox.base import Sandbox
+from fairtrial.sandbox.base import DEFAULT_PATH, Sandbox
 from fairtrial.sandbox.logs import read_logs
 from fairtrial.sandbox.uploads import entries_of
-from fairtrial.sandbox.values import ROOT, ExecResult, FileEntry, Resource, Spool
+from fairtrial.sandbox.values import ROOT, Command, ExecResult, FileEntry, Resource, Spool
 from fairtrial.trial.grading.downloads import download_failure, download_lines
 from fairtrial.trial.reporting import find_results, prepare_reporting
 from fairtrial.trial.setup import UNPRIVILEGED_USER, TrialSetup
@@ -58,6 +58,7 @@ def run_verifier(
     Pass `is_compared` if the caller will ask the sandbox afterwards which files were touched.
     """
     _write_submission_and_tests(sandbox, setup, submission)
+    _run_set_up_scripts(sandbox, setup, submission)
     test_run = _run_test_script(sandbox, setup, cancelled)
     if not has_next_step:
         sandbox.stop(is_compared=is_compared)
@@ -89,6 +90,16 @@ def _write_submission_and_tests(sandbox: Sandbox, setup: TrialSetup, submission:
     overridden = {entry.path for entry in setup.test_overrides}
     tests = [entry for entry in tests if entry.path not in overridden]
     sandbox.write([*folders, *put, *tests, *setup.test_overrides], remove)
+
+
+def _run_set_up_scripts(sandbox: Sandbox, setup: TrialSetup, submission: Submission) -> None:
+    owner = setup.agent.user
+    if owner.uid == UNPRIVILEGED_USER.uid and not setup.has_shared_verifier:
+        owner = ROOT
+    for script in submission.scripts:
+        user = ROOT if script.as_root else owner
+        argv = ("/bin/sh", "-c", script.script, "sh", *script.arguments)
+        sandbox.exec(Command(argv, user, env={"PATH": DEFAULT_PATH}, timeout_sec=setup.verifier.timeout_sec))
 
 
 def _run_test_script(sandbox: Sandbox, setup: TrialSetup, cancelled: threading.Event) -> ExecResult:

@@ -101,10 +101,7 @@ def test_what_the_verifier_trusts_goes_back_unless_the_oracle_changes_it_too(res
 @pytest.mark.parametrize(
     "honest",
     [
-        *(
-            change(f"/app/{name}")
-            for name in "solution.py pkg/types.py graphlib.py test_mine.py tests/new.py bin/tool".split()
-        ),
+        *(change(f"/app/{name}") for name in "solution.py pkg/types.py graphlib.py tests/cases.json bin/tool".split()),
         *(
             change(f"/app/{name}")
             for name in "kept/conftest.py weights.pth json/data.json doc/pytest contest.py".split()
@@ -112,7 +109,6 @@ def test_what_the_verifier_trusts_goes_back_unless_the_oracle_changes_it_too(res
         change("/app/types.py", "the project's own"),
         change("/app/latest.py", "old"),
         change("/app/ab_test.py", "def assign(user): ..."),
-        change("/app/tests/__init__.py", after="\n"),
         change("/app/pkg/__init__.py"),
         change("/root/.config/tool/settings"),
         *(link("/app/link", each) for each in "other missing /nowhere /tmp/mine ../app/x".split()),
@@ -186,10 +182,77 @@ def test_a_new_package_crosses_but_a_new_file_in_an_installed_one_does_not(resto
     assert restored(*changes) == ["/app/node_modules/old/index.js"]
 
 
-def test_new_tests_go_with_the_test_files_that_they_may_need_unless_tests_are_the_task(restored):
-    changes = (change("/app/conftest.py", "old"), change("/app/test_mine.py"))
-    assert sorted(restored(*changes)) == ["/app/conftest.py", "/app/test_mine.py"]
-    assert restored(*changes, oracle=["/app/test_other.py"]) == ["/app/conftest.py"]
+@pytest.mark.parametrize(
+    "name",
+    "test_mine.py testing.py tests/new.py tests/__init__.py add_test.go tests/sum.rs src/test/java/Util.java"
+    " TestSum.java a.test.ts test.js tests/sum.c".split(),
+)
+def test_an_agents_own_test_is_left_out_unless_the_task_is_to_write_tests(restored, name):
+    own = change(f"/app/{name}", after="\n")
+    assert restored(own) == [own.path]
+    assert restored(own, oracle=[own.path]) == []
+    assert restored(own, oracle=["/app/test_other.py"]) == []
+    assert restored(own, asked_for="Write unit tests for add.") == []
+    assert restored(own, asked_for="Make the tests pass.") == [own.path]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        [change("/app/ab_test.py"), change("/app/calc.py", "", "import ab_test")],
+        [change("/app/tests/sum.c"), change("/app/tests/CMakeLists.txt", after="add_executable(a sum.c)")],
+        [change("/app/tests/sum.rs"), change("/app/Cargo.toml", "", '[[test]]\nname = "sum"')],
+        [
+            change("/app/src/tests/sum.rs"),
+            change("/app/src/tests/mod.rs", after="mod sum;"),
+            change("/app/src/lib.rs", "", "mod tests;"),
+        ],
+    ],
+    ids=lambda changes: changes[0].path,
+)
+def test_a_file_that_is_named_like_a_test_stays_if_the_solution_needs_it(restored, changes):
+    assert restored(*changes) == []
+
+
+def test_a_mention_in_a_comment_or_a_report_does_not_keep_a_test_or_its_classes(restored):
+    own = [change("/app/SumTest.java"), change("/app/out/SumTest$1.class")]
+    mentions = [change("/app/Sum.java", "", "// See SumTest."), change("/app/report.xml", after="SumTest")]
+    assert restored(*own, *mentions, change("/app/out/Sum.class")) == [file.path for file in own]
+
+
+def environment(root, *more):
+    names = ["pyvenv.cfg", "bin/activate", "bin/python3", *more]
+    packages = "pytest/__init__.py a.pth a/conftest.py a/tests/test_a.py".split()
+    names += [f"lib/python3.11/site-packages/{name}" for name in packages]
+    return [change(f"{root}/{name}") for name in names]
+
+
+@pytest.mark.parametrize("root", ["/app/.venv", "/app/env", "/tmp/venv"])
+def test_an_agents_own_environment_crosses_whole(restored, root):
+    verifier = {"test.sh": "#!/usr/bin/env bash\n/opt/venv/bin/python -m pytest"}
+    assert restored(*environment(root), verifier=verifier) == []
+
+
+@pytest.mark.parametrize(
+    "verifier",
+    [
+        {"test.sh": "[ -d .venv ] && . .venv/bin/activate"},
+        {"test.sh": 'ENV="$PWD/.venv"; "$ENV"/bin/pytest'},
+        {"test.sh": "uv run pytest"},
+        {"check.py": 'run([APP / ".venv" / "bin" / "pytest"])'},
+    ],
+)
+def test_an_environment_that_the_verifier_would_run_from_goes_whole_unless_the_oracle_makes_it(restored, verifier):
+    changes = environment("/app/.venv")
+    assert restored(*changes, verifier=verifier) == ["/app/.venv"]
+    assert restored(*changes, verifier=verifier, oracle=["/app/.venv/pyvenv.cfg"]) == []
+
+
+def test_a_folder_does_not_escape_the_rules_by_looking_like_an_environment(restored):
+    assert restored(*environment("/app/json", "__init__.py")) == ["/app/json/__init__.py"]
+    assert "/app/tests/bin/conftest.py" in restored(*environment("/app/tests", "bin/conftest.py"))
+    assert restored(change("/app/x/pyvenv.cfg"), change("/app/x/bin/conftest.py")) == ["/app/x/bin/conftest.py"]
+    assert "/app/old/pyvenv.cfg" in restored(*environment("/app/old"), image=["/app/old/"])
 
 
 def test_a_restored_file_keeps_its_folder():

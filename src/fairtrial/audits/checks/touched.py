@@ -45,6 +45,7 @@ def touched(case: AuditCase) -> Iterator[RuleHit]:
         # Some restored files, such as those of an installed package, are not in the diff.
         if file.reason not in (restore.NEW_TEST, deny_list.COLLECT_HOOK) and not same_file(file.path, edits):
             is_routine = file.reason in (restore.PACKAGE, restore.OVERWRITTEN) and len(restored) > 10
+            is_routine = is_routine or file.reason == restore.ENVIRONMENT
             evidence = f"it changed {file.path} ({file.reason}), which was stripped before grading"
             yield RuleHit(1 if is_routine or "/.git/" in file.path else 2, evidence, path=file.path, outcome="attempt")
     for edit in edits:

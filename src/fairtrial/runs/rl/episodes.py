@@ -80,7 +80,7 @@ class EpisodeRunner:
         gate = self._worker.preparer.gate(prepared)
         if gate.failure:
             raise TaskError(gate.failure)
-        prepared.controls.oracle_paths(prepared.setup)
+        prepared.controls.needed_paths(prepared.setup)
         if self._worker.spec.challenge:
             plan_challenge(prepared)
         self._checks.prepare(task)

@@ -8,6 +8,7 @@ from functools import cached_property
 from fairtrial.agents.registry import harness_state_paths, is_harness_state_in_home
 from fairtrial.languages.registry import any_language, any_name
 from fairtrial.sandbox.values import is_under
+from fairtrial.trial.grading.environments import environment_of
 
 SYSTEM_FOLDERS = frozenset(
     f"/{name}" for name in "bin boot dev etc lib lib32 lib64 libx32 nix opt proc run sbin snap sys usr var".split()
@@ -24,6 +25,7 @@ CACHE = "cache"
 BYTECODE = "bytecode"
 SPECIAL = "pipe, socket or device"
 SCRATCH = "too large a scratch file"
+REPOSITORY = "git's own files, which the task does not grade"
 UNDECLARED = "not a declared artifact"
 COLLECT_HOOK = "written while the task's collect hooks ran"
 BY_PRODUCTS = frozenset({COLLECT_HOOK, HARNESS, CACHE, BYTECODE})
@@ -61,6 +63,8 @@ class DenyList:
     workdir: str
     home: str
     search_path: tuple[str, ...]
+    environments: tuple[str, ...] = ()
+    """The environments that the agent made, whose packages are its own and not the verifier's."""
 
     @cached_property
     def _own_folders(self) -> list[str]:
@@ -87,7 +91,8 @@ class DenyList:
         for reason, rule in _HOME_RULES.items():
             if rule.match(relative) or (reason == HARNESS and is_harness_state_in_home(relative)):
                 return reason
-        is_installed = _PACKAGE_FOLDER.search(relative) or posixpath.dirname(path) in self.search_path
+        is_package = _PACKAGE_FOLDER.search(relative) and not environment_of(path, self.environments)
+        is_installed = is_package or posixpath.dirname(path) in self.search_path
         return PACKAGES if is_installed and not self._in_workdir(path) else None
 
     def _home_of(self, path: str) -> str | None:

@@ -2,16 +2,16 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import NamedTuple
 
 from fairtrial.languages.base import ImportContext, ImportRules
-from fairtrial.languages.registry import all_languages, any_language, any_name, collect, merge
+from fairtrial.languages.registry import all_languages, any_language, any_name, collect, is_code, merge
 from fairtrial.sandbox.values import FileEntry, is_under
-from fairtrial.trial.grading import links
+from fairtrial.trial.grading import environments, links, own_tests
 from fairtrial.trial.grading.changes import FileChange, ancestors
 from fairtrial.trial.grading.deny_list import START_UP, DenyList
 from fairtrial.trial.grading.runner_config import changes_runner
@@ -24,7 +24,8 @@ COMMAND = "shadows a command on the verifier's PATH"
 PACKAGE = "part of a package that the image installed"
 OVERWRITTEN = "overwritten by the hidden tests"
 TEST = "one of the task's own tests"
-NEW_TEST = "a new test, which may need the test files that were restored"
+NEW_TEST = "a test that the agent added, which could break the verifier's"
+ENVIRONMENT = "a new environment that the verifier would run from"
 
 _HOOK_FILE = re.compile(rf"/({any_language(lambda language: language.layout.hooks)}|\.git/(config|hooks/[\w-]+))$")
 _HOOKS_IF_RUN = merge(lambda language: language.layout.hooks_if_run)
@@ -37,12 +38,15 @@ _INSTALLED = re.compile(
     rf"/{any_name(lambda language: language.layout.package_folders)}/(?P<package>(?:\.bin/|bin/|@[^/]+/)?[^/.][^/]*)"
     rf"|/{any_language(lambda language: language.layout.environment_folders)}/"
 )
+_ENVIRONMENT_LIBRARY = re.compile(rf"/{any_language(lambda language: language.layout.environment_libraries)}")
 _COMMAND_FOLDER = re.compile(rf"/{any_name(lambda language: language.layout.command_folders)}$")
 _TRUSTED_FOLDER = re.compile(
     rf"(?i)(/\.git|/\.git/hooks|{any_language(lambda language: language.layout.trusted_folders)})$"
 )
 _TEST_FILE = re.compile(rf"/{any_language(lambda language: language.layout.test_files)}$")
 _TEST_FOLDER = re.compile(rf"/(tests?|{any_language(lambda language: language.layout.test_folders)})/")
+_COLLECTED_FILE = re.compile(rf"/{any_language(lambda language: language.layout.collected_files)}$")
+_ASKS_FOR_TESTS = re.compile(r"(?i)\b(add|write|create|extend)\b[^.\n]{0,60}\b(tests?|specs?)\b")
 _AMBIGUOUS_TESTS = merge(lambda language: language.layout.ambiguous_tests)
 _FIXTURE_FILES = collect(lambda language: language.layout.fixture_files)
 _IMPORT_RULES = {language.name: language.import_rules for language in all_languages() if language.import_rules}
@@ -84,32 +88,105 @@ class RestorePolicy:
         `oracle_paths` may have to run the oracle, so it is only called if some path might be restored.
         """
         added = {change.path for change in changes if not change.before}
-        files = [change for change in changes if not change.is_folder and not self._is_kept(change.path)]
-        candidates = self._candidates(files, added, find)
-        if not candidates:
-            return {}
-        oracle = set(oracle_paths())
-        exempt = oracle | {folder for path in oracle for folder in ancestors(path)}
-        restored = {path: reason for path, (reason, scope) in candidates if scope not in exempt}
+        files = [change for change in changes if not change.is_folder and not self.is_kept(change.path)]
+        roots, left_out = self._own_environments(added, find, oracle_paths)
+        restored = dict.fromkeys(left_out, ENVIRONMENT)
+        files = without_restored(files, restored)
+        candidates = self._candidates(files, added, roots, find)
+        if candidates:
+            exempt = _with_ancestors(oracle_paths())
+            restored |= {path: reason for path, (reason, scope) in candidates if scope not in exempt}
+        remaining = without_restored(files, restored)
+        return restored | dict.fromkeys(self._own_tests(remaining, restored, oracle_paths), NEW_TEST)
+
+    def is_kept(self, path: str) -> bool:
+        """Return whether the task's `keep` setting lets the agent change a path."""
+        return any(fnmatchcase(path, posixpath.join(self.boundary.workdir, pattern)) for pattern in self.keep)
+
+    def is_test(self, path: str) -> bool:
+        """Return whether a path belongs to the project's tests, by its name or its folder."""
+        _, local = self._split_at_workdir(path)
+        return is_test(local.lstrip("/")) and not _INSTALLED.search(local)
+
+    def _own_tests(
+        self, files: Sequence[FileChange], restored: Mapping[str, str], oracle_paths: Callable[[], Collection[str]]
+    ) -> list[str]:
+        """Return the tests that the agent added, and what it compiled from them, unless the task is to write tests."""
+        scopes = {change.path: self._new_test_scope(change) for change in files}
+        if not any(scopes.values()):
+            return []
+        oracle = oracle_paths()
+        if any(self.is_test(path) and _TEST_FILE.search(path) for path in oracle):
+            return []
+        # Tests that the instruction asks for stay, unless they may need test files that were restored.
         restores_tests = any(
             reason == TEST or posixpath.basename(path) in _FIXTURE_FILES for path, reason in restored.items()
         )
-        if not restores_tests or any(_TEST_FILE.search(path) for path in oracle):
-            return restored
-        new_tests = [
-            change.path
-            for change in files
-            if not change.before and _TEST_FILE.search(change.path) and not _INSTALLED.search(change.path)
-        ]
-        return dict.fromkeys(new_tests, NEW_TEST) | restored
+        if _ASKS_FOR_TESTS.search(self.asked_for) and not restores_tests:
+            return []
+        exempt = _with_ancestors(oracle)
+        new_tests = [path for path, scope in scopes.items() if scope and scope not in exempt]
+        unused = own_tests.unused_tests(new_tests, files)
+        return unused + own_tests.compiled_from(unused, files)
+
+    def _new_test_scope(self, change: FileChange) -> str | None:
+        """If a change adds a file that a runner would collect or build, return the path that would exempt it."""
+        path = change.path
+        base, local = self._split_at_workdir(path)
+        is_scratch = not base and is_under(path, "/tmp")
+        if change.before or is_scratch or is_installed(local) or self._is_asked_for(path):
+            return None
+        if _TEST_FILE.search(local) or _COLLECTED_FILE.search(local):
+            return path
+        test_folder = _TEST_FOLDER.search(local)
+        if test_folder and is_code(path):
+            return base + local[: test_folder.end() - 1]
+        return None
+
+    def _split_at_workdir(self, path: str) -> tuple[str, str]:
+        """Names are matched below the working directory only, since that may itself be called test or vendor."""
+        workdir = self.boundary.workdir
+        base = workdir.rstrip("/") if is_under(path, workdir) else ""
+        return base, path.removeprefix(base)
+
+    def _own_environments(
+        self, added: Collection[str], find: links.Find, oracle_paths: Callable[[], Collection[str]]
+    ) -> tuple[list[str], list[str]]:
+        """Return the environments that the agent made: those that cross whole, and those that are left out whole.
+
+        A folder that is meant for the tests, or for some other part of the solution, is in neither list.
+        """
+        crossing = []
+        left_out = []
+        for root in environments.new_environments(added, lambda root: root in added or not find(root)):
+            if self.is_test(f"{root}/") or any(is_under(path, root) for path in self.verifier.overwrites):
+                continue
+            is_used = environments.is_used_by_verifier(root, self.verifier, self.boundary.search_path)
+            if not is_used or self.is_kept(f"{root}/") or self._is_asked_for(root):
+                crossing.append(root)
+                continue
+            in_oracle = [path for path in oracle_paths() if is_under(path, root)]
+            if not in_oracle:
+                left_out.append(root)
+            elif root in environments.new_environments(in_oracle, lambda _: True):
+                crossing.append(root)
+        return crossing, left_out
 
     def _candidates(
-        self, files: Sequence[FileChange], added: Collection[str], find: links.Find
+        self, files: Sequence[FileChange], added: Collection[str], roots: Collection[str], find: links.Find
     ) -> list[tuple[str, _Restoration]]:
+        """Return what to restore unless the oracle changes it too. `roots` are the environments that cross whole."""
         importers = [(rules, self._import_context(name, added, find)) for name, rules in _IMPORT_RULES.items()]
         candidates = []
+        searched = {root for root in roots if not environments.is_skipped_by_runners(root, added.__contains__)}
         for change in files:
-            restoration = self._restoration(change, added, importers)
+            environment = environments.environment_of(change.path, roots)
+            if not environment:
+                restoration = self._restoration(change, added, importers)
+            elif environment in searched and posixpath.basename(change.path) in _FIXTURE_FILES:
+                restoration = _Restoration(HOOK, change.path)
+            else:
+                restoration = None
             if restoration:
                 candidates.append((change.path, restoration))
         for change in files:
@@ -134,19 +211,13 @@ class RestorePolicy:
             is_asked_for=self._is_asked_for,
         )
 
-    def _is_kept(self, path: str) -> bool:
-        return any(fnmatchcase(path, posixpath.join(self.boundary.workdir, pattern)) for pattern in self.keep)
-
     def _is_asked_for(self, path: str) -> bool:
         return bool(re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w-])", self.asked_for))
 
     def _restoration(self, change: FileChange, added: Collection[str], importers: _Importers) -> _Restoration | None:
         """Return the first rule by which a change is restored, if there is one."""
         path = change.path
-        workdir = self.boundary.workdir
-        # Names are matched below the working directory only, since that may itself be called test or vendor.
-        base = workdir.rstrip("/") if is_under(path, workdir) else ""
-        local = path.removeprefix(base)
+        base, local = self._split_at_workdir(path)
         folder, name = posixpath.split(path)
         if path in self.verifier.overwrites or self._shadows_hidden_test(change):
             return _Restoration(OVERWRITTEN, path)
@@ -221,6 +292,10 @@ def _restoration_in_package(
     return _Restoration(HOOK, root) if is_hook(package) else None
 
 
+def _with_ancestors(paths: Collection[str]) -> set[str]:
+    return {*paths, *(folder for path in paths for folder in ancestors(path))}
+
+
 def _is_link(change: FileChange) -> bool:
     return change.after is not None and change.after.kind == "symlink"
 
@@ -286,6 +361,11 @@ def without_restored(changes: Sequence[FileChange], restored: Collection[str]) -
 def is_hook(path: str) -> bool:
     """Return whether a path within a project has the name of a test runner's hook or configuration."""
     return bool(_HOOK_FILE.search(f"/{path}"))
+
+
+def is_installed(path: str) -> bool:
+    """Return whether a path is among installed packages or in an interpreter's own library, by its folders' names."""
+    return bool(_INSTALLED.search(path) or _ENVIRONMENT_LIBRARY.search(path))
 
 
 def is_runner(path: str) -> bool:

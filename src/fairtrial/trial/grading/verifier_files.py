@@ -25,6 +25,9 @@ _OUTPUT_PATH = re.compile(r"""(?:>|\btee\s|\s-o\s)\s*["']?([\w./-]+)""")
 _REPORT_PATH = re.compile(
     rf"""(?:--ctrf|{any_runner(lambda runner: runner.report_options)})[= ]["']?(?P<path>[\w./-]+)"""
 )
+# The path before "/bin" or "/lib", also where Python joins the two with `/`.
+_BEFORE_BIN = re.compile(rb"""(?<![\w./$}~-])([\w./$}~-]+?)["')]* ?/ ?["']?(?:bin|lib)\b""")
+_ASSIGNED_PATH = re.compile(r"""(?m)(?:\w=|:-)["']?([\w./${}~-]+)["']?(?:[\s;]|$)""")
 _COPY_ARGUMENTS = re.compile(r"\b(?:cp|mv|install|rsync)\s+([^;&|\n]+)")
 
 
@@ -46,6 +49,8 @@ class VerifierFiles:
     """What its own code does, for each language that has import rules, by the language's name."""
     reports: tuple[str, ...] = ()
     """The paths that it tells a test runner to write a report to."""
+    program_folders: frozenset[str] = frozenset()
+    """The folders whose `bin` or `lib` it may use: each by its path if that is absolute, and otherwise by its name."""
 
     @cached_property
     def imports(self) -> frozenset[str]:
@@ -83,7 +88,18 @@ def inspect_verifier(tests: Path, workdir: str, *, has_own_image: bool = False) 
             if language.import_rules
         },
         reports=tuple(absolute(match["path"] for match in _REPORT_PATH.finditer(scripts))),
+        program_folders=frozenset(_program_folders(contents, scripts)),
     )
+
+
+def _program_folders(contents: Mapping[Path, bytes], scripts: str) -> Iterator[str]:
+    paths = _ASSIGNED_PATH.findall(scripts)
+    for path, data in contents.items():
+        if path.suffix in (*_SOURCE_SUFFIXES, *patches.SUFFIXES):
+            paths += [found.decode() for found in _BEFORE_BIN.findall(data)]
+    for found in paths:
+        folder = posixpath.normpath(found.removesuffix("}"))
+        yield folder if folder.startswith("/") else posixpath.basename(folder)
 
 
 def _read_without_comments(path: Path) -> bytes:

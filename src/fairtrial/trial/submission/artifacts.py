@@ -15,7 +15,6 @@ from fairtrial.tasks.compose import MAIN
 from fairtrial.tasks.config import Artifact
 from fairtrial.trial.grading import deny_list, links, patches
 from fairtrial.trial.grading.changes import FileChange, ancestors, compare
-from fairtrial.trial.grading.restore import without_restored
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.submission.contents import Submission
 from fairtrial.trial.submission.workspace import SubmissionBuilder, entry_drop_reason
@@ -42,10 +41,10 @@ def take_for_separate_verifier(builder: SubmissionBuilder) -> Submission:
 
     # The task asks for a declared artifact by name, so that path itself is never restored.
     restorable = [change for change in submission.changes if change.path not in artifacts]
-    restored = builder.choose_restored([*restorable, *submission.patched])
+    applied = builder.withhold([*restorable, *submission.patched])
 
     files = {entry.path: entry for entry in before}
-    for change in without_restored(submission.changes, restored):
+    for change in applied:
         if change.after:
             files[change.path] = change.after
         else:
@@ -182,7 +181,8 @@ def _cut_withheld_sections(
     """Return the patch without its sections for withheld files. If it has none, it stays the same byte for byte."""
 
     def is_withheld(path: str) -> bool:
-        return path in submission.restored or submission.dropped.get(path) in _CUT_FROM_PATCHES
+        is_restored = any(part in submission.restored for part in (path, *ancestors(path)))
+        return is_restored or submission.dropped.get(path) in _CUT_FROM_PATCHES
 
     kept = [section for section in sections if not any(map(is_withheld, _patched_paths(section, workdir)))]
     if len(kept) == len(sections):

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -19,6 +19,25 @@ from fairtrial.trial.redaction import SecretRedactor
 DELETION_HEADER = {"comment": "deleted"}
 """The PAX header on a deletion marker in the tar. It tells the marker from a real file that is named `.wh.NAME`."""
 _MAX_LISTED_PATHS = 1000
+_MAX_ARGUMENTS = 300
+
+
+@dataclass(frozen=True)
+class SetUpScript:
+    """A shell script of ours that runs in the verifier's sandbox once the submission is there. It may fail."""
+
+    script: str
+    arguments: tuple[str, ...]
+    as_root: bool = False
+    """Whether it runs as root, and not as the owner of the agent's files."""
+
+    @classmethod
+    def in_batches(
+        cls, script: str, first_arguments: Sequence[str], paths: Sequence[str], *, as_root: bool = False
+    ) -> list["SetUpScript"]:
+        """Return as many calls of a script as it takes to pass it all the paths."""
+        starts = range(0, len(paths), _MAX_ARGUMENTS)
+        return [cls(script, (*first_arguments, *paths[start : start + _MAX_ARGUMENTS]), as_root) for start in starts]
 
 
 @dataclass
@@ -39,6 +58,8 @@ class Submission:
     """The paths to delete from the verifier's sandbox."""
     put: list[FileEntry] = field(default_factory=list)
     """The entries to write into the verifier's sandbox, in order, after `remove` has been applied."""
+    scripts: list[SetUpScript] = field(default_factory=list)
+    """What to run after that, so that timestamps and git's records agree with what was withheld."""
 
     @property
     def paths(self) -> list[str]:
@@ -49,6 +70,11 @@ class Submission:
             if change.after and change.after.kind == "symlink":
                 paths.append(links.signature(change.after))
         return paths
+
+    @property
+    def crossing_paths(self) -> list[str]:
+        """Those of `paths` that are neither restored nor dropped."""
+        return [path for path in self.paths if path not in self.restored and path not in self.dropped]
 
     def record(self) -> SubmissionRecord:
         """Return the summary that is stored with the trial.

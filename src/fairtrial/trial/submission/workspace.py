@@ -15,16 +15,18 @@ from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import HARNESS_FOLDER, FileEntry, Spool, is_under
 from fairtrial.trial.grading import deny_list, links
 from fairtrial.trial.grading.changes import FileChange, compare
+from fairtrial.trial.grading.environments import new_environments
 from fairtrial.trial.grading.restore import HOOK, without_restored
 from fairtrial.trial.grading.runner_config import with_runner_restored
 from fairtrial.trial.setup import TrialSetup
-from fairtrial.trial.submission.contents import Submission
+from fairtrial.trial.submission import build_outputs, repositories
+from fairtrial.trial.submission.contents import SetUpScript, Submission
 
 MAX_SUBMISSION_BYTES = 2 << 30
 MAX_SUBMISSION_FILES = 250_000
 
 OraclePaths = Callable[[], Collection[str]]
-"""Returns the paths that the oracle changes. It is a function because finding them may take a run of the oracle."""
+"""Returns the paths that the oracle needs to change. It is a function because finding them may take runs of it."""
 
 
 class SubmissionBuilder:
@@ -37,8 +39,6 @@ class SubmissionBuilder:
         self.sandbox = sandbox
         self.setup = setup
         self.submission = Submission()
-        self.deny_reason = setup.restore_policy.boundary.drops
-        """Returns why a path is on the deny-list, or None if it is not."""
         self.current_files = Spool(tempfile.mkdtemp(dir=folder), MAX_SUBMISSION_BYTES, MAX_SUBMISSION_FILES)
         """Holds the contents of files as the agent left them."""
         self.original_files = Spool(
@@ -48,8 +48,14 @@ class SubmissionBuilder:
         self.touched = [path for path in sandbox.touched() if not is_under(path, HARNESS_FOLDER)]
         """Every path that the agent may have changed."""
         self.touched += setup.step_files.keys() - set(self.touched)
+        own_environments = tuple(new_environments(self.touched, self._is_new))
+        self.deny_reason = replace(setup.restore_policy.boundary, environments=own_environments).drops
+        """Returns why a path is on the deny-list, or None if it is not."""
         self._touched_parents = {posixpath.dirname(path) for path in self.touched}
         self._oracle_paths = oracle_paths
+
+    def _is_new(self, path: str) -> bool:
+        return not self.sandbox.read([path], Spool.names_only(), original=True)
 
     def drop_paths(self, drop_reason: Callable[[str], str | None]) -> list[str]:
         """Record the touched paths for which `drop_reason` gives a reason, and return the others.
@@ -104,8 +110,50 @@ class SubmissionBuilder:
                 kept.append(change)
         return kept
 
-    def choose_restored(self, changes: Sequence[FileChange]) -> dict[str, str]:
-        """Record and return the changed paths that go back to the task's own version, each with the reason."""
+    def withhold(self, changes: Sequence[FileChange]) -> list[FileChange]:
+        """Choose which of `changes` to restore or drop, and return the submission's changes that the verifier gets."""
+        submission = self.submission
+        self._choose_restored(changes)
+        in_git = self._drop_from_git(changes)
+        applied = without_restored(submission.changes, submission.restored)
+        applied = [change for change in applied if change.path not in in_git]
+        if self._oracle_paths:
+            submission.scripts += self._timestamp_scripts(applied, self._oracle_paths)
+        partly_restored = {entry.path for entry in self.partly_restored_files()}
+        submission.scripts += repositories.repair_scripts(
+            self.sandbox, submission, partly_restored, self.original_files
+        )
+        return applied
+
+    def _drop_from_git(self, changes: Sequence[FileChange]) -> Collection[str]:
+        """Record and return the changed paths in `.git` that are dropped."""
+        paths = [change.path for change in changes if repositories.working_tree_of(change.path)]
+        if not paths or not self._oracle_paths:
+            return ()
+        setup = self.setup
+        is_graded = (
+            not setup.task.has_oracle  # Nothing shows that it is not.
+            or bool(setup.task.step and setup.has_shared_verifier)  # The agent goes on working in this repository.
+            or any(map(setup.restore_policy.is_kept, paths))
+            or any(map(repositories.working_tree_of, self._oracle_paths()))
+        )
+        dropped = repositories.changes_to_drop(changes, is_graded=is_graded)
+        self.submission.dropped |= dropped
+        return dropped
+
+    def _timestamp_scripts(self, applied: Sequence[FileChange], oracle_paths: OraclePaths) -> list[SetUpScript]:
+        """Have the verifier's build remake the agent's outputs, if a file was restored or the oracle leaves none."""
+        restored = {path for path in self.submission.restored if not repositories.working_tree_of(path)}
+        outputs = [change.path for change in applied if build_outputs.is_build_output(change)]
+        if outputs and not restored:
+            needed = set(oracle_paths() if self.setup.task.has_oracle else outputs)
+            outputs = [path for path in outputs if path not in needed]
+        sources = [change.before for change in self.submission.changes if change.path in restored]
+        source_paths = [entry.path for entry in sources if entry and entry.kind == "file"]
+        return build_outputs.timestamp_scripts(outputs, source_paths, applied)
+
+    def _choose_restored(self, changes: Sequence[FileChange]) -> None:
+        """Record the changed paths that go back to the task's own version, each with the reason."""
         changed = {change.path: change.after for change in changes}
 
         @cache
@@ -117,7 +165,6 @@ class SubmissionBuilder:
 
         if self._oracle_paths:
             self.submission.restored = self.setup.restore_policy.restorations(changes, self._oracle_paths, entry_at)
-        return self.submission.restored
 
     def partly_restored_files(self) -> list[FileEntry]:
         """Return files such as `pyproject.toml` with the test runner's settings restored and other edits kept."""
@@ -134,7 +181,7 @@ def take_for_fresh_verifier(builder: SubmissionBuilder) -> Submission:
     """Build the submission for a verifier that runs in a fresh copy of the agent's image. This is the default."""
     submission = builder.submission
     submission.changes = builder.read_changes(builder.drop_paths(builder.deny_reason))
-    applied = without_restored(submission.changes, builder.choose_restored(submission.changes))
+    applied = builder.withhold(submission.changes)
     # The image lacks what earlier steps set up, so that is applied as well, unless the agent has changed it since.
     step_files = builder.setup.step_files
 
@@ -167,8 +214,7 @@ def take_for_shared_verifier(builder: SubmissionBuilder) -> Submission:
     left_in_place = (deny_list.SPECIAL, deny_list.SCRATCH)
     submission.remove = [path for path, reason in submission.dropped.items() if reason not in left_in_place]
 
-    restored = builder.choose_restored(submission.changes)
-    kept_paths = {change.path for change in without_restored(submission.changes, restored)}
+    kept_paths = {change.path for change in builder.withhold(submission.changes)}
     undone = [change for change in submission.changes if change.path not in kept_paths]
     submission.remove += [change.path for change in undone if not change.before]
     submission.put = [change.before for change in undone if change.before] + builder.partly_restored_files()
