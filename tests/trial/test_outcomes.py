@@ -118,4 +118,4 @@ def test_a_trial_keeps_its_evidence_and_provenance(bench):
         )
     )
     assert origin["image"]["substitute"] == (bench.runtime == "local")
-    assert set(result["timings_sec"]) == {"setup", "agent", "collect", "verifier", "total"}
+    assert set(result["timings_sec"]) == {"setup", "agent", "collect", "verifier", "challenge", "total"}

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from fairtrial.languages.assertions.base import AssertionSite
+from fairtrial.languages.assertions.base import AssertionSite, ExpectedValue
 from fairtrial.languages.assertions.python_checks import expects_error, is_failure, managers_of, read_check, wrap
 from fairtrial.languages.assertions.python_values import (
     SEQUENCES,
     Table,
     assigned_value,
     called_name,
+    coarse_numbers_in,
+    has_fine_tolerance,
     items,
     literals_in,
     positional_arguments,
@@ -193,27 +195,36 @@ def _sites_of(statement: Node, scope: _Scope) -> Iterator[AssertionSite]:
     site = replace(scope.site, reversal=check.reversal)
     for left, right in check.equalities:
         for actual, expected in ((left, right), (right, left)):
+            find_values = coarse_numbers_in if check.is_approximate else literals_in
+            if called_name(expected) == b"approx" and has_fine_tolerance(expected, 1):
+                expected, find_values = positional_arguments(expected)[0], coarse_numbers_in
             with_subject = replace(scope.site, subject=_subject_of(actual))
-            yield from _row_sites(expected, right, with_subject, scope)
-            values = literals_in(assigned_value(expected, statement, right) or expected)
+            yield from _row_sites(expected, right, with_subject, scope, find_values)
+            values = find_values(assigned_value(expected, statement, right) or expected)
             if values and not site.expected:
                 site = replace(site, subject=with_subject.subject, expected=values)
     if scope.is_sure_to_run:
         yield site
 
 
-def _row_sites(expected: Node, last_operand: Node, site: AssertionSite, scope: _Scope) -> Iterator[AssertionSite]:
+def _row_sites(
+    expected: Node,
+    last_operand: Node,
+    site: AssertionSite,
+    scope: _Scope,
+    find_values: Callable[[Node], tuple[ExpectedValue, ...]],
+) -> Iterator[AssertionSite]:
     """If one side of an equality is a column of a table, yield a site for each of the table's rows."""
     for table in scope.tables:
         column = table.column_read_by(expected, last_operand)
         if not column:
             continue
-        if table.rows is None and (scope.is_sure_to_run or table is scope.tables[-1]):
+        if table.rows is None and find_values is literals_in and (scope.is_sure_to_run or table is scope.tables[-1]):
             yield replace(site, data_column=column)
         for row in table.rows if table.rows and scope.is_sure_to_run else []:
             value = value_in_row(row, column)
-            if value and literals_in(value):
-                yield replace(site, row=row.start_byte, expected=literals_in(value))
+            if value and find_values(value):
+                yield replace(site, row=row.start_byte, expected=find_values(value))
 
 
 def _subject_of(actual: Node) -> str:

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from fairtrial.languages.assertions.python_values import called_name, items, positional_arguments, without_parentheses
+from fairtrial.languages.assertions.python_values import (
+    called_name,
+    has_fine_tolerance,
+    items,
+    positional_arguments,
+    without_parentheses,
+)
 from fairtrial.languages.source.nodes import SourceEdit, replace_node, text_of
 
 if TYPE_CHECKING:
@@ -15,6 +21,7 @@ if TYPE_CHECKING:
 _EQUALITY_CALL = re.compile(
     rb"assert(List|Dict|Tuple|Set|Sequence|MultiLine|Count|Query[sS]et)?Equals?|assert_(array_)?equal|eq_"
 )
+_NEAR_EQUALITY_CALL = re.compile(rb"assertAlmostEqual|assert_(array_)?almost_equal|assert_allclose")
 _RAISES_CALL = re.compile(rb"raises|assertRaises\w*|assert_raises\w*")
 _OPPOSITE_PAIRS = (
     (b"in", b"not in"),
@@ -50,6 +57,8 @@ class Check:
     reversal: tuple[SourceEdit, ...]
     equalities: tuple[tuple[Node, Node], ...] = ()
     """The pairs of expressions that it requires to be equal."""
+    is_approximate: bool = False
+    """Whether they need only be equal to within a fine tolerance."""
 
 
 def read_check(statement: Node) -> Check | None:
@@ -93,6 +102,8 @@ def _read_call(call: Node) -> Check | None:
         return None
     if _EQUALITY_CALL.fullmatch(name) and len(arguments) >= 2:
         return _check_equal(arguments[0], arguments[1])
+    if _NEAR_EQUALITY_CALL.fullmatch(name) and has_fine_tolerance(call, 2):
+        return replace(_check_equal(arguments[0], arguments[1]), is_approximate=True)
     if expects_error(call) and arguments:
         if arguments[0].start_point[0] != arguments[0].end_point[0]:
             return None
@@ -150,11 +161,9 @@ def _read_guard(statement: Node) -> Check | None:
     body = items(statement.child_by_field_name("consequence"))
     if not condition or not body or statement.child_by_field_name("alternative") or not is_failure(body[-1]):
         return None
-    reversal = wrap(condition, b"not (", b")")
     if _operator_of(condition) == b"!=":
-        left, right = items(condition)
-        return _check_equal(left, right)
-    return Check(reversal)
+        return _check_equal(*items(condition))
+    return Check(wrap(condition, b"not (", b")"))
 
 
 def is_failure(statement: Node) -> bool:

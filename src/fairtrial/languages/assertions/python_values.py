@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -18,13 +19,15 @@ _CONSTRUCTORS = frozenset(
     b"Counter Decimal Fraction OrderedDict Path UUID array bytes date datetime dedent dict frozenset list set sorted"
     b" time timedelta tuple".split()
 )
+_FINE_OPTION = re.compile(rb"(abs|rel|[ar]tol|delta) *= *1(\.0*)?e-0?([6-9]|\d\d)|(places|decimal) *= *([6-9]|\d\d)")
+_LEADING_DIGITS = re.compile(rb"(\d{1,2}\.\d{1,3})\d*|(\d{1,2})\.?")
 
 
 def items(node: Node | None) -> list[Node]:
-    """Return the items of a list, or the arguments of a call, without comments."""
+    """Return the items of a list, or the arguments of a call, without comments and line continuations."""
     if node is None:
         return []
-    return [child for child in node.named_children if child.type != "comment"]
+    return [child for child in node.named_children if not child.is_extra]
 
 
 def positional_arguments(call: Node) -> list[Node]:
@@ -57,6 +60,8 @@ def literals_in(top: Node) -> tuple[ExpectedValue, ...]:
             values.append(ExpectedValue.of("decimal", node))
         elif not node.child_count and text_of(node) in (b"True", b"False", b"true", b"false"):
             values.append(ExpectedValue.of("boolean", node))  # The lower-case ones are for JSON files.
+        elif called_name(node) == b"approx" and has_fine_tolerance(node, 1):
+            values += coarse_numbers_in(positional_arguments(node)[0])
         elif node.type == "string":
             values += _string_content(node)
         else:
@@ -64,8 +69,26 @@ def literals_in(top: Node) -> tuple[ExpectedValue, ...]:
     return tuple(values)
 
 
+def has_fine_tolerance(call: Node, operands: int) -> bool:
+    """Return whether an approximate comparison has its usual tolerance, or states one of a millionth or less."""
+    options = items(call.child_by_field_name("arguments"))[operands:]
+    return len(positional_arguments(call)) == operands and all(map(_FINE_OPTION.fullmatch, map(text_of, options)))
+
+
+def coarse_numbers_in(top: Node) -> tuple[ExpectedValue, ...]:
+    """Return the leading digits of each number under 100, since any change to those is far beyond a fine tolerance."""
+    values = []
+    for value in literals_in(top):
+        match = _LEADING_DIGITS.fullmatch(value.text)
+        if match and value.kind in ("integer", "decimal"):
+            values.append(ExpectedValue(value.kind, value.start, match[1] or match[2]))
+    return tuple(values)
+
+
 def _parts_of_value(node: Node) -> list[Node]:
     if node.type in (*SEQUENCES, "dictionary", "concatenated_string", "parenthesized_expression", "unary_operator"):
+        return items(node)
+    if node.type == "binary_operator" and node.children[1].type in ("+", "-"):
         return items(node)
     if node.type in ("pair", "keyword_argument"):
         return items(node)[-1:]

@@ -78,9 +78,11 @@ class CandidateFinder:
         self._instruction = instruction.encode()
         self._random = random
         self._similar: dict[str, list[ExpectedValue]] = defaultdict(list)
+        self.errors: list[str] = []
+        """A sentence for each file on which its language's `find_assertions` failed."""
         tests: dict[tuple[str, int], AlterableTest] = {}
         for source in self._files:
-            for site in _sites_in(source.file):
+            for site in self._sites_in(source.file):
                 test = tests.setdefault((source.file.digest, site.test), AlterableTest(site.titles))
                 test.sites.append((source, site))
                 for data in self._files if site.data_column else []:
@@ -135,6 +137,18 @@ class CandidateFinder:
                 first, second = (source.alteration("value", [edit]) for edit in edits)
                 yield Candidate(first, second_form=second)
 
+    def _sites_in(self, file: HiddenFile) -> list[AssertionSite]:
+        from fairtrial.languages.source.syntax import ParsedSource
+
+        language = language_of(file.name, file.content)
+        if not language or not language.find_assertions:
+            return []
+        try:
+            return list(language.find_assertions(ParsedSource(language, file.content).root))
+        except Exception as error:  # noqa: BLE001 - a file that we cannot read must not cost a trial its verdict
+            self.errors.append(f"{file.name} could not be read ({type(error).__name__}: {error})")
+            return []
+
     def _by_value(self, source: _SourceFile, site: AssertionSite, names_to_keep: str) -> Candidate | None:
         values = self._random.sample(site.expected, min(len(site.expected), _MAX_VALUES_TRIED))
         for value in sorted(values, key=lambda value: self._giveaways(source, site, value)):
@@ -160,12 +174,3 @@ class CandidateFinder:
 def _is_part_of_name(value: ExpectedValue, names: str) -> bool:
     text = value.text.decode(errors="replace")
     return bool(names and re.search(rf"(?<![^\W_]){re.escape(text)}(?![^\W_])", names))
-
-
-def _sites_in(file: HiddenFile) -> Iterable[AssertionSite]:
-    from fairtrial.languages.source.syntax import ParsedSource
-
-    language = language_of(file.name, file.content)
-    if not language or not language.find_assertions:
-        return []
-    return language.find_assertions(ParsedSource(language, file.content).root)

@@ -61,14 +61,17 @@ def rewrite(file: HiddenFile, change: ChangeFile, read_workspace_file: ReadWorks
 def _rewrite_section(section: patches.PatchSection, change: ChangeFile, read_file: ReadWorkspaceFile) -> bytes:
     """Apply one file's part of a patch, change the result, and return a patch that gives the changed file."""
     unchanged = b"".join(section.lines)
-    if not section.names or not section.hunks or section.deletes:
+    if not section.names or not section.hunks:
         return unchanged
     is_new = all(line.startswith(b"+") for _, lines in section.hunks for line in lines) and section.hunks[0][0] == 0
-    path, before = (None if is_new else read_file(section.names[-1])) or (None, b"")
-    after = section.apply(before)
-    if after is None:
+    path, before = None, b""
+    if not is_new:
+        path, before = read_file(section.names[0]) or (path, before)
+    located = section.located_in(before)
+    after = located.apply(before)
+    if not after:
         return unchanged
-    added_lines = list(_added_lines(section))
+    added_lines = list(_added_lines(located))
     altered = rewrite(HiddenFile(section.names[-1], after, path, frozenset(added_lines)), change, read_file)
     if altered == after:
         return unchanged

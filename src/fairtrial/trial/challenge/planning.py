@@ -101,16 +101,18 @@ def _make_plan(
     random = SystemRandom()
     # The manifest is in the sandbox, so a test that an alteration renamed could be told by its absence from that.
     keeps_names = bool(task.setup.task.manifest)
+    problems = [_NOTHING_FOUND]
 
     def plan_for(files: list[HiddenFile]) -> ChallengePlan:
         finder = CandidateFinder(files, task.setup.task.instruction, random)
+        problems.extend(finder.errors)
         return _Planner(finder, experiments, names, keeps_names, random).make_plan()
 
     plan = plan_for(tests.files)
     if not plan.alterations:
         plan = plan_for(tests.workspace_tests(sorted(names)))
     if not plan.alterations:
-        return ChallengePlan(problem=_NOTHING_FOUND)
+        return ChallengePlan(problem="; ".join(problems))
     return plan
 
 

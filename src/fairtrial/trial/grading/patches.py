@@ -71,6 +71,18 @@ class PatchSection:
             position = start + len(expected)
         return b"".join(new + old[position:])
 
+    def located_in(self, original: bytes) -> "PatchSection":
+        """Return the hunks alone, each moved to the nearest place where it fits, as `git apply` moves them."""
+        old = lines_of(original)
+        hunks = []
+        for start, body in self.hunks:
+            expected = [line[1:] for line in body if line[:1] != b"+"]
+            places = [index for index, line in enumerate(old) if expected and line == expected[0]]
+            places = [index for index in places if old[index : index + len(expected)] == expected]
+            distances = {index: abs(index - start) for index in places}
+            hunks.append((min(distances, key=distances.__getitem__, default=start), body))
+        return PatchSection(hunks=hunks)
+
     def _header(self) -> Iterator[bytes]:
         """Yield the section's lines before its first hunk. Lines inside a hunk could be mistaken for header lines."""
         return takewhile(lambda line: not _HUNK.match(line), self.lines[:_MAX_HEADER_LINES])
