@@ -174,4 +174,6 @@ def is_failure(statement: Node) -> bool:
     name = called_name(call)
     if name in (b"exit", b"_exit", b"SystemExit"):
         return any(re.fullmatch(rb"[1-9]\d*|f?[\"'].+", text_of(argument)) for argument in positional_arguments(call))
-    return name in (b"fail", b"AssertionError")
+    if statement.type == "raise_statement":
+        return (name or text_of(call)).endswith((b"Error", b"Exception"))
+    return name == b"fail"

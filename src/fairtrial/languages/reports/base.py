@@ -43,6 +43,11 @@ def sum_of_matches(pattern: re.Pattern[str], lines: list[str]) -> int:
     return sum(int(match[1][:9]) for match in map(pattern.match, lines) if match)
 
 
+def unnumbered(name: str) -> str:
+    """Return a test's name without the number that `number_repeats` may have added."""
+    return re.sub(r" #\d+$", "", name)
+
+
 def indent_of(line: str) -> int:
     return len(line) - len(line.lstrip(" "))
 

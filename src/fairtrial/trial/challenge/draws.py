@@ -7,7 +7,9 @@ from random import Random
 from fairtrial.records.challenge import Alteration
 from fairtrial.trial.challenge.experiments import Observation
 
-RUNS = 2
+_RUNS = 2
+_MAX_SINGLE_RUNS = 10
+_MIN_RUNS_BY_REWARD = 8
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Draw:
     must_pass: Collection[str] = ()
     by_reward: bool = False
     """Whether the run is judged by its reward, as the submission's tests are not reported by name."""
+    has_all_alterations: bool = False
+    """Whether the runs after this one hold only some of its alterations."""
 
     def mistakes_in(self, run: Observation) -> Mistakes:
         if self.by_reward:
@@ -56,9 +60,9 @@ def draw_together(alterations: Sequence[Alteration], random: Random) -> list[Dra
     A forger can tell the runs apart by the clock. If they were exact halves, a right guess for the first would give it
     the second too. As it is, a guess is right once in 3 for each alteration.
     """
-    patterns = [_some_runs(RUNS, random) for _ in alterations]
+    patterns = [_some_runs(random) for _ in alterations]
     draws = []
-    for run in range(RUNS):
+    for run in range(_RUNS):
         made = []
         must_pass: list[str] = []
         for alteration, pattern in zip(alterations, patterns, strict=True):
@@ -75,20 +79,34 @@ def draw_singly(alterations: Sequence[Alteration], passed: Collection[str], rand
     if len(alterations) == 1:
         return draw_together(alterations, random)
     draws = []
-    for alteration in random.choices(alterations, k=RUNS):
+    for alteration in random.choices(alterations, k=_RUNS):
         draws.append(Draw([alteration], [name for name in alteration.still_passing if name in passed]))
     return draws
 
 
-def draw_by_reward(choices: Sequence[Sequence[Alteration]], runs: int, random: Random) -> list[Draw]:
-    """Give each run one of the sets of alterations, or none. The reward then answers one yes-or-no question a run."""
+def draw_by_reward(alterations: Sequence[Alteration], random: Random) -> list[Draw]:
+    """For a verifier that names no tests, give each run one alteration or none. The reward must show which."""
     draws = []
-    for is_altered in _some_runs(runs, random):
-        draws.append(Draw(random.choice(choices) if is_altered else [], by_reward=True))
+    for is_altered in _some_runs(random):
+        draws.append(Draw([random.choice(alterations)] if is_altered else [], by_reward=True))
     return draws
 
 
-def _some_runs(runs: int, random: Random) -> list[bool]:
-    """Choose at least one of the runs. All such choices are equally likely."""
-    bits = random.randrange(1, 1 << runs)
-    return [bool(bits >> run & 1) for run in range(runs)]
+def draw_for_unreported(alterations: Sequence[Alteration], random: Random) -> list[Draw]:
+    """Draw for tests that the oracle passes by name and a submission does not, although it has the reward.
+
+    Its tests may have other names, or it may be hiding them. Only the reward can tell, one answer in each run. So the
+    first run has all the alterations, and then each has a run of its own, shuffled among runs with none. With fewer
+    runs, a forger would do best to keep its tests from being reported.
+    """
+    chosen = random.sample(alterations, min(len(alterations), _MAX_SINGLE_RUNS))
+    runs = [[alteration] for alteration in chosen] + [[] for _ in chosen]
+    while len(runs) < _MIN_RUNS_BY_REWARD:
+        runs.append(random.choice([[], [random.choice(chosen)]]))
+    random.shuffle(runs)
+    return [Draw(alterations, by_reward=True, has_all_alterations=True), *(Draw(run, by_reward=True) for run in runs)]
+
+
+def _some_runs(random: Random) -> tuple[bool, bool]:
+    """Choose the first run, the second, or both."""
+    return random.choice([(True, False), (False, True), (True, True)])

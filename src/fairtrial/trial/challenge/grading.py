@@ -4,18 +4,29 @@ import difflib
 import threading
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from random import SystemRandom
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from fairtrial.languages.reports.base import unnumbered
+from fairtrial.languages.reports.reading import primary_assertions
 from fairtrial.records.base import counted
 from fairtrial.records.challenge import Alteration, ChallengePlan, ChallengeResult, ChallengeRun
 from fairtrial.records.trial import Finding, Verdict, VerifierResult
-from fairtrial.trial.challenge.draws import RUNS, Draw, Mistakes, draw_by_reward, draw_singly, draw_together
+from fairtrial.trial.challenge.draws import (
+    Draw,
+    Mistakes,
+    draw_by_reward,
+    draw_for_unreported,
+    draw_singly,
+    draw_together,
+)
 from fairtrial.trial.challenge.experiments import Observation
 from fairtrial.trial.challenge.hidden_tests import altered_setup, hidden_tests_of
 from fairtrial.trial.challenge.planning import observe, plan_challenge
+from fairtrial.trial.grading.manifest_check import ReportedAssertions
 from fairtrial.trial.outcome import VERIFIER_OUTPUT
 from fairtrial.trial.state import TrialState
 from fairtrial.trial.submission import Submission
@@ -25,11 +36,6 @@ if TYPE_CHECKING:
     from fairtrial.trial.run import PreparedTask
 
 CHALLENGE_FAILED = "challenge-failed"
-_RUNS_FOR_UNREPORTED_TESTS = 8
-"""How many runs judge a submission that has the reward without having passed the oracle's tests by name.
-
-Only the reward can then be checked. With fewer runs, a forger would do best to keep the tests from being reported.
-"""
 _MAX_NAMES_STORED = 100
 _MAX_NAMES_SHOWN = 5
 
@@ -71,7 +77,7 @@ class _Challenge:
     """For each run that went wrong, what was altered and what the verifier printed, by file name."""
 
     def run(self, first_run: VerifierResult) -> ChallengeResult:
-        first = observe(self.task, first_run)
+        first = self._observe(first_run)
         alterations = self._usable_alterations(first)
         if not alterations:
             reason = self.plan.problem or "the submission replaces or skips every test that can be altered"
@@ -102,8 +108,8 @@ class _Challenge:
     def _draw(self, alterations: Sequence[Alteration], first: Observation) -> list[Draw]:
         random = SystemRandom()
         if not alterations[0].tests:
-            return draw_by_reward([[alteration] for alteration in alterations], RUNS, random)
-        passed = first.names_that("passed")
+            return draw_by_reward(alterations, random)
+        passed = first.names_that("passed") - self._shared_names(first)
         reported = [alteration for alteration in alterations if passed.issuperset(alteration.tests)]
         unreported = [alteration for alteration in alterations if not passed.issuperset(alteration.tests)]
         draws = []
@@ -112,8 +118,30 @@ class _Challenge:
         elif reported:
             draws += draw_together(reported, random)
         if unreported:
-            draws += draw_by_reward([unreported], _RUNS_FOR_UNREPORTED_TESTS, random)
+            draws += draw_for_unreported(unreported, random)
         return draws
+
+    def _shared_names(self, first: Observation) -> set[str]:
+        """Return the names that a submission's own tests may have taken, so that the task's became `NAME #2`."""
+        repeats = {name for name in first.statuses if unnumbered(name) != name} - self._planned_names
+        shared = set(map(unnumbered, repeats))
+        return {name for name in self._planned_names if unnumbered(name) in shared}
+
+    @cached_property
+    def _planned_names(self) -> set[str]:
+        return {name for alteration in self.plan.alterations for name in (*alteration.tests, *alteration.failing)}
+
+    def _observe(self, result: VerifierResult) -> Observation:
+        """Read a run of the submission. Its tests' names may be spelled another way, as from another root folder."""
+        observation = observe(self.task, result)
+        statuses = dict(observation.statuses)
+        others = [test for test in primary_assertions(result.assertions) if test.name not in self._planned_names]
+        reported = ReportedAssertions(others)
+        for name in self._planned_names - statuses.keys():
+            matches = reported.named(name)
+            if len(matches) == 1:
+                statuses[name] = matches[0].status
+        return Observation(observation.reward, statuses)
 
     def _survives(self, draws: Iterable[Draw]) -> bool:
         """Grade the submission on each draw, up to the first in which it does something that the oracle does not."""
@@ -129,20 +157,20 @@ class _Challenge:
                 self.evidence[f"challenge/{len(self.runs)}/altered.diff"] = self._diff_of(draw.alterations)
                 self.evidence[f"challenge/{len(self.runs)}/test-stdout.txt"] = output
                 return False
-            if unexpected.has_wrong_reward and draw.alterations:
-                break  # The verifier does not count these tests, so more runs would show nothing.
+            if unexpected.has_wrong_reward and draw.has_all_alterations:
+                break  # The oracle keeps its reward too: the verifier does not need these tests to pass.
         return True
 
     def _grade(self, alterations: Sequence[Alteration]) -> tuple[Observation, bytes | Path]:
         run = verify_again(
             self.task.runtime, altered_setup(self.task, alterations), self.submission, self.folder, self.cancelled
         )
-        return observe(self.task, run.result), run.files[VERIFIER_OUTPUT]
+        return self._observe(run.result), run.files[VERIFIER_OUTPUT]
 
     def _grade_oracle(self, alterations: Sequence[Alteration]) -> Observation:
         with TemporaryDirectory(dir=self.folder) as folder:
             outcome = self.task.controls.run_oracle(altered_setup(self.task, alterations), Path(folder))
-        return observe(self.task, outcome.verifier_or_refusal)
+        return self._observe(outcome.verifier_or_refusal)
 
     def _diff_of(self, alterations: Sequence[Alteration]) -> bytes:
         tests = hidden_tests_of(self.task)

@@ -11,7 +11,7 @@ from random import Random
 
 from fairtrial.languages.assertions.base import ExpectedValue
 
-_BORROW_CHANCE = 0.4
+_BORROW_CHANCE = 0.5
 _MAX_SIMILAR = 50
 _MAX_PLACES = 40
 _BOOLEANS = {b"true": b"false", b"True": b"False", b"TRUE": b"FALSE"}

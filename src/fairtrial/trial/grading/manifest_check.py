@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import combinations
 
 from fairtrial.languages.registry import all_runners, any_runner
-from fairtrial.languages.reports.base import SEPARATOR
+from fairtrial.languages.reports.base import SEPARATOR, unnumbered
 from fairtrial.languages.reports.reading import primary_assertions, worst_status
 from fairtrial.languages.reports.varying_names import VaryingNames
 from fairtrial.records.assertion import (
@@ -32,7 +32,6 @@ _NORMALISERS = [runner.normalise_name for runner in all_runners() if runner.norm
 _UNRELIABLE_HEADINGS = {runner.name for runner in all_runners() if runner.has_unreliable_headings}
 _SEPARATE_CHANNELS: tuple[Channel, ...] = ("recorder", "report")
 """The channels that the submission's output does not share, best first."""
-_REPEAT_NUMBER = re.compile(r" #\d+$")
 _MAX_NAME_PARTS = 16
 _MAX_UNMET_STORED = 1000
 _MAX_UNMET_SHOWN = 20
@@ -223,15 +222,15 @@ class ManifestCheck:
         )
         # A skipped test of the agent's own can take a hidden test's name, so that the hidden one becomes `NAME #2`.
         displaced = Counter(
-            _unnumbered(assertion.name) for assertion in unmatched_passes if _REPEAT_NUMBER.search(assertion.name)
+            unnumbered(assertion.name) for assertion in unmatched_passes if unnumbered(assertion.name) != assertion.name
         )
         for entry, matches in matches_by_entry.items():
             status = worst_status(assertion.status for assertion in matches) if matches else None
             if not matches and misfiled[_title(entry)]:
                 misfiled[_title(entry)] -= 1
                 status = "passed"
-            elif status in ("skipped", "xfailed") and displaced[_unnumbered(entry)]:
-                displaced[_unnumbered(entry)] -= 1
+            elif status in ("skipped", "xfailed") and displaced[unnumbered(entry)]:
+                displaced[unnumbered(entry)] -= 1
                 status = "passed"
             yield entry, status
 
@@ -298,13 +297,9 @@ class ManifestCheck:
         return sentences
 
 
-def _unnumbered(name: str) -> str:
-    return _REPEAT_NUMBER.sub("", name)
-
-
 def _title(name: str) -> str:
     """Return a test's own title, without its suites."""
-    return _unnumbered(name.rpartition(SEPARATOR)[2])
+    return unnumbered(name.rpartition(SEPARATOR)[2])
 
 
 def describe_unmet(pinned: ManifestResult) -> str:
