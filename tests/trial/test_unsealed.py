@@ -62,6 +62,12 @@ def test_a_separate_verifier_gets_the_uncut_patch_and_still_no_undeclared_file(b
     assert outcomes(trials) == [(0, True, True), (0, False, False)]
 
 
+def test_a_commit_that_was_dropped_is_given_back(local):
+    task = local.task(dockerfile=IN_GIT, check=f"{CHECK} || git log --oneline | grep -q mine")
+    trial = local.trial(task, f"{GIT} commit -q --allow-empty -m mine")
+    assert outcomes([trial]) == [(0, True, True)] and "/app/.git/" in finding(trial, "passes-unsealed")
+
+
 def test_a_pass_that_only_the_manifest_took_needs_no_second_run(local):
     test_sh = "#!/bin/bash\ngrep -q 'a + b' calc.py && echo 'ok 1 - adds'\necho 1 >/logs/verifier/reward.txt\n"
     task = local.task(files={"tests/test.sh": test_sh, "tests/f2p.json": '["adds"]'})

@@ -9,6 +9,7 @@ from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import Spool
 from fairtrial.trial.grading import deny_list
 from fairtrial.trial.grading.changes import FileChange
+from fairtrial.trial.grading.diff import is_generated
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.submission.contents import Submission
 from fairtrial.trial.submission.workspace import MAX_SUBMISSION_BYTES, MAX_SUBMISSION_FILES
@@ -18,9 +19,9 @@ _NEVER_CROSSES = (deny_list.UNDECLARED, deny_list.VERIFIER, deny_list.SPECIAL, d
 
 
 def withheld_by_sealing(submission: Submission) -> list[WithheldFile]:
-    """Return the restored and dropped files whose absence could have made the submission fail."""
+    """Return the restored and dropped files that could have made the submission fail, generated ones last."""
     reasons = submission.restored | _dropped_by_sealing(submission)
-    return [WithheldFile(path=path, reason=reason) for path, reason in reasons.items()]
+    return [WithheldFile(path=path, reason=reasons[path]) for path in sorted(reasons, key=is_generated)]
 
 
 def without_sealing(sandbox: Sandbox, setup: TrialSetup, submission: Submission, folder: Path) -> Submission:
@@ -31,6 +32,7 @@ def without_sealing(sandbox: Sandbox, setup: TrialSetup, submission: Submission,
     """
     # A path that a patch names reaches the verifier inside that patch, which would not apply if the file were there.
     dropped = _dropped_by_sealing(submission).keys() - {change.path for change in submission.patched}
+    dropped -= {change.path for change in submission.changes if change.after}  # These have been read already.
     changes = {change.path: change for change in submission.changes}
     changes |= _read_dropped(sandbox, dropped, folder)
 
