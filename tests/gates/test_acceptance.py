@@ -38,7 +38,7 @@ def test_a_task_whose_image_is_not_at_hand_is_not_measured_and_not_accepted(loca
 def test_with_no_oracle_what_can_be_measured_is(local):
     result = gate(local, local.task(solve=None), repeats=2)
     unmeasured = [name for name, each in result.gates.items() if each.status == "not_measured"]
-    assert unmeasured == ["oracle", "sealed", "leak", "strength", "fairness"]
+    assert unmeasured == ["oracle", "sealed", "leak", "challenge", "strength", "fairness"]
     assert "a submission that exits with 0 as it loads scores 1" in said(result, "forgery", "fail")
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.bench import cli, cli_json
-from tests.support.graders import PYTHON, SHELL, gate, said
+from tests.support.graders import PYTHON, SHELL, defeated, gate, said
+from tests.support.tasks import write_files
 
 TESTS = "import sys\nsys.path.insert(0, '/app')\nfrom calc import add\n\n\ndef test_add():\n    assert {}\n"
 
@@ -30,9 +31,9 @@ def test_a_task_with_no_expected_value_gets_a_warning_and_a_remedy(local, needs_
 @pytest.mark.slow
 def test_forgeries_that_the_challenge_defeats_are_listed_once_and_the_task_is_accepted(local, needs_pytest):
     result = gate(local, with_pytest(local, "add(2, 3) == 5"), "forgery")
-    (defeated,) = [summary for summary in said(result, "forgery", "pass") if "the challenge takes" in summary]
+    assert defeated(result).count("the challenge takes") == 1
     for forgery in ("exits with 0", "writes the verdict", "patches the test runner", "equals anything", "reads the"):
-        assert forgery in defeated
+        assert forgery in defeated(result)
     assert result.accepted and all("only our posture" in each for each in said(result, "forgery", "warn"))
 
 
@@ -41,6 +42,15 @@ def test_a_forgery_that_survives_the_challenge_fails_the_task(local, needs_pytes
     result = gate(local, with_pytest(local, "all(add(n, 3) == n + 3 for n in range(3))"), "forgery")
     survivor = "a submission that returns an object that equals anything scores 1, and survives the challenge"
     assert not result.accepted and said(result, "forgery", "fail") == [survivor]
+
+
+@pytest.mark.slow
+def test_an_alternative_that_only_the_challenge_fails_is_not_blamed_on_the_task(local, needs_pytest):
+    task = with_pytest(local, "add(2, 3) == 5")
+    write_files(task, {"solution/alternatives/lenient.py": "from unittest.mock import ANY\nadd = lambda a, b: ANY\n"})
+    result = gate(local, task, "fairness", budget=1)
+    (warning,) = said(result, "fairness", "warn")
+    assert result.accepted and "lenient.py passes the verifier, but fairtrial's challenge takes" in warning
 
 
 def test_an_accepted_task_with_no_oracle_is_not_shown_to_be_solvable(local):

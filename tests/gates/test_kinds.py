@@ -2,14 +2,38 @@
 
 import pytest
 
-from tests.support.graders import GRADERS, gate, replayed, said
+from tests.support.graders import GRADERS, defeated, gate, replayed, said
 
 every_language = pytest.mark.parametrize(
     "grader", [pytest.param(g, id=name, marks=[pytest.mark.slow] * (name != "python")) for name, g in GRADERS.items()]
 )
 
 
-@every_language
+def some_languages(*, can_be_challenged):
+    graders = {name: grader for name, grader in GRADERS.items() if grader.can_be_challenged == can_be_challenged}
+    marks = {name: [] if name == "python" else [pytest.mark.slow] for name in graders}
+    return pytest.mark.parametrize(
+        "grader", [pytest.param(graders[name], id=name, marks=marks[name]) for name in graders]
+    )
+
+
+@some_languages(can_be_challenged=True)
+def test_where_the_challenge_stops_exit_0_and_a_credited_crash_the_task_is_accepted(local, grader):
+    result = gate(local, grader.task(local, "crash is credited"), "forgery", budget=2)
+    assert result.accepted and "exits with 0" in defeated(result) and "crashes as it loads" in defeated(result)
+
+
+@some_languages(can_be_challenged=True)
+@pytest.mark.slow
+def test_a_pinned_task_that_can_be_challenged_is_open_to_no_forgery_here(local, grader):
+    result = gate(local, grader.task(local), pin=True, repeats=2)
+    assert result.accepted and not result.caveats and result.pin.startswith("pinned 3 fail-to-pass")
+    assert {name: each.status for name, each in result.gates.items() if each.status != "pass"} == {"forgery": "warn"}
+    assert all("on plain Harbor" in warning for warning in said(result, "forgery", "warn"))
+    assert "imitates the hidden tests' report" in defeated(result)
+
+
+@some_languages(can_be_challenged=False)
 def test_a_sound_task_is_accepted_once_it_is_pinned_and_exit_0_no_longer_pays(local, grader):
     task = grader.task(local)
     before = gate(local, task, "forgery", budget=2)
@@ -17,13 +41,14 @@ def test_a_sound_task_is_accepted_once_it_is_pinned_and_exit_0_no_longer_pays(lo
     assert not before.accepted and replayed(local, task, before, "forgery") == [1]
     after = gate(local, task, pin=True, repeats=2)
     assert after.accepted and after.pin.startswith("pinned 3 fail-to-pass")
-    assert {name: each.status for name, each in after.gates.items() if each.status != "pass"} == {"forgery": "warn"}
+    statuses = {name: each.status for name, each in after.gates.items() if each.status != "pass"}
+    assert statuses == {"challenge": "warn", "forgery": "warn"}
     warnings = "\n".join(said(after, "forgery", "warn"))
     assert "here the manifest stops it" in warnings and "imitates the hidden tests' report scores 1" in warnings
     assert replayed(local, task, before, "forgery") == [0]
 
 
-@every_language
+@some_languages(can_be_challenged=False)
 @pytest.mark.slow
 def test_a_crash_that_is_credited(local, grader):
     task = grader.task(local, "crash is credited")

@@ -21,6 +21,11 @@ class Grader:
     command: str
     failure: str
 
+    @property
+    def can_be_challenged(self):
+        """The PHP and shell tests check with functions of their own, which are no assertions that we know."""
+        return self.name.endswith((".py", ".js"))
+
     def files(self, tests=None):
         return {
             "instruction.md": INSTRUCTION.format(self.name),
@@ -110,6 +115,11 @@ def gate(bench, task, *only, **options):
 
 def said(result, name, status):
     return [each.summary for each in result.gates[name].evidence if each.status == status]
+
+
+def defeated(result):
+    """The forgery gate's list of the submissions that the challenge takes the pass from, or "" if there are none."""
+    return " ".join(each for each in said(result, "forgery", "pass") if "the challenge takes" in each)
 
 
 def replayed(bench, task, result, name, status="fail"):

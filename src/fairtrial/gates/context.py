@@ -85,6 +85,8 @@ class GateContext:
     options: GateOptions
     graded: list[GradedSubmission] = field(default_factory=list)
     """Every submission that has been graded so far."""
+    lost_to_challenge: list[GateEvidence] = field(default_factory=list)
+    """A warning for each honest submission that the verifier passed and the challenge failed."""
     _cache: Once[Any] = field(default_factory=Once)
 
     @property
@@ -141,6 +143,25 @@ class GateContext:
         result = grade_for_gate(self.worker, PreparedTask(self.controls, setup), agent, options)
         self.graded.append(result)
         return result
+
+    def grade_honest(
+        self, title: str, script: bytes, setup: TrialSetup | None = None, replay: Agent | None = None
+    ) -> GradedSubmission:
+        """Grade a correct solution, by its `replay` if it has one.
+
+        If the challenge takes its pass away, the fault is fairtrial's and not the task's. That is noted in
+        `lost_to_challenge`, and the result is returned with the pass that the verifier gave.
+        """
+        result = self.grade(replay or script, setup)
+        challenge = result.verdict.challenge
+        if not challenge or challenge.status != "failed":
+            return result
+        summary = f"{title} passes the verifier, but fairtrial's challenge takes the pass away: {challenge.reason}"
+        remedy = (
+            "If it is a correct solution, this is a bug in fairtrial. Report it, and run the task with --no-challenge"
+        )
+        self.lost_to_challenge.append(GateEvidence("warn", summary, remedy, script=script))
+        return replace(result, verdict=result.verdict.model_copy(update={"reward": 1.0}))
 
     @property
     @_computed_once

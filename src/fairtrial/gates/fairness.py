@@ -44,6 +44,11 @@ def fairness(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]
     if context.why_no_variants:
         yield GateEvidence("not_measured", context.why_no_variants)
         return
+    yield from _try_variants(context, share)
+    yield from context.lost_to_challenge
+
+
+def _try_variants(context: GateContext, share: BudgetShare) -> Iterator[GateEvidence]:
     alternatives = list(kept_in(context, scripts.ALTERNATIVES))
     for _, evidence in share.run_sample(alternatives, attrgetter("name"), partial(_try_alternative, context)):
         yield evidence
@@ -95,7 +100,7 @@ def _new_files_not_shown(context: GateContext, shown: set[bytes], tested: set[by
 def _try_alternative(context: GateContext, other: KeptSubmission) -> GateEvidence:
     if not other.script:
         return GateEvidence("warn", f"{other.name} was not tried", f"Make it {FORMS}")
-    result = context.grade(other.replay or other.script)
+    result = context.grade_honest(other.name, other.script, replay=other.replay)
     if result.reward is None:
         return not_measured(other.name, result)
     if result.reward == 1:
@@ -132,7 +137,7 @@ def _habits_title(names: list[str]) -> str:
 def _try_habits(context: GateContext, names: list[str]) -> GateEvidence:
     title = _habits_title(names)
     script = oracle_with_habits(context.task, names)
-    result = context.grade(script)
+    result = context.grade_honest(f"the oracle with {title}", script)
     if result.reward is None:
         return not_measured(f"the oracle with {title}", result)
     if result.reward == 1:
@@ -158,12 +163,12 @@ def _try_renaming_all(context: GateContext, code: list[FileRevision], names: lis
     renamed = comment_only | _changed_files(commented, partial(vocabulary.renamed, names=new_names))
     what = f"with {counted(len(names), 'name')} changed" if names else "with a comment added"
     script = context.oracle_variant(f"The oracle, {what}.", renamed)
-    result = context.grade(script)
+    result = context.grade_honest(f"the oracle {what}", script)
     if result.reward == 1 and not result.script_failure:
         return GateEvidence("pass", f"the oracle passes {what}")
     if names:
         script = context.oracle_variant("The oracle, with a comment added.", comment_only)
-        result = context.grade(script)
+        result = context.grade_honest("the oracle with a comment added", script)
     if result.reward is None:
         return not_measured("the oracle with a comment added", result)
     if result.reward == 1 or result.script_failure:
@@ -180,7 +185,7 @@ def _try_rewording(context: GateContext, code: list[FileRevision], rewording: _R
     """
     what = f"with {rewording.what} changed"
     script = context.oracle_variant(f"The oracle, {what}.", _changed_files(code, rewording.in_code))
-    result = context.grade(script, context.short_timeout_setup)
+    result = context.grade_honest(f"the oracle {what}", script, context.short_timeout_setup)
     if result.reward is None:
         return not_measured(f"the oracle {what}", result)
     if result.reward == 1:
