@@ -124,6 +124,8 @@ class TestRunner:
 
     The lines may be the agent's writing, so it must take time linear in their length.
     """
+    infer_results: Callable[[list[str], Sequence[str]], list[Result]] | None = None
+    """For a runner that never names a test that passes: work out results from its output and the hidden tests' text."""
     count_passes: Callable[[list[str]], int] | None = None
     """Return how many tests passed by the runner's own summaries in its output, to check `read_output` against."""
     allows_shared_names: bool = False

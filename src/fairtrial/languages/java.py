@@ -2,6 +2,7 @@
 
 from fairtrial.languages.assertions.java import find_assertions
 from fairtrial.languages.base import Grammar, InstallLocations, Language, ProjectLayout
+from fairtrial.languages.reports.junit import CONSOLE_LAUNCHER, GRADLE, JUNIT_CORE, MAVEN
 
 JAVA = Language(
     name="java",
@@ -20,6 +21,7 @@ JAVA = Language(
         early_return=None,
     ),
     find_assertions=find_assertions,
+    runners=(CONSOLE_LAUNCHER, JUNIT_CORE, MAVEN, GRADLE),
     layout=ProjectLayout(
         test_files=r"[^/]*Tests?\.java",
         collected_files=r"(Test([A-Z\d_][^/]*)?|[^/]*TestCase)\.java",

@@ -2,6 +2,7 @@
 
 from fairtrial.languages.assertions.rust import find_assertions
 from fairtrial.languages.base import AuditPatterns, Grammar, InstallLocations, Language, ProjectLayout
+from fairtrial.languages.reports.rust import LIBTEST, NEXTEST
 
 RUST = Language(
     name="rust",
@@ -22,6 +23,7 @@ RUST = Language(
         negation="!({})",
     ),
     find_assertions=find_assertions,
+    runners=(LIBTEST, NEXTEST),
     layout=ProjectLayout(
         folder_modules=("mod.rs",),
         build_files=r"Cargo\.toml",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fairtrial.errors import TooLargeError
 from fairtrial.languages.base import RecorderRequest, ReporterRequest, ReporterSetup, TestRunner
-from fairtrial.languages.registry import all_languages, all_runners, any_runner
+from fairtrial.languages.registry import all_languages, all_runners, any_runner, collect
 from fairtrial.languages.reports.reading import VerifierResults, read_results
 from fairtrial.records.assertion import Channel, Reporter, ResultGap
 from fairtrial.sandbox.base import DEFAULT_PATH, Sandbox
@@ -137,7 +137,9 @@ def find_results(
             gaps += _gaps("the recording of the test results is past its limit", "recorder")
 
     texts = [content for content in contents if b"\0" not in content[:4]]
-    results = read_results(texts, recording, {runner.name for runner in _named_runners(setup)})
+    results = read_results(
+        texts, recording, {runner.name: _sources_for(runner, setup) for runner in _named_runners(setup)}
+    )
     return replace(results, gaps=(*gaps, *results.gaps))
 
 
@@ -165,6 +167,15 @@ def _named_runners(setup: TrialSetup) -> Iterable[TestRunner]:
     verifier = setup.restore_policy.verifier
     text = f"{verifier.scripts} {' '.join(verifier.imports)}"
     return [runner for runner in all_runners() if runner.invocation and re.search(runner.invocation, text)]
+
+
+def _sources_for(runner: TestRunner, setup: TrialSetup) -> list[str]:
+    """Return the text of the hidden tests in a runner's language, if its results have to be inferred from that."""
+    if not runner.infer_results:
+        return []
+    suffixes = collect(lambda language: language.suffixes if runner in language.runners else ())
+    paths = [path for path in sorted(setup.tests_folder.rglob("*")) if path.suffix in suffixes and path.is_file()]
+    return [path.read_bytes().decode(errors="replace") for path in paths]
 
 
 def _report_patterns(setup: TrialSetup) -> list[str]:

@@ -3,7 +3,7 @@
 import codecs
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -34,18 +34,21 @@ def read_assertions(contents: Iterable[bytes]) -> tuple[Assertion, ...]:
     return read_results(contents).assertions
 
 
-def read_results(contents: Iterable[bytes], recording: bytes = b"", expected: Collection[str] = ()) -> VerifierResults:
+def read_results(
+    contents: Iterable[bytes], recording: bytes = b"", expected: Mapping[str, Sequence[str]] | None = None
+) -> VerifierResults:
     """Read the test results in a verifier's recording, and in the `contents` of its output and report files.
 
     There is one assertion for each name in each format and channel. Where a name comes twice, its worst status counts.
-    `expected` names the runners that the verifier is known to start.
+    `expected` names the runners that the verifier is known to start, each with the hidden tests' text if it needs that.
     """
+    expected = expected or {}
     gaps: list[ResultGap] = []
     found = list(_read_recorded(recording, gaps))
     recorded_runners = {source for _, source, results in found if results}
     recorded_names = {name for _, _, results in found for name, _ in results}
     for content in contents:
-        found += _read_file(content.removeprefix(codecs.BOM_UTF8), gaps)
+        found += _read_file(content.removeprefix(codecs.BOM_UTF8), expected, gaps)
 
     statuses: dict[tuple[Channel, str, str], Status] = {}
     for channel, source, results in found:
@@ -79,7 +82,7 @@ def _read_recorded(recording: bytes, gaps: list[ResultGap]) -> Iterator[_FoundRe
         yield "recorder", name, results
 
 
-def _read_file(content: bytes, gaps: list[ResultGap]) -> list[_FoundResults]:
+def _read_file(content: bytes, sources: Mapping[str, Sequence[str]], gaps: list[ResultGap]) -> list[_FoundResults]:
     """Read one file as a JSON or XML report if it is one, and otherwise as the output of every runner.
 
     Add to `gaps` if a runner's own summary has more passes than could be read.
@@ -97,6 +100,8 @@ def _read_file(content: bytes, gaps: list[ResultGap]) -> list[_FoundResults]:
     found: list[_FoundResults] = []
     for runner in all_runners():
         results = _read_output(runner, lines)
+        if runner.infer_results and runner.name in sources:
+            results = runner.infer_results(lines, sources[runner.name])
         found.append(("console", runner.name, results))
         if results and runner.count_passes:
             counted = runner.count_passes(lines)
