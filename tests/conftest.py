@@ -30,6 +30,10 @@ SHARED = pytest.StashKey[dict]()
 CORPUS = os.environ.get("FAIRTRIAL_CORPUS")
 OUTSIDE = dict(os.environ)
 RUNNERS = PackageSet("runners", npm=("jest@29.7.0", "mocha@10.8.2"))
+# Optional packages are not installed, so Vitest's two native ones are named.
+CPU = {"aarch64": "arm64"}.get(os.uname().machine, "x64")
+NATIVE = ("rollup@4.40.0", f"@rollup/rollup-linux-{CPU}-gnu@4.40.0", "esbuild@0.25.0", f"@esbuild/linux-{CPU}@0.25.0")
+VITEST = PackageSet("vitest", npm=("vitest@3.2.4", "vite@6.3.5", *NATIVE))
 
 
 def pytest_addoption(parser):
@@ -69,6 +73,7 @@ def pytest_configure(config):
             RELAY,
             TMUX,
             RUNNERS,
+            VITEST,
         )
         with ThreadPoolExecutor(2) as pool:
             installing = pool.map(lambda package_set: ensure_installed(package_set, KEPT), package_sets)
@@ -217,6 +222,12 @@ def needs_tun(request):
 def node_modules():
     """Return a `node_modules` folder that has Jest and Mocha."""
     return ensure_installed(RUNNERS, KEPT).folder / "node_modules"
+
+
+@pytest.fixture
+def vitest_modules():
+    """Return a `node_modules` folder that has Vitest."""
+    return ensure_installed(VITEST, KEPT).folder / "node_modules"
 
 
 @pytest.fixture

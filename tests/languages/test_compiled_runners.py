@@ -13,7 +13,7 @@ from tests.support.base_image import KEPT
 from tests.support.tasks import FIX, write_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.any_user]
-NEXTEST = PackageSet("nextest", conda=("cargo-nextest", "rust"))
+NEXTEST = PackageSet("nextest", conda=("cargo-nextest",))
 JARS = Path("/usr/share/java")
 
 CRATE = {
@@ -114,7 +114,7 @@ POM = """<project><modelVersion>4.0.0</modelVersion><groupId>a</groupId><artifac
 
 
 def test_mavens_reports_are_read_but_not_those_that_the_agent_left(local):
-    (surefire,) = Path("/usr/share/maven-repo/org/apache/maven/plugins/maven-surefire-plugin").glob("[0-9]*.*.*")
+    surefire = max(Path("/usr/share/maven-repo/org/apache/maven/plugins/maven-surefire-plugin").iterdir())
     check = (
         f"mkdir -p target/test-classes; javac -cp {JARS}/junit4.jar -d target/test-classes /tests/SumTest.java;"
         " cp -rL /usr/share/maven-repo /tmp/repo; mvn -o -q -Dmaven.repo.local=/tmp/repo"

@@ -21,8 +21,7 @@ slow = pytest.mark.slow
 ALL = ("passed", "failed", "skipped", "xfailed")
 PY, JS, PHP = "test_it.py", "it.test.js", "SomeTest.php"
 PYTEST = f"{sys.executable} -m pytest -p no:cacheprovider -v"
-VITEST = PackageSet("vitest", npm=("vitest@3.2.4",))
-OLD_PYTHON = PackageSet("python36", conda=("python=3.6", "pytest", "django=2.2"))
+OLD_PYTHON = PackageSet("python36", conda=("python=3.6", "pytest", "django"))
 
 
 def run(folder, command, *, recorded=True):
@@ -66,7 +65,7 @@ RUNS = [
 def test_a_noisy_run_is_recorded_as_a_silent_one_is_printed(request, tmp_path, write, name, command, kinds):
     folder = write_files(tmp_path / "work", {"package.json": "{}", "site_.py": "SECRET_KEY = 'made up'"})
     if "vitest" in command:
-        (folder / "node_modules").symlink_to(ensure_installed(VITEST, KEPT).folder / "node_modules")
+        (folder / "node_modules").symlink_to(request.getfixturevalue("vitest_modules"))
     elif "node_modules" in command:
         (folder / "node_modules").symlink_to(request.getfixturevalue("node_modules"))
     elif "OLD" in command:
@@ -86,7 +85,7 @@ def test_a_noisy_run_is_recorded_as_a_silent_one_is_printed(request, tmp_path, w
 
 
 def without_numbers(output):
-    return re.sub(r"[\d.]+ ?(m?s\b)?| \([\d.]+ ?m?s\)|, estimated \d+ s", "", output.decode())
+    return re.sub(r"0x\w+|[\d.]+ ?(m?s\b)?| \([\d.]+ ?m?s\)|, estimated \d+ s", "", output.decode())
 
 
 AWKWARD = """import os, unittest

@@ -35,7 +35,7 @@ JAVA = Language(
             "gradle": "gradle",
             "maven": "mvn",
         },
-        etc_files=("java*",),
+        etc_files=("java*", "maven"),
         home_packages=r"\.(m2|gradle|ivy2|sdkman)",
     ),
 )

@@ -86,9 +86,10 @@ function watchJest(program) {
   function addResult(totals, results) {
     original.addResult(totals, results);
     total = totals.numTotalTests;
+    const relative = path.relative(folder, results.testFilePath);
+    const printed = `${path.dirname(relative)}/${path.basename(relative)}`;
     for (const test of results.testResults) {
-      const name = joined([path.relative(folder, results.testFilePath), ...test.ancestorTitles, test.title]);
-      record(statuses[test.status] || "skipped", name);
+      record(statuses[test.status] || "skipped", joined([printed, ...test.ancestorTitles, test.title]));
     }
   }
   require.cache[file].exports = { ...original, __esModule: true, addResult };

@@ -10,6 +10,7 @@ import sys
 RECORDING = "@RECORDING@"
 # Tests may replace these with mocks.
 os_open, os_read, os_write, os_close, getpid = os.open, os.read, os.write, os.close, os.getpid
+relpath = os.path.relpath
 
 
 def process_and_ancestors():
@@ -57,10 +58,17 @@ class PytestRecorder:
     def __init__(self, config):
         self.config = config
         self.run = None
+        self.root = str(getattr(config, "rootpath", None) or config.rootdir)
+        self.start_folder = str(
+            getattr(getattr(config, "invocation_params", None), "dir", None) or config.invocation_dir
+        )
 
     def name_of(self, nodeid):
         """Return a test's name as pytest prints it, with a path that starts from where pytest was run."""
-        return self.config.cwd_relative_nodeid(nodeid).replace("::()::", "::")
+        path, separator, rest = str(nodeid).replace("::()::", "::").partition("::")
+        if self.root != self.start_folder:
+            path = relpath(self.root + "/" + path, self.start_folder)
+        return path + separator + rest
 
     def pytest_sessionstart(self):
         self.run = RunRecorder("pytest")
@@ -95,10 +103,13 @@ def watch_pytest(module):
 
     def __init__(self, config, *args, **kwargs):
         original(self, config, *args, **kwargs)
-        is_inside_a_run = PytestRecorder.current or hasattr(config, "workerinput")
-        if not is_inside_a_run and hasattr(config, "cwd_relative_nodeid"):
+        if PytestRecorder.current or hasattr(config, "workerinput"):
+            return
+        try:
             PytestRecorder.current = PytestRecorder(config)
             config.pluginmanager.register(PytestRecorder.current, "result-recorder")
+        except Exception:  # A version that works differently is not recorded, and its output is read instead.
+            pass
 
     module.Session.__init__ = __init__
 
