@@ -144,7 +144,6 @@ class UnittestRecorder:
                     setattr(base, name, self.wrapped(name, method))
 
     def wrapped(self, name, method):
-        @sys.modules["functools"].wraps(method)
         def wrapper(result, *args, **kwargs):
             try:
                 self.notice(name, result, args)
@@ -152,7 +151,7 @@ class UnittestRecorder:
                 pass
             return method(result, *args, **kwargs)
 
-        return wrapper
+        return sys.modules["functools"].update_wrapper(wrapper, method)
 
     def notice(self, name, result, args):
         if name == "startTestRun":
