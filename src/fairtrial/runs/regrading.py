@@ -64,7 +64,13 @@ def _regrade(worker: WorkerContext, trial: Trial, task: TaskVersion) -> Regraded
     )
 
 
-_EXPLAINING_CHECKS = (CHALLENGE, "pinned-not-passed", "replay-differs")
+_EXPLAINING_CHECKS = (
+    CHALLENGE,
+    "pinned-not-passed",
+    "pinned-not-passed-by-oracle",
+    "results-incomplete",
+    "replay-differs",
+)
 
 
 @dataclass(frozen=True)
