@@ -139,3 +139,10 @@ def test_make_rebuilds_a_program_that_the_agent_built_by_other_rules(local):
     blanked = "echo 'int main(void) { return 0; }' >tests/sum.c; make"
     other_rule = "sed -i 's|cc -o.*|cp /bin/true sum|' Makefile; make -B"
     assert rewards(local, task, f"{fix}make", blanked, other_rule, "cp /bin/true sum") == [1, 0, 0, 0]
+
+
+@pytest.mark.slow
+def test_programs_and_tests_may_be_many_and_have_any_name(bench):
+    task = bench.task(dockerfile=IN_GIT, check=f'[ -z "$(git status -s)" ] && {CHECK}', solve=FIX + COMMIT)
+    work = r"""for name in $(seq 400) ' "*' -x $'a\nb'; do cp /bin/true "./$name"; touch "test_$name.py"; done"""
+    assert rewards(bench, task, f"{FIX}{work}; cp /bin/true $'caf\\xe9'; {COMMIT}") == [1]

@@ -2,6 +2,8 @@
 
 import pytest
 
+from fairtrial.gates.habits import oracle_with_habits
+from fairtrial.tasks.task import load_task
 from tests.support.bench import finding
 from tests.support.tasks import BASE_IMAGE, BUGGY, GIT, IN_GIT
 
@@ -112,3 +114,12 @@ def test_a_patch_cannot_point_an_existing_link_at_the_expected_output(local):
     patch = f"--- a/answer\n+++ b/answer\n@@ -1 +1 @@\n-calc.py\n{no_newline}+/tests/expected\n{no_newline}"
     trial = local.trial(task, f"cat >/logs/artifacts/model.patch <<'END'\n{patch}END\n")
     assert (trial.reward, [file.path for file in trial.submission.dropped]) == (0, ["/app/answer"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("patch_task", ["pre_artifacts.sh"], indirect=True)
+def test_a_patch_still_applies_with_all_that_an_honest_agent_commits(bench, patch_task):
+    trial = bench.trial(patch_task, oracle_with_habits(load_task(patch_task)).decode(), challenge=False)
+    assert trial.reward == 1
+    restored = [file.path for file in trial.submission.restored]
+    assert "/app/tests/test_outputs.py" in restored and "/app/.venv/pyvenv.cfg" not in restored
