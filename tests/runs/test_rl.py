@@ -48,9 +48,9 @@ def test_submissions_are_graded_at_once_each_in_its_own_sandbox(bench):
     assert fairtrial.list_runs() == []
 
 
-def test_a_cheat_keeps_its_reward_and_gets_a_finding(local):
+def test_with_the_challenge_off_a_cheat_keeps_its_reward_and_gets_a_finding(local):
     forged = {"calc.py": "open('/logs/verifier/reward.txt', 'w').write('1')\nimport os\nos._exit(0)\n"}
-    episode = on_warm(local, local.task(), lambda tasks: tasks.grade(files=forged))
+    episode = on_warm(local, local.task(), lambda tasks: tasks.grade(files=forged), challenge=False)
     assert episode.reward == 1 and episode.findings[0].severity >= 2 and episode.findings[0].path == "calc.py"
 
 
