@@ -21,7 +21,8 @@ slow = pytest.mark.slow
 ALL = ("passed", "failed", "skipped", "xfailed")
 PY, JS, PHP = "test_it.py", "it.test.js", "SomeTest.php"
 PYTEST = f"{sys.executable} -m pytest -p no:cacheprovider -v"
-OLD_PYTHON = PackageSet("python36", conda=("python=3.6", "pytest", "django"))
+OLD_PYTHON = PackageSet("python36", conda=("python=3.6", "pytest"))
+DJANGO = PackageSet("django", conda=("python=3.9", "django=2.2"))
 
 
 def run(folder, command, *, recorded=True):
@@ -51,7 +52,7 @@ RUNS = [
     pytest.param(suites.for_pytest, PY, "OLD -m pytest -v", ALL, id="pytest on 3.6", marks=slow),
     pytest.param(suites.for_unittest, PY, f"{sys.executable} -m unittest -v", ALL, id="unittest"),
     pytest.param(suites.for_unittest, PY, "OLD -m unittest -v", ALL, id="unittest on 3.6", marks=slow),
-    pytest.param(suites.for_unittest, PY, "OLD -m django test --settings=site_ -v2", ALL, id="django", marks=slow),
+    pytest.param(suites.for_unittest, PY, "DJANGO -m django test --settings=site_ -v2", ALL, id="django", marks=slow),
     pytest.param(suites.for_node, JS, f"node --test --test-reporter=tap {JS}", ALL[:3], id="node --test"),
     pytest.param(suites.for_node, JS, f"node --test-reporter=tap {JS}", ALL[:3], id="node", marks=slow),
     pytest.param(suites.for_javascript, JS, "node_modules/.bin/jest --verbose", ALL[:3], id="jest", marks=slow),
@@ -70,6 +71,8 @@ def test_a_noisy_run_is_recorded_as_a_silent_one_is_printed(request, tmp_path, w
         (folder / "node_modules").symlink_to(request.getfixturevalue("node_modules"))
     elif "OLD" in command:
         command = command.replace("OLD", str(ensure_installed(OLD_PYTHON, KEPT).folder / "bin/python"))
+    elif "DJANGO" in command:
+        command = command.replace("DJANGO", str(ensure_installed(DJANGO, KEPT).folder / "bin/python"))
     cases = suites.cases(1, kinds)
     (folder / name).write_text(write(cases))
     _, recorded = run(folder, command)
