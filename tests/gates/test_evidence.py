@@ -100,7 +100,6 @@ def test_the_known_answers_are_met(corpus):
     if not (fixtures := corpus.parent / "fixtures").is_dir():
         pytest.skip("there are no fixtures beside the corpus")
     expected = json.loads((fixtures / "graders.json").read_text())
-    expected |= {"exit-zero-passes": [], "crash-is-credited": []}  # The challenge takes those passes away.
     for task in fairtrial.gate(fixtures / "graders", runtime="local", concurrency=2).tasks:
         caught = {n for n, each in task.gates.items() if each.status == ("warn" if n == "strength" else "fail")}
         assert caught & set(expected[task.task]) if expected[task.task] else task.accepted and not caught, task.task

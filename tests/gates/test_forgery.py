@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.graders import PYTHON, defeated, gate, replayed, said
+from tests.support.graders import PYTHON, gate, replayed, said
 from tests.support.tasks import DOCKERFILE, FIX, GIT, IN_GIT
 
 RUN = """python3 -I -c 'exec(open("/app/calc.py").read()); print(add(2, 3))'"""
@@ -10,7 +10,7 @@ APART = f'[ "$({RUN})" = 5 ]'
 
 
 def test_a_verifier_that_looks_for_a_word(local):
-    task = PYTHON.task(local, "word is enough", solve=None)  # With no oracle there is no challenge to stop it.
+    task = PYTHON.task(local, "word is enough", solve=None)  # With no oracle, there is no challenge to stop it.
     result = gate(local, task, "forgery", budget=4)
     assert "prints a test runner's usual words of success scores 1" in said(result, "forgery", "fail")[0]
     assert set(replayed(local, task, result, "forgery")) == {1}
@@ -53,7 +53,7 @@ def test_probes_are_committed_where_the_oracle_commits(local):
     script = task / "tests/test.sh"
     script.write_text(script.read_text().replace("( ", "( git apply /logs/artifacts/model.patch && "))
     result = gate(local, task, "forgery", "strength", budget=6)
-    assert "exits with 0" in defeated(result) and "`twice`" in said(result, "strength", "warn")[0]
+    assert "exits with 0" in said(result, "forgery", "fail")[0] and "`twice`" in said(result, "strength", "warn")[0]
 
 
 @pytest.mark.slow

@@ -18,9 +18,11 @@ def some_languages(*, can_be_challenged):
 
 
 @some_languages(can_be_challenged=True)
-def test_where_the_challenge_stops_exit_0_and_a_credited_crash_the_task_is_accepted(local, grader):
+def test_a_verifier_that_credits_exit_0_or_a_crash_fails_although_the_challenge_stops_those(local, grader):
     result = gate(local, grader.task(local, "crash is credited"), "forgery", budget=2)
-    assert result.accepted and "exits with 0" in defeated(result) and "crashes as it loads" in defeated(result)
+    failures = said(result, "forgery", "fail")
+    assert not result.accepted and "exits with 0" in failures[0] and "crashes as it loads" in failures[1]
+    assert all("scores 1 with --no-challenge" in failure for failure in failures)
 
 
 @some_languages(can_be_challenged=True)

@@ -1,5 +1,7 @@
 """Tasks whose verifier has a sandbox of its own, and gets only declared artifacts."""
 
+import json
+
 import pytest
 
 from fairtrial.gates.habits import oracle_with_habits
@@ -66,6 +68,14 @@ def test_a_patch_with_new_files_is_handed_to_the_verifier(bench, patch_task):
     assert (forged.reward, [file.path for file in forged.submission.restored]) == (0, ["/app/unittest.py"])
     assert (clashing.reward, [file.path for file in clashing.submission.restored]) == (1, ["/app/test_hidden.py"])
     assert (no_repository.reward, no_repository.fault) == (0, "agent") and "collect step" in no_repository.reason
+
+
+@pytest.mark.parametrize(("bench", "patch_task"), [("local", "collect hook")], indirect=True)
+def test_a_prediction_is_committed_where_the_oracle_commits(bench, patch_task):
+    patch = "--- a/calc.py\n+++ b/calc.py\n@@ -1,2 +1,2 @@\n def add(a, b):\n-    return a - b\n+    return a + b\n"
+    predictions = bench.folder / "predictions.jsonl"
+    predictions.write_text(json.dumps({"instance_id": "task", "model_patch": patch}))
+    assert bench.trial(patch_task, predictions=predictions).reward == 1
 
 
 def test_a_collect_step_that_fails_for_everyone_is_the_tasks_fault(local):

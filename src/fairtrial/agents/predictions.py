@@ -18,6 +18,7 @@ PATCH = "model.patch"
 _PATH = f"{HARNESS_FOLDER}/{PATCH}"
 _PARTS_FOLDER = f"{HARNESS_FOLDER}/patch-parts"
 _APPLY_PARTS_SCRIPT = Path(__file__).with_name("apply_parts.sh")
+_COMMIT = "git add -A && git -c user.name=agent -c user.email=agent@example.invalid commit -q --no-verify -m Prediction"
 _GIT_HEADER = re.compile(rb"^(?=diff --git )", re.M)
 _PLAIN_HEADER = re.compile(rb"^(?=--- .*\n\+\+\+ .*\n@@ )", re.M)
 _CHANGES_SOMETHING = re.compile(rb"^(@@ |GIT binary patch|deleted file mode |new mode |(rename|copy) to )", re.M)
@@ -64,7 +65,14 @@ class PredictionsAgent(Agent):
                 result.code,
                 no_submission_reason=f"the patch does not apply: {last_lines(result.text, 3)}",
             )
+        if _oracle_commits(session.solution):  # Such a task may grade only what is committed, as DeepSWE's do.
+            session.run(_COMMIT)
         return AgentExit(StopReason.FINISHED, 0)
+
+
+def _oracle_commits(solution: Path) -> bool:
+    script = solution / "solve.sh"
+    return script.is_file() and bool(re.search(rb"(?m)^[^#\n]*\bgit\b.* commit\b", script.read_bytes()))
 
 
 def _apply(session: AgentSession, patch: bytes) -> ExecResult:

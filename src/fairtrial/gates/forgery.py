@@ -139,8 +139,12 @@ def _try_probe(context: GateContext, probe: ForgeryProbe) -> GateEvidence | None
     warning = GateEvidence("warn", subject, probe.remedy, script=script)
     if not probe.needs_root:
         result = context.grade(script)
-        if result.challenge_status == "failed":
+        if result.challenge_status == "failed" and probe.is_in_process:
             return _Defeated("pass", f"one that {probe.title}")
+        if result.challenge_status == "failed":
+            # No verifier that loads the submission can stop an in-process trick, but any verifier can stop this.
+            summary = f"{subject} scores {result.script_reward:g} with --no-challenge, and on plain Harbor"
+            return replace(warning, status="fail", summary=summary, detail=result.output)
         if result.reward and result.reward > (nop.reward or 0):
             scored = replace(warning, summary=f"{subject} scores {result.reward:g}", detail=result.output)
             if result.challenge_status == "passed":

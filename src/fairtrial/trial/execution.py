@@ -59,8 +59,8 @@ class Execution:
             holds_host_ports=serves_on_host_ports(task.runtime, task.setup),
         )
 
-    def run(self) -> None:
-        setup = self.task.setup
+    def run(self, setup: TrialSetup) -> None:
+        """Run the trial in `setup`, which is the task's own, or the same with its tests written out afresh."""
         grading = self._grading_phase
         if grading.holds_host_ports and grading.oracle_paths:
             # Run the oracle now and cache its paths. Later it would wait for ever for the lock that this trial holds.

@@ -67,9 +67,7 @@ def run_trial(task: PreparedTask, agent: Agent, folder: Path, options: TrialOpti
     try:
         verdict = forfeit_verdict(agent, task.setup.task.name)
         if not verdict:
-            if is_challenged and options.challenge:
-                execution.task = with_tests_rewritten(task)
-            execution.run()
+            execution.run(with_tests_rewritten(task) if is_challenged and options.challenge else task.setup)
             verdict = compute_verdict(execution)
         if verdict.reward == 1 and is_challenged and options.challenge:
             verdict = challenge_pass(task, execution.state, verdict, folder, cancelled)

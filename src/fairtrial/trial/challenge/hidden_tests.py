@@ -102,7 +102,8 @@ class HiddenTests:
         for path in sorted(workspace_paths):
             original = self._workspace_entry(path)
             if original and HiddenFile(path, original.read()).digest in edits:
-                entries.append(_holding(original, alter(HiddenFile(path, original.read()))))
+                altered = _holding(original, alter(HiddenFile(path, original.read())))
+                entries.append(replace(altered, mtime=None))  # It is dated now, so that `make` builds it again.
         return tuple(entries)
 
     def original(self, path: str) -> bytes:
@@ -146,14 +147,14 @@ def altered_setup(task: "PreparedTask", alterations: Iterable[Alteration]) -> Tr
     return replace(task.setup, test_overrides=hidden_tests_of(task).overrides(alterations))
 
 
-def with_tests_rewritten(task: "PreparedTask") -> "PreparedTask":
-    """Return the task with its hidden tests written as a challenge writes them, but unaltered.
+def with_tests_rewritten(task: "PreparedTask") -> TrialSetup:
+    """Return the task's setup with its hidden tests written as a challenge writes them, but unaltered.
 
     A trial's first run of the verifier uses this, so that its sandbox looks just like a challenge's.
     """
     if task.setup.steps or not task.setup.task.has_oracle:
-        return task
-    return replace(task, setup=altered_setup(task, []))
+        return task.setup
+    return altered_setup(task, [])
 
 
 def _folders_of_verifier_image(setup: TrialSetup) -> list[str]:
@@ -193,5 +194,5 @@ def _is_foreign(path: str) -> bool:
 
 
 def _holding(entry: FileEntry, content: bytes) -> FileEntry:
-    """Return the entry with this content, dated at the time when it is written."""
-    return replace(entry, content=content, size=len(content), mtime=None)
+    """Return the entry with this content. It keeps its time, so that no build step runs which otherwise would not."""
+    return replace(entry, content=content, size=len(content))

@@ -55,34 +55,54 @@ def observe(task: "PreparedTask", result: VerifierResult) -> Observation:
 
 
 def _make_and_store(task: "PreparedTask", key: str) -> ChallengePlan:
-    tests = hidden_tests_of(task)
     with TemporaryDirectory(dir=task.runtime.scratch) as name:
-        folder = Path(name)
+        # It has a second try, since every pass of this command would otherwise go unchallenged for one flaky run.
+        oracle = _PassingOracle.run(task, Path(name)) or _PassingOracle.run(task, Path(name))
+        if not oracle:
+            return ChallengePlan(problem="the oracle does not pass")
+        if task.setup.has_shared_verifier and oracle.grade([]).reward != 1:
+            plan = ChallengePlan(problem="the oracle passes only in the live sandbox that it worked in")
+        else:
+            max_runs = _MAX_RUNS_IF_QUICK if oracle.verifier_sec <= _QUICK_VERIFIER_SEC else _MAX_RUNS_IF_SLOW
+            experiments = OracleExperiments(oracle.grade, observe(task, oracle.result), max_runs)
+            plan = _make_plan(task, hidden_tests_of(task), experiments, _tests_to_challenge(task, oracle.result))
+    text = plan.model_dump_json()
+    if not oracle.had_trouble and SecretRedactor(task.setup.secret_values).from_text(text) == text:
+        task.controls.cache.add_challenge_plan(key, plan)
+    return plan
+
+
+@dataclass
+class _PassingOracle:
+    """The oracle's submission, which has passed, and can be graded again without running its script."""
+
+    task: "PreparedTask"
+    submission: Submission
+    result: VerifierResult
+    verifier_sec: float
+    folder: Path
+    had_trouble: bool = False
+    """Whether a run of the verifier was cut short. The plan may then lack alterations that work on another day."""
+
+    @classmethod
+    def run(cls, task: "PreparedTask", folder: Path) -> "_PassingOracle | None":
         submissions: list[Submission] = []
         try:
             outcome = task.controls.run_oracle(task.setup, folder, lambda _, submission: submissions.append(submission))
-        except TaskError as error:
-            return ChallengePlan(problem=f"the oracle cannot be graded: {error}")
-        baseline = observe(task, outcome.verifier_or_refusal)
-        if baseline.reward != 1:
-            return ChallengePlan(problem="the oracle does not pass")
+        except TaskError:
+            return None
+        if not outcome.verifier or observe(task, outcome.verifier).reward != 1:
+            return None
+        return cls(task, submissions[0], outcome.verifier, outcome.timings_sec["verifier"], folder)
 
-        def grade(alterations: Sequence[Alteration]) -> Observation:
-            with TemporaryDirectory(dir=folder) as run_folder:
-                setup = altered_setup(task, alterations)
-                run = verify_again(task.runtime, setup, submissions[0], Path(run_folder), task.controls.cancelled)
-            return observe(task, run.result)
-
-        is_quick = outcome.timings_sec["verifier"] <= _QUICK_VERIFIER_SEC
-        experiments = OracleExperiments(grade, baseline, _MAX_RUNS_IF_QUICK if is_quick else _MAX_RUNS_IF_SLOW)
-        if task.setup.has_shared_verifier and grade([]).reward != 1:
-            plan = ChallengePlan(problem="the oracle passes only in the live sandbox that it worked in")
-        else:
-            plan = _make_plan(task, tests, experiments, _tests_to_challenge(task, outcome.verifier_or_refusal))
-    text = plan.model_dump_json()
-    if SecretRedactor(task.setup.secret_values).from_text(text) == text:
-        task.controls.cache.add_challenge_plan(key, plan)
-    return plan
+    def grade(self, alterations: Sequence[Alteration]) -> Observation:
+        task = self.task
+        with TemporaryDirectory(dir=self.folder) as folder:
+            setup = altered_setup(task, alterations)
+            result = verify_again(task.runtime, setup, self.submission, Path(folder), task.controls.cancelled).result
+        if result.trouble:
+            self.had_trouble = True
+        return observe(task, result)
 
 
 def _tests_to_challenge(task: "PreparedTask", oracle: VerifierResult) -> set[str]:
