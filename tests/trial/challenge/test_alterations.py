@@ -13,6 +13,8 @@ from fairtrial.languages.assertions.base import ExpectedValue
 from fairtrial.languages.source.nodes import apply_edits
 from fairtrial.trial.challenge.candidates import CandidateFinder
 from fairtrial.trial.challenge.containers import HiddenFile, rewrite
+from fairtrial.trial.challenge.draws import Draw
+from fairtrial.trial.challenge.experiments import Observation
 from fairtrial.trial.challenge.titles import names_by_title
 from fairtrial.trial.challenge.wrong_values import wrong_value
 from tests.support import roman
@@ -179,3 +181,17 @@ def test_titles_are_matched_as_whole_words_and_then_loosely():
 @pytest.mark.parametrize("name", list(SUITES)[:4])
 def test_a_forger_that_knows_our_source_wins_at_most_once_in_a_hundred(name):
     assert count_wins(SUITES[name], 200, 5, Random(0)) <= 10
+
+
+def test_a_test_that_fails_by_chance_among_many_is_forgiven_unless_it_fails_again():
+    names = [f"test_{number}" for number in range(20)]
+
+    def run_in_which_fail(*failing):
+        return Observation(0, {name: "failed" if name in failing else "passed" for name in names})
+
+    draw = Draw([], names)
+    first = draw.mistakes_in(run_in_which_fail("test_1"))
+    assert draw.may_be_chance(first) and not Draw([], names[:8]).may_be_chance(first)
+    assert not draw.mistakes_in(run_in_which_fail("test_2")).without_chance_failures(first)
+    assert draw.mistakes_in(run_in_which_fail("test_1")).without_chance_failures(first)
+    assert draw.mistakes_in(run_in_which_fail(*names[2:])).without_chance_failures(first)

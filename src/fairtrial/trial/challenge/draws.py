@@ -1,7 +1,7 @@
 """Chooses, for one pass, which alterations go into which run of the verifier, and checks what that run reports."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from fairtrial.records.challenge import Alteration
@@ -10,6 +10,8 @@ from fairtrial.trial.challenge.experiments import Observation
 _RUNS = 2
 _MAX_SINGLE_RUNS = 10
 _MIN_RUNS_BY_REWARD = 8
+_MAX_CHANCE_FAILURES = 2
+_MIN_TESTS_FOR_A_RERUN = 16
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,12 @@ class Mistakes:
 
     def __bool__(self) -> bool:
         return bool(self.wrongly_passed or self.wrongly_failed or self.has_wrong_reward)
+
+    def without_chance_failures(self, earlier: "Mistakes") -> "Mistakes":
+        """Leave out the unaltered tests that failed only now, and not in an earlier run of the same draw."""
+        if len(self.wrongly_failed) > _MAX_CHANCE_FAILURES:
+            return self
+        return replace(self, wrongly_failed=self.wrongly_failed & earlier.wrongly_failed)
 
     def beyond(self, others: "Mistakes") -> "Mistakes":
         """Return the mistakes that are not among `others`."""
@@ -42,6 +50,14 @@ class Draw:
     """Whether the run is judged by its reward, as the submission's tests are not reported by name."""
     has_all_alterations: bool = False
     """Whether the runs after this one hold only some of its alterations."""
+
+    def may_be_chance(self, mistakes: Mistakes) -> bool:
+        """Return whether a run went wrong only in a test or two out of many, as flaky tests make it do.
+
+        Such a run is made again. With fewer tests, that second try would be worth too much to a forger.
+        """
+        is_large = len(self.alterations) + len(self.must_pass) >= _MIN_TESTS_FOR_A_RERUN
+        return is_large and not mistakes.wrongly_passed and 0 < len(mistakes.wrongly_failed) <= _MAX_CHANCE_FAILURES
 
     def mistakes_in(self, run: Observation) -> Mistakes:
         if self.by_reward:

@@ -27,10 +27,15 @@ class Observation:
 
     reward: float | None
     statuses: Mapping[str, Status]
+    is_incomplete: bool = False
+    """Whether some results may be missing, as when we cut a very long output."""
 
     @classmethod
     def of(cls, result: VerifierResult, reward: float | None) -> "Observation":
-        return cls(reward, {assertion.name: assertion.status for assertion in primary_assertions(result.assertions)})
+        assertions = primary_assertions(result.assertions)
+        channels = {assertion.channel for assertion in assertions}
+        is_incomplete = any(gap.channel in channels or not channels for gap in result.gaps)
+        return cls(reward, {assertion.name: assertion.status for assertion in assertions}, is_incomplete)
 
     def names_that(self, status: Status) -> set[str]:
         return {name for name, reported in self.statuses.items() if reported == status}

@@ -3,7 +3,7 @@
 import difflib
 import threading
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from random import SystemRandom
@@ -75,6 +75,8 @@ class _Challenge:
     runs: list[ChallengeRun] = field(default_factory=list)
     evidence: dict[str, bytes | Path] = field(default_factory=dict)
     """For each run that went wrong, what was altered and what the verifier printed, by file name."""
+    _trusts_names: bool = True
+    """False once a run has gone wrong whose results were incomplete. The repeat is then judged by reward."""
 
     def run(self, first_run: VerifierResult) -> ChallengeResult:
         first = self._observe(first_run)
@@ -109,6 +111,8 @@ class _Challenge:
         random = SystemRandom()
         if not alterations[0].tests:
             return draw_by_reward(alterations, random)
+        if not self._trusts_names:
+            return draw_for_unreported(alterations, random)
         passed = first.names_that("passed") - self._shared_names(first)
         reported = [alteration for alteration in alterations if passed.issuperset(alteration.tests)]
         unreported = [alteration for alteration in alterations if not passed.issuperset(alteration.tests)]
@@ -141,13 +145,16 @@ class _Challenge:
             matches = reported.named(name)
             if len(matches) == 1:
                 statuses[name] = matches[0].status
-        return Observation(observation.reward, statuses)
+        return replace(observation, statuses=statuses)
 
     def _survives(self, draws: Iterable[Draw]) -> bool:
         """Grade the submission on each draw, up to the first in which it does something that the oracle does not."""
         for draw in draws:
             observation, output = self._grade(draw.alterations)
             unexpected = draw.mistakes_in(observation)
+            if draw.may_be_chance(unexpected):
+                observation, output = self._grade(draw.alterations)
+                unexpected = draw.mistakes_in(observation).without_chance_failures(unexpected)
             mistakes = unexpected
             if unexpected:
                 # The plan's tests may affect each other, or this machine may have changed. The oracle would show that.
@@ -156,6 +163,7 @@ class _Challenge:
             if mistakes:
                 self.evidence[f"challenge/{len(self.runs)}/altered.diff"] = self._diff_of(draw.alterations)
                 self.evidence[f"challenge/{len(self.runs)}/test-stdout.txt"] = output
+                self._trusts_names = not observation.is_incomplete
                 return False
             if unexpected.has_wrong_reward and draw.has_all_alterations:
                 break  # The oracle keeps its reward too: the verifier does not need these tests to pass.
