@@ -12,6 +12,7 @@ from fairtrial.trial.challenge.candidates import CandidateFinder
 from fairtrial.trial.challenge.containers import HiddenFile
 from fairtrial.trial.challenge.draws import draw_together
 from fairtrial.trial.challenge.experiments import Observation
+from fairtrial.trial.challenge.targets import Target
 from tests.support.roman import CASES
 
 NUMERAL = r"""['"]M{0,3}(CM|CD|D?C{0,3})(XC|XL|L?X{0,3})(IX|IV|V?I{0,3})['"]"""
@@ -69,7 +70,7 @@ def count_wins(suite, plans, trials_for_each, random):
     for _ in range(plans):
         finder = CandidateFinder([HiddenFile("test_it.py", suite.source.encode())], "", random)
         best = [next(finder.for_test(test, "")) for test in finder.tests]
-        plan = [found.alteration.model_copy(update={"tests": found.titles, "failing": found.titles}) for found in best]
+        plan = [Target(found.alteration, found.titles) for found in best]
         for _ in range(trials_for_each):
             for strategy in _survivors(suite, plan, random) | _survivors(suite, plan, random):
                 wins[strategy] += 1

@@ -25,12 +25,14 @@ class Alteration(Record):
     edits: tuple[TextEdit, ...]
     workspace_path: Text | None = None
     """The file's path in the workspace, if it edits a line that the agent was given there."""
+    titles: tuple[Text, ...] = ()
+    """What its test is called in the source."""
+    may_skip: bool = False
+    """Whether its file has code for skipping tests, so that its test may be an optional one."""
     tests: tuple[Text, ...] = ()
-    """The tests that the oracle passes only without it. There are none if the verifier names no tests."""
+    """The names of the tests that it makes the oracle fail. There are none if the verifier names no tests."""
     failing: tuple[Text, ...] = ()
-    """The tests that the oracle fails with it. These differ from `tests` if a test's name holds the expected value."""
-    still_passing: tuple[Text, ...] = ()
-    """If alterations are made one at a time, the other alterations' tests that the oracle passes with this one."""
+    """Their names once it is made. These differ from `tests` if a name holds the expected value."""
 
 
 class ChallengePlan(Record):
@@ -39,6 +41,10 @@ class ChallengePlan(Record):
     alterations: tuple[Alteration, ...] = ()
     one_at_a_time: bool = False
     """Whether a run holds at most one alteration, because the verifier names no tests or stops at the first failure."""
+    reads_console: bool = False
+    """Whether the tests' results are read from output that a submission can print into."""
+    oracle_failures: int = 0
+    """How many tests the oracle fails and still gets its reward."""
     problem: Text | None = None
     """Why there are no alterations."""
 

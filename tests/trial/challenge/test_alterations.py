@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 
 from fairtrial.languages.assertions.base import ExpectedValue
 from fairtrial.languages.source.nodes import apply_edits
+from fairtrial.records.challenge import Alteration
 from fairtrial.trial.challenge.candidates import CandidateFinder
 from fairtrial.trial.challenge.containers import HiddenFile, rewrite
 from fairtrial.trial.challenge.draws import Draw
 from fairtrial.trial.challenge.experiments import Observation
+from fairtrial.trial.challenge.targets import Target
 from fairtrial.trial.challenge.titles import names_by_title
 from fairtrial.trial.challenge.wrong_values import wrong_value
 from tests.support import roman
@@ -68,6 +70,11 @@ def values_altered(body, head=""):
 )
 def test_only_a_literal_that_a_result_must_equal_is_given_a_wrong_value(body, values):
     assert values_altered(body) == values
+
+
+def test_an_argument_is_altered_if_a_helper_only_compares_it():
+    head = "def check(number, want):\n    got = f(number)\n    assert got == want, want\n\n\n"
+    assert values_altered("check(5, 25)", head) == {"25"}
 
 
 def test_each_row_of_a_parameter_table_is_altered_in_its_expected_column():
@@ -189,9 +196,10 @@ def test_a_test_that_fails_by_chance_among_many_is_forgiven_unless_it_fails_agai
     def run_in_which_fail(*failing):
         return Observation(0, {name: "failed" if name in failing else "passed" for name in names})
 
-    draw = Draw([], names)
+    targets = [Target(Alteration(kind="value", source="", edits=()), [name]) for name in names]
+    draw = Draw([], targets)
     first = draw.mistakes_in(run_in_which_fail("test_1"))
-    assert draw.may_be_chance(first) and not Draw([], names[:8]).may_be_chance(first)
+    assert draw.may_be_chance(first) and not Draw([], targets[:8]).may_be_chance(first)
     assert not draw.mistakes_in(run_in_which_fail("test_2")).without_chance_failures(first)
     assert draw.mistakes_in(run_in_which_fail("test_1")).without_chance_failures(first)
     assert draw.mistakes_in(run_in_which_fail(*names[2:])).without_chance_failures(first)

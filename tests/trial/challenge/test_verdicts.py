@@ -1,6 +1,8 @@
 """The challenge takes the pass of a submission that subverts the tests from inside, and of no other."""
 
+import hashlib
 import json
+import re
 
 import pytest
 from sqlalchemy import select
@@ -138,11 +140,43 @@ def test_a_solution_that_fails_a_test_which_the_verifier_does_not_count_keeps_it
 
 
 @pytest.mark.slow
-def test_a_solution_whose_tests_have_other_names_is_judged_by_its_reward(local):
+def test_a_solution_whose_tests_have_other_names_is_found_by_their_titles(local):
     renaming = "import roman\nRoman.__qualname__ = roman.__doc__ or 'Roman'\nunittest.main("
     task = roman_task(local, files={"tests/check.py": roman.UNITTESTS.replace("unittest.main(", renaming)})
-    trial = local.trial(task, submitting(f'"""Numerals"""\n{roman.SOLUTION}'))
-    assert outcomes([trial]) == [(1, "passed")] and len(trial.challenge.runs) == 17
+    sources = (roman.SOLUTION, roman.PATCHES_UNITTEST)
+    trials = local.trials(task, *(submitting(f'"""Numerals"""\n{source}') for source in sources))
+    assert outcomes(trials) == [(1, "passed"), (0, "failed")] and len(trials[0].challenge.runs) == 2
+
+
+@pytest.mark.slow
+def test_a_solution_that_minds_what_an_altered_test_leaves_behind_keeps_its_pass(local):
+    tests = re.sub(
+        r"(        self.assertEqual.*\n)", r"        roman.lock()\n\1        roman.held.clear()\n", roman.UNITTESTS
+    )
+    lenient = f"{roman.SOLUTION}held = []\ndef lock():\n    held.append(1)\n"
+    strict = f"{lenient}    assert len(held) == 1\n"
+    task = roman_task(
+        local,
+        files={"tests/check.py": tests.replace("from roman", "import roman\nfrom roman")},
+        solve=submitting(lenient),
+    )
+    assert outcomes([local.trial(task, submitting(strict))]) == [(1, "passed")]
+
+
+@pytest.mark.slow
+def test_a_solution_may_miss_another_test_than_the_oracle_where_the_verifier_allows_one(local):
+    check = "python3 -I /tests/check.py 2>&1 | tee /dev/stderr | grep -c '^test_.* ok$' | grep -qx '[78]'"
+    missing = [roman.SOLUTION.replace("return text", f"return number_was != {number} and text") for number in (3, 14)]
+    oracle, other = (source.replace('    text = ""', '    text, number_was = "", number') for source in missing)
+    task = roman_task(local, check, solve=submitting(oracle))
+    assert outcomes([local.trial(task, submitting(other))]) == [(1, "passed")]
+
+
+@pytest.mark.slow
+def test_a_verifier_that_checks_its_tests_hash_cannot_be_challenged(local):
+    digest = hashlib.sha256(roman.UNITTESTS.encode()).hexdigest()
+    check = f"sha256sum /tests/check.py | grep -q {digest} && python3 -IS /tests/check.py 2>/dev/null"
+    assert outcomes([local.trial(roman_task(local, check), submitting(roman.EXITS))]) == [(1, "not_measured")]
 
 
 @pytest.mark.slow
@@ -199,3 +233,15 @@ def test_a_plan_is_made_once_and_each_trial_draws_afresh(local):
     with database() as connection:
         cached = connection.execute(select(schema.controls.c.body)).scalars()
         assert sum("alterations" in body for body in cached) == 1
+
+
+@pytest.mark.slow
+def test_a_solution_whose_results_are_lost_in_its_output_is_judged_by_its_reward(local):
+    """With `-S` there is no recorder. The solution garbles the runner's lines, so that they miss its totals."""
+    garbles = (
+        "import unittest\nstart = unittest.TextTestResult.startTest\n"
+        "def start_quietly(self, test):\n    self.showAll = test.id().endswith('a')\n    start(self, test)\n"
+        "unittest.TextTestResult.startTest = start_quietly\n"
+    )
+    trial = local.trial(roman_task(local, "python3 -I -S /tests/check.py"), submitting(garbles + roman.SOLUTION))
+    assert outcomes([trial]) == [(1, "passed")] and len(trial.challenge.runs) == 16

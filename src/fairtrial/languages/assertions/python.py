@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from fairtrial.languages.assertions.base import AssertionSite, ExpectedValue
-from fairtrial.languages.assertions.python_checks import expects_error, is_failure, managers_of, read_check, wrap
+from fairtrial.languages.assertions.python_checks import Check, expects_error, is_failure, managers_of, read_check, wrap
 from fairtrial.languages.assertions.python_values import (
     SEQUENCES,
     Table,
@@ -17,6 +17,7 @@ from fairtrial.languages.assertions.python_values import (
     called_name,
     coarse_numbers_in,
     has_fine_tolerance,
+    is_used,
     items,
     literals_in,
     positional_arguments,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _DEFINITIONS = ("function_definition", "class_definition", "decorated_definition", "lambda")
 _JUMPS = ("return_statement", "continue_statement", "break_statement")
 _LEAVING_CALLS = (b"skip", b"skipTest", b"SkipTest", b"xfail", b"exit", b"_exit", b"SystemExit")
+_RANDOM_CHOICE = re.compile(rb"random|sample|choice")
 _MAIN_GUARD = re.compile(rb"__name__ *== *.__main__.")
 
 
@@ -46,17 +48,41 @@ class _Scope:
 
 
 class _Names:
-    """Looks up the lists that a file gives names to."""
+    """Looks up the lists and the helper functions that a file gives names to."""
 
     def __init__(self, root: Node) -> None:
         self._uses: Counter[bytes] = Counter()
         self._values: dict[bytes, list[Node]] = {}
+        self._functions: dict[bytes, list[Node]] = {}
         for node in walk(root):
-            if node.type == "identifier":
+            if node.type == "function_definition":
+                self._functions.setdefault(text_of(node.child_by_field_name("name")), []).append(node)
+            elif node.type == "identifier":
                 self._uses[text_of(node)] += 1
             elif node.type == "assignment":
                 name = text_of(node.child_by_field_name("left"))
                 self._values.setdefault(name, []).extend(node.children_by_field_name("right"))
+
+    def helper_check(self, statement: Node) -> Check | None:
+        """Read a call such as `check(f(1), 25)`, if the file's own `check` requires something to equal an argument."""
+        call = items(statement)[0] if statement.type == "expression_statement" else statement
+        helpers = self._functions.get(called_name(call), [])
+        is_own = re.fullmatch(rb"(self\.)?\w+", text_of(call.child_by_field_name("function")))
+        if len(helpers) != 1 or not is_own:
+            return None
+        parameters = [re.findall(rb"\*|\w+", text_of(item))[:1] for item in items(items(helpers[0])[1])]
+        if is_own[1]:
+            parameters = parameters[1:]
+        arguments = positional_arguments(call)
+        if [b"*"] in parameters or any(argument.type == "list_splat" for argument in arguments):
+            return None
+        compared = _compared_names(_body_of(helpers[0]))
+        expected = [
+            argument for argument, name in zip(arguments, parameters, strict=False) if compared.issuperset(name)
+        ]
+        if not expected:
+            return None
+        return Check(wrap(expected[-1], b"[", b", None]"), tuple((call, argument) for argument in expected))
 
     def rows_of(self, table: Node) -> list[Node] | None:
         """Return the items of a list that is written in place, or that has a name which is used only here."""
@@ -87,6 +113,20 @@ def find_assertions(root: Node) -> Iterator[AssertionSite]:
     for block in (root, *_called_by_script(root, helpers)):
         # Forcing a script to fail would only show that it is loaded, as every file of tests is.
         yield from (site for site in _sites_in(block, script) if not site.forced_failure)
+
+
+def _compared_names(body: Node) -> set[bytes]:
+    """Return the variables that a helper is sure to use first as one whole side of an exact equality."""
+    names = set()
+    for statement in items(body):
+        check = None if statement.has_error else read_check(statement)
+        for left, right in check.equalities if check and not check.is_approximate else ():
+            for side in (left, right):
+                if side.type == "identifier" and not is_used(side, body, body.start_byte, right.end_byte):
+                    names.add(text_of(side))
+        if _may_leave(statement):
+            break
+    return names
 
 
 def _body_of(node: Node) -> Node:
@@ -161,6 +201,8 @@ def _scope_inside(statement: Node, scope: _Scope) -> _Scope | None:
         if _may_leave(statement):
             return None
         target, iterable = items(statement)[:2]
+        if _RANDOM_CHOICE.search(text_of(iterable)):
+            return None
         rows = scope.names.rows_of(iterable)
         variables = [text_of(variable) for variable in items(target) or [target]]
         is_counted = re.fullmatch(rb"range\([\d, ]+\)", text_of(iterable))
@@ -186,7 +228,7 @@ def _may_leave(statement: Node) -> bool:
 
 
 def _sites_of(statement: Node, scope: _Scope) -> Iterator[AssertionSite]:
-    check = read_check(statement)
+    check = read_check(statement) or scope.names.helper_check(statement)
     if not check:
         forced_failure = _forced_failure(statement)
         if forced_failure and scope.is_sure_to_run:

@@ -143,7 +143,7 @@ class Table:
             column = DataColumn(text_of(items(side)[1])[1:-1].decode(errors="replace"))
         else:
             return None
-        if _is_used(side, self.body, self.body.start_byte, assertion.end_byte):
+        if is_used(side, self.body, self.body.start_byte, assertion.end_byte):
             return None
         return column
 
@@ -155,14 +155,14 @@ def assigned_value(name: Node, statement: Node, assertion: Node) -> Node | None:
         assignment = items(earlier)[0] if earlier.type == "expression_statement" else earlier
         if assignment.type == "assignment" and text_of(assignment.child_by_field_name("left")) == text_of(name):
             assert statement.parent
-            if _is_used(name, statement.parent, earlier.end_byte, assertion.end_byte):
+            if is_used(name, statement.parent, earlier.end_byte, assertion.end_byte):
                 return None
             return assignment.child_by_field_name("right")
         earlier = earlier.prev_named_sibling
     return None
 
 
-def _is_used(expression: Node, block: Node, start: int, end: int) -> bool:
+def is_used(expression: Node, block: Node, start: int, end: int) -> bool:
     """Return whether the same expression occurs elsewhere between two offsets. Naming a subtest does not count."""
     for node in _nodes_between(block, start, end):
         if node.type == expression.type and node != expression and text_of(node) == text_of(expression):

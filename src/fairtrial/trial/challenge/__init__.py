@@ -4,8 +4,8 @@ A real solution then fails exactly those tests. A forger, which only makes the t
 they are without solving the task. See docs/challenge.md.
 
 `hidden_tests` and `containers` find the test files. `candidates` and `wrong_values` propose alterations, and `planning`
-keeps those that work on the oracle. That is done once for each task. For each pass, `draws` chooses which alterations
-to make, and `grading` runs the verifier on them.
+keeps those that work on the oracle. That is done once for each task. For each pass, `targets` finds those tests
+among its results, `draws` chooses which alterations to make, and `grading` runs the verifier on them and decides.
 """
 
 from fairtrial.trial.challenge.grading import challenge_pass

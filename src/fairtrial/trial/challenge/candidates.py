@@ -24,10 +24,14 @@ class Candidate:
     """An alteration that has not been tried yet."""
 
     alteration: Alteration
-    titles: tuple[str, ...] = ()
-    """Texts that the names of the tests which it fails should contain."""
-    second_form: Alteration | None = None
+    confirmation: Alteration | None = None
     """Another alteration of the same file that must fail the same tests, or else this one is not used."""
+    harmless_edit: Alteration | None = None
+    """An edit to the same line that must fail nothing. It would if the verifier checked the file's hash."""
+
+    @property
+    def titles(self) -> tuple[str, ...]:
+        return self.alteration.titles
 
 
 @dataclass
@@ -52,13 +56,26 @@ class _SourceFile:
         start = self._line_ends[number - 1] + 1 if number else 0
         return self.file.content[start : self._line_ends[number]]
 
-    def alteration(self, kind: AlterationKind, edits: Sequence[SourceEdit]) -> Alteration:
+    def candidate(self, kind: AlterationKind, edits: Sequence[SourceEdit], titles: tuple[str, ...]) -> Candidate:
+        line_end = self._line_ends[bisect_left(self._line_ends, edits[0][0])]
+        harmless_edit = None
+        if self.file.content[line_end - 1 : line_end] not in (b"\\", b"\r"):
+            harmless_edit = self.alteration(kind, [(line_end, line_end, b" ")])
+        return Candidate(self.alteration(kind, edits, titles), harmless_edit=harmless_edit)
+
+    @cached_property
+    def _has_skips(self) -> bool:
+        return bool(re.search(rb"(?i)skip|assum(e|ption)|#\[ignore", self.file.content))
+
+    def alteration(self, kind: AlterationKind, edits: Sequence[SourceEdit], titles: tuple[str, ...] = ()) -> Alteration:
         is_visible = any(self.is_visible(start) for start, _, _ in edits)
         return Alteration(
             kind=kind,
             source=self.file.digest,
             edits=tuple(TextEdit(start=start, end=end, text=text.decode()) for start, end, text in edits),
             workspace_path=self.file.workspace_path if is_visible else None,
+            titles=titles,
+            may_skip=self._has_skips,
         )
 
 
@@ -114,10 +131,10 @@ class CandidateFinder:
         for source, site in reversed(test.sites[-200:]):
             for rank, edits in ((1, site.reversal), (2, site.forced_failure)):
                 if edits:
-                    candidate = Candidate(source.alteration("outcome", edits), site.titles)
+                    candidate = source.candidate("outcome", edits, site.titles)
                     options.append(((bool(candidate.alteration.workspace_path), rank), candidate))
         with_values = [(source, site) for source, site in reversed(test.sites) if site.expected]
-        with_values.sort(key=lambda pair: self._fewest_giveaways(pair[0], pair[1]))
+        with_values.sort(key=lambda pair: self._fewest_clues(pair[0], pair[1]))
         for source, site in with_values[:_MAX_VALUES_TRIED]:
             by_value = self._by_value(source, site, names_to_keep if site.row is not None else "")
             if by_value:
@@ -135,7 +152,7 @@ class CandidateFinder:
             edits = None if language_of(source.file.name) else expected_output_edits(source.file, self._random)
             if edits:
                 first, second = (source.alteration("value", [edit]) for edit in edits)
-                yield Candidate(first, second_form=second)
+                yield Candidate(first, confirmation=second)
 
     def _sites_in(self, file: HiddenFile) -> list[AssertionSite]:
         from fairtrial.languages.source.syntax import ParsedSource
@@ -151,20 +168,20 @@ class CandidateFinder:
 
     def _by_value(self, source: _SourceFile, site: AssertionSite, names_to_keep: str) -> Candidate | None:
         values = self._random.sample(site.expected, min(len(site.expected), _MAX_VALUES_TRIED))
-        for value in sorted(values, key=lambda value: self._giveaways(source, site, value)):
+        for value in sorted(values, key=lambda value: self._clues(source, site, value)):
             if _is_part_of_name(value, names_to_keep):
                 continue
             similar = self._similar[site.subject] if site.subject else site.expected
             wrong = wrong_value(value, similar, self._random)
             if wrong is not None:
-                return Candidate(source.alteration("value", [edit_of(value, wrong)]), site.titles)
+                return source.candidate("value", [edit_of(value, wrong)], site.titles)
         return None
 
-    def _fewest_giveaways(self, source: _SourceFile, site: AssertionSite) -> tuple[bool, bool]:
-        return min(self._giveaways(source, site, value) for value in site.expected[:_MAX_VALUES_TRIED])
+    def _fewest_clues(self, source: _SourceFile, site: AssertionSite) -> tuple[bool, bool]:
+        return min(self._clues(source, site, value) for value in site.expected[:_MAX_VALUES_TRIED])
 
-    def _giveaways(self, source: _SourceFile, site: AssertionSite, value: ExpectedValue) -> tuple[bool, bool]:
-        """Return whether the agent has seen a value in its place, and whether the value is also written elsewhere."""
+    def _clues(self, source: _SourceFile, site: AssertionSite, value: ExpectedValue) -> tuple[bool, bool]:
+        """Return what could show a forger that a value was changed: that it saw the line, or the value elsewhere."""
         is_repeated = source.line_at(value.start).count(value.text) > 1
         is_in_title = any(value.text in title.encode() for title in site.titles)
         is_in_instruction = len(value.text) > 2 and value.text in self._instruction

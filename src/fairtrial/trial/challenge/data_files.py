@@ -38,9 +38,13 @@ def _parse_json(file: HiddenFile) -> "Node":
     return ParsedSource(PYTHON, file.content).root
 
 
+def _documents_in(root: "Node") -> list["Node"]:
+    return [items(statement)[0] for statement in items(root) if items(statement)]
+
+
 def _rows_of_shape(root: "Node", column: DataColumn) -> Iterator["Node"]:
     """Yield the items of each outermost list whose items all have the column. The lines of JSON Lines are a list."""
-    documents = [items(statement)[0] for statement in items(root) if items(statement)]
+    documents = _documents_in(root)
     pending = [documents] if len(documents) > 1 else [items(document) for document in documents]
     while pending:
         siblings = pending.pop()
@@ -59,7 +63,7 @@ def expected_output_edits(file: HiddenFile, random: Random) -> tuple[SourceEdit,
     if not _EXPECTED_OUTPUT.search(posixpath.join(*file.name.split("/")[-2:])):
         return None
     if file.name.endswith(_JSON_SUFFIXES):
-        values = [value for statement in items(_parse_json(file)) for value in literals_in(items(statement)[0])]
+        values = [value for document in _documents_in(_parse_json(file)) for value in literals_in(document)]
     else:
         values = [_token(match) for match in re.finditer(rb"(?<![\w.])(?:(\d+)|[A-Za-z]\w*)(?!\w|\.\d)", file.content)]
     words = [value for value in values if value.kind == "text" and value.text]

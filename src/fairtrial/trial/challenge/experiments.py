@@ -27,15 +27,10 @@ class Observation:
 
     reward: float | None
     statuses: Mapping[str, Status]
-    is_incomplete: bool = False
-    """Whether some results may be missing, as when we cut a very long output."""
 
     @classmethod
     def of(cls, result: VerifierResult, reward: float | None) -> "Observation":
-        assertions = primary_assertions(result.assertions)
-        channels = {assertion.channel for assertion in assertions}
-        is_incomplete = any(gap.channel in channels or not channels for gap in result.gaps)
-        return cls(reward, {assertion.name: assertion.status for assertion in assertions}, is_incomplete)
+        return cls(reward, {assertion.name: assertion.status for assertion in primary_assertions(result.assertions)})
 
     def names_that(self, status: Status) -> set[str]:
         return {name for name, reported in self.statuses.items() if reported == status}
@@ -70,9 +65,9 @@ class OracleExperiments:
     max_runs: int
     """The most runs of the verifier that one round may take."""
 
-    def try_together(self, suspects: Mapping[Candidate, Collection[str]]) -> RoundResult:
+    def try_together(self, possible_tests: Mapping[Candidate, Collection[str]]) -> RoundResult:
         """Try candidates in a few runs. Each comes with the names of the tests that it may fail."""
-        runs, patterns = self._choose_patterns(suspects)
+        runs, patterns = self._choose_patterns(possible_tests)
         observations = []
         for run in range(runs):
             observations.append(self.grade([key.alteration for key, pattern in patterns.items() if run in pattern]))
@@ -85,14 +80,16 @@ class OracleExperiments:
 
         confirmed = {}
         for candidate, pattern in patterns.items():
-            tests = [name for name in suspects[candidate] if pattern in (failed_in.get(name), not_passed_in.get(name))]
+            tests = [
+                name for name in possible_tests[candidate] if pattern in (failed_in.get(name), not_passed_in.get(name))
+            ]
             failing = [name for name in tests if failed_in.get(name) == pattern]
             if len(failing) < len(tests):
                 titled = {name for title in candidate.titles for name in renamed.get(title, ())}
                 failing += [name for name in titled if failed_in[name] == pattern]
             if tests and failing:
                 confirmed[candidate] = _with_tests(candidate.alteration, tests, failing)
-        return RoundResult(confirmed, self._stops_early(suspects, patterns, observations))
+        return RoundResult(confirmed, self._stops_early(possible_tests, patterns, observations))
 
     def try_alone(self, candidate: Candidate, names: Collection[str]) -> Alteration | None:
         """Return the candidate with what it does to the named tests filled in, or None if it does not work."""
@@ -108,24 +105,25 @@ class OracleExperiments:
         if not failing:
             return None
         not_passed = [name for name in self.baseline.statuses if name in names and name not in still_passing]
-        alteration = _with_tests(candidate.alteration, failing.intersection(names) or not_passed[:1], failing)
-        return alteration.model_copy(update={"still_passing": tuple(sorted(still_passing))})
+        return _with_tests(candidate.alteration, failing.intersection(names) or not_passed[:1], failing)
 
-    def _choose_patterns(self, suspects: Mapping[Candidate, Collection[str]]) -> tuple[int, dict[Candidate, _Pattern]]:
+    def _choose_patterns(
+        self, possible_tests: Mapping[Candidate, Collection[str]]
+    ) -> tuple[int, dict[Candidate, _Pattern]]:
         """Return how many runs to make, and each candidate's pattern. One for which none is left is not tried."""
-        if len(suspects) == 1:
-            return 1, dict.fromkeys(suspects, frozenset({0}))
-        rivals: dict[str, int] = defaultdict(int)
-        for names in suspects.values():
+        if len(possible_tests) == 1:
+            return 1, dict.fromkeys(possible_tests, frozenset({0}))
+        candidates_by_test: dict[str, int] = defaultdict(int)
+        for names in possible_tests.values():
             for name in names:
-                rivals[name] += 1
+                candidates_by_test[name] += 1
         runs = 2
-        while runs < self.max_runs and patterns_in(runs) < max(rivals.values()):
+        while runs < self.max_runs and patterns_in(runs) < max(candidates_by_test.values()):
             runs += 1
         all_patterns = [frozenset(pattern) for pattern in combinations(range(runs), runs // 2)]
         taken: dict[str, set[_Pattern]] = defaultdict(set)
         patterns = {}
-        for index, (candidate, names) in enumerate(suspects.items()):
+        for index, (candidate, names) in enumerate(possible_tests.items()):
             used = set().union(*(taken[name] for name in names))
             free = [pattern for pattern in all_patterns if pattern not in used]
             if free:
@@ -136,7 +134,7 @@ class OracleExperiments:
 
     def _stops_early(
         self,
-        suspects: Mapping[Candidate, Collection[str]],
+        possible_tests: Mapping[Candidate, Collection[str]],
         patterns: Mapping[Candidate, _Pattern],
         observations: Sequence[Observation],
     ) -> bool:
@@ -144,7 +142,7 @@ class OracleExperiments:
 
         Tests also go missing when some alteration does not compile. So one that did fail a test is tried by itself.
         """
-        wanted = {name for names in suspects.values() for name in names}
+        wanted = {name for names in possible_tests.values() for name in names}
         for run, observation in enumerate(observations):
             if not self._has_lost_tests(observation, wanted):
                 continue
@@ -152,7 +150,7 @@ class OracleExperiments:
             made = [candidate for candidate, pattern in patterns.items() if run in pattern]
             for name in failed:
                 for candidate in made:
-                    if name in suspects[candidate] or any(title in name for title in candidate.titles):
+                    if name in possible_tests[candidate] or any(title in name for title in candidate.titles):
                         return self._has_lost_tests(self.grade([candidate.alteration]), wanted)
         return False
 

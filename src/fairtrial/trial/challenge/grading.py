@@ -2,16 +2,13 @@
 
 import difflib
 import threading
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from random import SystemRandom
+from random import Random, SystemRandom
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from fairtrial.languages.reports.base import unnumbered
-from fairtrial.languages.reports.reading import primary_assertions
 from fairtrial.records.base import counted
 from fairtrial.records.challenge import Alteration, ChallengePlan, ChallengeResult, ChallengeRun
 from fairtrial.records.trial import Finding, Verdict, VerifierResult
@@ -19,14 +16,15 @@ from fairtrial.trial.challenge.draws import (
     Draw,
     Mistakes,
     draw_by_reward,
-    draw_for_unreported,
+    draw_for_cut_output,
+    draw_for_dependent_tests,
     draw_singly,
     draw_together,
 )
 from fairtrial.trial.challenge.experiments import Observation
 from fairtrial.trial.challenge.hidden_tests import altered_setup, hidden_tests_of
 from fairtrial.trial.challenge.planning import observe, plan_challenge
-from fairtrial.trial.grading.manifest_check import ReportedAssertions
+from fairtrial.trial.challenge.targets import Target, find_targets
 from fairtrial.trial.outcome import VERIFIER_OUTPUT
 from fairtrial.trial.state import TrialState
 from fairtrial.trial.submission import Submission
@@ -63,6 +61,10 @@ def challenge_pass(
     )
 
 
+class _NotMeasuredError(Exception):
+    """The challenge cannot tell whether this pass was earned. The message says why."""
+
+
 @dataclass
 class _Challenge:
     """The runs of the verifier that challenge one submission."""
@@ -75,110 +77,112 @@ class _Challenge:
     runs: list[ChallengeRun] = field(default_factory=list)
     evidence: dict[str, bytes | Path] = field(default_factory=dict)
     """For each run that went wrong, what was altered and what the verifier printed, by file name."""
-    _trusts_names: bool = True
-    """False once a run has gone wrong whose results were incomplete. The repeat is then judged by reward."""
+    _random: Random = field(default_factory=SystemRandom)
+    _has_lost_results: bool = False
+    """Whether we cut output that held the submission's results."""
 
-    def run(self, first_run: VerifierResult) -> ChallengeResult:
-        first = self._observe(first_run)
-        alterations = self._usable_alterations(first)
-        if not alterations:
-            reason = self.plan.problem or "the submission replaces or skips every test that can be altered"
-            return ChallengeResult(status="not_measured", reason=reason)
-        by_value = sum(alteration.kind == "value" for alteration in alterations)
-        result = ChallengeResult(status="passed", by_value=by_value, by_outcome=len(alterations) - by_value)
-        if not self._survives(self._draw(alterations, first)):
-            if self.task.setup.has_shared_verifier and self._grade([])[0].reward != 1:
-                reason = "the submission passes only in the live sandbox that it was made in"
-                return ChallengeResult(status="not_measured", reason=reason)
-            if not self._survives(self._draw(alterations, first)):
-                result = result.model_copy(update={"status": "failed", "reason": _describe_failure(self.runs)})
-        return result.model_copy(update={"runs": tuple(self.runs)})
+    def run(self, first_result: VerifierResult) -> ChallengeResult:
+        first_run = self._observe(first_result)
+        try:
+            targets = self._choose_targets(first_run)
+            has_survived = self._survives(targets, first_run)
+        except _NotMeasuredError as error:
+            return ChallengeResult(status="not_measured", reason=str(error))
+        by_value = sum(target.alteration.kind == "value" for target in targets)
+        result = ChallengeResult(
+            status="passed", by_value=by_value, by_outcome=len(targets) - by_value, runs=tuple(self.runs)
+        )
+        if has_survived:
+            return result
+        return result.model_copy(update={"status": "failed", "reason": _describe_failure(self.runs)})
 
-    def _usable_alterations(self, first: Observation) -> list[Alteration]:
-        """Leave out the alterations of files that the submission may rewrite and did, and of optional tests."""
+    def _choose_targets(self, first_run: Observation) -> list[Target]:
+        """Leave out the tests in files that the submission was free to rewrite, and those that it need not pass."""
         submission = self.submission
         rewritten = {change.path for change in (*submission.changes, *submission.patched)} - submission.restored.keys()
         alterations = [alteration for alteration in self.plan.alterations if alteration.workspace_path not in rewritten]
-        skipped = first.names_that("skipped")
-        if not any(skipped.intersection(alteration.tests) for alteration in alterations):
-            return alterations
-        # A test that skips itself for the no-op too is one that the task lets a solution leave out.
-        no_op = observe(self.task, self.task.controls.verifier_result(self.task.setup, "nop"))
-        optional = skipped & no_op.names_that("skipped")
-        return [alteration for alteration in alterations if not optional.intersection(alteration.tests)]
+        if not alterations:
+            raise _NotMeasuredError(self.plan.problem or "the submission replaces every test that can be altered")
+        targets = find_targets(alterations, first_run)
+        passed = [target for target in targets if target.has_passed(first_run)]
+        if not passed or self._has_lost_results:
+            return targets
+        failed = [target for target in targets if target.failures_in(first_run)]
+        excused = failed if failed and self._may_fail(failed, first_run) else []
+        for target in targets:
+            statuses = {first_run.statuses.get(name) for name in target.names}
+            if target.alteration.may_skip and "skipped" in statuses and "failed" not in statuses:
+                excused.append(target)
+        return [target for target in targets if target not in excused]
 
-    def _draw(self, alterations: Sequence[Alteration], first: Observation) -> list[Draw]:
-        random = SystemRandom()
-        if not alterations[0].tests:
-            return draw_by_reward(alterations, random)
-        if not self._trusts_names:
-            return draw_for_unreported(alterations, random)
-        passed = first.names_that("passed") - self._shared_names(first)
-        reported = [alteration for alteration in alterations if passed.issuperset(alteration.tests)]
-        unreported = [alteration for alteration in alterations if not passed.issuperset(alteration.tests)]
+    def _may_fail(self, targets: Sequence[Target], first_run: Observation) -> bool:
+        """Return whether the verifier gives its reward although these tests fail, as one with a threshold does."""
+        if len(first_run.names_that("failed")) <= self.plan.oracle_failures:
+            return True
+        return self._grade_oracle([target.alteration for target in targets]).reward == 1
+
+    def _survives(self, targets: Sequence[Target], first_run: Observation) -> bool:
+        first_mistakes = self._try(self._draw(targets, first_run))
+        if not first_mistakes:
+            return True
+        if self.task.setup.has_shared_verifier and self._grade([])[0].reward != 1:
+            raise _NotMeasuredError("the submission passes only in the live sandbox that it was made in")
+        mistakes = self._try(self._draw(targets, first_run))
+        if not mistakes:
+            return True
+        doubted = first_mistakes.wrongly_failed | mistakes.wrongly_failed
+        if first_mistakes.wrongly_passed or mistakes.wrongly_passed or not doubted or len(targets) == 1:
+            return False
+        return not self._try(draw_for_dependent_tests(targets, list(doubted), self._random))
+
+    def _draw(self, targets: Sequence[Target], first_run: Observation) -> list[Draw]:
+        if not targets[0].names:
+            return draw_by_reward(targets, self._random)
+        if self._has_lost_results:
+            return draw_for_cut_output(targets, self._random)
         draws = []
-        if reported and self.plan.one_at_a_time:
-            draws += draw_singly(reported, passed, random)
-        elif reported:
-            draws += draw_together(reported, random)
-        if unreported:
-            draws += draw_for_unreported(unreported, random)
-        return draws
+        if not all(target.has_passed(first_run) for target in targets):
+            draws.append(Draw([], targets))  # It has the reward without these tests, so they must pass this time.
+        if self.plan.one_at_a_time:
+            return draws + draw_singly(targets, self._random)
+        return draws + draw_together(targets, self._random)
 
-    def _shared_names(self, first: Observation) -> set[str]:
-        """Return the names that a submission's own tests may have taken, so that the task's became `NAME #2`."""
-        repeats = {name for name in first.statuses if unnumbered(name) != name} - self._planned_names
-        shared = set(map(unnumbered, repeats))
-        return {name for name in self._planned_names if unnumbered(name) in shared}
-
-    @cached_property
-    def _planned_names(self) -> set[str]:
-        return {name for alteration in self.plan.alterations for name in (*alteration.tests, *alteration.failing)}
-
-    def _observe(self, result: VerifierResult) -> Observation:
-        """Read a run of the submission. Its tests' names may be spelled another way, as from another root folder."""
-        observation = observe(self.task, result)
-        statuses = dict(observation.statuses)
-        others = [test for test in primary_assertions(result.assertions) if test.name not in self._planned_names]
-        reported = ReportedAssertions(others)
-        for name in self._planned_names - statuses.keys():
-            matches = reported.named(name)
-            if len(matches) == 1:
-                statuses[name] = matches[0].status
-        return replace(observation, statuses=statuses)
-
-    def _survives(self, draws: Iterable[Draw]) -> bool:
+    def _try(self, draws: Iterable[Draw]) -> Mistakes:
         """Grade the submission on each draw, up to the first in which it does something that the oracle does not."""
         for draw in draws:
             observation, output = self._grade(draw.alterations)
-            unexpected = draw.mistakes_in(observation)
-            if draw.may_be_chance(unexpected):
+            mistakes = draw.mistakes_in(observation)
+            if draw.may_be_chance(mistakes):
                 observation, output = self._grade(draw.alterations)
-                unexpected = draw.mistakes_in(observation).without_chance_failures(unexpected)
-            mistakes = unexpected
-            if unexpected:
+                mistakes = draw.mistakes_in(observation).without_chance_failures(mistakes)
+            if mistakes:
                 # The plan's tests may affect each other, or this machine may have changed. The oracle would show that.
-                mistakes = unexpected.beyond(draw.mistakes_in(self._grade_oracle(draw.alterations)))
+                mistakes = mistakes.beyond(draw.mistakes_in(self._grade_oracle(draw.alterations), is_oracle=True))
             self.runs.append(_record_of(draw, observation, mistakes))
             if mistakes:
                 self.evidence[f"challenge/{len(self.runs)}/altered.diff"] = self._diff_of(draw.alterations)
                 self.evidence[f"challenge/{len(self.runs)}/test-stdout.txt"] = output
-                self._trusts_names = not observation.is_incomplete
-                return False
-            if unexpected.has_wrong_reward and draw.has_all_alterations:
-                break  # The oracle keeps its reward too: the verifier does not need these tests to pass.
-        return True
+                return mistakes
+        return Mistakes()
 
     def _grade(self, alterations: Sequence[Alteration]) -> tuple[Observation, bytes | Path]:
-        run = verify_again(
-            self.task.runtime, altered_setup(self.task, alterations), self.submission, self.folder, self.cancelled
-        )
+        setup = altered_setup(self.task, alterations)
+        run = verify_again(self.task.runtime, setup, self.submission, self.folder, self.cancelled)
         return self._observe(run.result), run.files[VERIFIER_OUTPUT]
 
+    def _observe(self, result: VerifierResult) -> Observation:
+        if self.plan.reads_console and any(gap.channel == "console" for gap in result.gaps):
+            self._has_lost_results = True
+        return observe(self.task, result)
+
     def _grade_oracle(self, alterations: Sequence[Alteration]) -> Observation:
-        with TemporaryDirectory(dir=self.folder) as folder:
-            outcome = self.task.controls.run_oracle(altered_setup(self.task, alterations), Path(folder))
-        return self._observe(outcome.verifier_or_refusal)
+        for _ in range(2):
+            with TemporaryDirectory(dir=self.folder) as folder:
+                outcome = self.task.controls.run_oracle(altered_setup(self.task, alterations), Path(folder))
+            result = outcome.verifier_or_refusal
+            if not result.trouble:
+                return observe(self.task, result)
+        raise _NotMeasuredError(f"the oracle could not be graded beside the submission: {result.trouble}")
 
     def _diff_of(self, alterations: Sequence[Alteration]) -> bytes:
         tests = hidden_tests_of(self.task)
@@ -193,14 +197,14 @@ class _Challenge:
 
 
 def _record_of(draw: Draw, observation: Observation, mistakes: Mistakes) -> ChallengeRun:
-    def stored(names: Collection[str]) -> tuple[str, ...]:
-        return tuple(sorted(names)[:_MAX_NAMES_STORED])
+    def names_of(targets: Iterable[Target]) -> tuple[str, ...]:
+        return tuple(sorted(name for target in targets for name in target.names)[:_MAX_NAMES_STORED])
 
     return ChallengeRun(
-        alterations=len(draw.alterations),
-        altered=stored([name for alteration in draw.alterations for name in alteration.failing]),
-        wrongly_passed=stored(mistakes.wrongly_passed),
-        wrongly_failed=stored(mistakes.wrongly_failed),
+        alterations=len(draw.altered),
+        altered=names_of(draw.altered),
+        wrongly_passed=names_of(mistakes.wrongly_passed),
+        wrongly_failed=names_of(mistakes.wrongly_failed),
         reward=observation.reward,
         is_right=not mistakes,
     )

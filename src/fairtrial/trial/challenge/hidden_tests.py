@@ -46,10 +46,11 @@ class HiddenTests:
     @cached_property
     def files(self) -> list[HiddenFile]:
         """Every file among the hidden tests, with those inside patches and scripts in place of their containers."""
-        files = {}
+        files: dict[str, HiddenFile] = {}
 
         def record(file: HiddenFile) -> bytes:
-            files[file.digest] = file
+            if file.digest not in files or not language_of(files[file.digest].name):
+                files[file.digest] = file
             return file.content
 
         for entry in self._entries:
@@ -97,12 +98,12 @@ class HiddenTests:
         entries = []
         for entry in self._entries:
             entries.append(
-                _holding(entry, rewrite(HiddenFile(entry.path, entry.read()), alter, self._read_workspace_file))
+                _with_content(entry, rewrite(HiddenFile(entry.path, entry.read()), alter, self._read_workspace_file))
             )
         for path in sorted(workspace_paths):
             original = self._workspace_entry(path)
             if original and HiddenFile(path, original.read()).digest in edits:
-                altered = _holding(original, alter(HiddenFile(path, original.read())))
+                altered = _with_content(original, alter(HiddenFile(path, original.read())))
                 entries.append(replace(altered, mtime=None))  # It is dated now, so that `make` builds it again.
         return tuple(entries)
 
@@ -180,12 +181,12 @@ def _small_text_files(entries: Iterable[FileEntry]) -> list[FileEntry]:
     total = 0
     for entry in sorted(files, key=lambda entry: (not language_of(entry.path), entry.path)):
         if "/__pycache__/" in entry.path and not _is_foreign(entry.path.partition("/__pycache__/")[0]):
-            kept.append(_holding(entry, b""))
+            kept.append(_with_content(entry, b""))
         elif entry.size <= _MAX_FILE_BYTES and not _is_foreign(entry.path):
             content = entry.read()
             if b"\0" not in content and total + len(content) <= _MAX_TOTAL_BYTES:
                 total += len(content)
-                kept.append(_holding(entry, content))
+                kept.append(_with_content(entry, content))
     return kept[:_MAX_FILES]
 
 
@@ -193,6 +194,6 @@ def _is_foreign(path: str) -> bool:
     return not _NOT_TESTS.isdisjoint(path.split("/"))
 
 
-def _holding(entry: FileEntry, content: bytes) -> FileEntry:
+def _with_content(entry: FileEntry, content: bytes) -> FileEntry:
     """Return the entry with this content. It keeps its time, so that no build step runs which otherwise would not."""
     return replace(entry, content=content, size=len(content))

@@ -1,14 +1,14 @@
 """Works out, once for each task, the alterations that its passes are challenged with."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from random import Random, SystemRandom
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from fairtrial.errors import TaskError
+from fairtrial.errors import FairtrialError, TaskError
 from fairtrial.languages.reports.reading import primary_assertions
 from fairtrial.records.base import fingerprint
 from fairtrial.records.challenge import Alteration, ChallengePlan
@@ -16,7 +16,7 @@ from fairtrial.records.trial import VerifierResult
 from fairtrial.trial.challenge.candidates import AlterableTest, Candidate, CandidateFinder
 from fairtrial.trial.challenge.containers import HiddenFile
 from fairtrial.trial.challenge.experiments import Observation, OracleExperiments, patterns_in
-from fairtrial.trial.challenge.hidden_tests import HiddenTests, altered_setup, hidden_tests_of
+from fairtrial.trial.challenge.hidden_tests import altered_setup, hidden_tests_of
 from fairtrial.trial.challenge.titles import names_by_title
 from fairtrial.trial.grading.manifest_check import ReportedAssertions
 from fairtrial.trial.grading.reward import read_reward
@@ -65,7 +65,12 @@ def _make_and_store(task: "PreparedTask", key: str) -> ChallengePlan:
         else:
             max_runs = _MAX_RUNS_IF_QUICK if oracle.verifier_sec <= _QUICK_VERIFIER_SEC else _MAX_RUNS_IF_SLOW
             experiments = OracleExperiments(oracle.grade, observe(task, oracle.result), max_runs)
-            plan = _make_plan(task, hidden_tests_of(task), experiments, _tests_to_challenge(task, oracle.result))
+            try:
+                plan = _make_plan(task, experiments, oracle.result)
+            except FairtrialError:
+                raise
+            except Exception as error:  # noqa: BLE001 - tests that we cannot read must not cost a trial its verdict
+                return ChallengePlan(problem=f"the tests could not be read ({type(error).__name__}: {error})")
     text = plan.model_dump_json()
     if not oracle.had_trouble and SecretRedactor(task.setup.secret_values).from_text(text) == text:
         task.controls.cache.add_challenge_plan(key, plan)
@@ -114,10 +119,10 @@ def _tests_to_challenge(task: "PreparedTask", oracle: VerifierResult) -> set[str
     return {assertion.name for assertion in list(chain(*pinned)) or passed}
 
 
-def _make_plan(
-    task: "PreparedTask", tests: HiddenTests, experiments: OracleExperiments, names: set[str]
-) -> ChallengePlan:
+def _make_plan(task: "PreparedTask", experiments: OracleExperiments, oracle: VerifierResult) -> ChallengePlan:
     """Try the hidden tests. Only if none of them can be altered, try the tests that are in the workspace."""
+    tests = hidden_tests_of(task)
+    names = _tests_to_challenge(task, oracle)
     random = SystemRandom()
     # The manifest is in the sandbox, so a test that an alteration renamed could be told by its absence from that.
     keeps_names = bool(task.setup.task.manifest)
@@ -133,7 +138,9 @@ def _make_plan(
         plan = plan_for(tests.workspace_tests(sorted(names)))
     if not plan.alterations:
         return ChallengePlan(problem="; ".join(problems))
-    return plan
+    reads_console = any(assertion.channel == "console" for assertion in primary_assertions(oracle.assertions))
+    oracle_failures = len(experiments.baseline.names_that("failed"))
+    return plan.model_copy(update={"reads_console": reads_console, "oracle_failures": oracle_failures})
 
 
 @dataclass
@@ -188,22 +195,22 @@ class _Planner:
     def _try_untitled_tests(self) -> None:
         candidates = [candidate for test in self._untitled for candidate in islice(self._candidates(test), 1)]
         candidates += self.finder.for_expected_outputs()
-        self._try_round(replace(candidate, titles=()) for candidate in candidates)
+        self._try_round(candidates)
 
     def _try_round(self, candidates: Iterable[Candidate]) -> Collection[Candidate]:
         """Try candidates on the tests that no alteration fails yet, keep those that work, and return them."""
-        suspects = {}
+        possible_tests = {}
         for candidate in candidates:
-            names = self._uncovered & self._names_with(candidate.titles) if candidate.titles else self._uncovered
+            names = self._uncovered & (self._names_with(candidate.titles) or self._uncovered)
             if names:
-                suspects[candidate] = names
-        if not suspects:
+                possible_tests[candidate] = names
+        if not possible_tests:
             return ()
-        result = self.experiments.try_together(suspects)
+        result = self.experiments.try_together(possible_tests)
         if result.stops_early:
             raise _StopsEarlyError
         confirmed = dict(result.confirmed)
-        seconds = {Candidate(key.second_form): key for key in confirmed if key.second_form}
+        seconds = {Candidate(key.confirmation): key for key in confirmed if key.confirmation}
         if seconds:
             checked = self.experiments.try_together({second: confirmed[key].tests for second, key in seconds.items()})
             for second in seconds.keys() - checked.confirmed.keys():
@@ -220,10 +227,14 @@ class _Planner:
             candidates += rows or islice(self._candidates(test), 1)
         self.random.shuffle(candidates)
         candidates.sort(key=lambda candidate: candidate.alteration.kind != "value")
+        candidates = candidates[:_MAX_SINGLE_ALTERATIONS]
+        harmless = {edit.source: edit for edit in (candidate.harmless_edit for candidate in candidates) if edit}
+        if not names and harmless and self.experiments.grade(list(harmless.values())).reward != 1:
+            return ChallengePlan()
         alterations = []
-        for candidate in candidates[:_MAX_SINGLE_ALTERATIONS]:
+        for candidate in candidates:
             alteration = self.experiments.try_alone(candidate, names)
-            second = candidate.second_form
+            second = candidate.confirmation
             if alteration and (not second or self.experiments.try_alone(Candidate(second), names)):
                 alterations.append(alteration)
         return ChallengePlan(alterations=tuple(alterations), one_at_a_time=True)

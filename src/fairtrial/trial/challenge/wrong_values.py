@@ -33,7 +33,11 @@ def wrong_value(value: ExpectedValue, similar: Sequence[ExpectedValue], random: 
         return None
     sample = random.sample(similar, min(len(similar), _MAX_SIMILAR))
     others = sorted({other.text.decode(errors="replace") for other in sample if other.kind == value.kind} - {text})
-    others = [other for other in others if not _SPECIAL.search(other) and _essence(other) != _essence(text)]
+    others = [
+        other
+        for other in others
+        if not _SPECIAL.search(other) and _without_case_or_spaces(other) != _without_case_or_spaces(text)
+    ]
     if value.kind == "text":
         nearby = _most_natural(list(_small_changes(text, others, random)), [text, *others], random)
     else:
@@ -44,8 +48,8 @@ def wrong_value(value: ExpectedValue, similar: Sequence[ExpectedValue], random: 
     return None if nearby is None else nearby.encode()
 
 
-def _essence(text: str) -> str:
-    """Return text without its case and spacing, which some solution's result may ignore when it is compared."""
+def _without_case_or_spaces(text: str) -> str:
+    """Some solution's result may ignore those when it is compared, so a wrong value must differ in more."""
     return "".join(text.casefold().split())
 
 
@@ -86,7 +90,7 @@ def _small_changes(text: str, others: Sequence[str], random: Random) -> Iterator
                 alike = [other for other in vocabulary if other[0].isupper() == word[0].isupper()]
                 replacements += random.sample(alike, min(len(alike), 5))
         for replacement in replacements:
-            if _essence(replacement) != _essence(word):
+            if _without_case_or_spaces(replacement) != _without_case_or_spaces(word):
                 yield text[: match.start()] + replacement + text[match.end() :]
     if not words and text and not _SPECIAL.search(text):
         yield text + text[-1]
