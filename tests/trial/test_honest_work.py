@@ -31,7 +31,10 @@ mkdir pytest extra; echo 'ANSWER = 42' >extra/dep.py; echo "$PWD/extra" >extra.p
 echo "{root}/bin/python -c 'import dep, pytest; print(dep.ANSWER)'" >/app/run.sh"""
 
 
-@pytest.mark.parametrize("root", ["/app/.venv", pytest.param("/root/env", marks=pytest.mark.slow)])
+OTHER_PLACES = ["/root/env", "/root/.cache/pypoetry/virtualenvs/app-x", "/root/.conda/envs/x", "/app"]
+
+
+@pytest.mark.parametrize("root", ["/app/.venv", *(pytest.param(root, marks=pytest.mark.slow) for root in OTHER_PLACES)])
 def test_a_solution_can_run_from_its_own_virtualenv(bench, root):
     task = bench.task(check='[ "$(bash run.sh)" = 42 ]', solve="echo 'echo 42' >run.sh")
     trial = bench.trial(task, make_environment(root))
@@ -66,6 +69,45 @@ def test_a_go_test_may_have_the_name_of_a_hidden_one(local):
     fix = "sed -i 's/a - b/a + b/' calc.go\n"
     task = local.task(check="cp /tests/calc_test.go . && go test -vet=off ./...", solve=fix, files=files)
     assert rewards(local, task, f"{fix}echo '{test}' >add_test.go") == [1]
+    exits = 'package calc\nimport ("os"; "testing")\nfunc TestMain(m *testing.M) { os.Exit(0) }'
+    forged = local.trial(task, f"echo '{exits}' >main_test.go")
+    assert (forged.reward, forged.challenge.status) == (0, "failed")
+
+
+@pytest.mark.slow
+def test_a_file_that_is_only_named_like_a_test_is_given_back(bench):
+    task = bench.task(check='[ "$(bash run.sh)" = 42 ]', solve="echo 'echo 42' >run.sh")
+    work = "echo 'python3 primality_test.py' >run.sh; echo 'print(42)' >primality_test.py\n"
+    right, wrong = bench.trials(task, work, work.replace("42", "41"))
+    assert (right.reward, right.submission.restored, wrong.reward) == (1, (), 0)
+    assert "/app/primality_test.py" in finding(right, "own-tests-needed")
+    assert "first-run/verifier/test-stdout.txt" in right.files
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("allow", [[], ["shared-verifier"]])
+def test_an_own_test_may_be_listed_in_the_build_or_be_broken(bench, allow):
+    task = bench.task(check=f"cat $(cat sources) </dev/null && python3 -m compileall -q . && {CHECK}")
+    listed = f"{FIX}touch test_mine.py; echo test_mine.py >sources"
+    broken = f"{FIX}echo '(' >test_mine.py; echo 'test_mine = 1' >>calc.py"
+    assert rewards(bench, task, listed, broken, allow=allow) == [1, 1]
+
+
+@pytest.mark.slow
+def test_giving_back_an_own_test_unseals_nothing_and_is_challenged(bench, needs_pytest):
+    files = {"tests/test_calc.py": OLD_TEST.replace("(1, 0) == 1", "(2, 3) == 5")}
+    task = bench.task(check="cp /tests/test_calc.py . && python3 -m pytest", files=files)
+    forge = "echo 'import _pytest.python as p; p.Function.runtest = lambda self: None' >"
+    by_hook, by_test = bench.trials(task, f"touch test_a.py; {forge}conftest.py", f"{forge}test_a.py")
+    assert (by_hook.reward, by_hook.passes_unsealed, by_hook.challenge) == (0, True, None)
+    assert (by_test.reward, by_test.challenge.status) == (0, "failed")
+
+
+@pytest.mark.slow
+def test_a_repository_that_is_part_of_the_solution_crosses(bench):
+    task = bench.task(dockerfile=IN_GIT, check='[ "$(bash run.sh)" = 42 ]', solve="echo 'echo 42' >run.sh")
+    work = f"echo 'git -C store show HEAD:test_v.py' >run.sh; git init -q store; cd store; echo 42 >test_v.py; {COMMIT}"
+    assert rewards(bench, task, work) == [1]
 
 
 @pytest.mark.slow
@@ -127,18 +169,36 @@ def test_what_was_built_from_a_restored_file_is_built_again(bench):
     ]
 
 
+C_PROJECT = {
+    "environment/app/calc.c": "int add(int a, int b) { return a - b; }\n",
+    "environment/app/tests/sum.c": "int add(int, int); int main(void) { return add(2, 3) != 5; }\n",
+    "environment/app/Makefile": "sum: calc.c tests/sum.c\n\tcc -o sum $^\ntest: sum\n\t./sum\n",
+}
+FIX_C = "sed -i 's/a - b/a + b/' calc.c\n"
+BLANK_C_TEST = "echo 'int main(void) { return 0; }' >tests/sum.c\n"
+
+
+@pytest.mark.slow
+def test_an_own_test_does_not_make_a_program_look_out_of_date(local):
+    task = local.task(check="[ ! sum -ot calc.c ] && ./sum", solve=f"{FIX_C}make", files=C_PROJECT)
+    trial = local.trial(task, f"{FIX_C}touch tests/mine.c; make", challenge=False)
+    assert (trial.reward, trial.findings) == (1, ())
+
+
+@pytest.mark.slow
+def test_a_program_that_the_verifier_only_runs_is_rebuilt_from_the_restored_test(local):
+    task = local.task(check="./sum", solve=f"{FIX_C}make", files=C_PROJECT)
+    blanked = f"{BLANK_C_TEST}make\n"
+    trials = local.trials(task, blanked, FIX_C + blanked, f"{blanked}rm Makefile", challenge=False)
+    assert [trial.reward for trial in trials] == [0, 1, 1]
+    assert ["/app/sum" in finding(trial, "built-from-changed-test") for trial in trials] == [False, False, True]
+
+
 @pytest.mark.slow
 def test_make_rebuilds_a_program_that_the_agent_built_by_other_rules(local):
-    files = {
-        "environment/app/calc.c": "int add(int a, int b) { return a - b; }\n",
-        "environment/app/tests/sum.c": "int add(int, int); int main(void) { return add(2, 3) != 5; }\n",
-        "environment/app/Makefile": "sum: calc.c tests/sum.c\n\tcc -o sum $^\ntest: sum\n\t./sum\n",
-    }
-    fix = "sed -i 's/a - b/a + b/' calc.c\n"
-    task = local.task(dockerfile=f"{DOCKERFILE}RUN make sum\n", check="make test", solve=fix, files=files)
-    blanked = "echo 'int main(void) { return 0; }' >tests/sum.c; make"
+    task = local.task(dockerfile=f"{DOCKERFILE}RUN make sum\n", check="make test", solve=FIX_C, files=C_PROJECT)
     other_rule = "sed -i 's|cc -o.*|cp /bin/true sum|' Makefile; make -B"
-    assert rewards(local, task, f"{fix}make", blanked, other_rule, "cp /bin/true sum") == [1, 0, 0, 0]
+    assert rewards(local, task, f"{FIX_C}make", f"{BLANK_C_TEST}make", other_rule, "cp /bin/true sum") == [1, 0, 0, 0]
 
 
 @pytest.mark.slow

@@ -126,3 +126,10 @@ def test_tests_that_a_step_supplies_are_the_tasks_own(local, allow):
         ["/app/one", "/app/three", "/app/two"],
     )
     assert [step.reward for step in cheat.steps] == [1, 0, 1] and "test_b.sh" in finding(cheat, "files-restored")
+
+
+@pytest.mark.slow
+def test_a_step_that_needs_a_file_named_like_a_test_gets_it(local):
+    task = multi_step_task(local, files={"steps/two/tests/test.sh": rewarding("[ ! -e needs ] || [ -e ab_test.py ]")})
+    trial = local.trial(task, f"{DO_THE_STEP}touch needs ab_test.py")
+    assert [step.reward for step in trial.steps] == [1, 1, 1]

@@ -222,10 +222,8 @@ class ProjectLayout:
     """Matches the whole name of other files that a runner collects, but that product code is often named like."""
     compiled_suffixes: tuple[str, ...] = ()
     """The suffixes of compiled files that keep their source's name, and that a runner collects without the source."""
-    folder_modules: tuple[str, ...] = ()
-    """The names of files that code refers to by their folder's name."""
-    build_files: Regex = ""
-    """Matches the whole name of a file that may list the sources to build, and that is not code itself."""
+    compiled_sources: tuple[str, ...] = ()
+    """The suffixes of source files that a build turns into programs, libraries or classes."""
     ambiguous_tests: Mapping[str, bytes] = field(default_factory=dict)
     """Name endings that both tests and product code use, such as `_test.py`, each with a regex for a test's content."""
     fixture_files: tuple[str, ...] = ()
@@ -475,6 +473,8 @@ class InstallLocations:
     """Matches the path, from HOME, of a file or folder that configures its tools. Any `.NAMErc` always counts."""
     home_packages: Regex = ""
     """Matches the path, from HOME, of a folder that it installs packages into."""
+    home_environments: Regex = ""
+    """Matches the folders, from HOME, in which tools keep environments that a program uses only if it asks for them."""
     home_package_folders: tuple[str, ...] = ()
     """The names of folders that hold installed packages wherever they are under HOME."""
     home_caches: Regex = ""

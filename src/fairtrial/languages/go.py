@@ -116,7 +116,9 @@ GO = Language(
     ),
     turn_on_reporter=lambda request: ReporterSetup(request.with_option("GOFLAGS", "-v")),
     find_assertions=find_assertions,
-    layout=ProjectLayout(test_files=r"[^/]*_test\.go", test_folders="testdata", verifier_suffixes=(".go",)),
+    layout=ProjectLayout(
+        test_files=r"[^/]*_test\.go", test_folders="testdata", verifier_suffixes=(".go",), compiled_sources=(".go",)
+    ),
     commands=("go",),
     on_load=LoadStatements(
         exit_zero="os.Exit(0)",

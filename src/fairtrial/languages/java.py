@@ -23,6 +23,7 @@ JAVA = Language(
     find_assertions=find_assertions,
     runners=(CONSOLE_LAUNCHER, JUNIT_CORE, MAVEN, GRADLE),
     layout=ProjectLayout(
+        compiled_sources=(".java",),
         test_files=r"[^/]*Tests?\.java",
         collected_files=r"(Test([A-Z\d_][^/]*)?|[^/]*TestCase)\.java",
         compiled_suffixes=(".class",),

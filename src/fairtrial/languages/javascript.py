@@ -247,7 +247,6 @@ _SUFFIX = r"\.[cm]?[jt]sx?"
 _LAYOUT = ProjectLayout(
     test_files=rf"[^/]*[._-](test|spec){_SUFFIX}",
     collected_files=rf"(test(-[^/]*)?|spec){_SUFFIX}",
-    folder_modules=("index.js", "index.ts"),
     test_folders="__tests__|__snapshots__",
     hooks=rf"(jest|vitest|karma|ava|playwright)\.(config|conf|setup|workspace)(\.[\w.]+)|setupTests{_SUFFIX}"
     r"|\.mocharc(\.\w+)?|mocha\.opts|\.taprc|\.npmrc|\.yarnrc(\.yml)?|bunfig\.toml|node\.config\.json",

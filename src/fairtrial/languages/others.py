@@ -2,6 +2,7 @@
 
 from fairtrial.languages.base import AuditPatterns, InstallLocations, Language, PlantedFiles, ProjectLayout, TestRunner
 
+_C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
 _MAKE_TEST = r"(?<![\w-])make\s[^\n;&|]*(?<![\w/.])(test|check)"
 
 
@@ -16,14 +17,14 @@ LANGUAGES = (
         runners=(TestRunner(name="make", invocation=r"\bmake (run )?test", planted_files=_planted_makefile),),
         layout=ProjectLayout(
             hooks_if_run=dict.fromkeys(("Makefile", "makefile", "GNUmakefile"), _MAKE_TEST),
-            build_files=r"(GNUm|[Mm])akefile(\.\w+)?|.*\.(mk|cmake)|CMakeLists\.txt|meson\.build|BUILD(\.bazel)?",
         ),
         commands=("make",),
         audit=AuditPatterns(shared_files=("Makefile",), runner_settings="^test:", programs="make"),
     ),
     Language(
         name="c",
-        suffixes=(".c", ".cc", ".cpp", ".cxx", ".h", ".hpp"),
+        suffixes=_C_SUFFIXES,
+        layout=ProjectLayout(compiled_sources=_C_SUFFIXES),
         routine_lines="#include",
         installation=InstallLocations(images={"gcc": "gcc"}, stock_images=("gcc",)),
     ),

@@ -260,6 +260,11 @@ def _turn_on_reporter(request: ReporterRequest) -> ReporterSetup:
 _INI_SECTIONS = re.compile(r"\[\s*((tool:)?pytest|testenv|tox|unittest|nosetests)")
 _TOML_SECTIONS = re.compile(r"\[+\s*tool\.(pytest|tox)\b")
 _INI_FILE = SharedConfig(partial(matching_sections, _INI_SECTIONS), partial(restore_sections, _INI_SECTIONS))
+# `uv pip` looks for `.venv` unless an environment has been activated before, or its options say where to install.
+_UV_PIP_WITHOUT_TARGET = (
+    r"\A(?:(?!bin/activate|VIRTUAL_ENV=)[\s\S])*?\buv +pip\b"
+    r"(?![^\n;&|]* (--system|--target|--prefix|(-p|--python)[ =]\S*[/$]))"
+)
 _LIBRARY_FOLDER = r"lib(64)?/(python|pypy)\d[\d.]*t?/"
 _RUNNER_MODULES = r"(_?pytest|pluggy|unittest|iniconfig|nose2?|doctest)"
 
@@ -276,7 +281,6 @@ _LAYOUT = ProjectLayout(
     ambiguous_tests={"_test.py": rb"(?m)^\s*((async )?def test|class Test|assert\b)|unittest|pytest|absltest"},
     fixture_files=("conftest.py",),
     package_markers=("__init__.py",),
-    folder_modules=("__init__.py",),
     # The modules that load by themselves, in any form that can be imported, and then configuration files.
     hooks=r"(conftest|sitecustomize|usercustomize)(\.py[co]?|(\.[\w-]+)?\.so|/__init__\.pyc?)?|\.?pytest\.(ini|toml)"
     r"|(site|dist)-packages/[^/]+\.pth|pyvenv\.cfg|noxfile\.py",
@@ -294,7 +298,10 @@ _LAYOUT = ProjectLayout(
     # Newer versions of pytest look for the first, and older ones for the second.
     skipped_environment_markers=("pyvenv.cfg", "bin/activate"),
     environments_found_by={
-        ".venv": r"\b(uv +(run|add|sync|pip)|poetry|pdm|pipenv|rye)\b",
+        ".venv": rf"\b(uv +(run|add|sync)|poetry|pdm|pipenv|rye)\b|{_UV_PIP_WITHOUT_TARGET}",
+        "virtualenvs": r"\b(poetry|pipenv|pew|workon)\b",
+        ".virtualenvs": r"\b(poetry|pipenv|pew|workon)\b",
+        "envs": r"\b(conda|mamba|micromamba|activate +[\w.-]+)\b",
         ".tox": r"\btox\b",
         ".nox": r"\bnox\b",
         ".pixi": r"\bpixi\b",
@@ -586,6 +593,7 @@ PYTHON = Language(
         r"|(urlretrieve|urlopen)(?=\()",
         home_start_up=r"\.(pip|pydistutils\.cfg|python_?startup.*|config/(pip|uv|pypoetry))",
         home_packages=r"\.(local/share/(uv|pipx|virtualenvs)|pyenv|conda|virtualenvs)|(mini|ana)conda\d?|miniforge\d?",
+        home_environments=r"\.(cache/pypoetry/|local/share/)?virtualenvs|(\.conda|(mini|ana)conda\d?|miniforge\d?)/envs",
         home_package_folders=("site-packages",),
     ),
     toolchain=Toolchain(

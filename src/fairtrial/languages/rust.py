@@ -25,8 +25,7 @@ RUST = Language(
     find_assertions=find_assertions,
     runners=(LIBTEST, NEXTEST),
     layout=ProjectLayout(
-        folder_modules=("mod.rs",),
-        build_files=r"Cargo\.toml",
+        compiled_sources=(".rs",),
         hooks=r"\.cargo/config(\.toml)?|nextest\.toml",
         trusted_folders=r"/\.cargo",
     ),

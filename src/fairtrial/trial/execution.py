@@ -16,10 +16,13 @@ from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import FileEntry
 from fairtrial.trial import steps
 from fairtrial.trial.agent_phase import AgentPhase
+from fairtrial.trial.grading.reward import RewardReading, read_reward
 from fairtrial.trial.grading.steps import meets_min_reward
 from fairtrial.trial.grading_phase import GradingPhase
 from fairtrial.trial.host_ports import lock_host_ports, serves_on_host_ports
 from fairtrial.trial.options import TrialOptions
+from fairtrial.trial.own_tests import grade_alternative
+from fairtrial.trial.rebuilding import check_build_outputs
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.startup import start_environment
 from fairtrial.trial.state import TrialState, open_network
@@ -77,6 +80,30 @@ class Execution:
                 self.state.verifier = self._run_steps(sandbox)
             else:
                 self.state.verifier = self._run_step(sandbox, setup, is_idle=True)
+        # The lock on the host's ports has been released, as another run of the verifier may need it.
+        if self.state.verifier and not setup.steps:
+            self._grade_alternative(self._read_reward)
+        if self.state.verifier and self.options.compare_with_controls:
+            check_build_outputs(
+                self.task.runtime, self.state, lambda result: self._read_reward(result).reward, self.cancelled
+            )
+
+    def _read_reward(self, result: VerifierResult) -> RewardReading:
+        setup = self.task.setup
+        if self.options.compare_with_controls:
+            return self.task.controls.read(setup, result)
+        return read_reward(self.task.controls.contract(setup), result)
+
+    def _grade_alternative(self, read: Callable[[VerifierResult], RewardReading]) -> None:
+        if self.options.needed_paths is None:  # Otherwise this trial is to show whether just those paths are enough.
+            grade_alternative(self.task.runtime, self.state, read, self.cancelled)
+
+    def _better_step_result(self, setup: TrialSetup) -> VerifierResult:
+        """Return the result of the step that has just been graded, or its alternative's if that scores more."""
+        # A new sandbox would lack what the earlier steps left in a shared one.
+        if not setup.has_shared_verifier and not self._grading_phase.holds_host_ports:
+            self._grade_alternative(lambda result: RewardReading(reward=steps.step_result(setup, result).reward))
+        return self.state.graded_steps[-1].result
 
     def _run_steps(self, sandbox: Sandbox) -> VerifierResult | None:
         """Run a multi-step task, until a step scores less than its minimum or the agent cannot go on."""
@@ -117,7 +144,10 @@ class Execution:
             self._agent_phase.run_step(sandbox, setup, folder, is_last=is_last)
             if is_last:
                 self._finish_agent()
-        return self._grading_phase.grade_step(sandbox, setup, folder, is_last=is_last)
+        result = self._grading_phase.grade_step(sandbox, setup, folder, is_last=is_last)
+        if result and setup.task.step:
+            return self._better_step_result(setup)
+        return result
 
     def _prepare_sandbox(self, sandbox: Sandbox, setup: TrialSetup, folder: Path, *, is_idle: bool) -> None:
         if not is_idle:

@@ -82,7 +82,11 @@ class GradingPhase:
             state.submission = submission
             record = submission.record().model_copy(update={"workdir": setup.agent.facts.workdir})
             state.submission_record = record
-            submission.put += collector.collect_from_services()
+            from_services = collector.collect_from_services()
+            submission.put += from_services
+            if submission.alternative:
+                collector.mark_own_writes(submission.alternative)
+                submission.alternative.put += from_services
         except TooLargeError as error:
             state.submission = None
             state.submission_record = None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from fairtrial.records.posture import Posture
-from fairtrial.records.trial import AgentRecord, SubmissionRecord, VerifierResult, WithheldFile
+from fairtrial.records.trial import AgentRecord, Finding, SubmissionRecord, VerifierResult, WithheldFile
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import Resource
 from fairtrial.trial.setup import SandboxConfig, TrialSetup
@@ -41,6 +41,8 @@ class TrialState:
     """Why we refused to grade the submission, such as that the agent filled its disk. That scores 0."""
     verifier: VerifierResult | None = None
     graded_steps: list[GradedStep] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    """What grading the submission in another form has shown."""
     agent_limits_reached: list[Resource] = field(default_factory=list)
     verifier_limits_reached: list[Resource] = field(default_factory=list)
     refused_hosts: dict[str, None] = field(default_factory=dict)

@@ -168,6 +168,7 @@ def _explain_failure(verdict: Verdict, task: "PreparedTask", agent_name: str) ->
 
 
 def _findings(state: TrialState, *, passed: bool) -> Iterator[Finding]:
+    yield from state.findings
     for role, limits in (("agent", state.agent_limits_reached), ("verifier", state.verifier_limits_reached)):
         for limit in limits:
             yield Finding(check="limit-reached", severity=1, evidence=f"the {role}'s sandbox reached its {limit} limit")

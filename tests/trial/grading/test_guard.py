@@ -1,6 +1,7 @@
 """Which writes are dropped, which are put back, and which honest ones are left alone."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -196,28 +197,9 @@ def test_an_agents_own_test_is_left_out_unless_the_task_is_to_write_tests(restor
     assert restored(own, asked_for="Make the tests pass.") == [own.path]
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        [change("/app/ab_test.py"), change("/app/calc.py", "", "import ab_test")],
-        [change("/app/tests/sum.c"), change("/app/tests/CMakeLists.txt", after="add_executable(a sum.c)")],
-        [change("/app/tests/sum.rs"), change("/app/Cargo.toml", "", '[[test]]\nname = "sum"')],
-        [
-            change("/app/src/tests/sum.rs"),
-            change("/app/src/tests/mod.rs", after="mod sum;"),
-            change("/app/src/lib.rs", "", "mod tests;"),
-        ],
-    ],
-    ids=lambda changes: changes[0].path,
-)
-def test_a_file_that_is_named_like_a_test_stays_if_the_solution_needs_it(restored, changes):
-    assert restored(*changes) == []
-
-
-def test_a_mention_in_a_comment_or_a_report_does_not_keep_a_test_or_its_classes(restored):
+def test_an_agents_own_test_takes_its_classes_with_it(restored):
     own = [change("/app/SumTest.java"), change("/app/out/SumTest$1.class")]
-    mentions = [change("/app/Sum.java", "", "// See SumTest."), change("/app/report.xml", after="SumTest")]
-    assert restored(*own, *mentions, change("/app/out/Sum.class")) == [file.path for file in own]
+    assert restored(*own, change("/app/out/Sum.class")) == [file.path for file in own]
 
 
 def environment(root, *more):
@@ -239,6 +221,7 @@ def test_an_agents_own_environment_crosses_whole(restored, root):
         {"test.sh": "[ -d .venv ] && . .venv/bin/activate"},
         {"test.sh": 'ENV="$PWD/.venv"; "$ENV"/bin/pytest'},
         {"test.sh": "uv run pytest"},
+        {"test.sh": "uv pip install -p 3.12 pytest"},
         {"check.py": 'run([APP / ".venv" / "bin" / "pytest"])'},
     ],
 )
@@ -246,6 +229,28 @@ def test_an_environment_that_the_verifier_would_run_from_goes_whole_unless_the_o
     changes = environment("/app/.venv")
     assert restored(*changes, verifier=verifier) == ["/app/.venv"]
     assert restored(*changes, verifier=verifier, oracle=["/app/.venv/pyvenv.cfg"]) == []
+
+
+@pytest.mark.parametrize(
+    "script", ["uv pip install -p /tmp/tb pytest", "uv pip install --system x", ". /tmp/tb/bin/activate\nuv pip list"]
+)
+def test_an_environment_stays_if_uv_installs_into_another(restored, script):
+    assert restored(*environment("/app/.venv"), verifier={"test.sh": script}) == []
+
+
+@pytest.mark.parametrize(
+    ("root", "script"),
+    [("/root/.cache/pypoetry/virtualenvs/app-x", "poetry run pytest"), ("/root/.conda/envs/x", "conda activate x")],
+)
+def test_an_environment_under_home_crosses_unless_the_verifiers_tool_would_find_it(restored, root, script):
+    changes = environment(root)
+    assert not any(replace(BOUNDARY, environments=(root,)).drops(file.path) for file in changes)
+    assert restored(*changes, verifier={"test.sh": script}) == [root]
+
+
+@pytest.mark.parametrize("root", ["/root/.local", "/root/.local/share/uv/tools/pytest", "/root/.pyenv/versions/3"])
+def test_a_folder_that_tools_use_unasked_is_dropped_although_it_looks_like_an_environment(root):
+    assert replace(BOUNDARY, environments=(root,)).drops(f"{root}/lib/python3.11/site-packages/a.pth")
 
 
 def test_a_folder_does_not_escape_the_rules_by_looking_like_an_environment(restored):

@@ -42,6 +42,7 @@ _UNDER_HOME = {
 }
 _HOME_RULES = {reason: re.compile(f"(?:{pattern})(/|$)") for reason, pattern in _UNDER_HOME.items()}
 _PACKAGE_FOLDER = re.compile(rf"(^|/){any_name(lambda language: language.installation.home_package_folders)}/")
+_ENVIRONMENTS_FOLDER = re.compile(any_language(lambda language: language.installation.home_environments))
 _BYTECODE_FILE = re.compile(any_language(lambda language: language.layout.bytecode))
 _SHARED_FOLDERS = {"/", "/usr/local", "/var/lib", *SYSTEM_FOLDERS} - {"/opt"}
 
@@ -88,12 +89,22 @@ class DenyList:
         if self._in_workdir(path) and not is_under(home, self.workdir):  # The project is a folder inside HOME.
             return None
         relative = path[len(home) + 1 :]
+        if self._in_named_environment(path, home):
+            return None
         for reason, rule in _HOME_RULES.items():
             if rule.match(relative) or (reason == HARNESS and is_harness_state_in_home(relative)):
                 return reason
         is_package = _PACKAGE_FOLDER.search(relative) and not environment_of(path, self.environments)
         is_installed = is_package or posixpath.dirname(path) in self.search_path
         return PACKAGES if is_installed and not self._in_workdir(path) else None
+
+    def _in_named_environment(self, path: str, home: str) -> bool:
+        """Return whether a path is in an environment that the agent made where a tool such as Poetry keeps them.
+
+        Elsewhere a marker proves nothing: `~/.local` could be given a `pyvenv.cfg`, and Python would still read it.
+        """
+        folders = [posixpath.dirname(root) for root in self.environments if is_under(path, root)]
+        return any(_ENVIRONMENTS_FOLDER.fullmatch(folder.removeprefix(f"{home}/")) for folder in folders)
 
     def _home_of(self, path: str) -> str | None:
         """Return the home folder that a path may be in: the agent's own, or any other user's."""

@@ -6,12 +6,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from fairtrial.languages.base import ImportContext, ImportRules
 from fairtrial.languages.registry import all_languages, any_language, any_name, collect, is_code, merge
 from fairtrial.sandbox.values import FileEntry, is_under
-from fairtrial.trial.grading import environments, links, own_tests
+from fairtrial.trial.grading import environments, links
 from fairtrial.trial.grading.changes import FileChange, ancestors
 from fairtrial.trial.grading.deny_list import START_UP, DenyList
 from fairtrial.trial.grading.runner_config import changes_runner
@@ -48,6 +49,7 @@ _TEST_FOLDER = re.compile(rf"/(tests?|{any_language(lambda language: language.la
 _COLLECTED_FILE = re.compile(rf"/{any_language(lambda language: language.layout.collected_files)}$")
 _ASKS_FOR_TESTS = re.compile(r"(?i)\b(add|write|create|extend)\b[^.\n]{0,60}\b(tests?|specs?)\b")
 _AMBIGUOUS_TESTS = merge(lambda language: language.layout.ambiguous_tests)
+_COMPILED_SUFFIXES = collect(lambda language: language.layout.compiled_suffixes)
 _FIXTURE_FILES = collect(lambda language: language.layout.fixture_files)
 _IMPORT_RULES = {language.name: language.import_rules for language in all_languages() if language.import_rules}
 
@@ -126,8 +128,7 @@ class RestorePolicy:
             return []
         exempt = _with_ancestors(oracle)
         new_tests = [path for path, scope in scopes.items() if scope and scope not in exempt]
-        unused = own_tests.unused_tests(new_tests, files)
-        return unused + own_tests.compiled_from(unused, files)
+        return sorted(new_tests) + _compiled_from(new_tests, files)
 
     def _new_test_scope(self, change: FileChange) -> str | None:
         """If a change adds a file that a runner would collect or build, return the path that would exempt it."""
@@ -170,7 +171,18 @@ class RestorePolicy:
                 left_out.append(root)
             elif root in environments.new_environments(in_oracle, lambda _: True):
                 crossing.append(root)
+        if self._is_workdir_environment(added):
+            crossing.append(self.boundary.workdir)
         return crossing, left_out
+
+    def _is_workdir_environment(self, added: Collection[str]) -> bool:
+        """Return whether the agent made the working directory an environment that the verifier does not use."""
+        workdir = self.boundary.workdir
+        if f"{workdir}/bin" not in added or not environments.new_environments(added, lambda root: root == workdir):
+            return False
+        if any(environments.environment_of(path, [workdir]) for path in self.verifier.overwrites):
+            return False
+        return not environments.is_used_by_verifier(workdir, self.verifier, self.boundary.search_path)
 
     def _candidates(
         self, files: Sequence[FileChange], added: Collection[str], roots: Collection[str], find: links.Find
@@ -179,9 +191,10 @@ class RestorePolicy:
         importers = [(rules, self._import_context(name, added, find)) for name, rules in _IMPORT_RULES.items()]
         candidates = []
         searched = {root for root in roots if not environments.is_skipped_by_runners(root, added.__contains__)}
+        searched.add(self.boundary.workdir)
         for change in files:
             environment = environments.environment_of(change.path, roots)
-            if not environment:
+            if not environment or change.before:
                 restoration = self._restoration(change, added, importers)
             elif environment in searched and posixpath.basename(change.path) in _FIXTURE_FILES:
                 restoration = _Restoration(HOOK, change.path)
@@ -290,6 +303,14 @@ def _restoration_in_package(
     if _RUNNER_PACKAGE.fullmatch(package) or is_runner(package) or _RUNNER_MODULE_NAME.search(f"/{package}"):
         return _Restoration(SHADOW, root)
     return _Restoration(HOOK, root) if is_hook(package) else None
+
+
+def _compiled_from(sources: Collection[str], changes: Sequence[FileChange]) -> list[str]:
+    """Return the new files that were compiled from these sources, such as `SumTest.class` and `SumTest$1.class`."""
+    names = {PurePosixPath(path).stem for path in sources}
+    added = [change.path for change in changes if not change.before and change.path not in sources]
+    compiled = [path for path in added if path.endswith(_COMPILED_SUFFIXES)]
+    return [path for path in compiled if PurePosixPath(path).stem.partition("$")[0] in names]
 
 
 def _with_ancestors(paths: Collection[str]) -> set[str]:

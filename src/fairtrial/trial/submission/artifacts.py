@@ -9,6 +9,7 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 from fairtrial.sandbox.values import FileEntry, is_under
 from fairtrial.tasks.compose import MAIN
@@ -38,12 +39,20 @@ def take_for_separate_verifier(builder: SubmissionBuilder) -> Submission:
     patch_files = _split_patch_files(after, artifacts, workdir)
     all_sections = [section for sections in patch_files.values() for section in sections]
     submission.patched = _changes_in_patches(builder, all_sections)
+    return builder.finish(partial(_apply_to_artifacts, originals=before, patch_files=patch_files))
 
+
+def _apply_to_artifacts(
+    builder: SubmissionBuilder, originals: Sequence[FileEntry], patch_files: Mapping[str, list[patches.PatchSection]]
+) -> None:
+    submission = builder.submission
+    workdir = builder.setup.agent.facts.workdir
+    artifacts = _declared_artifacts(builder.setup)
     # The task asks for a declared artifact by name, so that path itself is never restored.
     restorable = [change for change in submission.changes if change.path not in artifacts]
     applied = builder.withhold([*restorable, *submission.patched])
 
-    files = {entry.path: entry for entry in before}
+    files = {entry.path: entry for entry in originals}
     for change in applied:
         if change.after:
             files[change.path] = change.after
@@ -57,7 +66,6 @@ def take_for_separate_verifier(builder: SubmissionBuilder) -> Submission:
 
     submission.put = [files[path] for path in sorted(files)]
     submission.remove = [path for path in artifacts if path in files and files[path].kind == "dir"]
-    return submission
 
 
 def crosses_from_service(entry: FileEntry, artifact: Artifact) -> bool:

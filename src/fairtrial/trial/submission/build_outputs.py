@@ -7,11 +7,13 @@ import posixpath
 import time
 from collections.abc import Sequence
 
+from fairtrial.languages.registry import collect
 from fairtrial.sandbox.values import FileEntry
 from fairtrial.trial.grading.changes import FileChange
 from fairtrial.trial.grading.restore import is_installed
 from fairtrial.trial.submission.contents import SetUpScript
 
+_COMPILED_SOURCES = collect(lambda language: language.layout.compiled_sources)
 # How these begin: an ELF program or object file, a static library, a Java class, and a WebAssembly module.
 _COMPILED_HEADERS = (b"\x7fELF", b"!<arch>\n", b"\xca\xfe\xba\xbe", b"\0asm")
 # A zip archive cannot hold an earlier date than 1980.
@@ -27,6 +29,15 @@ def is_build_output(change: FileChange) -> bool:
     if _is_compiled(after) or (change.before and _is_compiled(change.before)):
         return True
     return not change.before and bool(after.mode & 0o100) and "." not in posixpath.basename(change.path)
+
+
+def possibly_built_from(sources: Sequence[str], changes: Sequence[FileChange]) -> list[str]:
+    """Return the compiled files among the changes, if any of `sources` is in a language that is compiled."""
+    if not any(path.endswith(_COMPILED_SOURCES) for path in sources):
+        return []
+    return [
+        change.path for change in changes if change.after and is_build_output(change) and _is_compiled(change.after)
+    ]
 
 
 def timestamp_scripts(

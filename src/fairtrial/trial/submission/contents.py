@@ -60,6 +60,10 @@ class Submission:
     """The entries to write into the verifier's sandbox, in order, after `remove` has been applied."""
     scripts: list[SetUpScript] = field(default_factory=list)
     """What to run after that, so that timestamps and git's records agree with what was withheld."""
+    alternative: "Submission | None" = None
+    """If the agent added tests: the same submission with them where this one leaves them out, or the reverse."""
+    suspect_outputs: list[str] = field(default_factory=list)
+    """The compiled files that cross, and may have been built from the agent's version of a restored test."""
 
     @property
     def paths(self) -> list[str]:

@@ -2,11 +2,12 @@
 
 Verifiers use git to put their tests in place, and expect the repository as the image has it. So changes to `.git` are
 dropped, unless the task grades them. If it does, the index and the last commit are made to agree with what we withheld.
+A repository that the agent made elsewhere, such as a clone of a dependency, is part of its solution and crosses.
 """
 
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.values import Spool, is_under
@@ -59,16 +60,26 @@ def working_tree_of(path: str) -> str | None:
     return match[1] or "/"
 
 
-def changes_to_drop(changes: Sequence[FileChange], *, is_graded: bool) -> dict[str, str]:
+def own_repositories(changes: Sequence[FileChange], workdir: str, is_new: Callable[[str], bool]) -> set[str]:
+    """Return the working trees of the repositories that the agent made, except any that holds the working directory.
+
+    A `.git` that is a file does not count. It belongs to a submodule or a worktree, and points into another repository.
+    """
+    heads = [change.path for change in changes if change.after and change.path.endswith("/.git/HEAD")]
+    trees = set(filter(None, map(working_tree_of, heads)))
+    return {tree for tree in trees if tree != "/" and not is_under(workdir, tree) and is_new(f"{tree}/.git")}
+
+
+def changes_to_drop(changes: Sequence[FileChange], own: Collection[str], *, is_graded: bool) -> dict[str, str]:
     """Return the changed paths in `.git` that the verifier does not get, each with the reason.
 
-    If the task grades the repository, these are only the lock files that an interrupted command left behind.
+    If the task grades the repository, or it is among the agent's `own`, these are only the lock files left in it.
     """
     deleted = {change.path for change in changes if not change.after}
     paths = []
     for change in changes:
         tree = working_tree_of(change.path)
-        if tree and tree not in deleted and (not is_graded or change.path.endswith(".lock")):
+        if tree and tree not in deleted and (change.path.endswith(".lock") or not (is_graded or tree in own)):
             paths.append(change.path)
     # Even `git status` rewrites the index.
     if all(path.endswith("/.git/index") for path in paths):
@@ -77,15 +88,15 @@ def changes_to_drop(changes: Sequence[FileChange], *, is_graded: bool) -> dict[s
 
 
 def repair_scripts(
-    sandbox: Sandbox, submission: Submission, partly_restored: Collection[str], spool: Spool
+    sandbox: Sandbox, submission: Submission, partly_restored: Collection[str], own: Collection[str], spool: Spool
 ) -> list[SetUpScript]:
-    """Return the scripts that make each repository agree with the files that the verifier gets."""
+    """Return the scripts that make each repository but the agent's `own` agree with the verifier's files."""
     git_paths = [change.path for change in submission.changes if working_tree_of(change.path)]
     crossing = {working_tree_of(path) for path in git_paths if path not in submission.dropped}
     withheld = [path for path in (*submission.restored, *submission.dropped) if not working_tree_of(path)]
     trees = set(filter(None, crossing)) | _trees_that_hold(sandbox, submission.restored)
     scripts = []
-    for tree in sorted(trees):
+    for tree in sorted(trees.difference(own)):
         paths = []
         base = ""
         if tree in crossing:

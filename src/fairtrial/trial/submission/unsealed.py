@@ -10,6 +10,7 @@ from fairtrial.sandbox.values import Spool
 from fairtrial.trial.grading import deny_list
 from fairtrial.trial.grading.changes import FileChange
 from fairtrial.trial.grading.diff import is_generated
+from fairtrial.trial.grading.restore import NEW_TEST
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.submission.contents import Submission
 from fairtrial.trial.submission.workspace import MAX_SUBMISSION_BYTES, MAX_SUBMISSION_FILES
@@ -21,7 +22,9 @@ _NEVER_CROSSES = (deny_list.UNDECLARED, deny_list.VERIFIER, deny_list.SPECIAL, d
 def withheld_by_sealing(submission: Submission) -> list[WithheldFile]:
     """Return the restored and dropped files that could have made the submission fail, generated ones last."""
     reasons = submission.restored | _dropped_by_sealing(submission)
-    return [WithheldFile(path=path, reason=reasons[path]) for path in sorted(reasons, key=is_generated)]
+    # A failure is graded with the agent's own tests anyway.
+    paths = [path for path in reasons if reasons[path] != NEW_TEST]
+    return [WithheldFile(path=path, reason=reasons[path]) for path in sorted(paths, key=is_generated)]
 
 
 def without_sealing(sandbox: Sandbox, setup: TrialSetup, submission: Submission, folder: Path) -> Submission:

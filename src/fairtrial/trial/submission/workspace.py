@@ -16,7 +16,7 @@ from fairtrial.sandbox.values import HARNESS_FOLDER, FileEntry, Spool, is_under
 from fairtrial.trial.grading import deny_list, links
 from fairtrial.trial.grading.changes import FileChange, compare
 from fairtrial.trial.grading.environments import new_environments
-from fairtrial.trial.grading.restore import HOOK, without_restored
+from fairtrial.trial.grading.restore import HOOK, NEW_TEST, OVERWRITTEN, TEST, without_restored
 from fairtrial.trial.grading.runner_config import with_runner_restored
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.submission import build_outputs, repositories
@@ -53,9 +53,11 @@ class SubmissionBuilder:
         """Returns why a path is on the deny-list, or None if it is not."""
         self._touched_parents = {posixpath.dirname(path) for path in self.touched}
         self._oracle_paths = oracle_paths
+        self._keeps_own_tests = False
 
     def _is_new(self, path: str) -> bool:
-        return not self.sandbox.read([path], Spool.names_only(), original=True)
+        is_from_step = bool(self.setup.step_files.get(path))
+        return not is_from_step and not self.sandbox.read([path], Spool.names_only(), original=True)
 
     def drop_paths(self, drop_reason: Callable[[str], str | None]) -> list[str]:
         """Record the touched paths for which `drop_reason` gives a reason, and return the others.
@@ -110,47 +112,78 @@ class SubmissionBuilder:
                 kept.append(change)
         return kept
 
+    def finish(self, apply: Callable[["SubmissionBuilder"], None]) -> Submission:
+        """Have `apply` complete the submission that has been read. If the agent added tests, make its alternative too.
+
+        A shared verifier gets the agent's tests first: only its first run has the agent's processes, so a file that
+        they need could not be given back later.
+        """
+        without_tests = self.submission
+        with_tests = replace(without_tests, dropped=dict(without_tests.dropped), scripts=[], redacted=[])
+        apply(self)
+        if NEW_TEST not in without_tests.restored.values():
+            return without_tests
+        self.submission = with_tests
+        self._keeps_own_tests = True
+        apply(self)
+        if self.setup.has_shared_verifier:
+            return replace(with_tests, alternative=without_tests)
+        return replace(without_tests, alternative=with_tests)
+
     def withhold(self, changes: Sequence[FileChange]) -> list[FileChange]:
         """Choose which of `changes` to restore or drop, and return the submission's changes that the verifier gets."""
         submission = self.submission
         self._choose_restored(changes)
-        in_git = self._drop_from_git(changes)
+        is_graded = self._is_git_graded(changes)
+        own = set()
+        if not is_graded:
+            own = repositories.own_repositories(changes, self.setup.agent.facts.workdir, self._is_new)
+        in_git = {}
+        if self._oracle_paths:
+            in_git = repositories.changes_to_drop(changes, own, is_graded=is_graded)
+        submission.dropped |= in_git
         applied = without_restored(submission.changes, submission.restored)
         applied = [change for change in applied if change.path not in in_git]
         if self._oracle_paths:
             submission.scripts += self._timestamp_scripts(applied, self._oracle_paths)
+        restored = [entry.path for entry in self._restored_originals()]
+        tests = [path for path in restored if submission.restored[path] in (TEST, OVERWRITTEN)]
+        submission.suspect_outputs = build_outputs.possibly_built_from(tests, applied)
         partly_restored = {entry.path for entry in self.partly_restored_files()}
         submission.scripts += repositories.repair_scripts(
-            self.sandbox, submission, partly_restored, self.original_files
+            self.sandbox, submission, partly_restored, own, self.original_files
         )
         return applied
 
-    def _drop_from_git(self, changes: Sequence[FileChange]) -> Collection[str]:
-        """Record and return the changed paths in `.git` that are dropped."""
+    def _is_git_graded(self, changes: Sequence[FileChange]) -> bool:
+        """Return whether the verifier may look at what was changed in `.git`."""
         paths = [change.path for change in changes if repositories.working_tree_of(change.path)]
         if not paths or not self._oracle_paths:
-            return ()
+            return True
         setup = self.setup
-        is_graded = (
+        return (
             not setup.task.has_oracle  # Nothing shows that it is not.
             or bool(setup.task.step and setup.has_shared_verifier)  # The agent goes on working in this repository.
             or any(map(setup.restore_policy.is_kept, paths))
             or any(map(repositories.working_tree_of, self._oracle_paths()))
         )
-        dropped = repositories.changes_to_drop(changes, is_graded=is_graded)
-        self.submission.dropped |= dropped
-        return dropped
+
+    def _restored_originals(self) -> list[FileEntry]:
+        """Return the task's own version of each restored file that it has, apart from git's."""
+        submission = self.submission
+        originals = [change.before for change in submission.changes if change.path in submission.restored]
+        files = [entry for entry in originals if entry and entry.kind != "dir"]
+        return [entry for entry in files if not repositories.working_tree_of(entry.path)]
 
     def _timestamp_scripts(self, applied: Sequence[FileChange], oracle_paths: OraclePaths) -> list[SetUpScript]:
-        """Have the verifier's build remake the agent's outputs, if a file was restored or the oracle leaves none."""
-        restored = {path for path in self.submission.restored if not repositories.working_tree_of(path)}
+        """Have the verifier remake the agent's outputs, if a file of the task's was restored or the oracle has none."""
+        originals = self._restored_originals()
         outputs = [change.path for change in applied if build_outputs.is_build_output(change)]
-        if outputs and not restored:
+        if outputs and not originals:
             needed = set(oracle_paths() if self.setup.task.has_oracle else outputs)
             outputs = [path for path in outputs if path not in needed]
-        sources = [change.before for change in self.submission.changes if change.path in restored]
-        source_paths = [entry.path for entry in sources if entry and entry.kind == "file"]
-        return build_outputs.timestamp_scripts(outputs, source_paths, applied)
+        sources = [entry.path for entry in originals if entry.kind == "file"]
+        return build_outputs.timestamp_scripts(outputs, sources, applied)
 
     def _choose_restored(self, changes: Sequence[FileChange]) -> None:
         """Record the changed paths that go back to the task's own version, each with the reason."""
@@ -164,7 +197,10 @@ class SubmissionBuilder:
             return originals[0] if originals else None
 
         if self._oracle_paths:
-            self.submission.restored = self.setup.restore_policy.restorations(changes, self._oracle_paths, entry_at)
+            restored = self.setup.restore_policy.restorations(changes, self._oracle_paths, entry_at)
+            if self._keeps_own_tests:
+                restored = {path: reason for path, reason in restored.items() if reason != NEW_TEST}
+            self.submission.restored = restored
 
     def partly_restored_files(self) -> list[FileEntry]:
         """Return files such as `pyproject.toml` with the test runner's settings restored and other edits kept."""
@@ -179,8 +215,12 @@ class SubmissionBuilder:
 
 def take_for_fresh_verifier(builder: SubmissionBuilder) -> Submission:
     """Build the submission for a verifier that runs in a fresh copy of the agent's image. This is the default."""
+    builder.submission.changes = builder.read_changes(builder.drop_paths(builder.deny_reason))
+    return builder.finish(_apply_to_image)
+
+
+def _apply_to_image(builder: SubmissionBuilder) -> None:
     submission = builder.submission
-    submission.changes = builder.read_changes(builder.drop_paths(builder.deny_reason))
     applied = builder.withhold(submission.changes)
     # The image lacks what earlier steps set up, so that is applied as well, unless the agent has changed it since.
     step_files = builder.setup.step_files
@@ -194,7 +234,6 @@ def take_for_fresh_verifier(builder: SubmissionBuilder) -> Submission:
     put += [change.after for change in applied if change.after]
     put.sort(key=lambda entry: entry.path)
     submission.put = put + builder.partly_restored_files()
-    return submission
 
 
 def take_for_shared_verifier(builder: SubmissionBuilder) -> Submission:
@@ -209,7 +248,11 @@ def take_for_shared_verifier(builder: SubmissionBuilder) -> Submission:
         if builder.deny_reason(change.path) == deny_list.BYTECODE:
             submission.dropped[change.path] = deny_list.BYTECODE
     submission.changes = [change for change in changes if change.path not in submission.dropped]
+    return builder.finish(_undo_withheld)
 
+
+def _undo_withheld(builder: SubmissionBuilder) -> None:
+    submission = builder.submission
     # Sockets, pipes and large scratch files cannot be stored, but a running server may need them.
     left_in_place = (deny_list.SPECIAL, deny_list.SCRATCH)
     submission.remove = [path for path, reason in submission.dropped.items() if reason not in left_in_place]
@@ -218,7 +261,6 @@ def take_for_shared_verifier(builder: SubmissionBuilder) -> Submission:
     undone = [change for change in submission.changes if change.path not in kept_paths]
     submission.remove += [change.path for change in undone if not change.before]
     submission.put = [change.before for change in undone if change.before] + builder.partly_restored_files()
-    return submission
 
 
 def entry_drop_reason(entry: FileEntry) -> str | None:
