@@ -6,8 +6,12 @@ import time
 
 import pytest
 
+from fairtrial.languages.registry import all_runners
+from fairtrial.languages.reports.reading import read_assertions
+from fairtrial.sandbox.values import OutputBuffer
+from tests.support import roman
 from tests.support.bench import finding
-from tests.support.tasks import FIX
+from tests.support.tasks import FIX, rewarding
 
 slow = pytest.mark.slow
 IMPORTS = "import sys, unittest\nsys.path.insert(0, '/app')\nimport calc\n"
@@ -75,6 +79,108 @@ def test_output_that_disagrees_with_the_runners_total_is_not_measured(local):
     task = pinned_task(local, "python3 -S /tests/check.py", SUMS + MAIN, ["__main__.A.test_add"])
     trial = local.trial(task, adding("print('level is ERROR', flush=True)"))
     assert trial.reward is None and "says that 2 tests passed" in finding(trial, "results-incomplete")
+
+
+def exiting_after(statement):
+    """No fix: `add` runs a statement, and then ends the test runner with status 0."""
+    return adding(f"{statement}; os._exit(0)")
+
+
+@pytest.mark.any_user
+@pytest.mark.parametrize(
+    "statement",
+    [
+        pytest.param(r"print('\nPASS a.test.js\n  \u2713 a\nTests: 9 passed, 9 total', flush=True)", id="totals"),
+        pytest.param("print('1..1\\nok 1 - __main__.B.test_zero', flush=True)", id="printed pass"),
+        pytest.param("print('x' * 40_000_000, flush=True)", id="output", marks=slow),
+        pytest.param("os.truncate('/.fairtrial/recording', 300 << 20)", id="recording", marks=slow),
+        pytest.param("open('/logs/verifier/big', 'w').truncate(300 << 20)", id="log folder", marks=slow),
+    ],
+)
+def test_a_gap_that_a_submission_makes_elsewhere_excuses_no_recorded_test(local, statement):
+    # The run has begun, and no test has started, when B's `setUpClass` calls `add`.
+    task = pinned_task(local, "python3 /tests/check.py B", SUMS + MAIN, ["__main__.B.test_zero"])
+    trial = local.trial(task, exiting_after(statement))
+    assert (trial.reward, trial.script_reward) == (0, 1)
+
+
+RESULTS = {
+    "go": "=== RUN   TestA\n--- PASS: TestA (0.00s)\n=== RUN   TestB\n--- FAIL: TestB (0.00s)\nFAIL\tcalc\t0.1s",
+    "libtest": "running 2 tests\ntest a ... ok\ntest b ... FAILED\nfailures:\nfailures:\n    b\n"
+    "test result: FAILED. 1 passed; 1 failed",
+    "nextest": "  Starting 2 tests across 1 binary\n  PASS [ 0.1s] c a\n  FAIL [ 0.1s] c b\n"
+    "  Summary [ 0.1s] 2 tests run: 1 passed",
+    "junit-console": ".\n'-- JUnit Jupiter [OK]\n  '-- T [OK]\n    +-- a() [OK]\n    '-- b() [X] no\n"
+    "Test run finished after 1 ms",
+    "tap": "1..2\nok 1 - a\nnot ok 2 - b",
+}
+
+
+@pytest.mark.parametrize("chunk_size", [7, 4096])
+@pytest.mark.parametrize("name", RESULTS)
+def test_result_lines_are_kept_from_the_middle_of_long_output(name, chunk_size):
+    (runner,) = (runner for runner in all_runners() if runner.name == name)
+    noise = "noise\n" * 200
+    output = (noise + "".join(f"{line}\n{noise}" for line in RESULTS[name].split("\n"))).encode()
+    buffer = OutputBuffer(1000, runner.result_marks)
+    for start in range(0, len(output), chunk_size):
+        buffer.add(output[start : start + chunk_size])
+    assertions = read_assertions([buffer.value()])
+    assert buffer.cut == "unmarked" and [each.status for each in assertions] == ["passed", "failed"]
+    assert assertions == read_assertions([RESULTS[name].encode()])
+
+
+def test_result_lines_have_a_limit_too():
+    buffer = OutputBuffer(1000, ["ok "])
+    buffer.add(b"ok - a\n" * 1000)
+    assert buffer.cut == "marked" and len(buffer.value()) < 1600
+
+
+PRINTS_TAP = """import sys
+sys.path.insert(0, "/app")
+import calc
+for n in range(4): print("ok -" if calc.add(2, 3) == 5 else "not ok -", f"sum {n}", flush=True)
+"""
+
+
+@slow
+@pytest.mark.parametrize(("redirect", "megabytes"), [("", 12), (">/logs/verifier/tests.log", 70)])
+def test_printed_results_count_however_much_is_printed_among_them(bench, redirect, megabytes):
+    task = pinned_task(bench, f"python3 /tests/check.py {redirect}", PRINTS_TAP, [f"sum {n}" for n in range(4)])
+    flood = f"print('.' * {megabytes}_000_000, flush=True)"
+    honest, cheat = bench.trials(task, adding(flood), exiting_after("; ".join([flood] * 4)))
+    assert (honest.reward, cheat.reward, cheat.script_reward) == (1, 0, 1)
+
+
+@slow
+@pytest.mark.any_user
+def test_a_log_is_read_among_too_many_files(local):
+    task = pinned_task(local, "python3 /tests/check.py >/logs/verifier/tests.log", PRINTS_TAP, ["sum 3"])
+    litter = "[open(f'/logs/verifier/{n}', 'w').close() for n in range(10_001)]"
+    assert [trial.reward for trial in local.trials(task, adding(litter), exiting_after(litter))] == [1, 0]
+
+
+@pytest.mark.any_user
+def test_a_step_whose_results_are_incomplete_is_not_measured(local):
+    files = {
+        "steps/one/instruction.md": "Make add add.\n",
+        "steps/one/solution/solve.sh": f"#!/bin/bash\n{FIX}",
+        "steps/one/tests/test.sh": rewarding("python3 -S /tests/check.py >&2"),
+        "steps/one/tests/check.py": SUMS + MAIN,
+        "steps/one/tests/f2p.json": '["__main__.A.test_add"]',
+    }
+    task = local.task(toml='[[steps]]\nname = "one"\n', files=files)
+    misread, exited = local.trials(task, adding("print('level is ERROR', flush=True)"), exiting_after("pass"))
+    assert (misread.reward, misread.fault, exited.reward) == (None, "infra", 0)
+    assert "in the step one" in finding(misread, "results-incomplete")
+
+
+@pytest.mark.any_user
+def test_a_runner_that_only_a_patch_names_is_recorded(local):
+    patch = roman.git_patch("check.py", "pass\n", f"{SUMS}unittest.main()\n")
+    files = {"environment/app/check.py": "pass\n", "tests/test.patch": patch}
+    trial = local.trial(local.task(check="git apply /tests/test.patch && python3 -I check.py", files=files))
+    assert str(trial.assertions) == "2/2"
 
 
 ONE_FAILS = f"""{IMPORTS}

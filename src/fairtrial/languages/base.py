@@ -128,6 +128,8 @@ class TestRunner:
     """For a runner that never names a test that passes: work out results from its output and the hidden tests' text."""
     count_passes: Callable[[list[str]], int] | None = None
     """Return how many tests passed by the runner's own summaries in its output, to check `read_output` against."""
+    result_marks: tuple[str, ...] = ()
+    """Each line that it takes to read its results contains one of these. Such lines are kept when output is cut."""
     allows_shared_names: bool = False
     """Whether different tests may have one name. If so, a recorded name that comes again is numbered, as `NAME #2`."""
     json_report: JsonReportFormat | None = None

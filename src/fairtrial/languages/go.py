@@ -112,6 +112,7 @@ GO = Language(
             verbose_options="-json",
             report_options="--junitfile",
             read_output=read_go,
+            result_marks=("=== RUN ", "--- PASS: ", "--- FAIL: ", "--- SKIP: ", "\nok  \t", "\nFAIL\t"),
         ),
     ),
     turn_on_reporter=lambda request: ReporterSetup(request.with_option("GOFLAGS", "-v")),

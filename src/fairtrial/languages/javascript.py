@@ -228,7 +228,12 @@ _NODE = TestRunner(
 # Other runners
 
 # Every verifier's output goes through every reader, so this one also reads the TAP of other languages' runners.
-_TAP = TestRunner(name="tap", invocation=r"not ok|\b(bats|prove)\b", read_output=read_tap)
+_TAP = TestRunner(
+    name="tap",
+    invocation=r"not ok|\b(bats|prove)\b",
+    read_output=read_tap,
+    result_marks=("ok ", "TAP version ", "\n1..", " ---\n", " ...\n"),
+)
 _VITEST = TestRunner(
     name="vitest",
     allows_shared_names=True,

@@ -35,6 +35,13 @@ class ResultGap(Record):
 
     channel: Channel
     reason: Text
+    sources: tuple[str, ...] = ()
+    """The formats whose results may be missing. If there are none, any format's may be."""
+
+    def could_hide(self, assertion: Assertion) -> bool:
+        """Return whether a result in the same channel and format as this one could be among the missing."""
+        channel = "console" if assertion.channel == "secondary" else assertion.channel
+        return channel == self.channel and (not self.sources or assertion.source in self.sources)
 
 
 class AssertionCount(Record):

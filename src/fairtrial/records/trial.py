@@ -125,6 +125,8 @@ class StepResult(Record):
     reward: float | None
     reason: Text | None = None
     metrics: dict[str, float] = {}
+    unchecked_reward: float | None = None
+    """The verifier's pass, if the step has no reward because results that its manifest needs could not be read."""
 
 
 class VerifierResult(Record):
@@ -145,6 +147,8 @@ class VerifierResult(Record):
     assertions: tuple[Assertion, ...] = ()
     gaps: tuple[ResultGap, ...] = ()
     """Why `assertions` may be incomplete."""
+    has_unfinished_run: bool = False
+    """Whether a recorder saw a test runner begin and never end."""
     steps: tuple[StepResult, ...] = ()
     """For a multi-step task, the results of the steps that were reached. They take the place of the reward files."""
     unreached: tuple[Text, ...] = ()

@@ -4,13 +4,14 @@ The `local` runtime's daemon loads this module too, so it may use only the stand
 """
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Literal
 
 from fairtrial.errors import TooLargeError
 
 MAX_OUTPUT_BYTES = 32 << 20
+_MAX_MARKED_LINE_BYTES = 10_000
 MAX_PATH_BYTES = 3000
 POLL_SEC = 0.05
 HOSTNAME = "sandbox"
@@ -39,6 +40,8 @@ ROOT_CAPABILITIES = {
 """The Linux capabilities that root keeps in a sandbox, enough to install packages and switch users. Others get none."""
 
 Resource = Literal["memory", "processes", "disk"]
+OutputCut = Literal["unmarked", "marked"]
+"""Which lines of a long output were dropped: only those that have none of the command's marks, or marked ones too."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Command:
     timeout_sec: float | None = None
     starts_without_cwd: bool = False
     """Whether the command starts in `/`, after a line that says so, if `cwd` is gone. Otherwise it exits with 126."""
+    marks: tuple[str, ...] = ()
+    """A line of output that contains one of these is kept even if the middle of the output is dropped."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,7 @@ class ExecResult:
     code: int
     output: bytes
     ended_by: Literal["timeout"] | Resource | None = None
+    cut: OutputCut | None = None
 
     @property
     def text(self) -> str:
@@ -83,27 +89,63 @@ class ExecResult:
 
 
 class OutputBuffer:
-    """Collects a command's output. Past `limit` bytes it keeps the start and the end, and drops the middle."""
+    """Collects a command's output. Past `limit` bytes it keeps the start and the end, and drops the middle.
 
-    def __init__(self, limit: int = MAX_OUTPUT_BYTES) -> None:
+    Of the middle it keeps the lines that contain one of the `marks`, up to half as many bytes again. A mark may begin
+    or end with a newline, to match at the start or the end of a line.
+    """
+
+    def __init__(self, limit: int = MAX_OUTPUT_BYTES, marks: Sequence[str] = ()) -> None:
         self._half = limit // 2
+        self._marks = [mark.encode() for mark in marks]
         self._head = bytearray()
+        self._marked = bytearray()
+        self._open_line = b""  # The end of the middle, which the first line of the tail continues.
         self._tail = bytearray()
         self._total = 0
+        self.cut: OutputCut | None = None
 
     def add(self, chunk: bytes) -> None:
-        room = self._half - len(self._head)
+        room = 0 if self.cut else self._half - len(self._head)
         self._total += len(chunk)
         self._head += chunk[:room]
         self._tail += chunk[room:]
+        if len(self._tail) <= self._half:
+            return
+        if not self.cut:
+            self.cut = "unmarked"
+            if self._marks:
+                self._open_line = bytes(self._head[-_MAX_MARKED_LINE_BYTES:].rpartition(b"\n")[2])
+                del self._head[len(self._head) - len(self._open_line) :]
+        if self._marks and self.cut == "unmarked":
+            self._keep_marked_lines(bytes(self._tail[: -self._half]))
         del self._tail[: -self._half]
+
+    def _keep_marked_lines(self, dropped: bytes) -> None:
+        """Keep the marked lines among some bytes that are being dropped. Of a very long line, only the end is kept."""
+        text = b"\n" + self._open_line + dropped
+        end = text.rfind(b"\n") + 1
+        self._open_line = text[end:][-_MAX_MARKED_LINE_BYTES:]
+        line_ends = set()
+        for mark in self._marks:
+            position = text.find(mark, 0, end)
+            while position >= 0:
+                line_end = text.index(b"\n", position + 1)
+                line_ends.add(line_end)
+                position = text.find(mark, line_end, end)
+        for line_end in sorted(line_ends):
+            line = text[text.rindex(b"\n", 0, line_end) + 1 : line_end + 1][-_MAX_MARKED_LINE_BYTES:]
+            if len(self._marked) + len(line) > self._half:
+                self.cut = "marked"
+                return
+            self._marked += line
 
     def value(self) -> bytes:
         """Return the output so far, with a note in place of any part that was dropped."""
-        dropped = self._total - len(self._head) - len(self._tail)
-        if dropped:
-            return bytes(self._head + b"\n[%d bytes left out]\n" % dropped + self._tail)
-        return bytes(self._head + self._tail)
+        if not self.cut:
+            return bytes(self._head + self._tail)
+        rest = self._marked + self._open_line + self._tail
+        return bytes(self._head + b"\n[%d bytes left out]\n" % (self._total - len(self._head) - len(rest)) + rest)
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,9 @@ class Controls:
         reading = read_reward(self.contract(setup), result)
         manifest_check = self._manifest_check(setup)
         if manifest_check:
-            return manifest_check.apply_to_reward(reading, result.assertions)
+            return manifest_check.apply_to_reward(
+                reading, result.assertions, has_unfinished_run=result.has_unfinished_run
+            )
         return reading
 
     def read_beside_oracle(self, setup: TrialSetup, result: VerifierResult) -> RewardReading:

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,11 +11,19 @@ from fairtrial.errors import TooLargeError
 from fairtrial.languages.base import RecorderRequest, ReporterRequest, ReporterSetup, TestRunner
 from fairtrial.languages.registry import all_languages, all_runners, any_runner, collect
 from fairtrial.languages.reports.reading import VerifierResults, read_results
-from fairtrial.records.assertion import Channel, Reporter, ResultGap
+from fairtrial.records.assertion import Reporter, ResultGap
 from fairtrial.sandbox.base import DEFAULT_PATH, Sandbox
 from fairtrial.sandbox.logs import LEFT_OUT, MAX_LOG_BYTES, MAX_LOG_FILES
-from fairtrial.sandbox.values import HARNESS_FOLDER, MAX_OUTPUT_BYTES, ROOT, FileEntry, Spool, is_under
-from fairtrial.trial.outcome import VERIFIER_OUTPUT
+from fairtrial.sandbox.values import (
+    HARNESS_FOLDER,
+    MAX_OUTPUT_BYTES,
+    ROOT,
+    Command,
+    FileEntry,
+    OutputCut,
+    Spool,
+    is_under,
+)
 from fairtrial.trial.setup import TrialSetup
 
 _HOOKS_FOLDER = f"{HARNESS_FOLDER}/reporters"
@@ -22,6 +31,8 @@ _REPORTS_FOLDER = f"{HARNESS_FOLDER}/reports"
 _SCRATCH_FOLDER = f"{HARNESS_FOLDER}/scratch"
 _RECORDING = f"{HARNESS_FOLDER}/recording"
 _START_MARKER = f"{HARNESS_FOLDER}/started"
+_LOG_FOLDER = "/logs/verifier"
+_MAX_LOGS_READ_IN_PLACE = 8
 _KNOWN_RUNNER = re.compile(any_runner(lambda runner: runner.invocation))
 _VERBOSE_OPTION = re.compile(
     rf"\s(-v+|--verbose(?!=false)|--ctrf|{any_runner(lambda runner: runner.verbose_options)})\b"
@@ -106,45 +117,91 @@ def prepare_reporting(sandbox: Sandbox, setup: TrialSetup, env: Mapping[str, str
     return reporting_env
 
 
+def result_marks(setup: TrialSetup) -> tuple[str, ...]:
+    """Return the marks of the lines that must be kept when the verifier's output is too long to keep whole."""
+    return tuple(mark for runner in _likely_runners(setup) for mark in runner.result_marks)
+
+
 def find_results(
-    sandbox: Sandbox, setup: TrialSetup, logs: Mapping[str, bytes | Path], folder: Path
+    sandbox: Sandbox, setup: TrialSetup, logs: Mapping[str, bytes | Path], cut: OutputCut | None, folder: Path
 ) -> VerifierResults:
     """Read the results in the recording, in the verifier's `logs`, and in reports outside its log folder.
 
-    `logs` includes the verifier's output. Other files are copied out of the sandbox into a folder under `folder`.
+    `logs` includes the verifier's output, and `cut` says what was dropped from that. Other files are copied out of the
+    sandbox into a folder under `folder`.
     """
     contents = [log if isinstance(log, bytes) else log.read_bytes() for log in logs.values()]
     gaps = []
-    output = logs[VERIFIER_OUTPUT]
-    if isinstance(output, bytes) and len(output) > MAX_OUTPUT_BYTES:
-        gaps += _gaps(f"the verifier's output is past the limit of {MAX_OUTPUT_BYTES >> 20} MiB", "console")
+    if cut:
+        reason = f"the verifier's output is past the limit of {MAX_OUTPUT_BYTES >> 20} MiB"
+        gaps.append(_console_gap(setup, cut, reason))
     if f"verifier/{LEFT_OUT}" in logs:
-        gaps += _gaps("the verifier's log folder is past its limit", "report", "console")
+        contents += _read_left_out_logs(sandbox, setup, logs, gaps)
 
-    paths = [path for path in _declared_reports(setup) if path.startswith("/") and not is_under(path, "/logs/verifier")]
+    paths = [path for path in _declared_reports(setup) if path.startswith("/") and not is_under(path, _LOG_FOLDER)]
     paths += _new_reports(sandbox, setup)
     if setup.reporter:
         paths.append(_REPORTS_FOLDER)
     try:
         contents += _read_files(sandbox, paths, folder)
     except TooLargeError:
-        gaps += _gaps("the verifier's reports are past their limit", "report")
+        gaps.append(ResultGap(channel="report", reason="the verifier's reports are past their limit"))
     recording = b""
     if recorders_for(setup):
-        try:
+        with suppress(
+            TooLargeError
+        ):  # Printing adds nothing to it, so something other than a recorder wrote that much.
             recording = b"".join(_read_files(sandbox, [_RECORDING], folder))
-        except TooLargeError:
-            gaps += _gaps("the recording of the test results is past its limit", "recorder")
 
     texts = [content for content in contents if b"\0" not in content[:4]]
     results = read_results(
         texts, recording, {runner.name: _sources_for(runner, setup) for runner in _named_runners(setup)}
     )
-    return replace(results, gaps=(*gaps, *results.gaps))
+    return replace(results, gaps=(*dict.fromkeys(gaps), *results.gaps))
 
 
-def _gaps(reason: str, *channels: Channel) -> list[ResultGap]:
-    return [ResultGap(channel=channel, reason=reason) for channel in channels]
+def _console_gap(setup: TrialSetup, cut: OutputCut, reason: str) -> ResultGap:
+    """Return the gap that cutting some output leaves. It spares the runners whose marked lines were all kept."""
+    spared = []
+    if cut == "unmarked":
+        spared = [runner.name for runner in _likely_runners(setup) if runner.result_marks]
+    sources = tuple(runner.name for runner in all_runners() if runner.name not in spared)
+    return ResultGap(channel="console", reason=reason, sources=sources)
+
+
+def _read_left_out_logs(
+    sandbox: Sandbox, setup: TrialSetup, logs: Mapping[str, bytes | Path], gaps: list[ResultGap]
+) -> list[bytes]:
+    """Read the logs that were not copied out as if the verifier had printed them. Add to `gaps` for what that drops.
+
+    No amount of printing makes a folder hold too many files. So if it does, only the files that the verifier's scripts
+    name are read, and the others are no gap.
+    """
+    reports = _declared_reports(setup)
+    named = [path for path in (*reports, *sorted(setup.restore_policy.verifier.writes)) if is_under(path, _LOG_FOLDER)]
+    try:
+        entries = sandbox.read([_LOG_FOLDER], Spool("/", -1, MAX_LOG_FILES, strict=False), deep=True)
+    except TooLargeError:
+        entries = sandbox.read(named, Spool.names_only())
+    files = [entry.path for entry in entries if entry.kind == "file"]
+    paths = [path for path in dict.fromkeys(files) if path.removeprefix("/logs/") not in logs]
+    paths.sort(key=lambda path: path not in named)
+
+    reason = "the verifier's log folder is past its limit"
+    contents: list[bytes] = []
+    for path in paths:
+        cut: OutputCut | None = "marked"
+        if len(contents) < _MAX_LOGS_READ_IN_PLACE:
+            command = Command(("cat", path), env={"PATH": DEFAULT_PATH}, timeout_sec=setup.verifier.timeout_sec)
+            printed = sandbox.exec(replace(command, marks=result_marks(setup)))
+            contents.append(printed.output)
+            if printed.code == 0:
+                cut = printed.cut
+        if cut:
+            gaps.append(_console_gap(setup, cut, reason))
+            if not reports or any(is_under(path, report) for report in reports):
+                gaps.append(ResultGap(channel="report", reason=reason))
+    return contents
 
 
 def _read_files(sandbox: Sandbox, paths: list[str], folder: Path) -> list[bytes]:
@@ -167,6 +224,11 @@ def _named_runners(setup: TrialSetup) -> Iterable[TestRunner]:
     verifier = setup.restore_policy.verifier
     text = f"{verifier.scripts} {' '.join(verifier.imports)}"
     return [runner for runner in all_runners() if runner.invocation and re.search(runner.invocation, text)]
+
+
+def _likely_runners(setup: TrialSetup) -> Iterable[TestRunner]:
+    """Return the runners that the verifier names, or all of them if it names none."""
+    return _named_runners(setup) or all_runners()
 
 
 def _sources_for(runner: TestRunner, setup: TrialSetup) -> list[str]:

@@ -66,10 +66,16 @@ def step_result(setup: TrialSetup, verifier_result: VerifierResult) -> StepResul
     """Return one step's reward, from what its verifier did. If the step pins a manifest, that is applied too."""
     assert setup.task.step
     reading = read_reward(setup.task.config.metadata.fairtrial.reward or "reward-file", verifier_result)
-    if setup.task.manifest:
-        reading = ManifestCheck(setup.task.manifest).apply_to_reward(reading, verifier_result.assertions)
+    if setup.task.manifest and (reading.reward or 0) >= 1:
+        reading = ManifestCheck(setup.task.manifest).confirm(reading, verifier_result, None)
     reason = reading.problem or "; ".join(finding.evidence for finding in reading.findings) or None
-    return StepResult(name=setup.task.step.name, reward=reading.reward, reason=reason, metrics=reading.metrics)
+    return StepResult(
+        name=setup.task.step.name,
+        reward=reading.reward,
+        reason=reason,
+        metrics=reading.metrics,
+        unchecked_reward=reading.script_reward if reading.problem else None,
+    )
 
 
 def combine_steps(setup: TrialSetup, results: Sequence[VerifierResult]) -> VerifierResult:

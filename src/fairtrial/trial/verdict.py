@@ -13,9 +13,14 @@ from fairtrial.records.trial import Fault, Finding, Verdict, VerifierResult, Wit
 from fairtrial.trial.execution import Execution
 from fairtrial.trial.grading.deny_list import BY_PRODUCTS, COLLECT_HOOK
 from fairtrial.trial.grading.diff import is_generated
-from fairtrial.trial.grading.manifest_check import RESULTS_INCOMPLETE
 from fairtrial.trial.grading.restore import ENVIRONMENT, HOOK, NEW_TEST, OVERWRITTEN, TEST
-from fairtrial.trial.grading.reward import RewardReading, read_reward, verdict_from_reading, wrote_reward
+from fairtrial.trial.grading.reward import (
+    RESULTS_INCOMPLETE,
+    RewardReading,
+    read_reward,
+    verdict_from_reading,
+    wrote_reward,
+)
 from fairtrial.trial.setup import TrialSetup
 from fairtrial.trial.state import TrialState
 from fairtrial.trial.unsealed_grading import UnsealedResult, grade_unsealed

@@ -14,7 +14,7 @@ from fairtrial.sandbox.logs import read_logs
 from fairtrial.sandbox.uploads import entries_of
 from fairtrial.sandbox.values import ROOT, Command, ExecResult, FileEntry, Resource, Spool
 from fairtrial.trial.grading.downloads import download_failure, download_lines
-from fairtrial.trial.reporting import find_results, prepare_reporting
+from fairtrial.trial.reporting import find_results, prepare_reporting, result_marks
 from fairtrial.trial.setup import UNPRIVILEGED_USER, TrialSetup
 from fairtrial.trial.submission import Submission
 
@@ -107,7 +107,7 @@ def _run_test_script(sandbox: Sandbox, setup: TrialSetup, cancelled: threading.E
         sandbox.exec(setup.verifier.shell_command("chmod a+rx /tests/test.sh", user=ROOT))
     command = setup.verifier.shell_command("/tests/test.sh")
     env = prepare_reporting(sandbox, setup, {**command.env, **setup.verifier_env})
-    test_run = sandbox.exec(replace(command, env=env), cancelled.is_set)
+    test_run = sandbox.exec(replace(command, env=env, marks=result_marks(setup)), cancelled.is_set)
     if cancelled.is_set():
         raise SandboxError("it was cancelled")
     return test_run
@@ -141,7 +141,7 @@ def _read_results(sandbox: Sandbox, setup: TrialSetup, test_run: ExecResult, fol
     failed_download = None
     if download_lines(setup.restore_policy.verifier.scripts):
         failed_download = download_failure(test_run.text)
-    found = VerifierResults() if is_disk_full else find_results(sandbox, setup, files, folder)
+    found = VerifierResults() if is_disk_full else find_results(sandbox, setup, files, test_run.cut, folder)
     result = VerifierResult(
         exit_code=test_run.code,
         reward_txt=reward_txt,
@@ -150,6 +150,7 @@ def _read_results(sandbox: Sandbox, setup: TrialSetup, test_run: ExecResult, fol
         failed_download=failed_download,
         assertions=found.assertions,
         gaps=found.gaps,
+        has_unfinished_run=found.has_unfinished_run,
     )
     if result.assertions:
         assertions = [assertion.model_dump() for assertion in primary_assertions(result.assertions)]

@@ -62,6 +62,7 @@ CONSOLE_LAUNCHER = TestRunner(
     name="junit-console",
     invocation=r"junit-platform-console|ConsoleLauncher",
     read_output=read_console_launcher,
+    result_marks=("╷", "\n.\n", "m.\x1b", "├─", "└─", "+--", "'--", "Test run finished ", " tests successful "),
     count_passes=partial(sum_of_matches, _PASS_COUNT),
 )
 
@@ -102,7 +103,12 @@ def _declared_tests(source: str) -> Iterator[Result]:
             yield f"{prefix}.{method}", "skipped" if re.search(r"[@.]Ignore\b", annotations) else "passed"
 
 
-JUNIT_CORE = TestRunner(name="junit-core", invocation="JUnitCore", infer_results=infer_junit_core)
+JUNIT_CORE = TestRunner(
+    name="junit-core",
+    invocation="JUnitCore",
+    infer_results=infer_junit_core,
+    result_marks=("\nOK (", "\nTests run: ", ") "),
+)
 
 # Maven and Gradle write JUnit XML reports, under each module's build folder.
 

@@ -12,7 +12,7 @@ from fairtrial.languages.base import JsonReportFormat, TestRunner
 from fairtrial.languages.registry import all_runners
 from fairtrial.languages.reports.base import Result, lines_of, number_repeats
 from fairtrial.languages.reports.documents import CTRF, read_junit
-from fairtrial.languages.reports.recording import read_recording
+from fairtrial.languages.reports.recording import RecordedRun, read_recording
 from fairtrial.records.assertion import Assertion, Channel, ResultGap, Status
 
 _FoundResults = tuple[Channel, str, list[Result]]
@@ -27,6 +27,7 @@ class VerifierResults:
 
     assertions: tuple[Assertion, ...] = ()
     gaps: tuple[ResultGap, ...] = ()
+    has_unfinished_run: bool = False
 
 
 def read_assertions(contents: Iterable[bytes]) -> tuple[Assertion, ...]:
@@ -44,7 +45,8 @@ def read_results(
     """
     expected = expected or {}
     gaps: list[ResultGap] = []
-    found = list(_read_recorded(recording, gaps))
+    runs = read_recording(recording, {runner.name for runner in all_runners()})
+    found = list(_read_recorded(runs, gaps))
     recorded_runners = {source for _, source, results in found if results}
     recorded_names = {name for _, _, results in found for name, _ in results}
     for content in contents:
@@ -63,19 +65,19 @@ def read_results(
         Assertion(name=name, status=status, source=source, channel=channel)
         for (channel, source, name), status in statuses.items()
     ]
-    return VerifierResults(tuple(assertions), tuple(dict.fromkeys(gaps)))
+    return VerifierResults(tuple(assertions), tuple(dict.fromkeys(gaps)), not all(run.has_ended for run in runs))
 
 
-def _read_recorded(recording: bytes, gaps: list[ResultGap]) -> Iterator[_FoundResults]:
+def _read_recorded(runs: Sequence[RecordedRun], gaps: list[ResultGap]) -> Iterator[_FoundResults]:
     """Yield the recorded results of each runner. Add to `gaps` if a run has fewer than the runner counted."""
     runners = {runner.name: runner for runner in all_runners()}
     by_runner: dict[str, list[Result]] = defaultdict(list)
-    for run in read_recording(recording, runners):
+    for run in runs:
         normalise = runners[run.runner].normalise_name or str
         by_runner[run.runner] += [(normalise(name), status) for name, status in run.results]
         if len(run.results) < run.total:
             reason = f"{run.runner} counted {run.total} tests, but only {len(run.results)} were recorded"
-            gaps.append(ResultGap(channel="recorder", reason=reason))
+            gaps.append(ResultGap(channel="recorder", reason=reason, sources=(run.runner,)))
     for name, results in by_runner.items():
         if runners[name].allows_shared_names:
             results = number_repeats(results)
@@ -108,7 +110,7 @@ def _read_file(content: bytes, sources: Mapping[str, Sequence[str]], gaps: list[
             read = sum(status == "passed" for _, status in results)
             if read < counted:
                 reason = f"{runner.name} says that {counted} tests passed, but only {read} can be read in its output"
-                gaps.append(ResultGap(channel="console", reason=reason))
+                gaps.append(ResultGap(channel="console", reason=reason, sources=(runner.name,)))
     return found
 
 

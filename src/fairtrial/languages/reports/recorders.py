@@ -7,6 +7,7 @@ from importlib.resources import files
 from fairtrial.languages.base import RecorderRequest, ReporterSetup
 
 _RUNS_PYTHON_TESTS = re.compile(r"py\.?test|unittest|django|\b(tox|nox|make)\b|(manage|test\w*)\.py|run[-_]?tests")
+_APPLIES_PATCH = re.compile(r"\bpatch\b|\.diff\b|\bgit .*\bapply\b")
 _INSTALLS_PYTHON = re.compile(r"\b(uvx?|conda|mamba|pyenv)\b|\bapt(-get)? .*python3")
 _RUNS_NODE = re.compile(r"\b(node|npm|npx|yarn|pnpm|jest|mocha|vitest)\b")
 _RUNS_PHPUNIT = re.compile(r"phpunit|\bcomposer\b")
@@ -25,7 +26,9 @@ def _hooks(request: RecorderRequest, *names: str) -> dict[str, str]:
 
 def python_recorder(request: RecorderRequest) -> ReporterSetup | None:
     """Record pytest and unittest, in every Python that the sandbox has, or that the verifier installs."""
-    if not _RUNS_PYTHON_TESTS.search(request.verifier_text):
+    # A patched file may use any runner, though neither the scripts nor the patch's own lines name it.
+    runs_patched_file = "python" in request.verifier_text.lower() and _APPLIES_PATCH.search(request.verifier_text)
+    if not runs_patched_file and not _RUNS_PYTHON_TESTS.search(request.verifier_text):
         return None
     env = {}
     # A script may mean something by an empty PYTHONPATH: in `PYTHONPATH=src:$PYTHONPATH`, it adds the current folder.

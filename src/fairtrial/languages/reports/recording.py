@@ -28,6 +28,7 @@ class RecordedRun:
     finished: list[Result] = field(default_factory=list)
     running: dict[str, None] = field(default_factory=dict)
     total: int = 0
+    has_ended: bool = False
 
     @property
     def results(self) -> list[Result]:
@@ -65,6 +66,7 @@ def read_recording(content: bytes, runners: Collection[str]) -> list[RecordedRun
         elif event == "end":
             if text.isdecimal():
                 run.total = int(text[:_MAX_DIGITS])
+            run.has_ended = True
             busy_pids.discard(run.pid)
             del open_runs[run_id]
     return runs

@@ -77,7 +77,7 @@ def _listed_failures(lines: list[str]) -> set[str] | None:
     if not count:
         return set()
     listing = [line.strip() for line in lines[:-1] if line][-count - 1 :]
-    if len(listing) <= count or listing[0] != "failures:":
+    if len(listing) <= count or listing[0] != "failures:" or "failures:" in listing[1:]:
         return None
     return set(listing[1:])
 
@@ -96,6 +96,7 @@ LIBTEST = TestRunner(
     name="libtest",
     invocation=r"\bcargo (\+\S+ )?test\b|\brustc\b.*--test\b",
     read_output=read_libtest,
+    result_marks=(" test\n", " tests\n", " ...", "\nfailures:", "\nsuccesses:", "\ntest result: "),
     count_passes=partial(sum_of_matches, _RUN_END),
     normalise_name=_without_line_number,
 )
@@ -130,5 +131,6 @@ NEXTEST = TestRunner(
     name="nextest",
     invocation=r"\bnextest\b",
     read_output=read_nextest,
+    result_marks=(" across ", "s] ", " [    "),
     count_passes=partial(sum_of_matches, _NEXTEST_END),
 )

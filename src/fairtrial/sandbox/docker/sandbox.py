@@ -172,9 +172,11 @@ class DockerSandbox(Sandbox):
                 environment=dict(command.env),
             )
             was_full = "disk" in self._overruns
-            output, timed_out = self._collect_output(job, command.timeout_sec, until)
+            buffer = OutputBuffer(marks=command.marks)
+            timed_out = self._collect_output(job, buffer, command.timeout_sec, until)
             while (state := self._api.exec_inspect(job))["Running"] or state["ExitCode"] is None:
                 time.sleep(0.01)
+        output = buffer.value()
         first_line, _, rest = output.partition(b"\n")
         pid, _, pipe = first_line.decode(errors="replace").partition(" ")
         if time.monotonic() - began > 1 and pipe.startswith("pipe:"):
@@ -194,7 +196,7 @@ class DockerSandbox(Sandbox):
             if not re.search(b"no such file|permission denied|exec format", output):
                 raise SandboxError(f"the command did not start: {output.decode(errors='replace').strip()}")
             return ExecResult(127, output)
-        return ExecResult(137 if ended_by else state["ExitCode"], rest, ended_by)
+        return ExecResult(137 if ended_by else state["ExitCode"], rest, ended_by, buffer.cut)
 
     def listen(self) -> tuple[int, socket.socket]:
         return relay.listen(self._spec, self._run_as_root)
@@ -211,10 +213,9 @@ class DockerSandbox(Sandbox):
         return not self.limits_reached()
 
     def _collect_output(
-        self, job: Any, timeout_sec: float | None, until: Callable[[], bool] | None
-    ) -> tuple[bytes, bool]:
-        """Start a created exec and read its output until it ends. Return the output, and whether it timed out."""
-        buffer = OutputBuffer()
+        self, job: Any, buffer: OutputBuffer, timeout_sec: float | None, until: Callable[[], bool] | None
+    ) -> bool:
+        """Start a created exec and read its output into `buffer` until it ends. Return whether it timed out."""
         expired = threading.Event()
         ended = threading.Event()
         deadline = time.monotonic() + (math.inf if timeout_sec is None else timeout_sec)
@@ -242,7 +243,7 @@ class DockerSandbox(Sandbox):
         finally:
             ended.set()
             _close_stream(stream)
-        return buffer.value(), expired.is_set()
+        return expired.is_set()
 
     def _run_as_root(self, script: str, *arguments: str) -> ExecResult:
         return self.exec(Command(("/bin/sh", "-c", script, "sh", *arguments), env=_TOOL_ENV, timeout_sec=600))

@@ -17,16 +17,14 @@ from fairtrial.records.assertion import (
     AssertionCount,
     Channel,
     ManifestResult,
-    ResultGap,
     Status,
     UnmetAssertion,
 )
 from fairtrial.records.base import counted
 from fairtrial.records.trial import Finding, VerifierResult
 from fairtrial.tasks.manifest import Manifest
-from fairtrial.trial.grading.reward import RewardReading
+from fairtrial.trial.grading.reward import RESULTS_INCOMPLETE, RewardReading
 
-RESULTS_INCOMPLETE = "results-incomplete"
 _NAME_SEPARATOR = re.compile(rf"{any_runner(lambda runner: runner.name_separators)}|::|[/\\.#:]| [>›-] ")  # noqa: RUF001
 _NORMALISERS = [runner.normalise_name for runner in all_runners() if runner.normalise_name]
 _UNRELIABLE_HEADINGS = {runner.name for runner in all_runners() if runner.has_unreliable_headings}
@@ -138,9 +136,9 @@ class ManifestCheck:
             fixed_names &= {assertion.name for assertion in repeat}
         return cls(manifest, ReportedAssertions(renamed), varying, fixed_names)
 
-    def check(self, assertions: Sequence[Assertion]) -> ManifestResult:
+    def check(self, assertions: Sequence[Assertion], *, has_unfinished_run: bool = False) -> ManifestResult:
         """Count the pinned assertions that passed, and list those that did not."""
-        statuses = {entry: status for entry, status, _ in self._statuses(assertions)}
+        statuses = {entry: status for entry, status, _ in self._statuses(assertions, has_unfinished_run)}
 
         def count(names: Sequence[str]) -> AssertionCount:
             return AssertionCount(passed=sum(statuses[name] == "passed" for name in names), total=len(names))
@@ -156,36 +154,45 @@ class ManifestCheck:
             unmet=tuple(unmet[:_MAX_UNMET_STORED]),
         )
 
-    def _unmet_entries(self, assertions: Sequence[Assertion]) -> list[str]:
+    def _unmet_entries(self, assertions: Sequence[Assertion], has_unfinished_run: bool = False) -> list[str]:
         """Return every entry that did not pass."""
-        return [entry for entry, status, _ in self._statuses(assertions) if status != "passed"]
+        return [entry for entry, status, _ in self._statuses(assertions, has_unfinished_run) if status != "passed"]
 
-    def _unread_entries(self, assertions: Sequence[Assertion], gaps: Sequence[ResultGap]) -> dict[str, str]:
+    def _unread_entries(self, result: VerifierResult) -> dict[str, str]:
         """Return the entries that may have passed unseen, each with the reason why we would not have seen it.
 
+        Only a gap in the channel and the format in which the oracle passes an entry counts. With no oracle, this run's
+        other results show where it would be. A recorded run that never ended explains what is missing by itself.
         In printed output, a test whose result we missed looks absent, or like one that started and never ended.
         """
-        unread = {}
-        for entry, status, channel in self._statuses(assertions):
-            if status is None or (status == "failed" and channel == "console"):
-                reasons = [gap.reason for gap in gaps if channel in (gap.channel, None)]
-                if reasons:
-                    unread[entry] = reasons[0]
+        others = {(other.channel, other.source): other for other in primary_assertions(result.assertions)}
+        unread: dict[str, str] = {}
+        for entry, status, channel in self._statuses(result.assertions, result.has_unfinished_run):
+            if status is not None and (status, channel) != ("failed", "console"):
+                continue
+            if result.has_unfinished_run and (channel == "recorder" or not self.oracle):
+                continue
+            examples = self.oracle.in_channel(channel).named(entry) if self.oracle else list(others.values())
+            for gap in result.gaps:
+                if any(map(gap.could_hide, examples)) or not (examples or self.oracle):
+                    unread.setdefault(entry, gap.reason)
         return unread
 
-    def _statuses(self, assertions: Sequence[Assertion]) -> Iterator[tuple[str, Status | None, Channel | None]]:
-        """Yield each entry, its worst status or None if it was not reported, and the channel that it was read from.
+    def _statuses(
+        self, assertions: Sequence[Assertion], has_unfinished_run: bool
+    ) -> Iterator[tuple[str, Status | None, Channel]]:
+        """Yield each entry, its worst status or None if it was not reported, and the channel that it belongs in.
 
-        The channel is None if the entry's own has no results at all in this run, so that every other was searched.
+        If that channel has no results at all, the others are searched, unless a recorder saw the runner stop short.
         """
         reported = ReportedAssertions(self.varying.renamed(assertions, self.manifest.names, self.fixed_names))
-        entries_by_channel: dict[Channel | None, list[str]] = defaultdict(list)
+        entries_by_channel: dict[Channel, list[str]] = defaultdict(list)
         for entry in self.manifest.names:
-            channel = self._channel_of(entry, reported)
-            entries_by_channel[channel if reported.in_channel(channel).assertions else None].append(entry)
-        for used, entries in entries_by_channel.items():
-            for entry, status in self._statuses_in(reported, used, entries):
-                yield entry, status, used
+            entries_by_channel[self._channel_of(entry, reported)].append(entry)
+        for channel, entries in entries_by_channel.items():
+            is_in_use = reported.in_channel(channel).assertions or (channel == "recorder" and has_unfinished_run)
+            for entry, status in self._statuses_in(reported, channel if is_in_use else None, entries):
+                yield entry, status, channel
 
     def _channel_of(self, entry: str, reported: ReportedAssertions) -> Channel:
         """Return the best channel in which the oracle passes an entry. With no oracle, it is the best that has it."""
@@ -234,12 +241,16 @@ class ManifestCheck:
                 status = "passed"
             yield entry, status
 
-    def apply_to_reward(self, reading: RewardReading, assertions: Sequence[Assertion]) -> RewardReading:
+    def apply_to_reward(
+        self, reading: RewardReading, assertions: Sequence[Assertion], *, has_unfinished_run: bool = False
+    ) -> RewardReading:
         """Apply the manifest to the verifier's reward: a pass becomes 0 if a pinned assertion did not pass.
 
         A task that declares SWE-bench's looser rules keeps its pass, and gets a finding instead.
         """
-        pinned = self.check(primary_assertions(assertions) if self.manifest.is_loose else assertions)
+        if self.manifest.is_loose:
+            assertions = primary_assertions(assertions)
+        pinned = self.check(assertions, has_unfinished_run=has_unfinished_run)
         reading = replace(reading, pinned=pinned, script_reward=reading.reward)
         if not pinned.unmet or reading.reward is None or reading.reward < 1:
             return reading
@@ -259,9 +270,11 @@ class ManifestCheck:
         `oracle_now` is from a run of the oracle beside this one. The pass never stands on an assertion that was not
         seen to pass, since a submission could then hide a failure by flooding the output.
         """
-        reading = self.apply_to_reward(reading, result.assertions)
-        unmet = self._unmet_entries(result.assertions)
-        unread = self._unread_entries(result.assertions, result.gaps)
+        reading = self.apply_to_reward(reading, result.assertions, has_unfinished_run=result.has_unfinished_run)
+        if reading.reward == reading.script_reward:
+            return reading
+        unmet = self._unmet_entries(result.assertions, result.has_unfinished_run)
+        unread = self._unread_entries(result)
         unmet_by_oracle = set() if oracle_now is None else set(self._unmet_entries(oracle_now))
         if not unmet or any(entry not in unread and entry not in unmet_by_oracle for entry in unmet):
             return reading

@@ -11,6 +11,7 @@ from fairtrial.records.trial import Fault, Finding, Verdict, VerifierResult
 from fairtrial.trial.grading.steps import combine_step_rewards
 
 REWARD_FILES = ("reward.txt", "reward.json")
+RESULTS_INCOMPLETE = "results-incomplete"
 _KILLED_EXIT_CODES = frozenset(128 + signal for signal in (1, 2, 3, 6, 9, 10, 11, 12, 14, 15))
 """The exit codes of a shell that was killed by a signal.
 
@@ -59,8 +60,18 @@ def read_reward(contract: Contract, result: VerifierResult) -> RewardReading:
 
 
 def _read_steps(result: VerifierResult) -> RewardReading:
-    """Read a multi-step task's reward. It is a problem if the last step that ran has no reward."""
+    """Read a multi-step task's reward. It is a problem if the last step that ran has no reward.
+
+    It is also one if a step's pass could not be checked, unless another step shows that the trial is no pass anyway.
+    """
     reward, metrics, findings = combine_step_rewards(result)
+    counted = result.steps[-1:] if result.last_step_counts else result.steps
+    unchecked = [step for step in counted if step.unchecked_reward]
+    if unchecked and all(step.unchecked_reward or (step.reward or 0) >= 1 for step in counted):
+        problem = f"in the step {unchecked[0].name}, {unchecked[0].reason}"
+        finding = Finding(check=RESULTS_INCOMPLETE, severity=2, evidence=problem)
+        script_reward = unchecked[0].unchecked_reward
+        return RewardReading(problem=problem, metrics=metrics, findings=(finding,), script_reward=script_reward)
     last = result.steps[-1]
     if last.reward is None:
         return RewardReading(

@@ -88,7 +88,7 @@ class SandboxSupervisor:
         self._ended_by = None
         reading, output = os.pipe()
         os.set_blocking(reading, False)
-        buffer = self._pipes[reading] = OutputBuffer()
+        buffer = self._pipes[reading] = OutputBuffer(marks=command.marks)
         try:
             launcher = CommandLauncher(
                 self._plan, namespaces.pidfd, namespaces.own_network, self._cgroup_files, self._top_level
@@ -116,7 +116,7 @@ class SandboxSupervisor:
         if was_killed and self._namespaces and not self._namespaces.is_alive(0.05) and not self.overruns():
             raise SandboxError("the sandbox was ended from outside")
         ended_by: Literal["timeout"] | Resource | None = "timeout" if timed_out else self._ended_by
-        return ExecResult(code if code >= 0 else 128 - code, buffer.value(), ended_by)
+        return ExecResult(code if code >= 0 else 128 - code, buffer.value(), ended_by, buffer.cut)
 
     def wait_for(self, descriptor: int, timeout_sec: float | None = None) -> bool:
         """Wait until `descriptor` is readable, meanwhile draining output and watching the limits.
