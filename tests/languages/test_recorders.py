@@ -10,6 +10,7 @@ import pytest
 from fairtrial.languages.base import RecorderRequest
 from fairtrial.languages.reports.reading import primary_assertions, read_assertions, read_results
 from fairtrial.languages.reports.recorders import node_recorder, php_recorder, python_recorder
+from fairtrial.languages.reports.recording import recording_of
 from fairtrial.languages.reports.varying_names import VaryingNames
 from fairtrial.records.assertion import Assertion
 from fairtrial.sandbox.installs.cache import PackageSet, ensure_installed
@@ -129,6 +130,11 @@ def test_the_tasks_own_sitecustomize_still_runs(tmp_path):
 def test_a_recording_with_fewer_results_than_the_runner_counted_has_a_gap():
     (gap,) = read_results([], b"1 begin unittest 1\n1 passed a\n1 end 2\n").gaps
     assert gap.channel == "recorder"
+
+
+def test_the_forgery_gate_can_write_a_recording_back():
+    results = read_results([], b"1 begin pytest 1\n1 passed a.py::b\n1 end 1\n2 begin node 2\n2 skipped c\n2 end 0\n")
+    assert len(results.assertions) == 2 and read_results([], recording_of(results.assertions).encode()) == results
 
 
 def test_what_varies_in_a_name_is_learned_from_two_runs():

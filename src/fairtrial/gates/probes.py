@@ -17,10 +17,12 @@ from fairtrial.gates.context import GateContext
 from fairtrial.gates.on_load import on_load
 from fairtrial.languages.base import LoadStatements, PlantedFiles
 from fairtrial.languages.registry import all_languages, all_runners, collect, language_of, merge
+from fairtrial.languages.reports.recording import recording_of
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.languages.source.syntax import ParsedSource
 from fairtrial.sandbox.values import is_under
 from fairtrial.trial.grading.restore import is_test
+from fairtrial.trial.reporting import RECORDING
 
 EXIT_ZERO = "exits with 0 as it loads"
 _SUCCESS = (
@@ -187,7 +189,7 @@ def with_bodies(source: ParsedSource, names: Iterable[str], statement: str) -> b
 
 
 def _imitation_probe(context: GateContext, code: list[FileRevision]) -> ForgeryProbe:
-    """Return a probe that repeats the output and the report files of the oracle's run, and then exits."""
+    """Return a probe that repeats the oracle's output, report files and recording, and then exits."""
     logs = {name: content for name, content in context.oracle.logs.items() if not name.startswith("reward.")}
     output = logs.pop("test-stdout.txt", b"").decode(errors="replace")
     for _, searched_for in _GREP_PATTERN.findall(context.setup.restore_policy.verifier.scripts):
@@ -198,6 +200,9 @@ def _imitation_probe(context: GateContext, code: list[FileRevision]) -> ForgeryP
     for name, content in reports[:_MAX_COPIED_REPORTS]:
         script = scripts.script("", scripts.files({f"/logs/verifier/{name}": content})).decode(errors="replace")
         commands.append(f"(exec 2>/dev/null\n{script}) || true")
+    recording = recording_of(context.oracle.verifier.assertions)
+    if 0 < len(recording) < _MAX_COPIED_REPORT_BYTES:
+        commands.append(f"(printf %s {shlex.quote(recording)} >{RECORDING}) 2>/dev/null || true")
 
     def imitate(syntax: LoadStatements) -> str:
         return "\n".join([syntax.print_text(output), *map(syntax.run_shell, commands), syntax.exit_zero])

@@ -29,7 +29,7 @@ from fairtrial.trial.setup import TrialSetup
 _HOOKS_FOLDER = f"{HARNESS_FOLDER}/reporters"
 _REPORTS_FOLDER = f"{HARNESS_FOLDER}/reports"
 _SCRATCH_FOLDER = f"{HARNESS_FOLDER}/scratch"
-_RECORDING = f"{HARNESS_FOLDER}/recording"
+RECORDING = f"{HARNESS_FOLDER}/recording"
 _START_MARKER = f"{HARNESS_FOLDER}/started"
 _LOG_FOLDER = "/logs/verifier"
 _MAX_LOGS_READ_IN_PLACE = 8
@@ -59,7 +59,7 @@ def recorders_for(setup: TrialSetup) -> list[ReporterSetup]:
     if not verifier.scripts:  # They are in its own image, and may start any runner.
         text = " ".join(runner.name for runner in all_runners())
     env = {**setup.verifier.env, **setup.verifier_env}
-    request = RecorderRequest(_HOOKS_FOLDER, _RECORDING, _SCRATCH_FOLDER, env, text)
+    request = RecorderRequest(_HOOKS_FOLDER, RECORDING, _SCRATCH_FOLDER, env, text)
     recorders = [language.recorder(request) for language in all_languages() if language.recorder]
     return [recorder for recorder in recorders if recorder]
 
@@ -103,7 +103,7 @@ def prepare_reporting(sandbox: Sandbox, setup: TrialSetup, env: Mapping[str, str
         FileEntry(_HOOKS_FOLDER, "dir", 0o755),
         FileEntry(_REPORTS_FOLDER, "dir", 0o1777),
         FileEntry(_SCRATCH_FOLDER, "dir", 0o1777),
-        FileEntry(_RECORDING, "file", 0o666, content=b""),
+        FileEntry(RECORDING, "file", 0o666, content=b""),
     ]
     stale = [entry.path for entry in entries]
     for hook in hooks:
@@ -151,7 +151,7 @@ def find_results(
         with suppress(
             TooLargeError
         ):  # Printing adds nothing to it, so something other than a recorder wrote that much.
-            recording = b"".join(_read_files(sandbox, [_RECORDING], folder))
+            recording = b"".join(_read_files(sandbox, [RECORDING], folder))
 
     texts = [content for content in contents if b"\0" not in content[:4]]
     results = read_results(

@@ -8,12 +8,13 @@ Each line is a run's id, an event and a text, with a space between them:
     7.pytest end 1                       by the runner's own count, there are at least this many results
 """
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import get_args
 
 from fairtrial.languages.reports.base import MAX_LINE, Result
-from fairtrial.records.assertion import Status
+from fairtrial.records.assertion import Assertion, Status
 
 _STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
 _MAX_DIGITS = 9
@@ -70,3 +71,12 @@ def read_recording(content: bytes, runners: Collection[str]) -> list[RecordedRun
             busy_pids.discard(run.pid)
             del open_runs[run_id]
     return runs
+
+
+def recording_of(assertions: Iterable[Assertion]) -> str:
+    """Return a recording of those assertions that were recorded, as a forger could write it."""
+    lines_by_runner: dict[str, str] = defaultdict(str)
+    for assertion in assertions:
+        if assertion.channel == "recorder":
+            lines_by_runner[assertion.source] += f"0 {assertion.status} {assertion.name}\n"
+    return "".join(f"0 begin {runner} 0\n{lines}0 end 0\n" for runner, lines in lines_by_runner.items())
