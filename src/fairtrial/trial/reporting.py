@@ -83,10 +83,11 @@ def looks_quiet(setup: TrialSetup) -> bool:
     return not _VERBOSE_OPTION.search(setup.restore_policy.verifier.scripts)
 
 
-def prepare_reporting(sandbox: Sandbox, setup: TrialSetup, env: Mapping[str, str]) -> dict[str, str]:
-    """Install the recorders, and the task's reporter if it has one. Return `env` with the variables that they need."""
+def prepare_reporting(sandbox: Sandbox, setup: TrialSetup, script: str) -> Command:
+    """Install the recorders, and the task's reporter if it has one. Return the command that runs `script` with them."""
+    command = setup.verifier.shell_command(script)
     hooks = recorders_for(setup)
-    reporting_env = dict(env)
+    reporting_env = {**command.env, **setup.verifier_env}
     for hook in hooks:
         reporting_env.update(hook.env)
     if setup.reporter:
@@ -98,7 +99,7 @@ def prepare_reporting(sandbox: Sandbox, setup: TrialSetup, env: Mapping[str, str
     if _report_patterns(setup):
         hooks.append(ReporterSetup({}, root_script=f": >{_START_MARKER}"))
     if not hooks:
-        return reporting_env
+        return replace(command, env=reporting_env)
     entries = [
         FileEntry(_HOOKS_FOLDER, "dir", 0o755),
         FileEntry(_REPORTS_FOLDER, "dir", 0o1777),
@@ -110,11 +111,16 @@ def prepare_reporting(sandbox: Sandbox, setup: TrialSetup, env: Mapping[str, str
         for name, text in hook.files.items():
             entries.append(FileEntry(f"{_HOOKS_FOLDER}/{name}", "file", content=text.encode()))
     sandbox.write([FileEntry(HARNESS_FOLDER, "dir", 0o755), *entries], stale)
+    set_up = ""
     for hook in hooks:
-        if hook.root_script:
+        if hook.root_script and command.user.uid == ROOT.uid:  # This saves starting another command in each trial.
+            set_up += f"(\n{hook.root_script}\n) >/dev/null 2>&1\n"
+        elif hook.root_script:
             sandbox.exec(setup.verifier.shell_command(hook.root_script, user=ROOT))
         reporting_env.update(hook.env)
-    return reporting_env
+    if set_up:  # With `exec`, no process keeps the set-up in its command line, where `pgrep -f python` would match it.
+        command = setup.verifier.shell_command(f"{set_up}exec {script}")
+    return replace(command, env=reporting_env)
 
 
 def result_marks(setup: TrialSetup) -> tuple[str, ...]:

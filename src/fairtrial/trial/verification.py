@@ -105,9 +105,8 @@ def _run_set_up_scripts(sandbox: Sandbox, setup: TrialSetup, submission: Submiss
 def _run_test_script(sandbox: Sandbox, setup: TrialSetup, cancelled: threading.Event) -> ExecResult:
     if not setup.uploads_tests:
         sandbox.exec(setup.verifier.shell_command("chmod a+rx /tests/test.sh", user=ROOT))
-    command = setup.verifier.shell_command("/tests/test.sh")
-    env = prepare_reporting(sandbox, setup, {**command.env, **setup.verifier_env})
-    test_run = sandbox.exec(replace(command, env=env, marks=result_marks(setup)), cancelled.is_set)
+    command = prepare_reporting(sandbox, setup, "/tests/test.sh")
+    test_run = sandbox.exec(replace(command, marks=result_marks(setup)), cancelled.is_set)
     if cancelled.is_set():
         raise SandboxError("it was cancelled")
     return test_run
