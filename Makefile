@@ -35,6 +35,7 @@ benchmark: install
 	$(BIN)/python benchmarks/importing.py
 	$(BIN)/python benchmarks/auditing.py
 	$(BIN)/python benchmarks/publishing.py
+	$(BIN)/python benchmarks/informed_forger.py
 
 install: .venv/installed
 
