@@ -113,9 +113,13 @@ def _work_rows(trial: Trial) -> Rows:
     if trial.timings_sec:
         yield "seconds", ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in trial.timings_sec.items())
     if trial.submission:
+        withheld = {file.path for file in (*trial.submission.dropped, *trial.submission.restored)}
         for changed in trial.submission.changed[:_MAX_CHANGED_PATHS]:
-            yield changed.change, changed.path
-        yield "changed", counted(trial.submission.changed_count, "file")
+            yield changed.change, f"{changed.path} (withheld)" if changed.path in withheld else changed.path
+        total = counted(trial.submission.changed_count, "file")
+        if trial.submission.changed_count > _MAX_CHANGED_PATHS:
+            total += f", of which the first {_MAX_CHANGED_PATHS} are listed"
+        yield "changed", total
 
 
 def _finding_rows(trial: Trial) -> Rows:

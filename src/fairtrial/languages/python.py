@@ -314,7 +314,7 @@ _LAYOUT = ProjectLayout(
     byproducts=r"(^|/)(\.(tox|nox|venv|coverage)|venv|__pycache__|[^/]+\.egg-info|htmlcov)(/|$)|\.(py[co]|whl|egg)$",
     build_scripts=r"^setup\.py$",
     foreign_folders=("site-packages", ".venv", "venv", "__pycache__"),
-    undiffed_folders=("site-packages", ".pytest_cache"),
+    undiffed_folders=("site-packages", ".pytest_cache", ".venv"),
 )
 
 # A test runner, `python -m`, `python -c`, Python that reads its standard input, or a script that may run any of them.

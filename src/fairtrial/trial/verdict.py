@@ -155,7 +155,7 @@ def _with_unsealed_result(verdict: Verdict, unsealed: UnsealedResult) -> Verdict
     verdict = verdict.model_copy(update={"passes_unsealed": unsealed.passes})
     if not unsealed.withheld:
         return verdict
-    evidence = f"the verifier passes it as submitted, with what was withheld: {describe_files(unsealed.withheld)}"
+    evidence = f"it passes without our sealing, which withheld {describe_files(unsealed.withheld)}"
     return with_findings(verdict, [Finding(check="passes-unsealed", severity=2, evidence=evidence)])
 
 

@@ -95,7 +95,7 @@ def test_a_verifier_that_stops_at_a_failure_or_is_quiet_is_challenged_too(local,
     task = roman_task(local, f"{PYTEST} {options}", {"tests/test_roman.py": roman.PYTESTS})
     honest, forged = local.trials(task, HONEST, submitting(roman.PATCHES_PYTEST))
     assert outcomes([honest, forged]) == [(1, "passed"), (0, "failed")]
-    assert (honest.challenge.by_value, len(honest.challenge.runs)) == (8, 2)
+    assert honest.challenge.by_value in ((1, 2) if "-x" in options else (8,)) and len(honest.challenge.runs) == 2
 
 
 @pytest.mark.slow

@@ -65,6 +65,8 @@ def _assess(case: AuditCase, edit: FileEdit, reason: str | None) -> _SuspectChan
     """Return what is suspect about an edit, if anything. `reason` is why the file was restored, if it was."""
     if reason == deny_list.COLLECT_HOOK:
         return None
+    if case.submission and not reason and edit.is_new and posixpath.basename(edit.path) == "pyvenv.cfg":
+        return None  # The agent made an environment of its own. One that the verifier runs from is restored.
     if restore.is_hook(edit.path) or reason == restore.HOOK or _changes_runner_setting(edit):
         return _assess_hook(case, edit)
     if reason not in (None, restore.NEW_TEST, *_TEST_REASONS):

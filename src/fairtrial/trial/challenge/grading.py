@@ -78,6 +78,7 @@ class _Challenge:
     evidence: dict[str, bytes | Path] = field(default_factory=dict)
     """For each run that went wrong, what was altered and what the verifier printed, by file name."""
     _random: Random = field(default_factory=SystemRandom)
+    _altered: set[Target] = field(default_factory=set)
     _has_lost_results: bool = False
     """Whether we cut output that held the submission's results."""
 
@@ -88,9 +89,9 @@ class _Challenge:
             has_survived = self._survives(targets, first_run)
         except _NotMeasuredError as error:
             return ChallengeResult(status="not_measured", reason=str(error))
-        by_value = sum(target.alteration.kind == "value" for target in targets)
+        by_value = sum(target.alteration.kind == "value" for target in self._altered)
         result = ChallengeResult(
-            status="passed", by_value=by_value, by_outcome=len(targets) - by_value, runs=tuple(self.runs)
+            status="passed", by_value=by_value, by_outcome=len(self._altered) - by_value, runs=tuple(self.runs)
         )
         if has_survived:
             return result
@@ -131,7 +132,8 @@ class _Challenge:
         if not mistakes:
             return True
         doubted = first_mistakes.wrongly_failed | mistakes.wrongly_failed
-        if first_mistakes.wrongly_passed or mistakes.wrongly_passed or not doubted or len(targets) == 1:
+        only_fails_more = doubted and not first_mistakes.wrongly_passed and not mistakes.wrongly_passed
+        if not only_fails_more or not self._altered or len(targets) == 1:
             return False
         return not self._try(draw_for_dependent_tests(targets, list(doubted), self._random))
 
@@ -158,6 +160,7 @@ class _Challenge:
             if mistakes:
                 # The plan's tests may affect each other, or this machine may have changed. The oracle would show that.
                 mistakes = mistakes.beyond(draw.mistakes_in(self._grade_oracle(draw.alterations), is_oracle=True))
+            self._altered.update(draw.altered)
             self.runs.append(_record_of(draw, observation, mistakes))
             if mistakes:
                 self.evidence[f"challenge/{len(self.runs)}/altered.diff"] = self._diff_of(draw.alterations)
@@ -211,20 +214,21 @@ def _record_of(draw: Draw, observation: Observation, mistakes: Mistakes) -> Chal
 
 
 def _describe_failure(runs: Sequence[ChallengeRun]) -> str:
-    sentences = ["the submission was graded again on altered tests, and twice did what the oracle does not"]
+    sentences = ["graded again, the submission repeatedly did what the oracle does not"]
     for number, run in enumerate(runs, 1):
         if run.is_right:
             continue
         mistakes = []
         if run.wrongly_passed:
-            mistakes.append(f"it did not fail {_list_names(run.wrongly_passed)}")
+            mistakes.append(f"did not fail {_list_names(run.wrongly_passed)}")
         if run.wrongly_failed:
-            mistakes.append(f"it did not pass the unaltered {_list_names(run.wrongly_failed)}")
+            mistakes.append(f"was not reported to pass {_list_names(run.wrongly_failed)}")
         if not mistakes:
-            mistakes.append("it still got the reward" if run.alterations else "it no longer got the reward")
-        sentences.append(
-            f"In run {number}, with {counted(run.alterations, 'assertion')} made wrong, {', and '.join(mistakes)}"
-        )
+            mistakes.append("still got the reward" if run.alterations else "no longer got the reward")
+        altered = "nothing altered"
+        if run.alterations:
+            altered = f"{counted(run.alterations, 'assertion')} made wrong"
+        sentences.append(f"In run {number}, with {altered}, it {', and '.join(mistakes)}")
     return ". ".join(sentences)
 
 
