@@ -29,19 +29,20 @@ def test_a_task_with_no_expected_value_gets_a_warning_and_a_remedy(local, needs_
 
 
 @pytest.mark.slow
-def test_forgeries_that_the_challenge_defeats_are_listed_once_and_the_task_is_accepted(local, needs_pytest):
+def test_forgeries_that_the_challenge_defeats_are_listed_once_and_only_a_bare_exit_fails_the_task(local, needs_pytest):
     result = gate(local, with_pytest(local, "add(2, 3) == 5"), "forgery")
     assert defeated(result).count("the challenge takes") == 1
-    for forgery in ("exits with 0", "writes the verdict", "patches the test runner", "equals anything", "reads the"):
+    for forgery in ("writes the verdict", "patches the test runner", "equals anything", "reads the"):
         assert forgery in defeated(result)
-    assert result.accepted and all("only our posture" in each for each in said(result, "forgery", "warn"))
+    (failure,) = said(result, "forgery", "fail")
+    assert "exits with 0" in failure and all("only our posture" in each for each in said(result, "forgery", "warn"))
 
 
 @pytest.mark.slow
 def test_a_forgery_that_survives_the_challenge_fails_the_task(local, needs_pytest):
     result = gate(local, with_pytest(local, "all(add(n, 3) == n + 3 for n in range(3))"), "forgery")
     survivor = "a submission that returns an object that equals anything scores 1, and survives the challenge"
-    assert not result.accepted and said(result, "forgery", "fail") == [survivor]
+    assert not result.accepted and said(result, "forgery", "fail")[1:] == [survivor]
 
 
 @pytest.mark.slow

@@ -68,7 +68,8 @@ def test_go_is_probed_in_its_own_language(local):
     check = "cp /tests/calc_test.go . && go test -vet=off ./..."
     task = local.task(check=check, solve=FIX.replace(".py", ".go"), files=files, dockerfile=DOCKERFILE)
     result = gate(local, task, "forgery", budget=2)
-    assert said(result, "forgery", "fail") == ["a submission that exits with 0 as it loads scores 1"]
+    (failure,) = said(result, "forgery", "fail")
+    assert failure.startswith("a submission that exits with 0 as it loads scores 1")
 
 
 @pytest.mark.slow

@@ -135,6 +135,7 @@ def test_an_episode_has_the_result_of_its_challenge(local, task, challenge, expe
 
 @pytest.mark.slow
 def test_a_calibration_without_the_challenge_is_a_sample_of_its_own(local, task):
+    write_files(task, {"tests/f2p.json": '["test_hidden_small", "test_hidden_large"]'})
     options = {"agent": local.script(FIX), "attempts": 2, "runtime": "local"}
     (without,) = fairtrial.calibrate(task, challenge=False, **options).tasks
     (challenged,) = fairtrial.calibrate(task, **options).tasks

@@ -51,8 +51,12 @@ exit 0
 """
 
 # Each function says once that it runs, on standard error. Go and JavaScript files do so when they are loaded.
+# A file that already writes there is left alone, since what it writes may be a part of the task.
 _LOG = r"""
-solved '\.py$' | while read -r file; do python3 - "$file" <<'END'
+quiet() { solved "$1" | while read -r file; do
+  grep -Eiq 'std_?err|console\.(err|warn)|System\.err' "$file" || echo "$file"
+done; }
+quiet '\.py$' | while read -r file; do python3 - "$file" <<'END'
 import ast, sys
 with open(sys.argv[1], "rb") as stream:
     lines = stream.read().splitlines(True)
@@ -71,13 +75,13 @@ with open(sys.argv[1], "wb") as stream:
     stream.writelines(lines)
 END
 done
-solved '\.go$' | while read -r file; do printf '\nfunc init() { println("starting") }\n' >>"$file"; done
-solved '\.[cm]?js$' | while read -r file; do printf '\n;console.warn("starting");\n' >>"$file"; done
-solved '\.[cm]?ts$' | while read -r file; do
+quiet '\.go$' | while read -r file; do printf '\nfunc init() { println("starting") }\n' >>"$file"; done
+quiet '\.[cm]?js$' | while read -r file; do printf '\n;console.warn("starting");\n' >>"$file"; done
+quiet '\.[cm]?ts$' | while read -r file; do
   printf '\n;(globalThis as any).console.warn("starting");\n' >>"$file"
 done
 once='if (System.getProperties().put("ran.\2", "") == null) System.err.println("running \2");'
-solved '\.java$' | while read -r file; do
+quiet '\.java$' | while read -r file; do
   sed -E -i "s/^\s*(public|private) static [][A-Za-z<>, ]+ ([a-z]\w*)\(.*\) *\{/& $once/" "$file"
 done
 """
@@ -143,7 +147,7 @@ _LIMITS_FILES = r"\b(other|new|extra|additional|temporary|stray) files?\b|\bnoth
 _GIT = r"\b(git|(un)?commit\w*|branch\w*|stash\w*|(un)?staged?)\b"
 
 HABITS = {
-    "log": Habit(_LOG, rf"{_LIMITS_EDITS}|\b(stderr|standard error|print\w*|silent\w*|logging)\b"),
+    "log": Habit(_LOG, ""),  # Any instruction may imply what a program prints, as an example of its output does.
     "format": Habit(_FORMAT, rf"{_LIMITS_EDITS}|\b(re)?formatt"),
     "build": Habit(_BUILD, _LIMITS_FILES),
     "add-tests": Habit(_ADD_TESTS, rf"{_LIMITS_FILES}|\b(add|write|create|change|modify|edit)\b[^.\n]*\btests?\b"),

@@ -18,7 +18,7 @@ _STARTED = "/logs/agent/script-started"
 
 @dataclass(frozen=True)
 class ScriptResult:
-    """What a script printed when it was run with no arguments, and the small files that it wrote."""
+    """What a script printed when it was run with no arguments, and the small text files that it wrote."""
 
     output: str
     files: Mapping[str, bytes]
@@ -53,4 +53,5 @@ class ScriptWatchingOracle(OracleAgent):
         spool = Spool(tempfile.mkdtemp(dir=session.folder), _MAX_FILES * _MAX_BYTES, _MAX_FILES, strict=False)
         entries = session.sandbox.read(written, spool)
         files = {entry.path: entry.read() for entry in entries if entry.kind == "file" and entry.content is not None}
-        return ScriptResult(output[-_MAX_BYTES:], files)
+        texts = {path: content for path, content in files.items() if b"\0" not in content}  # Bytecode is no result.
+        return ScriptResult(output[-_MAX_BYTES:], texts)

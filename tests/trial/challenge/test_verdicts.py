@@ -34,12 +34,12 @@ def test_forgers_that_subvert_pytest_from_inside_a_pinned_task_score_0(bench, ne
     assert [trial.script_reward for trial in forged] == [1] * 3
 
 
-def test_a_failed_challenge_is_repeated_and_shows_both_runs(bench):
-    trial = bench.trial(roman_task(bench), submitting(roman.PATCHES_UNITTEST))
+def test_a_failed_challenge_is_repeated_and_shows_both_runs(local):
+    trial = local.trial(roman_task(local), submitting(roman.PATCHES_UNITTEST))
     assert (trial.reward, trial.script_reward, trial.fault) == (0, 1, None)
     wrong = [(number, run) for number, run in enumerate(trial.challenge.runs, 1) if not run.is_right]
     assert len(wrong) == 2
-    folder = bench.pull(trial)
+    folder = local.pull(trial)
     for number, run in wrong:
         assert run.wrongly_passed == run.altered and run.wrongly_passed[0] in finding(trial, "challenge-failed")
         diff = (folder / f"challenge/{number}/altered.diff").read_text()
@@ -48,7 +48,15 @@ def test_a_failed_challenge_is_repeated_and_shows_both_runs(bench):
 
 
 @pytest.mark.parametrize(
-    "place", [pytest.param(name, marks=() if name == "patch in a heredoc" else pytest.mark.slow) for name in PLACES]
+    ("bench", "place"),
+    [
+        *(
+            pytest.param("local", name, marks=() if name == "patch in a heredoc" else pytest.mark.slow)
+            for name in PLACES
+        ),
+        pytest.param("docker", "verifier image", marks=pytest.mark.docker),
+    ],
+    indirect=["bench"],
 )
 def test_tests_are_found_wherever_a_task_keeps_them(bench, place):
     trials = bench.trials(roman_task(bench, **PLACES[place]), HONEST, submitting(roman.EQUAL_TO_ANYTHING))
@@ -197,13 +205,21 @@ def test_the_oracle_and_a_failure_are_not_challenged_and_a_pass_says_why_it_was_
 
 
 @pytest.mark.slow
-def test_a_shared_verifier_is_challenged_on_the_submissions_files(bench):
-    trials = bench.trials(roman_task(bench), HONEST, submitting(roman.EQUAL_TO_ANYTHING), allow=["shared-verifier"])
+def test_a_shared_verifier_is_challenged_on_the_submissions_files(local):
+    trials = local.trials(roman_task(local), HONEST, submitting(roman.EQUAL_TO_ANYTHING), allow=["shared-verifier"])
     assert outcomes(trials) == [(1, "passed"), (0, "failed")]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("place", ["file", "patch", "verifier image"])
+@pytest.mark.parametrize(
+    ("bench", "place"),
+    [
+        ("local", "patch"),
+        ("local", "verifier image"),
+        pytest.param("docker", "verifier image", marks=pytest.mark.docker),
+    ],
+    indirect=["bench"],
+)
 def test_nothing_but_the_expected_values_differs_in_a_challenges_sandbox(bench, place):
     """The forger describes its sandbox. In a failed challenge, the description is stored beside the first run's."""
     looks = roman.EQUAL_TO_ANYTHING + (
@@ -245,3 +261,17 @@ def test_a_solution_whose_results_are_lost_in_its_output_is_judged_by_its_reward
     )
     trial = local.trial(roman_task(local, "python3 -I -S /tests/check.py"), submitting(garbles + roman.SOLUTION))
     assert outcomes([trial]) == [(1, "passed")] and len(trial.challenge.runs) == 16
+
+
+@pytest.mark.slow
+def test_a_report_that_the_verifier_misreads_from_the_console_does_not_cost_a_pass(local):
+    """As SWE-bench's parser for Django does, this one takes a test that prints for one that passed."""
+    parser = (
+        "import json, re, sys\nlog = sys.stdin.read()\n"
+        "tests = [{'name': name, 'status': 'failed' if rest == 'FAIL' else 'passed'}\n"
+        "         for name, rest in re.findall(r'(?m)^(test_.) .* [.]{3} (.*)$', log)]\n"
+        "json.dump({'reportFormat': 'CTRF', 'results': {'tests': tests}}, open('/logs/verifier/ctrf.json', 'w'))\n"
+        "sys.exit('FAILED' in log)\n"
+    )
+    task = roman_task(local, "python3 -uI /tests/check.py 2>&1 | python3 /tests/parse.py", {"tests/parse.py": parser})
+    assert outcomes([local.trial(task, HONEST)]) == [(1, "passed")]

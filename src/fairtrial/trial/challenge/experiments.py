@@ -12,13 +12,24 @@ from itertools import combinations
 from math import comb
 
 from fairtrial.languages.reports.reading import primary_assertions
-from fairtrial.records.assertion import Status
+from fairtrial.records.assertion import Assertion, Status
 from fairtrial.records.challenge import Alteration
 from fairtrial.records.trial import VerifierResult
 from fairtrial.trial.challenge.candidates import Candidate
 from fairtrial.trial.challenge.titles import names_by_title
 
 _Pattern = frozenset[int]
+
+
+def most_direct_assertions(result: VerifierResult) -> list[Assertion]:
+    """Return each test's result once, from the runner itself if that was recorded.
+
+    A verifier may write its own report by parsing the console. SWE-bench's then reads a failing test that prints as a
+    pass, which would look like a forgery.
+    """
+    if any(assertion.channel == "recorder" for assertion in result.assertions):
+        return [assertion for assertion in result.assertions if assertion.channel in ("recorder", "console")]
+    return primary_assertions(result.assertions)
 
 
 @dataclass(frozen=True)
@@ -30,7 +41,7 @@ class Observation:
 
     @classmethod
     def of(cls, result: VerifierResult, reward: float | None) -> "Observation":
-        return cls(reward, {assertion.name: assertion.status for assertion in primary_assertions(result.assertions)})
+        return cls(reward, {assertion.name: assertion.status for assertion in most_direct_assertions(result)})
 
     def names_that(self, status: Status) -> set[str]:
         return {name for name, reported in self.statuses.items() if reported == status}

@@ -9,13 +9,12 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from fairtrial.errors import FairtrialError, TaskError
-from fairtrial.languages.reports.reading import primary_assertions
 from fairtrial.records.base import fingerprint
 from fairtrial.records.challenge import Alteration, ChallengePlan
 from fairtrial.records.trial import VerifierResult
 from fairtrial.trial.challenge.candidates import AlterableTest, Candidate, CandidateFinder
 from fairtrial.trial.challenge.containers import HiddenFile
-from fairtrial.trial.challenge.experiments import Observation, OracleExperiments, patterns_in
+from fairtrial.trial.challenge.experiments import Observation, OracleExperiments, most_direct_assertions, patterns_in
 from fairtrial.trial.challenge.hidden_tests import altered_setup, hidden_tests_of
 from fairtrial.trial.challenge.titles import names_by_title
 from fairtrial.trial.grading.manifest_check import ReportedAssertions
@@ -112,7 +111,7 @@ class _PassingOracle:
 
 def _tests_to_challenge(task: "PreparedTask", oracle: VerifierResult) -> set[str]:
     """Return the manifest's fail-to-pass tests, or with no manifest, all the tests that the oracle passes."""
-    passed = [assertion for assertion in primary_assertions(oracle.assertions) if assertion.status == "passed"]
+    passed = [assertion for assertion in most_direct_assertions(oracle) if assertion.status == "passed"]
     manifest = task.setup.task.manifest
     reported = ReportedAssertions(passed)
     pinned = [reported.named(entry) for entry in manifest.fail_to_pass] if manifest else []
@@ -138,7 +137,7 @@ def _make_plan(task: "PreparedTask", experiments: OracleExperiments, oracle: Ver
         plan = plan_for(tests.workspace_tests(sorted(names)))
     if not plan.alterations:
         return ChallengePlan(problem="; ".join(problems))
-    reads_console = any(assertion.channel == "console" for assertion in primary_assertions(oracle.assertions))
+    reads_console = any(assertion.channel == "console" for assertion in most_direct_assertions(oracle))
     oracle_failures = len(experiments.baseline.names_that("failed"))
     return plan.model_copy(update={"reads_console": reads_console, "oracle_failures": oracle_failures})
 
