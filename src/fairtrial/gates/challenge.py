@@ -6,7 +6,7 @@ from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence
 from fairtrial.records.base import counted
 from fairtrial.records.challenge import ChallengePlan
-from fairtrial.trial.challenge import plan_challenge
+from fairtrial.trial.challenge import Observation, plan_challenge
 from fairtrial.trial.run import PreparedTask
 
 _REMEDY = "In tests that fail before the fix, compare a result with a literal value, as in `assert add(2, 3) == 5`"
@@ -23,12 +23,8 @@ def challenge(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
     if not plan.alterations:
         yield GateEvidence("warn", f"its passes cannot be challenged: {plan.problem}", _REMEDY)
         return
-    nop_statuses = context.nop.statuses
-    fail_to_pass = {
-        name
-        for name, status in context.oracle.statuses.items()
-        if status == "passed" and nop_statuses.get(name) != "passed"
-    }
+    oracle, nop = (Observation.of(graded.verifier, graded.reward) for graded in (context.oracle, context.nop))
+    fail_to_pass = oracle.names_that("passed") - nop.names_that("passed")
     if fail_to_pass and plan.alterations[0].tests:
         yield _coverage_of_tests(plan, fail_to_pass)
     else:

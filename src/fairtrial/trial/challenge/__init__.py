@@ -8,8 +8,9 @@ keeps those that work on the oracle. That is done once for each task. For each p
 among its results, `draws` chooses which alterations to make, and `grading` runs the verifier on them and decides.
 """
 
+from fairtrial.trial.challenge.experiments import Observation
 from fairtrial.trial.challenge.grading import challenge_pass
 from fairtrial.trial.challenge.hidden_tests import with_tests_rewritten
 from fairtrial.trial.challenge.planning import plan_challenge
 
-__all__ = ["challenge_pass", "plan_challenge", "with_tests_rewritten"]
+__all__ = ["Observation", "challenge_pass", "plan_challenge", "with_tests_rewritten"]
