@@ -89,7 +89,9 @@ def test_a_noisy_run_is_recorded_as_a_silent_one_is_printed(request, tmp_path, w
 
 
 def without_numbers(output):
-    return re.sub(r"0x\w+|[\d.]+ ?(m?s\b)?| \([\d.]+ ?m?s\)|, estimated \d+ s", "", output.decode())
+    """Durations that a runner prints only sometimes go first, or a name that ends in a dot would take their space."""
+    text = re.sub(r" \([\d.]+ ?m?s\)|, estimated \d+ s", "", output.decode())
+    return re.sub(r"0x\w+|[\d.]+ ?(m?s\b)?", "", text)
 
 
 AWKWARD = """import os, unittest
