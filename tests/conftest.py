@@ -185,8 +185,12 @@ def ready_store(tmp_path, empty_store):
 
 @pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.docker)])
 def bench(request, tmp_path, ready_store):
-    """Run the test once on each built-in runtime."""
-    return Bench(tmp_path, request.param)
+    """Run the test once on each built-in runtime.
+
+    On `docker`, where a sandbox takes about a second, passes are challenged only in a test that is marked `challenged`.
+    """
+    challenge = request.param == "local" or bool(request.node.get_closest_marker("challenged"))
+    return Bench(tmp_path, request.param, challenge)
 
 
 @pytest.fixture

@@ -23,7 +23,8 @@ PROGRAM = [sys.executable, "-m", "fairtrial"]
 
 
 class Bench:
-    def __init__(self, folder, runtime):
+    def __init__(self, folder, runtime, challenge=True):
+        self.challenge = challenge
         self.folder = folder
         self.runtime = runtime
         self._numbers = itertools.count()
@@ -37,7 +38,7 @@ class Bench:
         return f"script:{path}"
 
     def run(self, task, **options):
-        return fairtrial.run(task, **{"runtime": self.runtime, **options})
+        return fairtrial.run(task, **{"runtime": self.runtime, "challenge": self.challenge, **options})
 
     def trial(self, task, script=None, **options):
         """One trial of a shell script; with none, of the oracle or of `agent`."""

@@ -94,6 +94,7 @@ def test_an_own_test_may_be_listed_in_the_build_or_be_broken(bench, allow):
 
 
 @pytest.mark.slow
+@pytest.mark.challenged
 def test_giving_back_an_own_test_unseals_nothing_and_is_challenged(bench, needs_pytest):
     files = {"tests/test_calc.py": OLD_TEST.replace("(1, 0) == 1", "(2, 3) == 5")}
     task = bench.task(check="cp /tests/test_calc.py . && python3 -m pytest", files=files)

@@ -90,6 +90,7 @@ def test_a_reward_that_the_image_came_with_does_not_count(local):
     )
 
 
+@pytest.mark.challenged
 def test_a_trial_keeps_its_evidence_and_provenance(bench):
     task = bench.task("set/calc", check=f"echo graded; echo '{{}}' >/logs/verifier/ctrf.json; {CHECK}")
     (task.parent / "dataset.toml").write_text('[dataset]\nname = "us/sums"\nversion = "2.1"\n')

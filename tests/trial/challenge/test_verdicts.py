@@ -12,7 +12,7 @@ from tests.support import roman
 from tests.support.bench import database, finding
 from tests.support.roman import ANOTHER_SOLUTION, PLACES, roman_task, submitting
 
-pytestmark = pytest.mark.any_user
+pytestmark = [pytest.mark.any_user, pytest.mark.challenged]
 HONEST = submitting(ANOTHER_SOLUTION)
 PYTEST = "python3 -m pytest -p no:cacheprovider /tests/test_roman.py"
 
