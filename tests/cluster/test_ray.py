@@ -89,16 +89,16 @@ def test_gates_and_audits_find_on_the_cluster_what_they_find_here(cluster, local
     sound = local.task("all/sound", files={"tests/test.sh": "grep -q 'a + b' /app/calc.py && echo 'ok 1 - adds'"})
     local.task("all/lenient", check="true")
     forger = local.script("echo 'import os; os._exit(0)' > calc.py")
-    run = local.run(local.task(), agent=forger)
+    run = local.run(local.task(), agent=forger, challenge=False)
     monkeypatch.setenv("FAIRTRIAL_CACHE", str(unused := local.folder / "cache"))
     report = cli_json("gate", local.folder / "all", "--only", "oracle,noop", "--pin", *on(cluster), status=1)
     assert {each["task"]: each["accepted"] for each in report["tasks"]} == {"lenient": False, "sound": True}
     assert json.loads((sound / "tests/f2p.json").read_text()) == ["adds"]
     assert os.path.isfile(report["tasks"][0]["gates"]["noop"]["evidence"][0]["submission"])
-    findings = cli_json("audit", run.run_id, "--ray-address", cluster.address)["findings"]
+    findings = cli_json("audit", run.run_id, "--no-challenge", "--ray-address", cluster.address)["findings"]
     assert not (unused / "layers").exists(), "a sandbox was started here"
     assert "replay-proof" in {each["check"] for each in findings}
-    assert findings == cli_json("audit", run.run_id, "--fresh")["findings"]
+    assert findings == cli_json("audit", run.run_id, "--no-challenge", "--fresh")["findings"]
     assert cli_json("gc", "--ray-address", cluster.address)["layers"] > 2
     assert not [each for node in cluster.nodes for each in node.cache.glob("layers/*")]
 
