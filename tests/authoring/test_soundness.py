@@ -13,7 +13,7 @@ from fairtrial.authoring.assembly import passed_lines_of
 from fairtrial.authoring.codebase import File, read_codebase
 from fairtrial.authoring.test_files import find_test_files
 from fairtrial.tasks.task import load_task
-from tests.authoring.test_new import JAVASCRIPT, PYTHON, new
+from tests.authoring.test_new import JAVASCRIPT, PHP, PYTHON, new
 from tests.support.audited import patch
 from tests.support.tasks import write_files
 
@@ -123,9 +123,31 @@ def test_a_minified_library_stays_and_a_minified_copy_of_our_code_does_not(tmp_p
     assert sorted(tree) == ["src/app.js", "static/chart.min.js"]
 
 
-@pytest.mark.parametrize(("mark", "passes"), [("✔", True), ("⚠", True), ("☢", True), ("✘", False)])
-def test_a_phpunit_pass_counts_with_or_without_a_warning(mark, passes):
-    (wanted,) = passed_lines_of(SimpleNamespace(logs={"test-stdout.txt": "Cart\n ⚠ It adds\n".encode()}))
+@pytest.mark.parametrize(
+    ("version", "of_the_solution", "accepted"),
+    [("9.6.7", "✔", "✔"), ("9.6.7", "⚠", "✔⚠☢"), ("9.6.7", "☢", "✔⚠☢"), ("11.5.0", "✔", "✔⚠"), ("11.5.0", "⚠", "✔⚠")],
+)
+def test_a_phpunit_warning_counts_as_a_pass_only_where_it_is_one_or_the_solution_gets_it(
+    version, of_the_solution, accepted
+):
+    def report(mark):
+        return f"PHPUnit {version} by Sebastian Bergmann and contributors.\n\nCart\n {mark} It adds\n".encode()
+
+    (wanted,) = passed_lines_of(SimpleNamespace(logs={"test-stdout.txt": report(of_the_solution)}))
     command = ["awk", "-v", "total=1", "-f", Path(assembly.__file__).with_name("verifier") / "passes.awk"]
-    output = wanted + f"\nCart\n {mark} It adds\n".encode()
-    assert (subprocess.run(command, input=output, env={"PATH": os.defpath}, check=False).returncode == 0) == passes
+    env = {"PATH": os.defpath, "LC_ALL": "C"}
+    for mark in "✔⚠☢✘" if version.startswith("9") else "✔⚠✘":
+        process = subprocess.run(command, input=wanted + b"\n" + report(mark), env=env, check=False)
+        assert (process.returncode == 0) == (mark in accepted), mark
+
+
+@pytest.mark.slow
+def test_a_stub_that_ends_its_phpunit_test_early_does_not_satisfy_the_verifier(local, tmp_path):
+    made = new(tmp_path, PHP, stub=["src/Calc.php:Calc"], test_command="phpunit tests")
+    bodies = [f"throw new PHPUnit\\Framework\\{name}('')" for name in ("RiskyTestError", "Warning")] + [
+        "return $a + $b"
+    ]
+    scripts = [
+        f"cat > src/Calc.php <<'END'\n<?php class Calc {{ function add($a, $b) {{ {body}; }} }}\nEND" for body in bodies
+    ]
+    assert [trial.script_reward for trial in local.trials(made.folder, *scripts)] == [0, 0, 1]

@@ -31,15 +31,16 @@ from fairtrial.trial.challenge.titles import names_by_title
 from fairtrial.trial.run import trial_folder
 
 _MISSING = re.compile(r"No module named|Cannot find (module|package)|: (command )?not found|fixture '\w+' not found")
-# These five do to the test runner's output what the task's own `verifier/passes.awk` will do.
+# These six do to the test runner's output what the task's own `verifier/passes.awk` will do.
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 # A line that reports a passed test: from pytest, unittest, cargo, Go or TAP, or with a tick or `[x]` in front.
 _PASSED_LINE = re.compile(
     rb"PASSED \S|.* \.\.\. ok$|ok$|\s*ok \d*(?!.*# (?i:skip|todo))|\s*(\xe2\x9c[\x93\x94]|\xe2\x88\x9a|\[x\]) "
     rb"|.*--- PASS: "
 )
-# PHPUnit marks a pass that has a warning, or that it calls risky, with a sign of its own. Either counts as a tick.
-_PASS_WITH_WARNING = re.compile("(?m)^ (⚠|☢) ".encode())
+# PHPUnit has signs for a test that has a warning, or that it calls risky. Only from version 10 has such a test passed.
+_PHPUNIT_WARNING = re.compile(" (⚠|☢) ".encode())
+_PHPUNIT_FROM_10 = re.compile(rb"(?m)^PHPUnit \d\d")
 # unittest's `name ... ok`, with the test's own output between the dots and the `ok`.
 _INTERRUPTED_LINE = re.compile(rb"(?m)^(.*? \.\.\. )(?!ok$).*\n(?:(?!.* \.\.\. ).*\n)*?ok$")
 # What varies from run to run: digits, a duration at the end of the line, and output before Go's result.
@@ -284,8 +285,10 @@ def end_of_output(result: GradedSubmission) -> str:
 
 def passed_lines_of(result: GradedSubmission) -> Counter[bytes]:
     """Count the output lines that report a passed test, sorted, after removing colours, digits and durations."""
-    output = _PASS_WITH_WARNING.sub(" ✔ ".encode(), _COLOUR.sub(b"", _output(result)))
+    output = _COLOUR.sub(b"", _output(result))
     lines = _INTERRUPTED_LINE.sub(rb"\1ok", output).split(b"\n")
     # pytest prints XPASS for a test that passes although it is marked as expected to fail.
     passed = [line for line in lines if _PASSED_LINE.match(line.rstrip()) or line.startswith(b"XPASS ")]
+    sign = "✔ " if _PHPUNIT_FROM_10.search(output) else "⚠ "
+    passed += [_PHPUNIT_WARNING.sub(sign.encode(), line, count=1) for line in lines if _PHPUNIT_WARNING.match(line)]
     return Counter(sorted(_VARYING.sub(b"", line).strip() for line in passed))
