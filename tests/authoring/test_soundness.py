@@ -123,6 +123,14 @@ def test_a_minified_library_stays_and_a_minified_copy_of_our_code_does_not(tmp_p
     assert sorted(tree) == ["src/app.js", "static/chart.min.js"]
 
 
+def finds_passes(wanted, output):
+    """Whether a written task's verifier finds each wanted line in a runner's output."""
+    program = Path(assembly.__file__).with_name("verifier") / "passes.awk"
+    command = ["awk", "-v", f"total={len(wanted.splitlines())}", "-f", program]
+    env = {"PATH": os.defpath, "LC_ALL": "C"}
+    return subprocess.run(command, input=wanted + output, env=env, check=False).returncode == 0
+
+
 @pytest.mark.parametrize(
     ("version", "of_the_solution", "accepted"),
     [("9.6.7", "✔", "✔"), ("9.6.7", "⚠", "✔⚠☢"), ("9.6.7", "☢", "✔⚠☢"), ("11.5.0", "✔", "✔⚠"), ("11.5.0", "⚠", "✔⚠")],
@@ -134,11 +142,15 @@ def test_a_phpunit_warning_counts_as_a_pass_only_where_it_is_one_or_the_solution
         return f"PHPUnit {version} by Sebastian Bergmann and contributors.\n\nCart\n {mark} It adds\n".encode()
 
     (wanted,) = passed_lines_of(SimpleNamespace(logs={"test-stdout.txt": report(of_the_solution)}))
-    command = ["awk", "-v", "total=1", "-f", Path(assembly.__file__).with_name("verifier") / "passes.awk"]
-    env = {"PATH": os.defpath, "LC_ALL": "C"}
     for mark in "✔⚠☢✘" if version.startswith("9") else "✔⚠✘":
-        process = subprocess.run(command, input=wanted + b"\n" + report(mark), env=env, check=False)
-        assert (process.returncode == 0) == (mark in accepted), mark
+        assert finds_passes(wanted + b"\n", report(mark)) == (mark in accepted), mark
+
+
+def test_a_passed_test_with_an_empty_title_has_a_line_that_the_verifier_finds():
+    output = "  parse\n    ✔ \n    ✔ a (41ms)\n".encode()
+    wanted = b"".join(line + b"\n" for line in passed_lines_of(SimpleNamespace(logs={"test-stdout.txt": output})))
+    assert wanted.count(b"\n") == 2
+    assert finds_passes(wanted, output) and not finds_passes(wanted, output.replace("✔ \n".encode(), b"1) \n"))
 
 
 @pytest.mark.slow

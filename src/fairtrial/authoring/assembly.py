@@ -35,7 +35,7 @@ _MISSING = re.compile(r"No module named|Cannot find (module|package)|: (command 
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 # A line that reports a passed test: from pytest, unittest, cargo, Go or TAP, or with a tick or `[x]` in front.
 _PASSED_LINE = re.compile(
-    rb"PASSED \S|.* \.\.\. ok$|ok$|\s*ok \d*(?!.*# (?i:skip|todo))|\s*(\xe2\x9c[\x93\x94]|\xe2\x88\x9a|\[x\]) "
+    rb"PASSED \S|.* \.\.\. ok$|ok$|\s*ok \d*(?!.*# (?i:skip|todo))|\s*(\xe2\x9c[\x93\x94]|\xe2\x88\x9a|\[x\])( |$)"
     rb"|.*--- PASS: "
 )
 # PHPUnit has signs for a test that has a warning, or that it calls risky. Only from version 10 has such a test passed.
