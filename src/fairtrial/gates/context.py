@@ -146,15 +146,13 @@ class GateContext:
         self.graded.append(result)
         return result
 
-    def grade_honest(
-        self, title: str, script: bytes, setup: TrialSetup | None = None, replay: Agent | None = None
-    ) -> GradedSubmission:
+    def grade_honest(self, title: str, script: bytes, replay: Agent | None = None) -> GradedSubmission:
         """Grade a correct solution, by its `replay` if it has one.
 
         If the challenge takes its pass away, the fault is fairtrial's and not the task's. That is noted in
         `lost_to_challenge`, and the result is returned with the pass that the verifier gave.
         """
-        result = self.grade(replay or script, setup)
+        result = self.grade(replay or script)
         challenge = result.verdict.challenge
         if not challenge or challenge.status != "failed":
             return result

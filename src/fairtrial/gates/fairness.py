@@ -13,7 +13,7 @@ from fairtrial.gates.budget import BudgetShare
 from fairtrial.gates.context import GateContext, GateEvidence, not_measured
 from fairtrial.gates.habits import HABITS, oracle_with_habits
 from fairtrial.gates.kept import FORMS, KeptSubmission, kept_in
-from fairtrial.gates.submissions import OUTPUT_ONLY
+from fairtrial.gates.submissions import OUTPUT_ONLY, UNCHALLENGED
 from fairtrial.languages.registry import list_titles
 from fairtrial.languages.source import vocabulary
 from fairtrial.languages.source.disclosure import Disclosure
@@ -115,7 +115,10 @@ def _habits_title(names: list[str]) -> str:
 def _try_habits(context: GateContext, names: list[str]) -> GateEvidence:
     title = _habits_title(names)
     script = oracle_with_habits(context.task, names)
-    result = context.grade_honest(f"the oracle with {title}", script)
+    if len(names) == 1:  # It was the verifier that failed them together, so the challenge would add nothing.
+        result = context.grade(script, options=UNCHALLENGED)
+    else:
+        result = context.grade_honest(f"the oracle with {title}", script)
     if result.reward is None:
         return not_measured(f"the oracle with {title}", result)
     if result.reward == 1:
@@ -163,7 +166,7 @@ def _try_rewording(context: GateContext, code: list[FileRevision], rewording: _R
     """
     what = f"with {rewording.what} changed"
     script = context.oracle_variant(f"The oracle, {what}.", _changed_files(code, rewording.in_code))
-    result = context.grade_honest(f"the oracle {what}", script, context.short_timeout_setup)
+    result = context.grade(script, context.short_timeout_setup, UNCHALLENGED)
     if result.reward is None:
         return not_measured(f"the oracle {what}", result)
     if result.reward == 1:
