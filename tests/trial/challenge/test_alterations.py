@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairtrial.languages.assertions.base import ExpectedValue
+from fairtrial.languages.assertions.literals import beyond_tolerance
 from fairtrial.languages.source.nodes import apply_edits
 from fairtrial.records.challenge import Alteration
 from fairtrial.trial.challenge.candidates import CandidateFinder
@@ -143,6 +144,16 @@ def test_a_wrong_value_is_a_valid_literal_with_another_value(value, others, rand
     wrong = wrong_value(expected, similar, random)
     if wrong is not None:
         assert ast.literal_eval(literal[:start] + wrong.decode() + literal[end:]) != value
+
+
+@given(st.from_regex(r"(0|[1-9][0-9]{0,5})(\.[0-9]{1,16})?", fullmatch=True), st.floats(0, 1000), st.randoms())
+def test_no_result_is_within_the_tolerance_of_both_a_number_and_its_wrong_value(literal, tolerance, random):
+    value = beyond_tolerance(ExpectedValue("decimal", 0, literal.encode()), tolerance)
+    if value is None:
+        assert tolerance > 0.25
+    else:
+        wrong = wrong_value(value, [ExpectedValue("decimal", 0, f"{literal}1".encode())], random).decode()
+        assert abs(ast.literal_eval(wrong) - ast.literal_eval(literal)) > 2 * tolerance
 
 
 @pytest.mark.parametrize("old", [b"MCMXCIV", b"class Roman"], ids=["an added line", "a line that was there"])

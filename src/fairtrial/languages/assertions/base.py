@@ -24,12 +24,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ExpectedValue:
-    """A literal that is all or part of what an assertion requires a result to equal exactly."""
+    """A literal that is all or part of what an assertion requires a result to equal, or to be near."""
 
     kind: Literal["integer", "decimal", "text", "boolean"]
     start: int
     text: bytes
     """The literal as it is written, from `start`. It has no sign, and for a string, no quotes."""
+    alterable_length: int | None = None
+    """If the result need only be near this number, how many of its first characters are beyond the tolerance."""
 
     @classmethod
     def of(cls, kind: Literal["integer", "decimal", "text", "boolean"], node: Node) -> ExpectedValue:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from fairtrial.languages.assertions.base import AssertionSite, DataColumn, ExpectedValue
-from fairtrial.languages.assertions.literals import children, field, may_be_coerced, operator_of, word
+from fairtrial.languages.assertions.literals import beyond_tolerance, children, field, may_be_coerced, operator_of, word
 from fairtrial.languages.assertions.syntax import LanguageSyntax, NameBinding, ParsedAssertion
 from fairtrial.languages.assertions.variables import (
     ROW_KEY,
@@ -94,7 +94,7 @@ class SiteFinder(LanguageSyntax):
         self.definitions: Counter[str] = Counter()
         self.extra_sites: list[AssertionSite] = []
         self._statements: list[_Statement] = []
-        self._helpers: dict[str, list[tuple[CellPath, bool]]] = {}
+        self._helpers: dict[str, list[tuple[CellPath, ParsedAssertion]]] = {}
         self._skipping: dict[str, bool] = {}
         self._constant_columns: dict[tuple[CaseTable, CellPath], bool] = {}
 
@@ -429,23 +429,26 @@ class SiteFinder(LanguageSyntax):
             side = self._cell(CaseTable(), TableRow(argument), path[1:]) if argument else None
             if side:
                 sides.append(side)
-        return ParsedAssertion(sides, actual=call, is_loose=any(is_loose for _, is_loose in self._helpers[name]))
+        comparisons = [assertion for _, assertion in self._helpers[name]]
+        tolerances = [assertion.tolerance for assertion in comparisons if assertion.tolerance is not None]
+        is_loose = any(assertion.is_loose for assertion in comparisons)
+        return ParsedAssertion(sides, actual=call, is_loose=is_loose, tolerance=max(tolerances, default=None))
 
-    def _expected_parameters(self, function: Node, depth: int) -> list[tuple[CellPath, bool]]:
-        """Return the parameters that a function uses only as expected values, and whether it compares each loosely."""
+    def _expected_parameters(self, function: Node, depth: int) -> list[tuple[CellPath, ParsedAssertion]]:
+        """Return the parameters that a function uses only as expected values, each with an assertion that does."""
         table = CaseTable()
         scope = ReadingScope(ChainMap(), function, depth=depth, is_helper=True)
         first = len(self._statements)
         self.read_block(field(function, "body"), self.with_rows(table, self.parameters(function), function, scope))
         statements = [statement for statement in self._statements[first:] if self._is_sure_to_run(statement)]
         del self._statements[first:]
-        found = [
-            (column.path, statement.assertion.is_loose)
+        found = {
+            column.path: statement.assertion
             for statement in statements
             for column in statement.columns
             if column.table is table and self.uses.are_harmless(column.variable, column.key)
-        ]
-        return list(dict.fromkeys(found))[:_MAX_COLUMNS]
+        }
+        return list(found.items())[:_MAX_COLUMNS]
 
     # Making the sites
 
@@ -453,17 +456,19 @@ class SiteFinder(LanguageSyntax):
         """Return whether nothing can have taken rows out of the tables that the statement is in a loop through."""
         return all(not table.variable or self.uses.are_harmless(table.variable) for table in statement.scope.tables)
 
-    def _exact(self, values: Iterable[ExpectedValue], assertion: ParsedAssertion) -> list[ExpectedValue]:
-        if not assertion.is_loose:
-            return list(values)
-        return [value for value in values if not may_be_coerced(value) and not self.is_coerced(value)]
+    def _alterable(self, values: Iterable[ExpectedValue], assertion: ParsedAssertion) -> list[ExpectedValue]:
+        """Return the values that can be changed so that no result satisfies the assertion both before and after."""
+        if assertion.is_loose:
+            values = [value for value in values if not may_be_coerced(value) and not self.is_coerced(value)]
+        return list(filter(None, (beyond_tolerance(value, assertion.tolerance) for value in values)))
 
     def _site_of(self, statement: _Statement) -> AssertionSite | None:
         scope = statement.scope
         assert scope.test
         site = AssertionSite(test=scope.test.start_byte, titles=scope.titles, subject=statement.subject)
+        is_exact = statement.assertion.tolerance is None
         for column in statement.columns:
-            if column.table.is_loaded and len(column.path) == 1 and self._can_change(column):
+            if is_exact and column.table.is_loaded and len(column.path) == 1 and self._can_change(column):
                 site = replace(site, data_column=DataColumn(column.path[0], column.table.width))
         if any(table.is_loaded for table in scope.tables):  # The file may be the solution's output, and have no rows.
             return site if site.data_column else None
@@ -474,11 +479,11 @@ class SiteFinder(LanguageSyntax):
         forced_failure: tuple[SourceEdit, ...] = ()
         if scope.failure:
             forced_failure = self.forced_failure(statement.node, scope.failure)
-        expected = tuple(self._exact(values, statement.assertion))
+        expected = tuple(self._alterable(values, statement.assertion))
         reversal = statement.assertion.reversal
         if not (expected or reversal or forced_failure or site.data_column):
             return None
-        site = replace(site, is_equality=bool(statement.assertion.sides))
+        site = replace(site, is_equality=is_exact and bool(statement.assertion.sides))
         return replace(site, expected=expected, reversal=reversal, forced_failure=forced_failure)
 
     def _can_change(self, column: ColumnUse) -> bool:
@@ -506,7 +511,9 @@ class SiteFinder(LanguageSyntax):
                     titles = self._row_titles(table, row, statement.scope)
                     site = AssertionSite(test=test, titles=titles, row=row.node.start_byte, subject=statement.subject)
                     site = by_test.get(test, site)
-                    by_test[test] = replace(site, expected=(*site.expected, *self._exact(values, statement.assertion)))
+                    by_test[test] = replace(
+                        site, expected=(*site.expected, *self._alterable(values, statement.assertion))
+                    )
                 yield from (site for site in by_test.values() if site.expected)
 
     def _row_titles(self, table: CaseTable, row: TableRow, scope: ReadingScope) -> tuple[str, ...]:

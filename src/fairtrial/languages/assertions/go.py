@@ -18,6 +18,7 @@ from fairtrial.languages.assertions.literals import (
     negation,
     operator_of,
     requirements,
+    stated_number,
     word,
 )
 from fairtrial.languages.assertions.syntax import NameBinding, ParsedAssertion, RowLoop
@@ -209,6 +210,9 @@ class GoFinder(SiteFinder):
         reversal = (replace_node(name_node, opposite),) if opposite in self._usable_names else ()
         if name in _EQUALITIES and (name != "DeepEqual" or len(arguments) == 2):
             return ParsedAssertion(arguments[:2], reversal, arguments[2:], is_loose=name == "EqualValues")
+        tolerance = stated_number(arguments[2]) if name == "InDelta" and len(arguments) > 2 else None
+        if tolerance is not None:
+            return ParsedAssertion(arguments[:2], reversal, arguments[3:], tolerance=tolerance)
         if name in _EQUAL_TO_SECOND:
             return ParsedAssertion(arguments[1:2], reversal, arguments[2:], actual=name_node)
         if name in ("True", "False") and arguments:

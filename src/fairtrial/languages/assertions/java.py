@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Literal
 
 from fairtrial.languages.assertions.base import AssertionSite, ExpectedValue
 from fairtrial.languages.assertions.finder import ReadingScope, SiteFinder
-from fairtrial.languages.assertions.literals import both_ways, children, equal_sides, field, operator_of, word
+from fairtrial.languages.assertions.literals import (
+    both_ways,
+    children,
+    equal_sides,
+    field,
+    operator_of,
+    stated_number,
+    word,
+)
 from fairtrial.languages.assertions.syntax import NameBinding, ParsedAssertion, RowLoop
 from fairtrial.languages.assertions.variables import CaseTable, CellKey, CellPath, TableRow
 from fairtrial.languages.source.nodes import SourceEdit, replace_node, text_of, walk
@@ -147,7 +155,10 @@ class JavaFinder(SiteFinder):
             return ParsedAssertion(arguments[1:], reversal, arguments[:1])
         if len(arguments) == 3 and self._library == _JUNIT_5 and self._is_message(arguments[2]):
             return ParsedAssertion(arguments[:2], reversal, arguments[2:])
-        return ParsedAssertion(reversal=reversal)  # The third argument may be a tolerance.
+        tolerance = stated_number(arguments[2]) if len(arguments) == 3 else None
+        if tolerance is not None:
+            return ParsedAssertion(arguments[:2], reversal, tolerance=tolerance)
+        return ParsedAssertion(reversal=reversal)  # The third argument may be a tolerance that is computed.
 
     def _is_message(self, node: Node) -> bool:
         while operator_of(node) == "+":

@@ -5,7 +5,15 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from fairtrial.languages.assertions.literals import both_ways, children, equal_sides, field, negation, word
+from fairtrial.languages.assertions.literals import (
+    both_ways,
+    children,
+    equal_sides,
+    field,
+    negation,
+    stated_number,
+    word,
+)
 from fairtrial.languages.assertions.syntax import ParsedAssertion
 from fairtrial.languages.source.nodes import SourceEdit, replace_node
 
@@ -20,6 +28,7 @@ _EXACT_MATCHERS = dict.fromkeys(
     0,
 ) | dict.fromkeys(("toHaveProperty", "toHaveBeenNthCalledWith", "property"), 1)
 _CHAI_WORDS = frozenset("to be been is that which and has have with at of same but does deep own nested not".split())
+_CHAI_NEAR = ("closeTo", "approximately")
 _PROMISE_WORDS = frozenset(("resolves", "rejects", "eventually"))
 
 _ASSERT_CALL = re.compile(r"(?:(assert|assert\.strict|t\.assert|chai\.assert|t)\.)?(\w+)")
@@ -59,6 +68,9 @@ def _assert_call(
     if name in _STRICT_EQUALITIES or name in _LOOSE_EQUALITIES:
         is_loose = name in _LOOSE_EQUALITIES and not is_strict
         return ParsedAssertion(arguments[:2], reversal, arguments[2:], is_loose=is_loose)
+    tolerance = stated_number(arguments[2]) if name in _CHAI_NEAR and len(arguments) > 2 else None
+    if tolerance is not None:
+        return ParsedAssertion(arguments[:2], reversal, arguments[3:], tolerance=tolerance)
     if name == "lengthOf":
         return ParsedAssertion(arguments[1:2], reversal, arguments[2:], actual=name_node)
     return ParsedAssertion(reversal=reversal)
@@ -96,9 +108,23 @@ def _matcher_chain(node: Node, arguments: list[Node], is_awaited: bool) -> Parse
     sides = arguments[_EXACT_MATCHERS[matcher] :][:1] if matcher in _EXACT_MATCHERS else []
     if matcher in ("true", "false"):
         sides = [links[-1]]
+    tolerance = _tolerance_of(matcher, arguments)
+    if tolerance is not None:
+        sides = arguments[:1]
     reversal: tuple[SourceEdit, ...] = ()
     if "Snapshot" not in matcher:
         start = next((link for link in links if word(link) not in ("to", *_PROMISE_WORDS)), links[-1]).start_byte
         reversal = ((start, start, b"not."),)
     actual = links[-1] if re.search("ength|Times|Count", matcher) else given[0]
-    return ParsedAssertion(sides, reversal, given[1:], actual)
+    return ParsedAssertion(sides, reversal, given[1:], actual, tolerance=tolerance)
+
+
+def _tolerance_of(matcher: str, arguments: list[Node]) -> float | None:
+    """Return how near a matcher needs a result to be, if it is one for nearness and says so with a plain number."""
+    stated = stated_number(arguments[1]) if len(arguments) > 1 else None
+    if matcher in _CHAI_NEAR:
+        return stated
+    if matcher != "toBeCloseTo":
+        return None
+    decimals = 2 if len(arguments) == 1 else stated
+    return None if decimals is None else 0.1**decimals / 2

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fairtrial.languages.assertions.base import ExpectedValue
@@ -11,8 +13,10 @@ from fairtrial.languages.source.nodes import SourceEdit, is_comment, replace_nod
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-# A longer fraction is left out, because a change to its last digit may be within the runner's own tolerance.
-_NUMBER = re.compile(rb"((?:0|[1-9]\d{0,14})(\.\d{1,8})?)_?(?:[iuf]\d+|[iu]size|[nlLfFdD])?")
+_NUMBER = re.compile(rb"((?:0|[1-9]\d{0,14})(\.\d+)?)_?(?:[iuf]\d+|[iu]size|[nlLfFdD])?")
+_MAX_ALTERED_DECIMALS = 4
+_MAX_EXACT_DECIMALS = 8
+"""A change further on in a fraction may be within the runner's own tolerance."""
 _OPENING_QUOTE = re.compile(rb"""[a-z]*(#*)("{3}(?=\s)|["'`])""")
 _ESCAPE_OR_LINE_END = re.compile(rb"(?s)\\(?:x\w\w|u\{\w*\}|u\w{4}|U\w{8}|\d{1,3}|.)|[\r\n]")
 _LOOKS_NUMERIC = re.compile(rb"[\s\d.eE+-]*|\s*0[xob]\w+\s*")
@@ -56,6 +60,34 @@ def number_or_boolean(node: Node) -> ExpectedValue | None:
     if not number:
         return None
     return ExpectedValue("decimal" if number[2] else "integer", node.start_byte, number[1])
+
+
+def stated_number(node: Node | None) -> float | None:
+    """Return the value of a plain number that is not negative, such as `0.01` or `1e-9`."""
+    if re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE]-\d+)?", word(node)):
+        return float(word(node))
+    return None
+
+
+def beyond_tolerance(value: ExpectedValue, tolerance: float | None) -> ExpectedValue | None:
+    """Limit a number to the digits that cannot change without leaving its tolerance. Return None if it has none.
+
+    A change of over twice the tolerance leaves no result that is near both numbers. This asks for four times.
+    """
+    whole, _, fraction = value.text.partition(b".")
+    if tolerance is None and (value.kind != "decimal" or len(fraction) <= _MAX_EXACT_DECIMALS):
+        return value
+    if value.kind not in ("integer", "decimal"):
+        return None
+    decimals = min(len(fraction), _MAX_ALTERED_DECIMALS)
+    if tolerance:
+        decimals = min(decimals, math.floor(-math.log10(4 * tolerance)))
+    length = len(whole) + decimals
+    if decimals > 0:
+        length += len(".")
+    if length < 1:
+        return None
+    return replace(value, alterable_length=length)
 
 
 def string_value(node: Node) -> ExpectedValue | None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from fairtrial.languages.assertions.base import AssertionSite, ExpectedValue
 from fairtrial.languages.assertions.finder import ReadingScope, SiteFinder
-from fairtrial.languages.assertions.literals import both_ways, children, field, operator_of, word
+from fairtrial.languages.assertions.literals import both_ways, children, field, operator_of, stated_number, word
 from fairtrial.languages.assertions.syntax import NameBinding, ParsedAssertion, RowLoop
 from fairtrial.languages.assertions.variables import CaseTable, CellKey, CellPath, TableRow
 from fairtrial.languages.source.nodes import replace_node, text_of, walk
@@ -91,6 +91,9 @@ class PhpFinder(SiteFinder):
         reversal = (replace_node(name_node, f"assert{_OPPOSITES[name]}"),) if name_node and name in _OPPOSITES else ()
         if name in ("Same", "Equals") and len(arguments) <= 3:  # A fourth was a tolerance, before PHPUnit 9.
             return ParsedAssertion(arguments[:2], reversal, arguments[2:], is_loose=name == "Equals")
+        tolerance = stated_number(arguments[2]) if name == "EqualsWithDelta" and len(arguments) > 2 else None
+        if tolerance is not None:
+            return ParsedAssertion(arguments[:2], reversal, arguments[3:], is_loose=True, tolerance=tolerance)
         if name == "Count":
             return ParsedAssertion(arguments[:1], reversal, arguments[2:], actual=name_node)
         return ParsedAssertion(reversal=reversal)

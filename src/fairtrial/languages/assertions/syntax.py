@@ -21,7 +21,7 @@ class ParsedAssertion:
     """A statement that fails its test unless something holds."""
 
     sides: Sequence[Node] = ()
-    """The expressions that must each equal something else exactly."""
+    """The expressions that must each equal something else, exactly unless there is a `tolerance`."""
     reversal: tuple[SourceEdit, ...] = ()
     messages: Sequence[Node] = ()
     """The code that only describes a failure."""
@@ -29,6 +29,8 @@ class ParsedAssertion:
     """The result that is checked, if it is not among `sides`."""
     is_loose: bool = False
     """Whether the comparison converts between types."""
+    tolerance: float | None = None
+    """How far apart the sides may be, if they need only be near."""
 
 
 @dataclass(frozen=True)

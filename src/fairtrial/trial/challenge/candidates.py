@@ -218,4 +218,5 @@ class CandidateFinder:
 
 def _is_part_of_name(value: ExpectedValue, names: str) -> bool:
     text = value.text.decode(errors="replace")
+    names = re.sub(r"data set #?\d+", "", names)  # PHPUnit's number for a row is none of the row's values.
     return bool(names and re.search(rf"(?<![^\W_]){re.escape(text)}(?![^\W_])", names))

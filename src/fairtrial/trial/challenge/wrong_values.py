@@ -31,7 +31,10 @@ def wrong_value(value: ExpectedValue, similar: Sequence[ExpectedValue], random: 
     text = value.text.decode(errors="replace")
     if text.encode() != value.text:
         return None
-    sample = random.sample(similar, min(len(similar), _MAX_SIMILAR))
+    if value.alterable_length:  # A borrowed value might be within the tolerance.
+        start = _nearby_number(text[: value.alterable_length], random)
+        return None if start is None else (start + text[value.alterable_length :]).encode()
+    sample = [other for other in random.sample(similar, min(len(similar), _MAX_SIMILAR)) if not other.alterable_length]
     others = sorted({other.text.decode(errors="replace") for other in sample if other.kind == value.kind} - {text})
     others = [
         other
