@@ -92,6 +92,12 @@ def test_a_function_that_no_test_executes_is_no_candidate(coverage, find):
     assert "login.py:login" in keys and "render.py:export_as_pdf" not in keys
 
 
+@pytest.mark.parametrize("find", [function_candidates, bug_candidates])
+def test_a_small_candidate_that_would_displace_a_feature_comes_after_even_a_slow_one(coverage, find):
+    first, *rest = find(coverage)
+    assert first.key == "login.py:login" and rest
+
+
 def test_every_file_that_executes_the_solution_is_run_however_slow_and_quick_files_fill_the_time_left():
     runs = [run("all", range(2, 99), 60), run("one", {1}, 1.2), run("two", {2}, 20), run("x", {7}), run("y", {8}, 5)]
     assert [chosen.path for chosen in choose_runs(runs, {1})] == ["one", "x"]

@@ -10,6 +10,7 @@ from fairtrial.authoring.assembly import RejectedCandidateError
 from fairtrial.authoring.batch.candidates import TaskCandidate, task_name
 from fairtrial.authoring.batch.coverage import SuiteCoverage
 from fairtrial.authoring.batch.environment import ProvenEnvironment
+from fairtrial.authoring.batch.features import with_features_spared
 from fairtrial.authoring.batch.functions import CallGraph, SourceFunction
 from fairtrial.authoring.blueprint import DRAFT, TaskBlueprint
 from fairtrial.authoring.codebase import File, Tree
@@ -34,6 +35,7 @@ def bug_candidates(coverage: SuiteCoverage) -> list[TaskCandidate]:
             groups.append([function, *neighbours][:_MOST_BUGS])
             free.difference_update(groups[-1])
     groups.sort(key=lambda group: coverage.relative_cost(group) / len(group))
+    groups = with_features_spared(coverage, groups)
     return [TaskCandidate("bugs", group[0].symbol, partial(_draft, coverage, group)) for group in groups]
 
 

@@ -28,7 +28,29 @@ _NOTHING_RUNS = "the suite cannot run without it"
 
 
 def feature_candidates(coverage: SuiteCoverage) -> list[TaskCandidate]:
-    """Divide the executed functions into features, which share no function. Wide, quick ones come first.
+    """Return a candidate for each feature. Wide, quick ones come first."""
+    features = sorted(
+        _find_features(coverage),
+        key=lambda feature: (
+            -min(lines_in(feature), _FEATURE_LINES) * (_file_count(feature) / coverage.relative_cost(feature)) ** 0.5
+        ),
+    )
+    return [
+        TaskCandidate("features", group[0].symbol, partial(_draft, coverage, group, "feature")) for group in features
+    ]
+
+
+def with_features_spared(coverage: SuiteCoverage, groups: list[list[SourceFunction]]) -> list[list[SourceFunction]]:
+    """Move to the end the groups that share a function with a feature.
+
+    Once such a group is a task, the feature around it may be rejected as a near-duplicate, though it is harder.
+    """
+    in_features = {function for feature in _find_features(coverage) for function in feature}
+    return sorted(groups, key=lambda group: not in_features.isdisjoint(group))
+
+
+def _find_features(coverage: SuiteCoverage) -> list[list[SourceFunction]]:
+    """Divide the executed functions into features, which share no function.
 
     A feature starts from a function that few test files execute. It grows along the calls among the functions that
     one such file executes, taking first those that the fewest other files need. It stays out of code that far more
@@ -46,14 +68,7 @@ def feature_candidates(coverage: SuiteCoverage) -> list[TaskCandidate]:
             if lines_in(feature) >= _MIN_FEATURE_LINES and len(feature) > 2:
                 features.append(feature)
                 free.difference_update(feature)
-    features.sort(
-        key=lambda feature: (
-            -min(lines_in(feature), _FEATURE_LINES) * (_file_count(feature) / coverage.relative_cost(feature)) ** 0.5
-        )
-    )
-    return [
-        TaskCandidate("features", group[0].symbol, partial(_draft, coverage, group, "feature")) for group in features
-    ]
+    return features
 
 
 def _file_count(group: Sequence[SourceFunction]) -> int:
@@ -83,9 +98,10 @@ def function_candidates(coverage: SuiteCoverage) -> list[TaskCandidate]:
     executed = coverage.run_counts()
     graph = CallGraph(coverage.functions)
     groups = [_with_helpers(function, graph, executed) for function in coverage.functions if function in executed]
+    groups.sort(key=lambda group: -_promise(group) / coverage.relative_cost(group))
     return [
         TaskCandidate("stubs", group[0].symbol, partial(_draft, coverage, group, ""))
-        for group in sorted(groups, key=lambda group: -_promise(group) / coverage.relative_cost(group))
+        for group in with_features_spared(coverage, groups)
         if lines_in(group) >= _MIN_STUB_LINES
     ]
 
