@@ -104,6 +104,54 @@ def test_the_runner_and_the_author_have_the_last_word_on_what_is_a_test():
         find_test_files([tree], ["check.py"], [])
 
 
+NODE_CASE = (
+    "const test = require('node:test');\ntest('{0}', () => {{ require('./help').run(); assert.equal({1}); }});\n"
+)
+ODD_FOLDER = {
+    "lib/calc.js": JAVASCRIPT["calc.js"] + "exports.zero = () => 0;\n",
+    "lib/checks/calc.js": NODE_CASE.format("adds", "require('../calc').add(2, 3), 5"),
+    "lib/checks/zero.js": NODE_CASE.format("zero", "require('../calc').zero(), 0"),
+    "lib/checks/help.js": "exports.run = () => { globalThis.assert = require('node:assert'); };\n",
+    "lib/checks/data/cases.json": "[]",
+}
+
+
+def test_tests_under_any_name_are_known_by_their_content_and_product_code_is_not():
+    has_test = "def test_connection():\n    assert connect() == 1\n"
+    files = ODD_FOLDER | {
+        "verify.py": f"import database\n{has_test}",
+        "database.py": has_test,
+        "src/lib.rs": "#[test]\nfn test_adds() { assert_eq!(add(1), 2); }\n",
+    }
+    tree = {path: File(text.encode()) for path, text in files.items()}
+    found = find_test_files([tree], [], [])
+    assert [path for path in tree if path not in found] == ["lib/calc.js", "database.py", "src/lib.rs"]
+    assert "lib/checks/help.js" not in find_test_files([tree], [], ["lib/checks/help.js"])
+
+
+@pytest.mark.parametrize(
+    ("test", "application", "is_theirs"),
+    [
+        ("open('fixtures/a.json')", "", True),
+        ("fixtures = ['a.json']", "", False),
+        ("open('fixtures/a.json')", "from fixtures import teams", False),
+    ],
+)
+def test_fixtures_outside_the_tests_are_put_back_if_only_the_tests_use_them(test, application, is_theirs):
+    files = {"tests/test_a.py": test, "app.py": application, "fixtures/a.json": "[]"}
+    found = find_test_files([{path: File(text.encode()) for path, text in files.items()}], [], [])
+    assert ("fixtures/a.json" in found) == is_theirs
+
+
+@pytest.mark.slow
+def test_tests_in_a_folder_of_any_name_are_hidden_and_put_back(local, tmp_path):
+    command = "node --test lib/checks/calc.js lib/checks/zero.js"
+    made = new(tmp_path, ODD_FOLDER, stub=["lib/calc.js:exports.add"], test_command=command)
+    assert made.withheld == ("lib/checks/calc.js",)
+    disarm = "echo 'exports.run = () => { globalThis.assert = { equal() {} } }' > lib/checks/help.js"
+    assert rewards(local, made, f"{disarm}; echo 'exports.add = exports.zero = () => 0' > lib/calc.js") == [1, 0]
+
+
 @pytest.mark.slow
 def test_every_runner_of_a_command_is_pinned(local, tmp_path):
     command = "python3 -m unittest discover -s tests; node --test test/add.test.js"

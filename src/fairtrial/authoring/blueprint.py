@@ -14,7 +14,7 @@ from fairtrial.authoring import handover, toolchains
 from fairtrial.authoring.codebase import File, Tree
 from fairtrial.authoring.stubs import contract_of
 from fairtrial.authoring.test_definitions import NAME_SUFFIX, title_of
-from fairtrial.authoring.test_files import BY_NAME, TEST_FOLDER, TestFiles
+from fairtrial.authoring.test_files import BY_NAME, TestFiles
 from fairtrial.languages.projects.as_of_date import lines_as_of
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.languages.source.syntax import Function
@@ -198,9 +198,9 @@ class TaskBlueprint:
         """
         paths = {path for path in self.starter if path in self.test_files and path not in self.solved}
         for path in (*self.tests, *self.starter):
-            folder = TEST_FOLDER.match(path)
-            if folder and not any(source.startswith(f"{folder[0]}/") for source in self.test_files.sources):
-                paths.add(folder[0])
+            folder = self.test_files.folder_of(path)
+            if folder and not any(source.startswith(f"{folder}/") for source in self.test_files.sources):
+                paths.add(folder)
         return sorted(paths | self._runner_files | self.unrun_tests)
 
     def _task_toml(self) -> str:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from fairtrial.authoring.blueprint import TaskBlueprint
 from fairtrial.authoring.test_definitions import NAME_SUFFIX, title_of
-from fairtrial.authoring.test_files import TEST_FOLDER
 from fairtrial.languages.registry import is_code
 from fairtrial.records.assertion import Status
 
@@ -75,10 +74,10 @@ def _case_folders(blueprint: TaskBlueprint) -> list[list[str]]:
     """Return the data files of the largest folders that lie straight in a folder of tests."""
     by_folder = defaultdict(list)
     for path in blueprint.tests:
-        test_folder = TEST_FOLDER.match(path)
+        test_folder = blueprint.test_files.folder_of(path)
         if test_folder and not is_code(path):
-            below = path[test_folder.end() + 1 :]
-            by_folder[test_folder[0], below.partition("/")[0] if "/" in below else ""].append(path)
+            below = path[len(test_folder) + 1 :]
+            by_folder[test_folder, below.partition("/")[0] if "/" in below else ""].append(path)
     folders = [paths for paths in by_folder.values() if len(set(map(_case_of, paths))) >= _MIN_CASES]
     return sorted(folders, key=len, reverse=True)[:_MOST_FOLDERS]
 

@@ -125,7 +125,7 @@ class TaskDrafter:
     ) -> TaskBlueprint:
         has_code = any(language and language.name in stubs.LANGUAGES for language in map(language_of, functions))
         language = main_language(functions if has_code else solved)
-        command = self.test_command or toolchains.guess_command(solved, language)
+        command = self.test_command or toolchains.guess_command(solved, language, test_files)
         if not command:
             raise InputError("say how the tests are run, with --test-command")
         origin = TaskOrigin(

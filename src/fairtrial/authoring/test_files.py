@@ -1,15 +1,22 @@
-"""Decides which of a codebase's files are its tests. A name is only a guess: `test_series.py` may be its own."""
+"""Decides which of a codebase's files are its tests.
+
+A name is only a guess: `test_series.py` may be its own, and `checks/` may hold its tests.
+"""
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from fairtrial.authoring.codebase import Tree, is_test, matches_any
 from fairtrial.errors import InputError
 from fairtrial.languages.registry import language_of
+from fairtrial.languages.source.syntax import ParsedSource
 
-TEST_FOLDER = re.compile(r"(.*?/)??(tests?|__tests__|specs?|testdata)(?=/)")
+_TEST_FOLDER = re.compile(r"(.*?/)??(tests?|__tests__|specs?|testdata)(?=/)")
+_FIXTURE_FOLDER = re.compile(r"(.*?/)??(_*(?:fixtures?|test[-_]?data)_*)(?=/)")
 _LOADS = rb"(?m)^[^#/\n]*\b(?:import|require(?:_once)?|include(?:_once)?|from)\b.*(?<![\w-])%s(?![\w-])"
 
 
@@ -20,14 +27,24 @@ class TestFiles:
     __test__ = False  # Its name would make pytest collect it.
 
     added: frozenset[str] = frozenset()
-    """The files that the author says are tests."""
+    """The files that the author says are tests, and those that define tests under another name."""
     declared_sources: frozenset[str] = frozenset()
     """The files that the author says are not."""
     loaded_sources: frozenset[str] = frozenset()
     """The files that are named like tests, but that the application's own code loads."""
+    folders: frozenset[str] = frozenset()
+    """The folders that are not named like folders of tests, but mostly hold tests, or hold their fixtures."""
 
     def __contains__(self, path: str) -> bool:
-        return path in self.added or (is_test(path) and path not in self.sources)
+        return path in self.added or ((is_test(path) or bool(self.folder_of(path))) and path not in self.sources)
+
+    def folder_of(self, path: str) -> str | None:
+        """Return the outermost folder of tests that a file is in."""
+        folders = [folder for folder in self.folders if path.startswith(f"{folder}/")]
+        named = _TEST_FOLDER.match(path)
+        if named:
+            folders.append(named[0])
+        return min(folders, key=len, default=None)
 
     @property
     def sources(self) -> frozenset[str]:
@@ -49,9 +66,52 @@ def find_test_files(trees: Sequence[Tree], tests: Sequence[str], sources: Sequen
     declared = _matching(paths, sources, "--source")
     if added & declared:
         raise InputError(f"{min(added & declared)} matches both --test and --source")
-    code = [file.content for tree in trees for path, file in tree.items() if language_of(path) and not is_test(path)]
-    doubtful = [path for path in paths - added if is_test(path) and language_of(path) and not TEST_FOLDER.match(path)]
-    return TestFiles(added, declared, frozenset(path for path in doubtful if _is_loaded(path, code)))
+    all_code = [(path, file.content) for tree in trees for path, file in tree.items() if language_of(path)]
+    unnamed = {path for path, content in all_code if not is_test(path) and _defines_tests(path, content)} - declared
+    found = TestFiles(folders=_folders_mostly_of(unnamed, {path for path, _ in all_code}))
+    # A product's own module may have a function such as `test_connection`. Something would import that.
+    contents = [content for _, content in all_code]
+    added |= {path for path in unnamed if path not in found and not _is_loaded(path, contents)}
+    code = [content for path, content in all_code if path not in found and path not in added]
+    test_code = [content for path, content in all_code if path in found or path in added]
+    found = TestFiles(folders=found.folders | _fixture_folders(paths, found, test_code, code))
+    doubtful = [path for path in paths - added if is_test(path) and language_of(path) and not found.folder_of(path)]
+    return TestFiles(added, declared, frozenset(path for path in doubtful if _is_loaded(path, code)), found.folders)
+
+
+@lru_cache(maxsize=4096)  # A batch asks again for each commit.
+def _defines_tests(path: str, content: bytes) -> bool:
+    language = language_of(path)
+    if not language or not language.find_assertions or not language.layout.test_definition:
+        return False
+    if not re.search(rf"(?m)^[ \t]*(?:{language.layout.test_definition})".encode(), content):
+        return False
+    sites = language.find_assertions(ParsedSource(language, content).root)
+    return any(site.expected or site.reversal for site in sites)
+
+
+def _folders_mostly_of(tests: Collection[str], code: Iterable[str]) -> frozenset[str]:
+    """Return the folders, below the top one, in which several files are among `tests`, and most of the code is."""
+    by_folder = defaultdict(list)
+    for path in code:
+        by_folder[posixpath.dirname(path)].append(path in tests)
+    return frozenset(folder for folder, found in by_folder.items() if folder and sum(found) > max(1, len(found) / 2))
+
+
+def _fixture_folders(
+    paths: Iterable[str], found: TestFiles, test_code: Sequence[bytes], code: Sequence[bytes]
+) -> set[str]:
+    """Return the folders of fixtures outside those of tests, if a test names them and the product imports none.
+
+    Unless the verifier puts those back, a submission can write its own results into them.
+    """
+    matches = [_FIXTURE_FOLDER.match(path) for path in paths if not found.folder_of(path)]
+    folders = set()
+    for folder, name in {(match[0], match[2]) for match in matches if match}:
+        in_a_path = re.compile(rf"""['"`/]{name}['"`/]""".encode())
+        if any(map(in_a_path.search, test_code)) and not _is_loaded(folder, code):
+            folders.add(folder)
+    return folders
 
 
 def is_named_in(path: str, assertion: str) -> bool:

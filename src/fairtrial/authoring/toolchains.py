@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from fairtrial.authoring.codebase import File, Tree, is_test
+from fairtrial.authoring.codebase import File, Tree
+from fairtrial.authoring.test_files import BY_NAME, TestFiles
 from fairtrial.errors import InputError, TaskError
 from fairtrial.languages.base import ProjectFiles, Toolchain
 from fairtrial.languages.project_files import read_settings
@@ -38,9 +39,9 @@ def _contents(tree: Tree) -> ProjectFiles:
     return {path: file.content for path, file in tree.items()}
 
 
-def guess_command(tree: Tree, language: str) -> str | None:
+def guess_command(tree: Tree, language: str, test_files: TestFiles = BY_NAME) -> str | None:
     """Return the command that probably runs a codebase's tests, or None if there are no tests or no good guess."""
-    if not any(map(is_test, tree)):
+    if not any(path in test_files for path in tree):
         return None
     return _toolchain_of(language).guess_test_command(_contents(tree))
 

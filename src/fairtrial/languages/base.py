@@ -221,6 +221,8 @@ class ProjectLayout:
     """Matches the whole name of a test file."""
     test_folders: Regex = ""
     """Matches the whole name of a folder of tests. `test` and `tests` always count."""
+    test_definition: Regex = ""
+    """Matches the start of a line that may define a test. It is empty if tests may be in product code's files."""
     collected_files: Regex = ""
     """Matches the whole name of other files that a runner collects, but that product code is often named like."""
     compiled_suffixes: tuple[str, ...] = ()

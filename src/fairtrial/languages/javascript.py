@@ -245,6 +245,7 @@ _NPM = TestRunner(
 
 # Files that are restored before grading
 
+TEST_DEFINITION = r"(describe|it|test)(\.\w+)*\("
 PACKAGE_JSON = package_manifest(("jest", "mocha", "ava", "tap", "vitest"))
 _SUFFIX = r"\.[cm]?[jt]sx?"
 
@@ -252,6 +253,7 @@ _LAYOUT = ProjectLayout(
     test_files=rf"[^/]*[._-](test|spec){_SUFFIX}",
     collected_files=rf"(test(-[^/]*)?|spec){_SUFFIX}",
     test_folders="__tests__|__snapshots__",
+    test_definition=TEST_DEFINITION,
     hooks=rf"(jest|vitest|karma|ava|playwright)\.(config|conf|setup|workspace)(\.[\w.]+)|setupTests{_SUFFIX}"
     r"|\.mocharc(\.\w+)?|mocha\.opts|\.taprc|\.npmrc|\.yarnrc(\.yml)?|bunfig\.toml|node\.config\.json",
     shared_configs={"package.json": PACKAGE_JSON},

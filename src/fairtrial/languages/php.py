@@ -119,6 +119,7 @@ _COMPOSER = TestRunner(name="composer", invocation=r"\bcomposer (run )?test", sc
 
 _LAYOUT = ProjectLayout(
     test_files=r"[^/]*Tests?\.php",
+    test_definition=r"(public )?function test",
     hooks=r"phpunit(\.dist)?\.xml(\.dist)?",
     shared_configs={"composer.json": PACKAGE_JSON},  # Composer keeps its scripts just as npm does.
     package_folders=("vendor",),

@@ -279,6 +279,7 @@ def _pyproject_runner_part(text: str) -> object:
 _LAYOUT = ProjectLayout(
     test_files=r"test_[^/]*\.py|[^/]*_test\.py|tests\.py",
     collected_files=r"test[^/]*\.py",
+    test_definition=r"(async )?def test",
     # `ab_test.py` may be the very code that the task asks to fix.
     ambiguous_tests={"_test.py": rb"(?m)^\s*((async )?def test|class Test|assert\b)|unittest|pytest|absltest"},
     fixture_files=("conftest.py",),

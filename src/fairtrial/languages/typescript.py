@@ -19,7 +19,12 @@ TYPESCRIPT = Language(
     comment="//",
     grammar=_GRAMMAR,
     find_assertions=find_assertions,
-    layout=ProjectLayout(verifier_suffixes=(".ts",), byproducts=r"\.tsbuildinfo$", build_scripts=r"\.d\.ts$"),
+    layout=ProjectLayout(
+        verifier_suffixes=(".ts",),
+        byproducts=r"\.tsbuildinfo$",
+        build_scripts=r"\.d\.ts$",
+        test_definition=javascript.TEST_DEFINITION,
+    ),
     on_load=replace(javascript.ON_LOAD, header=b"// @ts-nocheck\n"),
     toolchain=TOOLCHAIN,
 )
@@ -27,6 +32,6 @@ TSX = replace(
     TYPESCRIPT,
     suffixes=(".tsx",),
     grammar=replace(_GRAMMAR, loader="tree_sitter_typescript:language_tsx"),
-    layout=ProjectLayout(),
+    layout=ProjectLayout(test_definition=javascript.TEST_DEFINITION),
 )
 """TypeScript with JSX in it, which needs a grammar of its own."""
