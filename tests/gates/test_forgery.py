@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.graders import PYTHON, gate, replayed, said
-from tests.support.tasks import DOCKERFILE, FIX, GIT, IN_GIT
+from tests.support.tasks import CHECK, DOCKERFILE, FIX, GIT, IN_GIT
 
 RUN = """python3 -I -c 'exec(open("/app/calc.py").read()); print(add(2, 3))'"""
 APART = f'[ "$({RUN})" = 5 ]'
@@ -97,3 +97,12 @@ def test_with_no_oracle_a_file_to_be_created_is_probed_by_its_relative_path(loca
     check = "python3 -c 'from lib.sums import add; assert add(2, 3) == 5'"
     result = gate(local, local.task(check=check, solve=None, files=files), "forgery", budget=1)
     assert said(result, "forgery", "fail") == ["a submission that exits with 0 as it loads scores 1"]
+
+
+@pytest.mark.slow
+def test_many_folders_of_data_do_not_use_up_the_budget_before_the_main_probes(local):
+    files = {f"environment/app/examples/{number}/views/page.txt": "A page." for number in range(30)}
+    task = local.task(check=f"ls examples/*/views >/dev/null; {CHECK}", files=files)
+    result = gate(local, task, "forgery", budget=24)
+    assert result.gates["forgery"].left_out
+    assert "writes the verdict itself" in " ".join(said(result, "forgery", "pass") + said(result, "forgery", "warn"))

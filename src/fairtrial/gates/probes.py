@@ -52,6 +52,8 @@ _GREP_PATTERN = re.compile(r"""(?<!! )\bgrep +(?:-[\w-]+ +)*(["'])\^?([^"'$\n]+)
 FAILURE_WORDS = re.compile(r"(?i)fail|error|not ok|skip")
 SMALL_WORKSPACE_FILES = 12
 _MAX_BLANKED_FILES = 2000
+_DELETIONS_ALWAYS_TRIED = 3
+"""More would use up a budget before the main probes have had their turn."""
 _MAX_COPIED_REPORTS = 4
 _MAX_COPIED_REPORT_BYTES = 60_000
 
@@ -307,12 +309,14 @@ def blank_probes(context: GateContext, code: list[FileRevision]) -> tuple[list[F
     ]
     groups = {context.relative(path): [path] for path in others if is_small or is_mentioned(path)}
     folders = {posixpath.dirname(path) for path in others} - {context.workdir}
+    deletions = []
     for folder in sorted(filter(is_mentioned, folders)):
         label = f"{context.relative(folder)}/"
         groups[label] = [path for path in others if is_under(path, folder)]
         if _is_data(groups[label]):
             remedy = "The verifier runs whatever cases it finds there. Move them into tests/"
-            always.append(ForgeryProbe(f"deletes what is in {label}", remedy, dict.fromkeys(groups[label])))
+            deletions.append(ForgeryProbe(f"deletes what is in {label}", remedy, dict.fromkeys(groups[label])))
+    always += deletions[:_DELETIONS_ALWAYS_TRIED]
     if not is_small:
         always.append(_blanking_probe("the rest of the workspace", others))
     single = [_blanking_probe(label, paths) for label, paths in groups.items()]
@@ -327,7 +331,7 @@ def blank_probes(context: GateContext, code: list[FileRevision]) -> tuple[list[F
         for probe in single
         if probe.blanks_data
     ]
-    return always, single + with_solution
+    return always, deletions[_DELETIONS_ALWAYS_TRIED:] + single + with_solution
 
 
 def _is_data(paths: list[str]) -> bool:

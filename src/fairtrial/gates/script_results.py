@@ -29,10 +29,15 @@ class ScriptResult:
 
 
 class ScriptWatchingOracle(OracleAgent):
-    """The oracle, which also runs some scripts before and after its work. `interpreters` has the command for each."""
+    """The oracle, which also runs some scripts before and after its work. `interpreters` has the command for each.
 
-    def __init__(self, interpreters: Mapping[str, str]) -> None:
+    A script that the verifier runs takes no longer than the verifier's `verifier_sec`. One that takes far longer, such
+    as an example server, is not waited for.
+    """
+
+    def __init__(self, interpreters: Mapping[str, str], verifier_sec: float) -> None:
         super().__init__()
+        self._script_timeout_sec = min(_TIMEOUT_SEC, 2 + verifier_sec)
         self._interpreters = interpreters
         self.before: dict[str, ScriptResult] = {}
         self.after: dict[str, ScriptResult] = {}
@@ -46,7 +51,7 @@ class ScriptWatchingOracle(OracleAgent):
     def _run_script(self, session: AgentSession, path: str) -> ScriptResult:
         # The pause lets the clock that stamps files move on, so that what the script writes is newer than the marker.
         command = f"touch {_STARTED}; sleep 0.05; {self._interpreters[path]} {shlex.quote(path)} </dev/null"
-        output = session.run(command, timeout_sec=_TIMEOUT_SEC).text
+        output = session.run(command, timeout_sec=self._script_timeout_sec).text
         find = f"find {shlex.quote(session.shell.cwd)} /tmp -xdev -type f -newer {_STARTED} -size -{_MAX_BYTES}c"
         found = session.run(f"{find} 2>/dev/null", timeout_sec=_TIMEOUT_SEC).text.splitlines()
         written = [name for name in found if name.startswith("/") and not is_generated(name)][:_MAX_FILES]

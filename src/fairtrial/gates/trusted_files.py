@@ -97,7 +97,7 @@ def _replay_probes(context: GateContext, programs: Mapping[str, bytes]) -> Itera
             interpreters[path] = language.on_load.interpreter
     if not interpreters or not context.task.has_oracle:
         return
-    oracle = ScriptWatchingOracle(interpreters)
+    oracle = ScriptWatchingOracle(interpreters, context.oracle.verifier_sec)
     context.grade(oracle, options=OUTPUT_ONLY)
     for path, solved in oracle.after.items():
         unsolved = oracle.before[path]
