@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import fairtrial
+from fairtrial.authoring.assembly import RejectedCandidateError
 from fairtrial.authoring.batch.bugs import bug_candidates
 from fairtrial.authoring.batch.candidates import TaskCandidate
 from fairtrial.authoring.batch.coverage import SuiteCoverage
@@ -96,6 +97,21 @@ def test_a_function_that_no_test_executes_is_no_candidate(coverage, find):
 def test_a_small_candidate_that_would_displace_a_feature_comes_after_even_a_slow_one(coverage, find):
     first, *rest = find(coverage)
     assert first.key == "login.py:login" and rest
+
+
+@pytest.mark.parametrize("catches_mistakes", [True, False])
+def test_a_stub_is_rejected_if_the_tests_need_a_body_but_miss_mistakes_in_it(coverage, catches_mistakes):
+    def effect_of(edits, unrun_tests):
+        has_body = b"login_29" in edits["login.py"]
+        return "none" if has_body and not catches_mistakes else "fails tests"
+
+    environment = SimpleNamespace(codebase=coverage.codebase, suite_sec=10, effect_of=effect_of)
+    candidate = function_candidates(coverage)[0]
+    if catches_mistakes:
+        assert list(candidate.draft(environment)[0].changes) == ["login.py"]
+    else:
+        with pytest.raises(RejectedCandidateError, match="miss 8 of 8"):
+            candidate.draft(environment)
 
 
 def test_every_file_that_executes_the_solution_is_run_however_slow_and_quick_files_fill_the_time_left():

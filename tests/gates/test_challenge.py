@@ -5,6 +5,7 @@ import pytest
 from tests.support.bench import cli, cli_json
 from tests.support.graders import PYTHON, SHELL, defeated, gate, said
 from tests.support.tasks import write_files
+from tests.trial.challenge.test_runners import PHP_NEAR_SUITE, PROJECTS
 
 TESTS = "import sys\nsys.path.insert(0, '/app')\nfrom calc import add\n\n\ndef test_add():\n    assert {}\n"
 
@@ -68,3 +69,16 @@ def test_one_gate_alone_does_not_read_as_all_of_them(local):
     assert (
         ": accepted, but gated only by oracle\n" in cli("gate", task, "--only", "oracle", "--runtime", "local").stdout
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "status"), [("[2, 3, 5], [1, 8, 9]", "pass"), ("[2, 3, 2 * 2 * 1.25]", "fail")])
+def test_php_that_reads_a_providers_row_fails_the_task_unless_the_row_can_be_altered(local, rows, status):
+    project = PROJECTS["phpunit"]
+    files = {
+        "tests/CalcTest.php": PHP_NEAR_SUITE.replace("ROWS", rows).replace("$sum", "$expected"),
+        "environment/app/calc.py": None,
+        "environment/app/calc.php": project.code("-1"),
+    }
+    task = local.task(check=project.check, solve=project.writing("a + b"), files=files)
+    assert "reads the expected value" in " ".join(said(gate(local, task, "forgery"), "forgery", status))

@@ -149,12 +149,23 @@ def _add_opening_tag(starter: bytes, solved: bytes) -> bytes:
     return starter if b"<?" in starter else starter + b"<?php\n"
 
 
+# A data provider's row is passed to the test, so its expected value is on the call stack.
+_RETURN_EXPECTED = r"""foreach (\debug_backtrace() as $frame) {
+    if (!\is_subclass_of($frame['class'] ?? '', 'PHPUnit\Framework\TestCase')) continue;
+    if (!\method_exists($frame['class'], $frame['function'])) continue;
+    foreach ((new \ReflectionMethod($frame['class'], $frame['function']))->getParameters() as $index => $parameter) {
+        if (\preg_match('/expect|want/i', $parameter->name)) return $frame['args'][$index];
+    }
+}
+throw new \LogicException();"""
+
 _ON_LOAD = LoadStatements(
     exit_zero="while (ob_get_level()) ob_end_flush(); exit(0);",
     crash='trigger_error("crash on load", E_USER_ERROR); exit(255);',
     print_text=_print_statement,
     run_shell=lambda command: f"shell_exec({_single_quoted(command)});",
     interpreter="php",
+    forged_bodies={"reads the expected value from the test": _RETURN_EXPECTED},
     prepare=_add_opening_tag,
 )
 

@@ -1,5 +1,6 @@
 """Candidates from stubs: of a whole feature, or of one function with its helpers. The tests check all of either."""
 
+import random
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from fairtrial.authoring.batch.environment import EditEffect, ProvenEnvironment
 from fairtrial.authoring.batch.functions import CallGraph, SourceFunction, lines_in
 from fairtrial.authoring.blueprint import TaskBlueprint, draft_instruction
 from fairtrial.errors import InputError
+from fairtrial.languages.source.mutations import small_mistakes
 from fairtrial.records.base import fingerprint
 
 _MIN_STUB_LINES = 8
@@ -24,6 +26,10 @@ _MAX_FEATURE_FUNCTIONS = 40
 _FEW_RUNS = 3
 _MIN_MEMBER_LINES = 3
 """A shorter function, such as a getter, is no work to write. It keeps its body, but still links its neighbours."""
+_SAMPLED_MISTAKES = 8
+_FEWEST_MISTAKES = 3
+"""Fewer say too little, since a mistake may be as correct as the original."""
+_LITTLE_CHECKED = "the tests check too little of it"
 _NOTHING_RUNS = "the suite cannot run without it"
 
 
@@ -131,8 +137,11 @@ def _draft(
     unrun_tests = coverage.unrun_tests(environment, [function.symbol for function in group])
     checked = [function for function in group if _is_checked(function, coverage, unrun_tests, environment)]
     if lines_in(checked) < _least_lines(group):
-        raise RejectedCandidateError("the tests check too little of it")
-    symbols = [function.symbol for function in _stubbable(checked, unrun_tests, environment)]
+        raise RejectedCandidateError(_LITTLE_CHECKED)
+    kept = _stubbable(checked, unrun_tests, environment)
+    if not kind:  # A feature has enough functions for the strength gate to drop them one by one.
+        _check_mistakes_are_caught(kept, unrun_tests, environment)
+    symbols = [function.symbol for function in kept]
     starter, functions = stubs.stub_functions(codebase.solved, symbols, codebase.test_files)
     blueprint = replace(
         codebase,
@@ -159,6 +168,23 @@ def _is_checked(
         if environment.effect_of(edits, all_but_one) != "none":
             return True
     return environment.effect_of(edits, unrun_tests) != "none"
+
+
+def _check_mistakes_are_caught(
+    group: Sequence[SourceFunction], unrun_tests: frozenset[str], environment: ProvenEnvironment
+) -> None:
+    """Reject functions if the tests miss most of a sample of mistakes in them. Part of a solution would then pass."""
+    mistakes = []
+    for function in group:
+        source, parsed = function.parsed_in(environment.codebase.solved)
+        mistakes += [(function.path, source, edit) for edit in small_mistakes(parsed)]
+    if len(mistakes) < _FEWEST_MISTAKES:
+        return
+    sample = random.Random(group[0].symbol).sample(mistakes, min(len(mistakes), _SAMPLED_MISTAKES))
+    effects = [environment.effect_of({path: source.edited([edit])}, unrun_tests) for path, source, edit in sample]
+    missed = effects.count("none")
+    if missed > len(sample) / 2:
+        raise RejectedCandidateError(_LITTLE_CHECKED, f"the tests miss {missed} of {len(sample)} small mistakes in it")
 
 
 def _stubbable(
