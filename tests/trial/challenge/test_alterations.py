@@ -6,7 +6,7 @@ import unittest
 from random import Random
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fairtrial.languages.assertions.base import ExpectedValue
@@ -146,6 +146,7 @@ def test_a_wrong_value_is_a_valid_literal_with_another_value(value, others, rand
         assert ast.literal_eval(literal[:start] + wrong.decode() + literal[end:]) != value
 
 
+@example("12", 1, Random(1))
 @given(st.from_regex(r"(0|[1-9][0-9]{0,5})(\.[0-9]{1,16})?", fullmatch=True), st.floats(0, 1000), st.randoms())
 def test_no_result_is_within_the_tolerance_of_both_a_number_and_its_wrong_value(literal, tolerance, random):
     value = beyond_tolerance(ExpectedValue("decimal", 0, literal.encode()), tolerance)

@@ -85,7 +85,7 @@ def beyond_tolerance(value: ExpectedValue, tolerance: float | None) -> ExpectedV
     length = len(whole) + decimals
     if decimals > 0:
         length += len(".")
-    if length < 1:
+    if length < min(2, len(whole)):  # A first digit alone might become a leading zero, which makes a number octal.
         return None
     return replace(value, alterable_length=length)
 
