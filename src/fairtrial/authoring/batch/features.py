@@ -139,7 +139,7 @@ def _draft(
     if lines_in(checked) < _least_lines(group):
         raise RejectedCandidateError(_LITTLE_CHECKED)
     kept = _stubbable(checked, unrun_tests, environment)
-    if not kind:  # A feature has enough functions for the strength gate to drop them one by one.
+    if kind != "feature":  # A feature has enough functions for the strength gate to drop them one by one.
         _check_mistakes_are_caught(kept, unrun_tests, environment)
     symbols = [function.symbol for function in kept]
     starter, functions = stubs.stub_functions(codebase.solved, symbols, codebase.test_files)
