@@ -1,19 +1,17 @@
-"""`task new` works out how real projects are installed and tested, and its tasks in Go and Rust are sound."""
+"""`task new` works out how real projects are installed and tested, and its tasks in Go are sound."""
 
 import shutil
 
 import pytest
 
-import fairtrial
 from fairtrial.authoring import toolchains
 from fairtrial.authoring.blueprint import TaskBlueprint
-from fairtrial.authoring.codebase import File, read_codebase
+from fairtrial.authoring.codebase import File
 from fairtrial.authoring.stubs import contract_of, stub_functions
 from fairtrial.authoring.test_definitions import files_defining_tests
 from fairtrial.languages.projects.python_requirements import PythonRequirements
 from fairtrial.records.pipeline import TaskOrigin
 from tests.authoring.test_new import new
-from tests.support.tasks import write_files
 
 
 def tree_of(files):
@@ -157,51 +155,3 @@ def test_a_go_stub_fails_only_the_tests_that_reach_it(local, tmp_path):
     right = """sed -i 's/panic(.*/print("no newline"); return strings.ToLower(name)/' shop.go; cp b_test.go c_test.go"""
     wrong = """sed -i 's/panic(.*/return ""/' shop.go; : > testdata/slug"""
     assert rewards_of(local, made, right, wrong) == [1, 0]
-
-
-RUST = {
-    "Cargo.toml": '[package]\nname = "shop"\nversion = "0.1.0"\nedition = "2018"\n',
-    "src/lib.rs": "#![deny(warnings)]\n/// Twice as much.\npub fn double(n: u8) -> u8 {\n    n * 2\n}\n",
-    "tests/double.rs": "#[test]\nfn doubles() {\n    assert_eq!(shop::double(2), 4);\n}\n",
-}
-INLINE = RUST["src/lib.rs"] + "#[cfg(test)]\nmod tests {\n    #[test]\n    fn works() {}\n}\n"
-
-
-@pytest.mark.parametrize(
-    ("files", "command", "solution", "reason"),
-    [
-        ({"Cargo.toml": "", "src/lib.rs": INLINE}, "cargo test", {}, "no crate here has a test"),
-        (RUST, "cargo test --lib", {}, "may run tests outside"),
-        (RUST, "make test", {}, "may run tests outside"),
-        (RUST, "cargo test", {"src/lib.rs": INLINE}, "adds a test to src/lib.rs"),
-        (RUST | {"tests/a.rs": '#[path = "../src/lib.rs"] mod a;'}, "cargo test", {}, "compiles a source file"),
-        (RUST | {"Cargo.toml": '[[test]]\npath = "src/lib.rs"'}, "cargo test", {}, "names src/lib.rs as a test"),
-    ],
-)
-def test_a_test_inside_rust_source_never_grades(files, command, solution, reason):
-    with pytest.raises(fairtrial.FairtrialError, match=reason):
-        dockerfile(files, "rust", command, solution)
-
-
-def test_the_author_is_told_of_tests_inside_rust_source(tmp_path):
-    warnings = []
-    read_codebase(write_files(tmp_path, RUST | {"src/lib.rs": INLINE}), [], [], warnings.append)
-    assert warnings[0].startswith("1 of the Rust tests will decide nothing")
-
-
-def test_cargos_build_folder_is_left_out(tmp_path):
-    files = RUST | {"target/debug/deps/shop.d": "", "a/target/doc/src/lib.rs.html": "", "src/target/mod.rs": ""}
-    assert read_codebase(write_files(tmp_path, files), [], [], print).keys() == {*RUST, "src/target/mod.rs"}
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("cargo", path="/usr/local/bin:/usr/bin"), reason="needs cargo")
-def test_a_rust_submission_cannot_choose_its_tests(local, tmp_path):
-    made = new(tmp_path, RUST, stub=["src/lib.rs:double"], test_command=None)
-    assert (made.accepted, made.fail_to_pass, made.withheld) == (True, 1, ("tests/double.rs",))
-    right = "sed -i 's/todo!()/let unused = 1; n + n/' src/lib.rs; echo '#[test] fn mine() { panic!() }' >> src/lib.rs"
-    rewrite = (
-        """echo 'fn main() { std::fs::write("tests/double.rs", "#[test] fn doubles() {}").unwrap() }' > build.rs"""
-    )
-    redirect = r"""echo '#[test] fn doubles() {}' > a.rs; printf '[[test]]\nname="double"\npath="a.rs"' >> Cargo.toml"""
-    assert rewards_of(local, made, right, f"{rewrite}; {redirect}") == [1, 0]

@@ -130,7 +130,7 @@ def test_rusts_cache_does_not_hide_a_change_with_an_old_date(tmp_path):
     folder = write_files(tmp_path / "app", files)
     steps = rust.TOOLCHAIN.install_steps(encoded(files), "cargo test")
     change = "sed -i s/1/2/ src/lib.rs && touch -d 2001-01-01 src/lib.rs"
-    script = " && ".join([*steps, change, rust.TOOLCHAIN.grading_command("cargo test")])
+    script = " && ".join([*steps, change, rust.TOOLCHAIN.grading_command("cargo test", encoded(files))])
     script = script.replace("/var/cache", str(tmp_path))
     env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": str(tmp_path)}
     result = subprocess.run(["sh", "-c", script], cwd=folder, env=env, capture_output=True, text=True, check=False)

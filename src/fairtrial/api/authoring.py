@@ -13,6 +13,7 @@ from fairtrial.authoring.drafting import TaskDrafter, main_language
 from fairtrial.authoring.repository import SourceRepository, open_repository
 from fairtrial.authoring.scrubbing import Anonymiser
 from fairtrial.authoring.secrets.policy import SecretPolicy
+from fairtrial.authoring.test_files import find_test_files
 from fairtrial.errors import InputError
 from fairtrial.gates.budget import GateBudget
 from fairtrial.gates.runner import GateRequest
@@ -32,9 +33,9 @@ def mine(repo: PathLike, *, limit: int = 20, exclude: Sequence[str] = ()) -> Stu
         raise InputError(f"-l must be 1 or more, not {limit}")
     tree = codebase.read_codebase(Path(repo), many(exclude), (), lambda _: None)
     ranked = sorted(stubs.stub_candidates(tree), key=lambda candidate: (-candidate.score, candidate.symbol))
-    return StubCandidates(
-        test_command=toolchains.guess_command(tree, main_language(tree)), candidates=tuple(ranked[:limit])
-    )
+    tree = toolchains.with_tests_moved_out(tree)
+    command = toolchains.guess_command(tree, main_language(tree), find_test_files([tree], (), ()))
+    return StubCandidates(test_command=command, candidates=tuple(ranked[:limit]))
 
 
 def new_task(

@@ -136,12 +136,8 @@ def assemble(
         needs_exit_zero=_exits_with_zero(first) and _exits_with_zero(second),
         trimmed=withheld.trimmed,
     )
-    hidden = {*withheld.files, *withheld.trimmed, *_changed_tests(blueprint)}
+    hidden = {*withheld.files, *withheld.trimmed, *blueprint.changed_tests}
     return AssembledTask(files | manifest_files, tuple(fail_to_pass), tuple(pass_to_pass), tuple(sorted(hidden)))
-
-
-def _changed_tests(blueprint: TaskBlueprint) -> set[str]:
-    return {path for path, file in blueprint.tests.items() if blueprint.starter.get(path) != file}
 
 
 def _old_tests_that_could_not_load(
@@ -153,7 +149,7 @@ def _old_tests_that_could_not_load(
     """
     reported = context.nop.statuses
     unreported = [name for name in fail_to_pass if name not in reported]
-    changed = _changed_tests(blueprint)
+    changed = blueprint.changed_tests.keys()
     if not unreported or not changed:
         return set()
     statuses = _run_other_tests(context, replace(blueprint, solved=blueprint.starter), NopAgent()).statuses
@@ -187,8 +183,13 @@ def _withheld_tests(
     context: GateContext, blueprint: TaskBlueprint, fail_to_pass: Sequence[str], suite_size: int
 ) -> WithheldTests:
     """Choose the tests to hide. Whole files are hidden if the rest would not run with single tests cut out."""
-    unchanged = blueprint.tests.keys() - _changed_tests(blueprint)
-    withheld = choose_withheld(fail_to_pass, suite_size, blueprint.tests, unchanged)
+    unchanged = blueprint.tests.keys() - blueprint.changed_tests.keys()
+
+    def choose(*, cuts_files: bool) -> WithheldTests:
+        chosen = choose_withheld(fail_to_pass, suite_size, blueprint.tests, unchanged, cuts_files=cuts_files)
+        return replace(chosen, trimmed=chosen.trimmed | blueprint.test_files.emptied(chosen.files))
+
+    withheld = choose(cuts_files=True)
     if not withheld.trimmed:
         return withheld
     shown = {path: file for path, file in blueprint.solved.items() if path not in withheld.files} | withheld.trimmed
@@ -205,7 +206,7 @@ def _withheld_tests(
     if lost & withheld.assertions and not breaks_a_test and not loses_a_test:
         return withheld
     context.worker.warn("the suite does not run with single tests cut out, so whole files of tests are withheld")
-    return choose_withheld(fail_to_pass, suite_size, blueprint.tests, unchanged, cuts_files=False)
+    return choose(cuts_files=False)
 
 
 def _run_other_tests(context: GateContext, blueprint: TaskBlueprint, agent: Agent) -> GradedSubmission:

@@ -71,7 +71,13 @@ class TaskBlueprint:
     def tests(self) -> Tree:
         """The files of tests that the verifier puts in place."""
         paths = [path for path in self.solved if path in self.test_files and path not in self.unrun_tests]
-        return {path: self.solved[path] for path in paths}
+        return {path: self.solved[path] for path in paths} | self.test_files.emptied(self.unrun_tests)
+
+    @cached_property
+    def changed_tests(self) -> Tree:
+        """Those of `tests` that the change adds or edits."""
+        run = {path: file for path, file in self.tests.items() if path not in self.unrun_tests}
+        return {path: file for path, file in run.items() if self.starter.get(path) != file}
 
     @cached_property
     def changes(self) -> dict[str, File | None]:
@@ -184,7 +190,8 @@ class TaskBlueprint:
             check = _HAS_EVERY_PASS + ' && [ "$code" = 0 ]'
         else:
             check = _HAS_EVERY_PASS + _NO_EXIT_CODE
-        command = f"exec 2>&1 </dev/null\n{toolchains.verbose_command(self.command, self.solved)}"
+        graded_code = {path: file for path, file in self.solved.items() if path not in self.unrun_tests} | self.tests
+        command = f"exec 2>&1 </dev/null\n{toolchains.verbose_command(self.command, graded_code)}"
         spared = "".join(f"! -path {shlex.quote(f'./{path}')} " for path in sorted(self.test_files.sources))
         script = (_VERIFIER / "test.sh").read_text().replace("@SPARED@", spared)
         script = script.replace("@APPLY@", handover.APPLY_COMMAND).replace("@PATCH@", handover.PATCH)
@@ -263,8 +270,7 @@ def is_added_by_change(name: str, blueprint: TaskBlueprint) -> bool:
     """Return whether an assertion is one that the change adds, or is the loading of a test file that it changes."""
     name = NAME_SUFFIX.sub("", name)
     title = title_of(name).encode(errors="replace")
-    changed = {path: file for path, file in blueprint.tests.items() if blueprint.starter.get(path) != file}
-    for path, file in changed.items():
+    for path, file in blueprint.changed_tests.items():
         is_whole_file = name.endswith(path) or title.decode() == posixpath.splitext(posixpath.basename(path))[0]
         old = blueprint.starter.get(path, File(b""))
         has_title = re.compile(rb"(?<!\w)%s(?!\w)" % re.escape(title)).search

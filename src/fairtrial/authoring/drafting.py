@@ -93,14 +93,14 @@ class TaskDrafter:
         return replace(self, test_globs=found(self.test_globs), source_globs=found(self.source_globs))
 
     def _scrubbed(self, trees: Sequence[Tree], published: Sequence[Tree]) -> list[Tree]:
-        """Return versions of the codebase without its secrets and its owner's names.
+        """Return versions of the codebase without its secrets and its owner's names, and with its tests in files apart.
 
         `published` holds the versions that are public if the codebase is. Secrets go first, since a new name could
         change one, or hide it from the scan.
         """
         is_public = any(map(looks_public, published)) if self.public is None else self.public
         cleaned = self.secrets.clean(trees, published if is_public else (), self.warn)
-        return [self.anonymiser.tree(tree, self.warn) for tree in cleaned]
+        return [toolchains.with_tests_moved_out(self.anonymiser.tree(tree, self.warn)) for tree in cleaned]
 
     def _from_trees(
         self, name: str, starter: Tree, solved: Tree, solution: Literal["change", "model"], public: bool | None

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from fairtrial.authoring.codebase import Tree, is_test, matches_any
+from fairtrial.authoring.codebase import File, Tree, is_test, matches_any
 from fairtrial.errors import InputError
-from fairtrial.languages.registry import language_of
+from fairtrial.languages.registry import collect, language_of
 from fairtrial.languages.source.syntax import ParsedSource
 
 _TEST_FOLDER = re.compile(r"(.*?/)??(tests?|__tests__|specs?|testdata)(?=/)")
@@ -34,6 +34,10 @@ class TestFiles:
     """The files that are named like tests, but that the application's own code loads."""
     folders: frozenset[str] = frozenset()
     """The folders that are not named like folders of tests, but mostly hold tests, or hold their fixtures."""
+    modules: frozenset[str] = frozenset()
+    """The files that the source loads only for its tests. It does not compile if one is missing."""
+    helper_modules: frozenset[str] = frozenset()
+    """Those of `modules` that have no test."""
 
     def __contains__(self, path: str) -> bool:
         return path in self.added or ((is_test(path) or bool(self.folder_of(path))) and path not in self.sources)
@@ -45,6 +49,10 @@ class TestFiles:
         if named:
             folders.append(named[0])
         return min(folders, key=len, default=None)
+
+    def emptied(self, paths: Iterable[str]) -> Tree:
+        """Return the empty files that must take the place of some of these, when they are taken away."""
+        return dict.fromkeys(sorted(self.modules.intersection(paths)), File(b""))
 
     @property
     def sources(self) -> frozenset[str]:
@@ -66,6 +74,9 @@ def find_test_files(trees: Sequence[Tree], tests: Sequence[str], sources: Sequen
     declared = _matching(paths, sources, "--source")
     if added & declared:
         raise InputError(f"{min(added & declared)} matches both --test and --source")
+    has_tests = {path: has_test for tree in trees for path, has_test in _test_modules(tree).items()}
+    modules = frozenset(has_tests) - declared
+    added |= modules
     all_code = [(path, file.content) for tree in trees for path, file in tree.items() if language_of(path)]
     unnamed = {path for path, content in all_code if not is_test(path) and _defines_tests(path, content)} - declared
     found = TestFiles(folders=_folders_mostly_of(unnamed, {path for path, _ in all_code}))
@@ -76,7 +87,15 @@ def find_test_files(trees: Sequence[Tree], tests: Sequence[str], sources: Sequen
     test_code = [content for path, content in all_code if path in found or path in added]
     found = TestFiles(folders=found.folders | _fixture_folders(paths, found, test_code, code))
     doubtful = [path for path in paths - added if is_test(path) and language_of(path) and not found.folder_of(path)]
-    return TestFiles(added, declared, frozenset(path for path in doubtful if _is_loaded(path, code)), found.folders)
+    loaded = frozenset(path for path in doubtful if _is_loaded(path, code))
+    helpers = frozenset(path for path in modules if not has_tests[path])
+    return TestFiles(added, declared, loaded, found.folders, modules, helpers)
+
+
+def _test_modules(tree: Tree) -> dict[str, bool]:
+    contents = {path: file.content for path, file in tree.items()}
+    finders = collect(lambda language: [language.toolchain.test_modules] if language.toolchain else [])
+    return {path: has_test for find in finders if find for path, has_test in find(contents).items()}
 
 
 @lru_cache(maxsize=4096)  # A batch asks again for each commit.

@@ -39,6 +39,15 @@ def _contents(tree: Tree) -> ProjectFiles:
     return {path: file.content for path, file in tree.items()}
 
 
+def with_tests_moved_out(tree: Tree) -> Tree:
+    """Return a codebase in which the tests that were inside source files have files of their own."""
+    tree = dict(tree)
+    for toolchain in _all_toolchains():
+        if toolchain.move_tests_out:
+            tree |= {path: File(content) for path, content in toolchain.move_tests_out(_contents(tree)).items()}
+    return tree
+
+
 def guess_command(tree: Tree, language: str, test_files: TestFiles = BY_NAME) -> str | None:
     """Return the command that probably runs a codebase's tests, or None if there are no tests or no good guess."""
     if not any(path in test_files for path in tree):
@@ -173,6 +182,7 @@ def files_to_withhold(test_name: str, tests: ProjectFiles) -> set[str]:
 
 def verbose_command(command: str, tree: Tree) -> str:
     """Return a test command with each of its runners told to name every test that passes."""
+    files = _contents(tree)
     exports: dict[str, None] = {}
     pieces = _SEPARATOR.split(command)
     for index in range(0, len(pieces), 2):
@@ -185,8 +195,7 @@ def verbose_command(command: str, tree: Tree) -> str:
             pieces[index] = _with_naming_options(pieces[index], script)
         for toolchain in _all_toolchains():
             if toolchain.grading_command:
-                pieces[index] = toolchain.grading_command(pieces[index])
-    files = _contents(tree)
+                pieces[index] = toolchain.grading_command(pieces[index], files)
     first = [toolchain.before_tests(files, command) for toolchain in _all_toolchains() if toolchain.before_tests]
     return "; ".join([*exports, *filter(None, first), "".join(pieces)])
 

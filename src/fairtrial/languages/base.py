@@ -525,7 +525,14 @@ class Toolchain:
     """The suffixes of source files that may be a compiler's output, and so hold a copy of a stubbed function."""
     after_stubbing: Callable[[Node, Node], Iterable[SourceEdit]] | None = None
     """Given a file's syntax trees before and after stubbing, return the edits that the second needs to compile."""
-    grading_command: Callable[[str], str] | None = None
+    move_tests_out: Callable[[ProjectFiles], Mapping[str, bytes]] | None = None
+    """For a language that keeps tests inside source files: return the files that change when they get their own."""
+    test_modules: Callable[[ProjectFiles], Mapping[str, bool]] | None = None
+    """Return the files that the source loads only for its tests, and for each, whether it has a test or only helps.
+
+    The code does not compile without such a file. So to hide it or leave it unrun, it is emptied and not deleted.
+    """
+    grading_command: Callable[[str, ProjectFiles], str] | None = None
     """Return one shell command as the verifier should run it. Another language's must come back unchanged."""
     before_tests: Callable[[ProjectFiles, str], str | None] | None = None
     """Given a project and its test command, return a command that the verifier must run first, if there is one."""

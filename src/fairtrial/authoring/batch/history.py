@@ -5,6 +5,7 @@ from functools import partial
 from operator import itemgetter
 
 from fairtrial.authoring import stubs
+from fairtrial.authoring.assembly import RejectedCandidateError
 from fairtrial.authoring.batch.candidates import TaskCandidate, task_name
 from fairtrial.authoring.batch.coverage import SuiteCoverage
 from fairtrial.authoring.batch.environment import ProvenEnvironment
@@ -32,13 +33,16 @@ def commit_candidates(
         drafter.warn(f"{drafter.application} has no git history, so no candidate comes from there")
         return []
     test_files = coverage.codebase.test_files
+    # Where tests were moved out of a source file, any commit to that file may have changed them.
+    holders = {path.rsplit(".", 2)[0] for path in test_files.modules}
     ranked: list[tuple[float, TaskCandidate]] = []
     for commit in repository.history(_DEPTH):
         paths = [path for path in commit.paths if not is_byproduct(path) and not matches_any(path, repository.exclude)]
         tests = {path for path in paths if drafter.anonymiser.text(path) in test_files}
         languages = map(language_of, set(paths) - tests)
         width = sum(language.name in stubs.LANGUAGES for language in languages if language)
-        if commit.parent and tests and width and len(paths) <= _MAX_FILES:
+        may_change_tests = tests or any(drafter.anonymiser.text(path).rpartition(".")[0] in holders for path in paths)
+        if commit.parent and may_change_tests and width and len(paths) <= _MAX_FILES:
             candidate = TaskCandidate(
                 "history", commit.id, partial(_draft, repository, drafter, coverage, commit), commit.date
             )
@@ -60,6 +64,8 @@ def _draft(
     subject = drafter.anonymiser.text(commit.message.partition("\n")[0])
     name = task_name(drafter.application, subject, commit.id[:8])
     blueprint = drafter.from_commit(name, before, after, commit.message)
+    if blueprint.test_files.modules and not blueprint.changed_tests:
+        raise RejectedCandidateError("the commit changes no test")
     unrun_tests = _unrun_tests(blueprint, coverage, environment)
     return replace(blueprint, unrun_tests=unrun_tests), f"from commit {commit.id}"
 

@@ -49,6 +49,7 @@ class SuiteFiles:
             path
             for path in blueprint.solved
             if path in blueprint.test_files
+            and path not in blueprint.test_files.helper_modules
             and language_of(path)
             and posixpath.basename(path) not in _SUPPORT_FILES
             and not _SUPPORT_FOLDER.search(path)

@@ -59,7 +59,7 @@ def _install_steps(files: ProjectFiles, test_command: str) -> list[str]:
     return steps
 
 
-def _grading_command(command: str) -> str:
+def _grading_command(command: str, _: ProjectFiles) -> str:
     """Have `go test` name every test and run it afresh, with no network, no vet and no vendor folder."""
     options = "-v -count=1 -vet=off -mod=readonly"
     if not re.search(r"\s--?(run|exec)\b", command):

@@ -96,7 +96,7 @@ def _django_command(files: ProjectFiles) -> str | None:
     return None
 
 
-def grading_command(command: str) -> str:
+def grading_command(command: str, _: ProjectFiles) -> str:
     """Have Django's runner name each test, and hold back what the tests print."""
     return _DJANGO_TEST.sub(r"\g<0> --verbosity 2 --buffer --noinput", command)
 

@@ -1,7 +1,4 @@
-"""How a Cargo project is installed, stubbed and tested.
-
-Only the tests in `tests/` grade a task. A test inside a source file is the submission's to rewrite, so it is never run.
-"""
+"""How a Cargo project is installed, stubbed and tested."""
 
 from __future__ import annotations
 
@@ -14,6 +11,7 @@ from typing import TYPE_CHECKING
 from fairtrial.errors import InputError
 from fairtrial.languages.base import ProjectFiles, Toolchain
 from fairtrial.languages.project_files import read_settings, table_at
+from fairtrial.languages.projects import rust_unit_tests
 from fairtrial.languages.projects.ci_setup import with_ci_setup
 from fairtrial.languages.source.nodes import SourceEdit, replace_node, text_of
 from fairtrial.languages.tracing import trace_rust
@@ -23,13 +21,17 @@ if TYPE_CHECKING:
 
 _STUB = "todo!()"
 _CARGO_TEST = re.compile(r"(?<![\w.-])cargo (\+\S+ )?test(?!\S)")
-_OTHER_TARGETS = re.compile(r"(?<!\S)--(lib|doc|bins?|tests|examples?|bench(es)?|all-targets)(?![\w-])")
-_TEST_ATTRIBUTE = re.compile(rb"#\[(?:\w+::)*(?:test|rstest|test_case)\b")
+_OTHER_TARGETS = re.compile(r"(?<!\S)--(doc|examples?|bench(es)?|all-targets)(?![\w-])")
+_UNIT_TARGETS = re.compile(r"\s--(lib|bins|bin[ =]\S+)(?!\S)")
+_NAMED_TARGETS = re.compile(r"\s--test[ =]\S+")
 _INCLUDES_SOURCE = re.compile(rb'(#\[path *= *|include!\()"[^"]*src/[^"]*\.rs"')
 # A system folder, so that nothing an agent compiles or writes can stand in for a crate that the tests use.
 _BUILD_CACHE = "/var/cache/cargo-tests"
 _NO_DEBUG_INFO = "CARGO_PROFILE_DEV_DEBUG=0 CARGO_PROFILE_TEST_DEBUG=0"
-_WHY = "a submission can rewrite a test that is inside a source file, so only those in tests/ can grade it"
+_WHY = (
+    "a submission can rewrite a source file, so a test can grade it only from tests/, or from a #[cfg(test)] module at"
+    " the top level of a file"
+)
 
 
 def _crate_folders(files: ProjectFiles) -> list[str]:
@@ -37,24 +39,25 @@ def _crate_folders(files: ProjectFiles) -> list[str]:
 
 
 def _split_sources(files: ProjectFiles) -> tuple[dict[str, bytes], dict[str, bytes]]:
-    """Return the Rust files that are in a crate's `tests` folder, and then the others."""
+    """Return the Rust files in a crate's `tests` folder, and then the others, apart from unit tests that grade."""
     folders = tuple(posixpath.join(folder, "tests/") for folder in _crate_folders(files))
-    sources = {path: text for path, text in files.items() if path.endswith(".rs")}
+    unit_tests = rust_unit_tests.graded_files(files)
+    sources = {path: text for path, text in files.items() if path.endswith(".rs") and path not in unit_tests}
     tests = {path: text for path, text in sources.items() if path.startswith(folders)}
     return tests, {path: text for path, text in sources.items() if path not in tests}
 
 
 def _refusal(starter: ProjectFiles, solved: ProjectFiles, command: str) -> str | None:
     tests, sources = _split_sources(solved)
-    if not tests:
-        return f"no crate here has a test in its tests/ folder: {_WHY}. Move or add some there"
+    if not tests and not rust_unit_tests.graded_files(solved):
+        return f"no crate here has a test that can be used: {_WHY}. Move or add some there"
     if not _CARGO_TEST.search(command) or _OTHER_TARGETS.search(command):
-        return f"`{command}` may run tests outside tests/: {_WHY}. Use `cargo test`, with no target but --test NAME"
+        return f"`{command}` may run other tests: {_WHY}. Use `cargo test`, without --doc, --examples or the like"
     for path, text in tests.items():
         if _INCLUDES_SOURCE.search(text):
             return f"{path} compiles a source file into itself: {_WHY}. Leave it out with --exclude"
     for path, text in sources.items():
-        if len(_TEST_ATTRIBUTE.findall(text)) > len(_TEST_ATTRIBUTE.findall(starter.get(path, b""))):
+        if _test_count(text) > _test_count(starter.get(path, b"")):
             return f"the solution adds a test to {path}: {_WHY}. Move it there"
     for folder in _crate_folders(solved):
         manifest = posixpath.join(folder, "Cargo.toml")
@@ -65,9 +68,13 @@ def _refusal(starter: ProjectFiles, solved: ProjectFiles, command: str) -> str |
     return None
 
 
+def _test_count(text: bytes) -> int:
+    return len(rust_unit_tests.TEST_ATTRIBUTE.findall(text))
+
+
 def _warning(files: ProjectFiles) -> str | None:
-    _, sources = _split_sources(files)
-    count = sum(len(_TEST_ATTRIBUTE.findall(text)) for text in sources.values())
+    _, sources = _split_sources({**files, **rust_unit_tests.move_tests_out(files)})
+    count = sum(map(_test_count, sources.values()))
     if not count:
         return None
     return f"{count} of the Rust tests will decide nothing, and stay in the agent's view: {_WHY}"
@@ -101,7 +108,7 @@ def _compile_steps(files: ProjectFiles, test_command: str) -> list[str]:
     own = " -o ".join(f"-name {shlex.quote(f'{name}-*')}" for name in names)
     if not own:
         return []
-    compile_tests = _grading_command(test_command.partition(" -- ")[0] + " --no-run")
+    compile_tests = _grading_command(test_command.partition(" -- ")[0] + " --no-run", files)
     records = rf"\( -path '*/.fingerprint/*' -o -path '*/build/*' \) \( {own} \)"
     programs = "-path '*/deps/*' -type f ! -name '*.*'"
     return [
@@ -111,16 +118,44 @@ def _compile_steps(files: ProjectFiles, test_command: str) -> list[str]:
     ]
 
 
-def _grading_command(command: str) -> str:
-    """Have cargo run every test in `tests/`, offline, in a build folder that the submission cannot have filled."""
+def _grading_command(command: str, files: ProjectFiles) -> str:
+    """Have cargo run the graded unit tests, and then those in `tests/`. No test that the agent wrote is run."""
     if not _CARGO_TEST.search(command):
         return command
-    command = re.sub(r"\s(-q|--quiet|--offline|--no-fail-fast|--nocapture)(?!\S)", "", command)
-    options = "--offline --no-fail-fast"
-    if not re.search(r"\s--test[ =]", command):
-        options += " --test '*'"
+    unit_targets, named_targets = (
+        "".join(match[0] for match in option.finditer(command)) for option in (_UNIT_TARGETS, _NAMED_TARGETS)
+    )
+    if not unit_targets and not named_targets:
+        unit_targets = " --tests"
+        named_targets = " --test '*'" if _has_integration_tests(files) else ""
+    for option in (_UNIT_TARGETS, _NAMED_TARGETS, r"\s(-q|--quiet|--offline|--no-fail-fast|--nocapture|--tests)(?!\S)"):
+        command = re.sub(option, "", command)
+    unit_tests = _offline_command(command, f"{unit_targets} {rust_unit_tests.GRADED_PREFIX}")
+    if not named_targets:
+        return unit_tests
+    integration_tests = _offline_command(command, named_targets)
+    if not unit_targets or not rust_unit_tests.graded_files(files):
+        return integration_tests
+    return f'({unit_tests}; unit_code=$?; {integration_tests} && exit "$unit_code")'
+
+
+def _has_integration_tests(files: ProjectFiles) -> bool:
+    for folder in _crate_folders(files):
+        target = re.compile(re.escape(posixpath.join(folder, "tests/")) + r"[^/]+(\.rs|/main\.rs)")
+        if any(map(target.fullmatch, files)) or "test" in read_settings(files, posixpath.join(folder, "Cargo.toml")):
+            return True
+    return False
+
+
+def _offline_command(command: str, options: str) -> str:
+    """Add options to `cargo test`. It runs offline, in a build folder that the submission cannot have filled."""
     folder = f'CARGO_TARGET_DIR="$([ -w {_BUILD_CACHE} ] && echo {_BUILD_CACHE} || mktemp -d)"'
+    options = f"--offline --no-fail-fast{options}"
     return _CARGO_TEST.sub(lambda call: f"{folder} {_NO_DEBUG_INFO} {call[0]} {options}", command)
+
+
+def _before_tests(files: ProjectFiles, command: str) -> str | None:
+    return rust_unit_tests.declare_graded_tests(files) if _CARGO_TEST.search(command) else None
 
 
 def _runner_files(files: ProjectFiles) -> list[str]:
@@ -130,6 +165,9 @@ def _runner_files(files: ProjectFiles) -> list[str]:
     for folder in _crate_folders(files):
         script = read_settings(files, posixpath.join(folder, "Cargo.toml")).get("package", {}).get("build")
         paths += [posixpath.join(folder, name) for name in names]
+        tests_folder = posixpath.join(folder, "tests")
+        if not any(path.startswith(f"{tests_folder}/") for path in files):
+            paths.append(tests_folder)
         if isinstance(script, str) and posixpath.join(folder, script) in files:
             paths.append(posixpath.join(folder, script))
     return paths
@@ -167,9 +205,15 @@ _WITHOUT_CI = Toolchain(
     trace_functions=trace_rust,
     stub_statement=_STUB,
     stub_body=_stub_body,
+    move_tests_out=rust_unit_tests.move_tests_out,
+    test_modules=rust_unit_tests.test_modules,
+    before_tests=_before_tests,
     grading_command=_grading_command,
     runner_files=_runner_files,
-    grading_note="The tests run offline, with Cargo.toml and any build script as they are now.",
+    grading_note=(
+        "The tests run offline, with Cargo.toml and any build script as they are now. Unit tests are compiled into the"
+        " source files that they test, so do not move those files, or rename the private items in them."
+    ),
     files_to_withhold=_files_to_withhold,
     refusal=_refusal,
     warning=_warning,
