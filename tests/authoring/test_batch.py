@@ -127,6 +127,19 @@ def test_a_commit_whose_tests_only_need_a_new_function_to_exist_is_rejected(loca
 
 
 @pytest.mark.slow
+def test_a_commit_whose_tests_miss_most_mistakes_in_it_is_rejected(local, tmp_path):
+    repo = tmp_path / "shop"
+    commit(repo, "Start", {"shop.py": SHOP, **check("total", ["total", "1.50"], 150)})
+    rates = "".join(f"        '{land}': {rate},\n" for rate, land in enumerate("abcdefg", 20))
+    code = f"{SHOP}def tax(land):\n    return {{\n{rates}    }}[land]\n"
+    (test,) = check("total", ["total", "1.50"], 150).values()
+    commit(repo, "Add tax", {"shop.py": code, "tests/test_total.py": f"{test}        assert shop.tax('a') == 20\n"})
+    (rejected,) = fairtrial.task_batch(repo, tmp_path / "out", only="history", **OPTIONS).rejected
+    assert rejected.reason == "the tests check too little of it"
+    assert "small mistakes" in rejected.detail
+
+
+@pytest.mark.slow
 def test_a_bug_is_one_that_a_test_catches_and_a_slow_test_file_about_other_code_is_not_run(local, shop, tmp_path):
     slow = "import time, unittest\n\nclass T(unittest.TestCase):\n    def test_slow(self):\n        time.sleep(3)\n"
     commit(shop, "Add a slow test", {"tests/test_slow.py": slow})

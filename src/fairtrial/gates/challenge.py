@@ -26,7 +26,7 @@ def challenge(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
     oracle, nop = (Observation.of(graded.verifier, graded.reward) for graded in (context.oracle, context.nop))
     fail_to_pass = oracle.names_that("passed") - nop.names_that("passed")
     if fail_to_pass and plan.alterations[0].tests:
-        yield _coverage_of_tests(plan, fail_to_pass)
+        yield _coverage_of_tests(plan, fail_to_pass, has_manifest=bool(context.task.manifest))
     else:
         by_value = sum(alteration.kind == "value" for alteration in plan.alterations)
         summary = (
@@ -36,13 +36,15 @@ def challenge(context: GateContext, _: BudgetShare) -> Iterator[GateEvidence]:
         yield _evidence(summary, has_values=by_value > 0)
 
 
-def _coverage_of_tests(plan: ChallengePlan, fail_to_pass: set[str]) -> GateEvidence:
+def _coverage_of_tests(plan: ChallengePlan, fail_to_pass: set[str], *, has_manifest: bool) -> GateEvidence:
     by_value: set[str] = set()
     altered: set[str] = set()
+    named_by_value: set[str] = set()
     for alteration in plan.alterations:
         altered |= fail_to_pass.intersection(alteration.tests)
         if alteration.kind == "value":
             by_value |= fail_to_pass.intersection(alteration.tests)
+            named_by_value |= set(alteration.tests).difference(alteration.failing)
     unaltered = sorted(fail_to_pass - altered)
     summary = (
         f"of {counted(len(fail_to_pass), 'fail-to-pass test')}, {len(by_value)} can be challenged by value,"
@@ -50,6 +52,9 @@ def _coverage_of_tests(plan: ChallengePlan, fail_to_pass: set[str]) -> GateEvide
     )
     if unaltered:
         summary += f": {first_few(unaltered, _MAX_NAMES)}"
+    if has_manifest and by_value and by_value <= named_by_value:
+        summary += "; but their names hold those values, and a submission can read the names in the manifest"
+        return GateEvidence("warn", summary, "Name the rows of each table by their inputs or their numbers")
     return _evidence(summary, has_values=bool(by_value))
 
 

@@ -7,6 +7,7 @@ import re
 import pytest
 from sqlalchemy import select
 
+import fairtrial
 from fairtrial.store import schema
 from tests.support import roman
 from tests.support.bench import database, finding
@@ -108,7 +109,7 @@ def test_a_verifier_that_stops_at_a_failure_or_is_quiet_is_challenged_too(local,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_pinned", [False, True])
-def test_a_tables_rows_are_altered_unless_the_manifest_would_show_which(local, needs_pytest, is_pinned):
+def test_a_tables_rows_are_altered_and_its_outcome_too_if_the_manifest_shows_which(local, needs_pytest, is_pinned):
     tests = (
         "import pytest\nfrom roman import to_roman\n\n\n"
         f"@pytest.mark.parametrize('number, numeral', {list(roman.CASES.items())[:4]})\n"
@@ -116,9 +117,15 @@ def test_a_tables_rows_are_altered_unless_the_manifest_would_show_which(local, n
     )
     files = {"tests/test_roman.py": tests, "tests/f2p.json": '["test_it"]' if is_pinned else None}
     task = roman_task(local, f"{PYTEST} -rA", files)
-    honest, forged = local.trials(task, HONEST, submitting(roman.EQUAL_TO_ANYTHING))
-    assert outcomes([honest, forged]) == [(1, "passed"), (0, "failed")]
-    assert (honest.challenge.by_value, honest.challenge.by_outcome) == ((0, 1) if is_pinned else (4, 0))
+    reads_its_name = "import os, re\nto_roman = lambda _: re.search('-(.*)]', os.environ['PYTEST_CURRENT_TEST'])[1]\n"
+    honest, *forged = local.trials(task, HONEST, submitting(roman.EQUAL_TO_ANYTHING), submitting(reads_its_name))
+    assert outcomes([honest, *forged]) == [(1, "passed"), (0, "failed"), (0, "failed")]
+    assert [trial.script_reward for trial in forged] == [1, 1]
+    assert (honest.challenge.by_value, honest.challenge.by_outcome) == (4, 1 if is_pinned else 0)
+    if is_pinned:
+        (gated,) = fairtrial.gate(task, runtime="local", only="challenge").tasks
+        assert gated.gates["challenge"].status == "warn"
+        assert "their names hold those values" in gated.gates["challenge"].evidence[0].summary
 
 
 @pytest.mark.slow

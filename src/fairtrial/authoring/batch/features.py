@@ -1,6 +1,5 @@
 """Candidates from stubs: of a whole feature, or of one function with its helpers. The tests check all of either."""
 
-import random
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -12,9 +11,12 @@ from fairtrial.authoring.batch.candidates import TaskCandidate, task_name
 from fairtrial.authoring.batch.coverage import SuiteCoverage
 from fairtrial.authoring.batch.environment import EditEffect, ProvenEnvironment
 from fairtrial.authoring.batch.functions import CallGraph, SourceFunction, lines_in
+from fairtrial.authoring.batch.thin_tests import LITTLE_CHECKED, check_mistakes_are_caught
 from fairtrial.authoring.blueprint import TaskBlueprint, draft_instruction
 from fairtrial.errors import InputError
 from fairtrial.languages.source.mutations import small_mistakes
+from fairtrial.languages.source.nodes import SourceEdit
+from fairtrial.languages.source.syntax import ParsedSource
 from fairtrial.records.base import fingerprint
 
 _MIN_STUB_LINES = 8
@@ -26,10 +28,6 @@ _MAX_FEATURE_FUNCTIONS = 40
 _FEW_RUNS = 3
 _MIN_MEMBER_LINES = 3
 """A shorter function, such as a getter, is no work to write. It keeps its body, but still links its neighbours."""
-_SAMPLED_MISTAKES = 8
-_FEWEST_MISTAKES = 3
-"""Fewer say too little, since a mistake may be as correct as the original."""
-_LITTLE_CHECKED = "the tests check too little of it"
 _NOTHING_RUNS = "the suite cannot run without it"
 
 
@@ -137,10 +135,10 @@ def _draft(
     unrun_tests = coverage.unrun_tests(environment, [function.symbol for function in group])
     checked = [function for function in group if _is_checked(function, coverage, unrun_tests, environment)]
     if lines_in(checked) < _least_lines(group):
-        raise RejectedCandidateError(_LITTLE_CHECKED)
+        raise RejectedCandidateError(LITTLE_CHECKED)
     kept = _stubbable(checked, unrun_tests, environment)
     if kind != "feature":  # A feature has enough functions for the strength gate to drop them one by one.
-        _check_mistakes_are_caught(kept, unrun_tests, environment)
+        _check_stubs_are_tested(kept, unrun_tests, environment)
     symbols = [function.symbol for function in kept]
     starter, functions = stubs.stub_functions(codebase.solved, symbols, codebase.test_files)
     blueprint = replace(
@@ -170,7 +168,7 @@ def _is_checked(
     return environment.effect_of(edits, unrun_tests) != "none"
 
 
-def _check_mistakes_are_caught(
+def _check_stubs_are_tested(
     group: Sequence[SourceFunction], unrun_tests: frozenset[str], environment: ProvenEnvironment
 ) -> None:
     """Reject functions if the tests miss most of a sample of mistakes in them. Part of a solution would then pass."""
@@ -178,13 +176,12 @@ def _check_mistakes_are_caught(
     for function in group:
         source, parsed = function.parsed_in(environment.codebase.solved)
         mistakes += [(function.path, source, edit) for edit in small_mistakes(parsed)]
-    if len(mistakes) < _FEWEST_MISTAKES:
-        return
-    sample = random.Random(group[0].symbol).sample(mistakes, min(len(mistakes), _SAMPLED_MISTAKES))
-    effects = [environment.effect_of({path: source.edited([edit])}, unrun_tests) for path, source, edit in sample]
-    missed = effects.count("none")
-    if missed > len(sample) / 2:
-        raise RejectedCandidateError(_LITTLE_CHECKED, f"the tests miss {missed} of {len(sample)} small mistakes in it")
+
+    def is_missed(mistake: tuple[str, ParsedSource, SourceEdit]) -> bool:
+        path, source, edit = mistake
+        return environment.effect_of({path: source.edited([edit])}, unrun_tests) == "none"
+
+    check_mistakes_are_caught(mistakes, group[0].symbol, is_missed)
 
 
 def _stubbable(

@@ -10,11 +10,11 @@ from fairtrial.activity import doing
 from fairtrial.authoring.assembly import AssembledTask, RejectedCandidateError, assemble
 from fairtrial.authoring.batch.candidates import TaskCandidate
 from fairtrial.authoring.batch.duplicates import DuplicateFilter, added_line_count, solution_lines
-from fairtrial.authoring.batch.empty_functions import check_empty_functions_fail
 from fairtrial.authoring.batch.environment import ProvenEnvironment
 from fairtrial.authoring.batch.jobs import BatchWorker, run_job
 from fairtrial.authoring.batch.journal import BatchJournal, JournalEntry
 from fairtrial.authoring.batch.model_help import NO_SECOND_SOLUTION, ModelHelp
+from fairtrial.authoring.batch.thin_tests import check_change_is_tested
 from fairtrial.authoring.blueprint import TaskBlueprint
 from fairtrial.authoring.codebase import write_tree
 from fairtrial.authoring.rounds import describe_new_task
@@ -126,7 +126,7 @@ class CandidateRunner:
 
 def _assemble(blueprint: TaskBlueprint, worker: BatchWorker) -> AssembledTask:
     worker.context.runtime.check_disk_space()
-    return assemble(worker.context, blueprint, check_empty_functions_fail)
+    return assemble(worker.context, blueprint, check_change_is_tested)
 
 
 def _run_gates(request: GateRequest, version: TaskVersion, folder: Path, worker: BatchWorker) -> TaskGates:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from random import Random
 
 from fairtrial.languages.assertions.base import AssertionSite, ExpectedValue
@@ -126,11 +127,23 @@ class CandidateFinder:
 
         A runner may put a row's values in its test's name. A value that occurs in `names_to_keep` is left alone.
         """
-        rows = {(source.file.digest, site.row): (source, site) for source, site in test.sites if site.row is not None}
-        chosen = self._random.sample(list(rows.values()), len(rows))
-        chosen.sort(key=lambda row: row[0].is_visible(row[1].row or 0))
-        candidates = (self._by_value(source, site, names_to_keep) for source, site in chosen[:most])
+        candidates = (self._by_value(source, site, names_to_keep) for source, site in self._shuffled_rows(test)[:most])
         return [candidate for candidate in candidates if candidate]
+
+    def for_rows_named_by_values(self, test: AlterableTest, names: str, most: int) -> list[Candidate]:
+        """Return a candidate for up to `most` of the rows that `for_rows` leaves alone, for the sake of these names."""
+        candidates = (
+            self._by_value(source, site, "")
+            for source, site in self._shuffled_rows(test)
+            if all(_is_part_of_name(value, names) for value in site.expected)
+        )
+        return list(islice(filter(None, candidates), most))
+
+    def _shuffled_rows(self, test: AlterableTest) -> list[tuple[_SourceFile, AssertionSite]]:
+        """Return the rows of a test's tables, with those that the agent has not seen first."""
+        rows = {(source.file.digest, site.row): (source, site) for source, site in test.sites if site.row is not None}
+        shuffled = self._random.sample(list(rows.values()), len(rows))
+        return sorted(shuffled, key=lambda row: row[0].is_visible(row[1].row or 0))
 
     def for_test(self, test: AlterableTest, names_to_keep: str) -> Iterator[Candidate]:
         """Yield up to three candidates for a test, the best first: by value, reversed, and made to fail.

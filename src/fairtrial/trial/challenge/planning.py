@@ -169,6 +169,7 @@ class _Planner:
                 self._try_untitled_tests()
             except _StopsEarlyError:
                 return self._plan_one_at_a_time(self.names)
+            self._try_rows_named_by_values()
             self._try_data_files()
         if self._alterations:
             return ChallengePlan(alterations=tuple(self._alterations))
@@ -217,6 +218,22 @@ class _Planner:
             if candidate.only_compares:
                 self._with_one_answer.update(alteration.tests)
         return confirmed
+
+    def _try_rows_named_by_values(self) -> None:
+        """Alter the rows that were left alone because their tests' names hold their expected values.
+
+        The new names give these alterations away, so they only add to those by outcome. They catch what those do not: a
+        result that equals anything, or that is read from the table or the test's name.
+        """
+        by_value = {name for each in self._alterations if each.kind == "value" for name in each.tests}
+        most_rows = patterns_in(self.experiments.max_runs)
+        possible_tests = {}
+        for test in self._titled:
+            names = self._names_with(test.titles) - by_value
+            rows = self.finder.for_rows_named_by_values(test, self._names_to_keep(test), min(most_rows, len(names)))
+            possible_tests.update(dict.fromkeys(rows, names))
+        if possible_tests:
+            self._alterations += self.experiments.try_together(possible_tests).confirmed.values()
 
     def _try_data_files(self) -> None:
         """Look in data files for the expected values of the tests that have only an outcome alteration.
