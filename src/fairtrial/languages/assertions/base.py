@@ -72,6 +72,8 @@ class AssertionSite:
     """
     expected: tuple[ExpectedValue, ...] = ()
     """Changing any one of these to another of its kind makes the assertion wrong, and the file still compiles."""
+    expected_in_name: tuple[ExpectedValue, ...] = ()
+    """Like `expected`, for a row's values that the runner is known to print in the test's name."""
     reversal: tuple[SourceEdit, ...] = ()
     """Edits that together make the assertion fail whenever the original holds."""
     forced_failure: tuple[SourceEdit, ...] = ()

@@ -468,7 +468,8 @@ class SiteFinder(LanguageSyntax):
         site = AssertionSite(test=scope.test.start_byte, titles=scope.titles, subject=statement.subject)
         is_exact = statement.assertion.tolerance is None
         for column in statement.columns:
-            if is_exact and column.table.is_loaded and len(column.path) == 1 and self._can_change(column):
+            is_in_file = column.table.is_loaded and len(column.path) == 1
+            if is_exact and is_in_file and self._can_change(column) and not _is_printed(column.table, column.path):
                 site = replace(site, data_column=DataColumn(column.path[0], column.table.width))
         if any(table.is_loaded for table in scope.tables):  # The file may be the solution's output, and have no rows.
             return site if site.data_column else None
@@ -490,7 +491,7 @@ class SiteFinder(LanguageSyntax):
         table = column.table
         if table.variable and (table.variable.loops > 1 or not self.uses.are_harmless(table.variable)):
             return False
-        if column.path == ROW_KEY or (table.printed and (not column.path or column.path[0] in table.printed)):
+        if column.path == ROW_KEY:
             return False
         return self.uses.are_harmless(column.variable, column.key)
 
@@ -511,10 +512,12 @@ class SiteFinder(LanguageSyntax):
                     titles = self._row_titles(table, row, statement.scope)
                     site = AssertionSite(test=test, titles=titles, row=row.node.start_byte, subject=statement.subject)
                     site = by_test.get(test, site)
-                    by_test[test] = replace(
-                        site, expected=(*site.expected, *self._alterable(values, statement.assertion))
-                    )
-                yield from (site for site in by_test.values() if site.expected)
+                    values = self._alterable(values, statement.assertion)
+                    if _is_printed(table, path):
+                        by_test[test] = replace(site, expected_in_name=(*site.expected_in_name, *values))
+                    else:
+                        by_test[test] = replace(site, expected=(*site.expected, *values))
+                yield from (site for site in by_test.values() if site.expected or site.expected_in_name)
 
     def _row_titles(self, table: CaseTable, row: TableRow, scope: ReadingScope) -> tuple[str, ...]:
         column = scope.title_column
@@ -528,6 +531,11 @@ class SiteFinder(LanguageSyntax):
         if value and value.kind == "text" and re.search(rb"\w", value.text):
             return (value.text.decode(errors="replace"),)
         return ()
+
+
+def _is_printed(table: CaseTable, path: CellPath) -> bool:
+    """Return whether a column is part of its test's name."""
+    return bool(table.printed) and (not path or path[0] in table.printed)
 
 
 def _position(site: AssertionSite) -> int:

@@ -44,7 +44,7 @@ class CaseTable:
     other_keys: Mapping[CellKey, CellKey] = field(default_factory=dict)
     """The other key that a row may give a cell: the index of a named field, or the name of a position."""
     printed: set[CellKey] = field(default_factory=set)
-    """The columns that are part of the test's name, and so must not change."""
+    """The columns that are part of the test's name."""
     is_loaded: bool = False
     """Whether the rows are in a JSON file."""
     width: int | None = None

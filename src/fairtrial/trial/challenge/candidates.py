@@ -119,7 +119,7 @@ class CandidateFinder:
         for test in tests.values():
             test.titles = tuple(dict.fromkeys(title for _, site in test.sites for title in site.titles))
             for _, site in test.sites:
-                self._similar[site.subject] += site.expected[:_MAX_VALUES_TRIED]
+                self._similar[site.subject] += (site.expected or site.expected_in_name)[:_MAX_VALUES_TRIED]
         self.tests = list(tests.values())
 
     def for_rows(self, test: AlterableTest, names_to_keep: str, most: int) -> list[Candidate]:
@@ -133,7 +133,7 @@ class CandidateFinder:
     def for_rows_named_by_values(self, test: AlterableTest, names: str, most: int) -> list[Candidate]:
         """Return a candidate for up to `most` of the rows that `for_rows` leaves alone, for the sake of these names."""
         candidates = (
-            self._by_value(source, site, "")
+            self._by_value(source, replace(site, expected=site.expected or site.expected_in_name), "")
             for source, site in self._shuffled_rows(test)
             if all(_is_part_of_name(value, names) for value in site.expected)
         )
