@@ -14,6 +14,8 @@ from fairtrial.authoring.drafting import TaskDrafter
 from fairtrial.authoring.repository import open_repository
 from fairtrial.authoring.scrubbing import Anonymiser
 from fairtrial.cli.pipeline_output import show_batch
+from fairtrial.gates.context import GateEvidence
+from fairtrial.gates.registry import GATES, Gate
 from fairtrial.records.pipeline import CandidateOutcome
 from fairtrial.tasks.task import load_task
 from tests.authoring.test_new import UNITTEST
@@ -273,3 +275,13 @@ def test_a_batchs_folder_survives_a_crash_and_is_nobody_elses(tmp_path):
         pass
     with pytest.raises(fairtrial.InputError, match="not an empty folder"), open_journal(tmp_path / "done", "shop"):
         pass
+
+
+@pytest.mark.slow
+def test_a_candidate_is_dropped_at_the_first_gate_that_fails(local, tmp_path, monkeypatch):
+    reached = []
+    monkeypatch.setitem(GATES, "leak", Gate(lambda *_: [GateEvidence("fail", "the answer is in the image")]))
+    monkeypatch.setitem(GATES, "forgery", Gate(lambda *_: reached.append("forgery") or []))
+    repo = write_files(tmp_path / "shop", {"shop.py": SHOP, **check("total", ["total", "1.50", "2.25"], 375)})
+    batch = fairtrial.task_batch(repo, tmp_path / "out", only="bugs", **OPTIONS)
+    assert ([rejected.reason for rejected in batch.rejected], reached) == (["the leak gate fails"], [])

@@ -36,6 +36,8 @@ class GateRequest:
     budget: GateBudget = GateBudget()  # noqa: RUF009 - it is frozen
     is_fresh: bool = False
     """Whether to measure again what is cached."""
+    stops_at_failure: bool = False
+    """Whether to leave out the gates after one that fails, for a task that would then be thrown away."""
 
 
 def run_gates(worker: WorkerContext, request: GateRequest, task: TaskVersion, folder: Path | None) -> TaskGates:
@@ -86,10 +88,13 @@ class _GateRun:
                 self._record("leak", as_result(self._worker, [leak]), None)
             why_not_run = "the environment was not built"
         else:
+            why_not_run = "left out by --only"
             for name in self._request.gates:
                 self._run_gate(context, name)
+                if self._request.stops_at_failure and self._results[name].status == "fail":
+                    why_not_run = f"the {name} gate failed first"
+                    break
             self._worker.preparer.release(context.controls)
-            why_not_run = "left out by --only"
         gates = task_gates(self._worker.store, self._setting, self._results, why_not_run, datetime.now(UTC))
         self._worker.log(f"{self._task.name}: {describe_acceptance(gates.accepted, gates.caveats)}")
         return gates

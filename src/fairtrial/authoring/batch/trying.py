@@ -130,7 +130,7 @@ def _assemble(blueprint: TaskBlueprint, worker: BatchWorker) -> AssembledTask:
 
 
 def _run_gates(request: GateRequest, version: TaskVersion, folder: Path, worker: BatchWorker) -> TaskGates:
-    gates = run_gates(worker.context, request, version, folder)
+    gates = run_gates(worker.context, replace(request, stops_at_failure=True), version, folder)
     if worker.context.cancelled.is_set():
         raise SandboxError("it was interrupted")
     return gates
