@@ -63,8 +63,24 @@ def test_a_rust_submission_cannot_choose_its_tests(local, tmp_path):
 
 UNITS = {
     "Cargo.toml": RUST["Cargo.toml"],
-    "src/lib.rs": "pub mod math;\npub mod text;\n#[cfg(test)]\nmod checks;\n",
-    "src/checks.rs": "#[test]\nfn shares_a_helper() {\n    assert_eq!(crate::math::tests::two(), 2);\n}\n",
+    "src/lib.rs": """pub mod math;
+#[macro_use]
+#[cfg(test)]
+mod macros {
+    macro_rules! is_two { ($number:expr) => { assert_eq!($number, 2) } }
+}
+pub mod text;
+#[cfg(test)]
+use std::u8::MAX;
+#[cfg(test)]
+mod checks;
+
+/// Only tests have this.
+#[cfg(test)]
+fn check_double(n: u8) { assert!(math::double(n) > n); }
+""",
+    "src/checks.rs": "mod more;\nfn two() -> u8 { crate::math::tests::two() }\n",
+    "src/checks/more.rs": "#[test]\nfn shares_helpers() { is_two!(super::two()); assert!(crate::MAX > 0); }\n",
     "src/math.rs": """/// Twice as much.
 pub fn double(n: u8) -> u8 {
     n * 2
@@ -90,12 +106,17 @@ pub(crate) mod tests {
     fn doubles() {
         assert_eq!(double(21), 42);
     }
+
+    #[test]
+    fn grows() { crate::check_double(3); }
 }
 """,
     "src/text.rs": """pub fn length(text: &str) -> usize { text.len() }
 
 #[cfg(all(test, unix))]
 mod tests {
+    #[test]
+    fn has_macros() { is_two!(2); }
     #[test]
     fn keeps_spaces() { assert_eq!(super::length("a
     b"), super::length(include_str!("sample.txt"))); }
@@ -111,7 +132,9 @@ def test_unit_tests_get_files_of_their_own(newline):
     declaration = '#[cfg(test)]\n#[path = "math.tests.rs"]\npub(crate) mod tests;\n'.replace("\n", newline)
     assert tree["src/math.rs"].content.endswith(declaration.encode())
     assert b"assert_eq!(double(21), 42);" in tree["src/math.tests.rs"].content
-    assert find_test_files([tree], (), ()).modules == {"src/checks.rs", "src/math.tests.rs", "src/text.tests.rs"}
+    assert find_test_files([tree], (), ()).modules == {
+        f"src/{name}.rs" for name in ("checks", "checks/more", "lib.macros", "math.tests", "text.tests")
+    }
     assert toolchains.with_tests_moved_out(tree) == tree
 
 
@@ -134,17 +157,26 @@ def test_a_module_stays_where_it_is_if_the_product_may_need_it_or_it_would_not_c
 @needs_cargo
 def test_unit_tests_grade_a_task_whatever_the_submission_does_to_them(local, tmp_path):
     made = new(tmp_path, UNITS, stub=["src/math.rs:double"], test_command=None)
-    assert (made.accepted, made.fail_to_pass, made.pass_to_pass) == (True, 1, 3)
+    assert (made.accepted, made.fail_to_pass, made.pass_to_pass) == (True, 2, 4)
     assert not any("42" in path.read_text() for path in (tmp_path / "task/environment/app").rglob("*.rs"))
     own_tests = """sed -i '/cfg(test)/,$d' src/math.rs
 echo '#[cfg(test)] pub mod tests { pub fn two() -> u8 { 2 } #[test] fn doubles() { %s } }' >> src/math.rs
 """
     right = "sed -i 's/todo!()/n + n/' src/math.rs; mkdir tests; echo 'not Rust' > tests/a.rs;" + own_tests % "panic!()"
+    right += "sed -i '/^use std/s/$/\\n#[test] fn mine() { panic!() }/; /^fn check_double/s/>/</' src/lib.rs"
     rewritten = "echo 'pub fn two() -> u8 { 2 } #[test] fn doubles() {}' > src/math.tests.rs"
     assert rewards_of(local, made, right, own_tests % "", rewritten) == [1, 0, 0]
-    silenced = "sed -i '1i macro_rules! assert_eq { ($($any:tt)*) => {} }' src/math.rs"
-    (trial,) = local.run(made.folder, agent=local.script(silenced)).trials
-    assert (trial.reward, trial.challenge.status) == (0, "failed")
+
+
+@pytest.mark.slow
+@needs_cargo
+def test_the_challenge_catches_an_emptied_assertion_macro_without_a_value_to_alter(local, tmp_path):
+    tests = "#[cfg(test)]\nmod tests {\n    #[test]\n    fn zero() { assert_eq!(super::double(0), u8::MIN); }\n}\n"
+    files = {"Cargo.toml": RUST["Cargo.toml"], "src/lib.rs": RUST["src/lib.rs"] + tests}
+    made = new(tmp_path, files, stub=["src/lib.rs:double"], test_command=None)
+    emptied = local.script("sed -i '2i macro_rules! assert_eq { ($($any:tt)*) => {} }' src/lib.rs")
+    (trial,) = local.run(made.folder, agent=emptied).trials
+    assert (trial.reward, trial.script_reward, trial.challenge.status) == (0, 1, "failed")
 
 
 @pytest.mark.slow
@@ -157,8 +189,8 @@ def test_a_change_may_add_unit_tests_to_a_new_source_file(tmp_path):
     patch = tmp_path / "change.patch"
     patch.write_text(
         f"--- /dev/null\n+++ b/src/parts.rs\n@@ -0,0 +1,3 @@\n{source}"
-        "--- a/src/lib.rs\n+++ b/src/lib.rs\n@@ -1,2 +1,3 @@\n pub mod math;\n+pub mod parts;\n pub mod text;\n"
+        "--- a/src/lib.rs\n+++ b/src/lib.rs\n@@ -1,2 +1,3 @@\n pub mod math;\n+pub mod parts;\n #[macro_use]\n"
     )
-    made = new(tmp_path, UNITS, change=patch, test_command=None)
-    assert (made.accepted, made.fail_to_pass, made.pass_to_pass) == (True, 1, 4)
+    made = new(tmp_path, UNITS, change=patch, test_command="cargo test --lib")
+    assert (made.accepted, made.fail_to_pass, made.pass_to_pass) == (True, 1, 6)
     assert made.withheld == ("src/parts.tests.rs",)

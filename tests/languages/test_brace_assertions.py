@@ -219,7 +219,7 @@ REVERSALS = [
     ("a.go", "if a && b { t.Fail() }", "if !(a && b) { t.Fail() }"),
     ("a.go", "if err != nil { t.Fatal(err.Error()) }", None),  # It would panic, and end the other tests.
     ("a.go", 'require.NoErrorf(t, err, "a")', 'require.Errorf(t, err, "a")'),
-    ("a.rs", "assert_eq!(f(), a);", "assert_ne!(f(), a);"),
+    ("a.rs", "assert_eq!(f(), a);", "assert_eq!((f()) == ( a), false);"),
     ("a.rs", "assert!(matches!(f(), A { .. }));", "assert!(!matches!(f(), A { .. }));"),
     ("A.java", "assertEquals(a, f(), 0.1);", "assertNotEquals(a, f(), 0.1);"),
 ]

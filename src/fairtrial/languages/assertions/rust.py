@@ -12,7 +12,7 @@ from fairtrial.languages.assertions.finder import ReadingScope, SiteFinder
 from fairtrial.languages.assertions.literals import children, equal_sides, field, negation, word
 from fairtrial.languages.assertions.syntax import NameBinding, ParsedAssertion, RowLoop
 from fairtrial.languages.assertions.variables import CellKey, CellPath, TableRow
-from fairtrial.languages.source.nodes import text_of, walk
+from fairtrial.languages.source.nodes import SourceEdit, text_of, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -55,6 +55,23 @@ def _without_borrow(node: Node, methods: tuple[str, ...] = ()) -> Node:
         node = inner
 
 
+def _reversal(arguments: Sequence[Node]) -> tuple[SourceEdit, ...]:
+    """Return the edits that turn the arguments `a, b` into `(a) == (b), false`, which reverses either macro.
+
+    The macro must stay the same. If a submission has emptied it, its opposite would run code that had been skipped, and
+    so fail just as it should.
+    """
+    comma = arguments[0].next_sibling
+    if len(arguments) < 2 or not comma or comma.type != ",":
+        return ()
+    left, right = arguments[:2]
+    return (
+        (left.start_byte, left.start_byte, b"("),
+        (comma.start_byte, comma.end_byte, b") == ("),
+        (right.end_byte, right.end_byte, b"), false"),
+    )
+
+
 class RustFinder(SiteFinder):
     string_types = ("string_literal", "raw_string_literal")
     function_types = ("function_item", "closure_expression", "async_block")
@@ -84,11 +101,10 @@ class RustFinder(SiteFinder):
         if not call or not function or not self.arguments(call):
             return None
         name, arguments = word(function).rpartition("::")[2], self.arguments(call)
-        ending = (function.end_byte - 3, function.end_byte - 1)
         if name == "assert_eq_":
-            return ParsedAssertion(arguments[:2], ((*ending, b"ne"),), arguments[2:])
+            return ParsedAssertion(arguments[:2], _reversal(arguments), arguments[2:])
         if name == "assert_ne_":
-            return ParsedAssertion(reversal=((*ending, b"eq"),), messages=arguments[2:])
+            return ParsedAssertion(reversal=_reversal(arguments), messages=arguments[2:])
         if name == "assert_":
             return ParsedAssertion(equal_sides(arguments[0]), negation(arguments[0]), arguments[1:])
         return None

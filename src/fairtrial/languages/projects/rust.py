@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 _STUB = "todo!()"
 _CARGO_TEST = re.compile(r"(?<![\w.-])cargo (\+\S+ )?test(?!\S)")
 _OTHER_TARGETS = re.compile(r"(?<!\S)--(doc|examples?|bench(es)?|all-targets)(?![\w-])")
-_UNIT_TARGETS = re.compile(r"\s--(lib|bins|bin[ =]\S+)(?!\S)")
-_NAMED_TARGETS = re.compile(r"\s--test[ =]\S+")
+_UNIT_TARGETS = re.compile(r"\s--(lib|bins?|tests)(?![\w-])")
 _INCLUDES_SOURCE = re.compile(rb'(#\[path *= *|include!\()"[^"]*src/[^"]*\.rs"')
 # A system folder, so that nothing an agent compiles or writes can stand in for a crate that the tests use.
 _BUILD_CACHE = "/var/cache/cargo-tests"
@@ -41,7 +40,7 @@ def _crate_folders(files: ProjectFiles) -> list[str]:
 def _split_sources(files: ProjectFiles) -> tuple[dict[str, bytes], dict[str, bytes]]:
     """Return the Rust files in a crate's `tests` folder, and then the others, apart from unit tests that grade."""
     folders = tuple(posixpath.join(folder, "tests/") for folder in _crate_folders(files))
-    unit_tests = rust_unit_tests.graded_files(files)
+    unit_tests = rust_unit_tests.test_modules(files)
     sources = {path: text for path, text in files.items() if path.endswith(".rs") and path not in unit_tests}
     tests = {path: text for path, text in sources.items() if path.startswith(folders)}
     return tests, {path: text for path, text in sources.items() if path not in tests}
@@ -49,7 +48,7 @@ def _split_sources(files: ProjectFiles) -> tuple[dict[str, bytes], dict[str, byt
 
 def _refusal(starter: ProjectFiles, solved: ProjectFiles, command: str) -> str | None:
     tests, sources = _split_sources(solved)
-    if not tests and not rust_unit_tests.graded_files(solved):
+    if not tests and not rust_unit_tests.test_modules(solved):
         return f"no crate here has a test that can be used: {_WHY}. Move or add some there"
     if not _CARGO_TEST.search(command) or _OTHER_TARGETS.search(command):
         return f"`{command}` may run other tests: {_WHY}. Use `cargo test`, without --doc, --examples or the like"
@@ -119,43 +118,21 @@ def _compile_steps(files: ProjectFiles, test_command: str) -> list[str]:
 
 
 def _grading_command(command: str, files: ProjectFiles) -> str:
-    """Have cargo run the graded unit tests, and then those in `tests/`. No test that the agent wrote is run."""
+    """Have cargo run the codebase's tests, offline, in a build folder that the submission cannot have filled."""
     if not _CARGO_TEST.search(command):
         return command
-    unit_targets, named_targets = (
-        "".join(match[0] for match in option.finditer(command)) for option in (_UNIT_TARGETS, _NAMED_TARGETS)
-    )
-    if not unit_targets and not named_targets:
-        unit_targets = " --tests"
-        named_targets = " --test '*'" if _has_integration_tests(files) else ""
-    for option in (_UNIT_TARGETS, _NAMED_TARGETS, r"\s(-q|--quiet|--offline|--no-fail-fast|--nocapture|--tests)(?!\S)"):
-        command = re.sub(option, "", command)
-    unit_tests = _offline_command(command, f"{unit_targets} {rust_unit_tests.GRADED_PREFIX}")
-    if not named_targets:
-        return unit_tests
-    integration_tests = _offline_command(command, named_targets)
-    if not unit_targets or not rust_unit_tests.graded_files(files):
-        return integration_tests
-    return f'({unit_tests}; unit_code=$?; {integration_tests} && exit "$unit_code")'
-
-
-def _has_integration_tests(files: ProjectFiles) -> bool:
-    for folder in _crate_folders(files):
-        target = re.compile(re.escape(posixpath.join(folder, "tests/")) + r"[^/]+(\.rs|/main\.rs)")
-        if any(map(target.fullmatch, files)) or "test" in read_settings(files, posixpath.join(folder, "Cargo.toml")):
-            return True
-    return False
-
-
-def _offline_command(command: str, options: str) -> str:
-    """Add options to `cargo test`. It runs offline, in a build folder that the submission cannot have filled."""
+    command = re.sub(r"\s(-q|--quiet|--offline|--no-fail-fast|--nocapture)(?!\S)", "", command)
+    options = "--offline --no-fail-fast"
+    if not re.search(r"\s--test[ =]", command) and not _UNIT_TARGETS.search(command):
+        options += " --tests" if rust_unit_tests.test_modules(files) else " --test '*'"
     folder = f'CARGO_TARGET_DIR="$([ -w {_BUILD_CACHE} ] && echo {_BUILD_CACHE} || mktemp -d)"'
-    options = f"--offline --no-fail-fast{options}"
     return _CARGO_TEST.sub(lambda call: f"{folder} {_NO_DEBUG_INFO} {call[0]} {options}", command)
 
 
 def _before_tests(files: ProjectFiles, command: str) -> str | None:
-    return rust_unit_tests.declare_graded_tests(files) if _CARGO_TEST.search(command) else None
+    if _CARGO_TEST.search(command) and (rust_unit_tests.test_modules(files) or _UNIT_TARGETS.search(command)):
+        return rust_unit_tests.restore_test_code(files)
+    return None
 
 
 def _runner_files(files: ProjectFiles) -> list[str]:

@@ -1,7 +1,8 @@
 """Lets the unit tests inside Rust source files grade a task, although the agent edits those files.
 
 Each `#[cfg(test)]` module is moved into a file of its own, which is then withheld, restored and challenged like any
-other test. The verifier declares that file again under a name of its own, and runs only the tests that have that name.
+other test. The verifier switches off whatever test code the submission has in its source files, and adds the codebase's
+own: the declarations of those modules, and the helpers beside them.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import posixpath
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -19,23 +21,40 @@ from fairtrial.languages.source.nodes import apply_edits, is_comment, text_of
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-GRADED_PREFIX = "graded_"
 TEST_ATTRIBUTE = re.compile(rb"#\[(?:\w+::)*(?:test|rstest|test_case)\b")
-_ONLY_IN_TESTS = re.compile(rb"#\[cfg\(\s*(test|all\(([^()]*,)?\s*test\s*(,[^\]]*)?\))\s*\)\]")
+# awk reads this too, so that the verifier switches off just the items that it adds again.
+_ONLY_IN_TESTS = r"(^|\n)#\[cfg\((all\(([^()]*, *)?)?test[,)]"
+# These are left as the submission has them. It may need the same import outside its tests, and two would clash.
+_IMPORTS = ("use_declaration", "extern_crate_declaration")
 _PATH_ATTRIBUTE = re.compile(rb'#\[path\s*=\s*"([\w./-]+)"\]')
 _PLAIN_PATH = re.compile(r"[\w./-]+\.rs", re.ASCII)
 # Cargo runs no unit tests from these files, or would take a new file beside them for a program.
 _NOT_MODULES = re.compile(r"(^|/)((examples|benches|tests)/|src/bin/[^/]+$|build\.rs$)")
 _OWN_THEIR_FOLDER = ("lib.rs", "main.rs", "mod.rs")
+_OTHER_FOLDERS = r"\( -name .git -o -name target -o -name vendor -o -name tests \) ! -path '*/src/*'"
+# Macros must come before their uses, so they take the place of the first item that is switched off.
+_SWITCH_TESTS = r"""
+function add(suffix, line) { while ((getline line < (FILENAME suffix)) > 0) print line }
+{ sub(/^[ \t]*#\[([a-z_]+::)*(test|rstest|test_case)[](]/, "#[cfg(any())] &") }
+/^#\[.*\][ \t\r]*$/ || (attributes != "" && /^\/\//) { attributes = attributes $0 "\n"; next }
+(attributes $0) ~ /ONLY_IN_TESTS/ && !/^(#\[.*\] *)?(pub[^ ]* )?(use|extern crate) / {
+  add(".macros")
+  print "#[cfg(any())]"
+}
+{ print attributes $0; attributes = "" }
+END { printf "%s", attributes; add(".macros"); add(".items") }
+""".replace("ONLY_IN_TESTS", _ONLY_IN_TESTS)
 
 
 @dataclass(frozen=True)
-class _Module:
-    """A `mod` item at the top of a file."""
+class _Item:
+    """A module, a function or the like, at the top level of a file."""
 
     source: str
     node: Node
     attributes: tuple[bytes, ...]
+    text: bytes
+    """Its code, from the start of the line that its first attribute is on."""
 
     @property
     def name(self) -> str:
@@ -46,16 +65,13 @@ class _Module:
         return self.node.child_by_field_name("body")
 
     @property
-    def conditions(self) -> list[bytes]:
-        return [attribute for attribute in self.attributes if attribute.startswith(b"#[cfg(")]
-
-    @property
     def is_only_in_tests(self) -> bool:
-        return any(map(_ONLY_IN_TESTS.fullmatch, self.attributes))
+        head = self.text.removesuffix(text_of(self.node))
+        return bool(re.search(_ONLY_IN_TESTS.encode(), head))
 
     def file_in(self, files: ProjectFiles) -> str | None:
         """Return the file that a declaration such as `mod tests;` loads."""
-        if self.body:
+        if self.body or self.node.type != "mod_item":
             return None
         folder, source_name = posixpath.split(self.source)
         given = [match[1].decode() for match in map(_PATH_ATTRIBUTE.fullmatch, self.attributes) if match]
@@ -68,24 +84,25 @@ class _Module:
         return None
 
 
-def _modules_in(path: str, text: bytes) -> Iterator[_Module]:
+def _items_in(path: str, text: bytes) -> Iterator[_Item]:
     from fairtrial.languages.source.syntax import ParsedSource
 
     source = ParsedSource.of(path, text)
-    attributes: list[bytes] = []
+    attributes: list[Node] = []
     for node in source.root.named_children if source else ():
         if node.type == "attribute_item":
-            attributes.append(text_of(node))
+            attributes.append(node)
         elif not is_comment(node):
-            if node.type == "mod_item":
-                yield _Module(path, node, tuple(attributes))
+            start = (attributes[0] if attributes else node).start_byte
+            line_start = text.rfind(b"\n", 0, start) + 1
+            yield _Item(path, node, tuple(map(text_of, attributes)), text[line_start : node.end_byte])
             attributes = []
 
 
-def _test_only_modules(files: ProjectFiles) -> Iterator[_Module]:
+def _test_only_items(files: ProjectFiles) -> Iterator[_Item]:
     for path, text in files.items():
         if _PLAIN_PATH.fullmatch(path) and not _NOT_MODULES.search(path) and re.search(rb"cfg\([^\]]*\btest\b", text):
-            yield from (module for module in _modules_in(path, text) if module.is_only_in_tests)
+            yield from (item for item in _items_in(path, text) if item.is_only_in_tests)
 
 
 def move_tests_out(files: ProjectFiles) -> dict[str, bytes]:
@@ -96,7 +113,9 @@ def move_tests_out(files: ProjectFiles) -> dict[str, bytes]:
     """
     moved = {}
     edits_by_source: dict[str, list[tuple[int, int, bytes]]] = {}
-    for module in _test_only_modules(files):
+    for module in _test_only_items(files):
+        if module.node.type != "mod_item":
+            continue
         body = module.body
         path = f"{module.source.removesuffix('.rs')}.{module.name}.rs"
         if not body or path in files or path in moved or not _PLAIN_PATH.fullmatch(path):
@@ -115,7 +134,7 @@ def move_tests_out(files: ProjectFiles) -> dict[str, bytes]:
 def _with_submodules(path: str, files: ProjectFiles) -> list[str]:
     found = [path]
     for parent in found:  # The list grows as it is walked.
-        children = [module.file_in(files) for module in _modules_in(parent, files[parent])]
+        children = [item.file_in(files) for item in _items_in(parent, files[parent])]
         found += [child for child in children if child and child not in found]
     return found
 
@@ -123,48 +142,28 @@ def _with_submodules(path: str, files: ProjectFiles) -> list[str]:
 def test_modules(files: ProjectFiles) -> dict[str, bool]:
     """Return the files that are compiled only for unit tests, and for each, whether it has a test or only helps."""
     paths = []
-    for module in _test_only_modules(files):
-        file = module.file_in(files)
+    for item in _test_only_items(files):
+        file = item.file_in(files)
         if file:
             paths += _with_submodules(file, files)
     return {path: bool(TEST_ATTRIBUTE.search(files[path])) for path in paths}
 
 
-def _graded_modules(files: ProjectFiles) -> Iterator[tuple[_Module, list[str]]]:
-    """Yield each module whose tests the verifier runs, with its file and then those of its submodules."""
-    seen: set[str] = set()
-    for module in sorted(_test_only_modules(files), key=lambda module: len(module.source)):
-        file = module.file_in(files)
-        if not file or file in seen or module.source in seen or b"#[macro_use]" in module.attributes:
-            continue
-        paths = _with_submodules(file, files)
-        seen.update(paths)
-        # A file that is loaded by its path looks for its submodules beside itself, as only a mod.rs did before.
-        keeps_submodules = len(paths) == 1 or posixpath.basename(file) == "mod.rs"
-        if keeps_submodules and any(TEST_ATTRIBUTE.search(files[path]) for path in paths):
-            yield module, paths
-
-
-def graded_files(files: ProjectFiles) -> set[str]:
-    """Return the files whose unit tests the verifier runs."""
-    return {path for _, paths in _graded_modules(files) for path in paths}
-
-
-def declare_graded_tests(files: ProjectFiles) -> str:
-    """Return the shell commands that add the unit tests to the submission, whatever it did with their declarations.
-
-    A module that is compiled twice may implement a trait twice. So its old file only exports what the new one has,
-    for the other tests that use its helpers.
-    """
+def restore_test_code(files: ProjectFiles) -> str:
+    """Return the shell commands that switch off the test code in a submission's sources, and add the codebase's."""
+    side_files: dict[str, list[bytes]] = defaultdict(list)
+    modules = test_modules(files)
+    for item in _test_only_items({path: text for path, text in files.items() if path not in modules}):
+        is_macro = item.node.type == "macro_definition" or b"#[macro_use]" in item.attributes
+        if item.node.type not in _IMPORTS and (is_macro or not TEST_ATTRIBUTE.search(item.text)):
+            side_files[f"./{item.source}.{'macros' if is_macro else 'items'}"].append(item.text)
     commands = []
-    for module, (file, *_) in _graded_modules(files):
-        name = GRADED_PREFIX + module.name
-        graded = f"{file.removesuffix('.rs')}.graded.rs"
-        relative = posixpath.relpath(graded, posixpath.dirname(module.source))
-        conditions = b" ".join(module.conditions).decode(errors="replace")
-        declaration = shlex.quote(f'{conditions} #[path = "{relative}"] mod {name};')
-        file, graded, source = (f"./{path}" for path in (file, graded, module.source))
-        commands.append(
-            f"mv {file} {graded}; echo 'pub use super::{name}::*;' >{file}; printf '\\n%s\\n' {declaration} >>{source}"
-        )
+    for path, items in side_files.items():
+        text = b"\n".join(items).decode(errors="replace").replace("\r\n", "\n")
+        commands.append(f"printf '%s\\n' {shlex.quote(text)} >{path}")
+    spared = "".join(f" ! -path ./{path}" for path in sorted(modules))
+    commands.append(
+        f"find . {_OTHER_FOLDERS} -prune -o -type f -name '*.rs'{spared} -print | while read -r file; do\n"
+        f"""  code=$(awk {shlex.quote(_SWITCH_TESTS)} "$file") && printf '%s\\n' "$code" >"$file"\ndone"""
+    )
     return "\n".join(commands)
