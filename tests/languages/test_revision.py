@@ -1,6 +1,10 @@
+import shutil
+import subprocess
+
 import pytest
 
 from fairtrial.gates.on_load import on_load
+from fairtrial.languages.source.disclosure import Disclosure
 from fairtrial.languages.source.mutations import mutants
 from fairtrial.languages.source.revision import FileRevision
 from fairtrial.languages.source.syntax import ParsedSource
@@ -58,3 +62,50 @@ def test_a_rust_pattern_is_not_negated():
     change = revision("a.rs", None, "fn f() { if let Some(x) = g() { h(x); } if ready { h(a); } }")
     assert [mutant.title for mutant in mutants(change)] == ["with `!(ready)` for `ready` at line 1"]
     assert dict(defined_names(change)) == {b"f": False}
+
+
+EMPTIED = {
+    "go": (
+        "a.go",
+        'package main\nimport ("errors"; "fmt"; "strings")\n'
+        'func f() (a, b int, e error) { return 1, 2, errors.New("x") }\n'
+        'func g() string { return strings.ToLower("A") }\nfunc h() { panic(1) }\n'
+        "func main() { h(); a, b, e := f(); fmt.Print(a, b, e == nil, len(g())) }\n",
+        "go run a.go",
+        "0 0 true 0",
+    ),
+    "rustc": (
+        "a.rs",
+        "fn f() -> Result<u8, String> { Ok(1) }\nfn g() -> Vec<u8> { vec![1] }\nfn h() { panic!() }\n"
+        'fn main() { h(); print!("{:?} {:?}", f(), g()) }\n',
+        "rustc a.rs && ./a",
+        "Ok(0) []",
+    ),
+    "php": (
+        "a.php",
+        "<?php function f(): int { return 1; } function g(): ?string { return 'a'; } function h(): void { exit; }\n"
+        "h(); echo json_encode([f(), g()]);",
+        "php a.php",
+        "[0,null]",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", EMPTIED)
+def test_a_function_that_does_nothing_still_compiles_and_runs(tmp_path, program):
+    path, code, command, output = EMPTIED[program]
+    env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": str(tmp_path)}
+    if not shutil.which(program, path=env["PATH"]):
+        pytest.skip(f"needs {program}")
+    source = ParsedSource.of(path, code.encode())
+    (tmp_path / path).write_bytes(source.edited(source.doing_nothing(source.functions[name]) for name in "fgh"))
+    result = subprocess.run(["sh", "-c", command], cwd=tmp_path, env=env, capture_output=True, text=True, check=False)
+    assert result.stdout == output, result.stderr
+
+
+def test_a_call_that_only_hidden_tests_mock_is_disclosed():
+    change = FileRevision("a.py", b"", b"def make(path):\n    path.mkdir()\n    os.chdir(path)\n    os.sync()\n")
+    shown = b"monkeypatch.setattr(os, 'sync', print)"
+    tests = shown + b"; patch('pathlib.Path.mkdir'); patch.object(os, 'chdir'); patch('os.remove')"
+    assert Disclosure([change], tests, shown).mocked_calls() == [b"os.chdir", b"pathlib.Path.mkdir"]

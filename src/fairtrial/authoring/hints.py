@@ -1,4 +1,4 @@
-"""Adding to a draft instruction the names, errors and strings that the tests use and that an agent could not guess."""
+"""Adding to a draft instruction what the tests use and an agent could not guess, such as names and strings."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,6 +25,7 @@ def instruction_with_hints(blueprint: TaskBlueprint, shown: Tree) -> str:
     kinds = {
         "These new files": disclosure.new_files(),
         "These new names": [name.decode() for name in names if disclosure.is_tested(name)],
+        "Mocks of these, which the code must call": [name.decode() for name in disclosure.mocked_calls()],
         "These errors": list(dict.fromkeys(_errors(revisions, disclosure, blueprint.instruction))),
         "These exact strings, each all or part of a value": [
             text.decode(errors="replace") for text in disclosure.strings()

@@ -58,6 +58,8 @@ class Grammar:
     """A statement that fails in a way that no test could be expecting."""
     early_return: str | None = "return;"
     """A statement that does nothing and, if it can, leaves the function. None if no such statement always compiles."""
+    empty_return: Callable[[Node], str] | None = None
+    """Where a result's type is checked: given a function, return a first statement that leaves with an empty result."""
     return_true: str = "return true;"
     """A statement with which a checking function says that all is well."""
     return_one: str = "return 1;"

@@ -19,6 +19,7 @@ from fairtrial.languages.base import (
 )
 from fairtrial.languages.projects.go import TOOLCHAIN
 from fairtrial.languages.reports.base import Result, lines_of
+from fairtrial.languages.source import empty_results
 from fairtrial.languages.source.nodes import string_literal
 from fairtrial.records.assertion import Status
 
@@ -104,6 +105,7 @@ GO = Language(
         blocks=("source_file", "block", "statement_list"),
         unrelated_error='panic("unrelated");',
         early_return=None,
+        empty_return=empty_results.in_go,
         is_private_name=lambda name: name[:1].islower(),
     ),
     runners=(

@@ -19,6 +19,7 @@ from fairtrial.languages.javascript import PACKAGE_JSON
 from fairtrial.languages.projects.php import TOOLCHAIN
 from fairtrial.languages.reports.base import SEPARATOR, Result, number_repeats, sum_of_matches
 from fairtrial.languages.reports.recorders import php_recorder
+from fairtrial.languages.source import empty_results
 from fairtrial.languages.source.nodes import string_literal
 from fairtrial.records.assertion import Status
 
@@ -212,6 +213,7 @@ PHP = Language(
         raise_parent="expression_statement",
         unrelated_error="throw new class('unrelated') extends \\Exception {};",
         early_return=";",  # What `return` may give depends on the function's declared type.
+        empty_return=empty_results.in_php,
         path_marker=b".php",
     ),
     runners=(_COMPOSER, _PHPUNIT),

@@ -4,6 +4,7 @@ from fairtrial.languages.assertions.rust import find_assertions
 from fairtrial.languages.base import AuditPatterns, Grammar, InstallLocations, Language, ProjectLayout
 from fairtrial.languages.projects.rust import TOOLCHAIN
 from fairtrial.languages.reports.rust import LIBTEST, NEXTEST
+from fairtrial.languages.source import empty_results
 
 RUST = Language(
     name="rust",
@@ -21,6 +22,7 @@ RUST = Language(
         markers=("attribute_item",),
         unrelated_error='panic!("unrelated");',
         early_return=None,
+        empty_return=empty_results.in_rust,
         negation="!({})",
     ),
     find_assertions=find_assertions,

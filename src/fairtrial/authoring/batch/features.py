@@ -160,7 +160,7 @@ def _is_checked(
 ) -> bool:
     """Return whether a test fails if a function does nothing. Otherwise an agent could leave it empty and pass."""
     source, parsed = function.parsed_in(environment.codebase.solved)
-    edits = {function.path: source.edited([source.with_body(parsed, source.grammar.early_return or "")])}
+    edits = {function.path: source.edited([source.doing_nothing(parsed)])}
     if unrun_tests:  # One file often settles it, and is quicker.
         all_but_one = coverage.suite.all_but(coverage.narrowest_run(function).files)
         if environment.effect_of(edits, all_but_one) != "none":

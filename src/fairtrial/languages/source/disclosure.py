@@ -11,6 +11,8 @@ from fairtrial.languages.source.revision import FileRevision
 
 # Text of 3 to 200 characters between a pair of quotes or slashes. It looks ahead, so that matches may overlap.
 _QUOTED = re.compile(rb"""(?=(["'/])([^"'/\n]{3,200})\1)""")
+# The name in a call such as `patch("os.getcwd")`, `setattr(os, "getcwd", ...)` or `spyOn(fs, "readFile")`.
+_MOCKED = re.compile(rb"""\b(?:patch|patch\.object|setattr|spyOn|stub|method)\(\s*(?:([\w.]+),\s*)?["']([\w.]+)["']""")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,14 @@ class Disclosure:
             if revision.before is None and is_hidden and not stem.startswith(b"__"):
                 paths.append(revision.path)
         return paths
+
+    def mocked_calls(self) -> list[bytes]:
+        """Return what the solution calls and only hidden tests replace. They would not notice another way to do it."""
+        added = b"".join(revision.new_lines[number] for revision in self.revisions for number in revision.added)
+        called = set(re.findall(rb"(\w+)\(", added))
+        hidden = set(_MOCKED.findall(self.tests)) - set(_MOCKED.findall(self.shown))
+        targets = {b".".join(filter(None, parts)) for parts in hidden}
+        return sorted(target for target in targets if target.rpartition(b".")[2] in called)
 
     def strings(self) -> list[bytes]:
         """Return the solution's strings, or parts of them, that the tests have too and that the agent is not shown."""

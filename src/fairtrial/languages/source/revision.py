@@ -101,7 +101,7 @@ class FileRevision:
         for function in self.changed_functions:
             old = self._old_functions.get(function.name)
             if not old:
-                edits.append(self.source.with_body(function, self.source.grammar.early_return or ""))
+                edits.append(self.source.doing_nothing(function))
             elif undoes_older:
                 edits.append(replace_node(function.node, text_of(old.node)))
         return self.source.edited(edits)

@@ -75,6 +75,16 @@ class ParsedSource:
         """Return the edit that makes one statement a function's whole body."""
         return replace_node(function.body, self.grammar.function_body.format(statement))
 
+    def doing_nothing(self, function: Function) -> SourceEdit:
+        """Return the edit that makes a function do nothing, and still compile.
+
+        Where types are checked, the old body stays behind an early return, so that its imports are still used.
+        """
+        if self.grammar.empty_return and text_of(function.body).startswith(b"{"):
+            start = function.body.start_byte + 1
+            return start, start, self.grammar.empty_return(function.node).encode()
+        return self.with_body(function, self.grammar.early_return or "")
+
     @property
     def preamble_end(self) -> int:
         """The first offset at which a statement may be inserted."""
