@@ -110,7 +110,7 @@ def test_a_stub_is_rejected_if_the_tests_need_a_body_but_miss_mistakes_in_it(cov
     if catches_mistakes:
         assert list(candidate.draft(environment)[0].changes) == ["login.py"]
     else:
-        with pytest.raises(RejectedCandidateError, match="miss 8 of 8"):
+        with pytest.raises(RejectedCandidateError, match="miss 5 of 5"):
             candidate.draft(environment)
 
 
