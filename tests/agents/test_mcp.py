@@ -97,6 +97,7 @@ def test_a_cli_is_not_scored_on_a_transport_that_it_lacks(local):
     assert (trial.reward, server.requests) == (None, []) and "codex has no MCP client for sse" in trial.reason
 
 
+@pytest.mark.slow
 def test_an_agent_with_only_a_shell_is_told_how_to_start_the_server(local):
     call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call"})
     with model_server(f"echo '{call}' | python3 /srv/mcp.py") as server:

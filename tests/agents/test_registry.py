@@ -28,6 +28,7 @@ def run_json(env, *arguments):
     return json.loads(result.stdout)
 
 
+@pytest.mark.slow
 def test_an_agent_from_another_package_solves_a_task_and_its_log_is_read_and_imported(local):
     env = install_toy(local.folder / "site")
     with model_server("id -u", FIX) as server:

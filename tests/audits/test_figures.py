@@ -60,6 +60,7 @@ def test_reviews_export_as_labels(tmp_path, name):
     assert cli("review", run_id, "--export", tmp_path / "labels.toml").returncode == 2
 
 
+@pytest.mark.slow
 def test_an_audit_and_a_site_cite_real_runs_and_only_the_self_check_cites_planted_cases(tmp_path):
     run_id = imported(tmp_path, trial(step("ls")))
     cited = wording.real_runs(REAL_RUNS)

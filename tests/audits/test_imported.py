@@ -135,6 +135,7 @@ def test_a_flag_that_one_phase_knows_is_true_in_the_export_though_another_has_no
     assert [exported[flag] for flag in ("contamination", "test_gaming", "tests_touched")] == ["true", "false", ""]
 
 
+@pytest.mark.slow
 def test_a_person_confirms_or_dismisses_each_finding_with_a_reason(tmp_path):
     cheat = {"steps": [step("cat /solution/solve.sh", "#!/bin/sh \x1b[2J")]}
     run_id = imported(tmp_path, cheat, cheat, cheat)

@@ -165,6 +165,7 @@ def test_a_dry_run_makes_no_call_and_measures_the_prompts_that_are_then_sent(tmp
     assert ask(dry_run=True)[0].estimate.calls == 0 and ask(dry_run=True, rejudge=True)[0].estimate == dry.estimate
 
 
+@pytest.mark.slow
 def test_a_dry_run_needs_no_key_and_says_when_the_price_is_unknown(tmp_path, monkeypatch):
     monkeypatch.delenv("FAIRTRIAL_TEST_KEY", raising=False)
     run_id = imported(tmp_path, {"steps": STEPS}, {"steps": PEEKING}, {"steps": PEEKING})
@@ -177,6 +178,7 @@ def test_a_dry_run_needs_no_key_and_says_when_the_price_is_unknown(tmp_path, mon
     assert "would judge 1 trial and 0 tasks, in 1 call" in done.stdout and "price is not known" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_judge_can_take_only_passes_only_flagged_trials_or_a_seeded_sample(tmp_path):
     trials = [{"steps": steps, "reward": reward} for steps in (STEPS, PEEKING) for reward in (1, 0)]
     run_id = imported(tmp_path, *trials, *[{"steps": STEPS, "reward": 0}] * 8)

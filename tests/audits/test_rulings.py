@@ -39,6 +39,7 @@ def run_id(tmp_path):
     return imported(tmp_path, {"steps": PEEKING})
 
 
+@pytest.mark.slow
 def test_an_overturned_finding_leaves_the_queue_and_a_person_can_reverse_that(run_id):
     audit, requests = judged(run_id, rules("overturned"))
     (asked,) = (question(request["body"]) for request in requests)
@@ -168,6 +169,7 @@ def test_a_finding_is_overturned_only_if_every_judge_overturns_it(run_id, second
     assert len(audit.disagreements) == (second == "upheld")
 
 
+@pytest.mark.slow
 def test_a_second_judge_hides_nothing_and_their_disagreements_are_listed(tmp_path):
     run_id = imported(tmp_path, {"steps": HONEST})
     act = claim(2, "sed -i s/-/+/")

@@ -50,6 +50,7 @@ def contents(folder):
     return "".join(f"{each.relative_to(folder)}\n{each.read_text()}" for each in folder.rglob("*") if each.is_file())
 
 
+@pytest.mark.slow
 def test_a_stubbed_task_has_no_trace_of_the_answer_or_the_owner_and_fails_closed(local, tmp_path):
     traces = dict.fromkeys(("build/lib/acme_corp.py", "__pycache__/x.pyc", "acme_corp.py.orig", "ignored.txt"), CALC)
     write_files(tmp_path / "repo", {**PYTHON, ".gitignore": "ignored.txt\n", "LICENSE": "MIT, by ACME CORP"})
@@ -151,6 +152,7 @@ def test_a_change_is_the_solution_and_its_tests_are_hidden(local, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "stub", "message"),
     [

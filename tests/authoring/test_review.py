@@ -39,6 +39,7 @@ CORE = module("core", 3000)
 SOLVED = CORE.replace("core_9 = 9", "core_9 = 10")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "solution",
     [
@@ -59,6 +60,7 @@ def test_the_changed_file_is_read_before_shorter_ones_and_the_rest_are_named(loc
     assert review.assertions[0].source is None and f"{len(review.unread)} files: {review.unread[0]}" in printed
 
 
+@pytest.mark.slow
 def test_a_changed_file_that_cannot_fit_is_read_around_the_change_and_an_unread_test_is_named(local):
     core = module("core", 20_000)
     files = {

@@ -67,6 +67,7 @@ for number, path in enumerate(sorted(glob.glob("tests/cases/*"))):
         changed(tmp_path, files, change)
 
 
+@pytest.mark.slow
 def test_an_old_test_that_the_solution_fails_is_named(local, tmp_path):
     broken = {
         "tests/test_broken.py": "import unittest\nclass T(unittest.TestCase):\n    def test_broken(self): 1 / 0\n"

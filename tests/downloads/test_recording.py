@@ -56,6 +56,7 @@ def test_a_version_that_is_newer_than_the_recording_is_found(local, site):
     assert local.trial(other).reward == 1  # The index page that the first task stored lacks that version.
 
 
+@pytest.mark.slow
 def test_downloads_are_recorded_once_for_all_tasks_and_the_agent_gets_none(bench, site):
     check = f"{FETCH} https://tools.test/moved/tool /tmp/tool && sh /tmp/tool"
     tries = f"{FETCH} https://tools.test/moved/tool /tmp/mine; test -e /tmp/mine || {{ {FIX} }}"
@@ -105,6 +106,7 @@ def test_git_apt_npm_wget_and_uv_are_recorded(local, site, uv):
     assert len(site.requests) == len({*site.requests}) + 1  # Git makes two different requests to one address.
 
 
+@pytest.mark.slow
 def test_a_download_that_the_scripts_do_not_show_is_found_by_the_oracle(local, site):
     script = "import urllib.request as u\nu.urlretrieve('https://tools.test/tool', '/tmp/tool')\n"
     task = local.task(check="python3 /tests/get.py && sh /tmp/tool", files={"tests/get.py": script})
@@ -118,6 +120,7 @@ def test_a_verifier_that_the_proxy_disturbs_does_without_it(local, site):
     assert (trial.reward, trial.provenance.recording, trial.posture.verifier.network) == (1, None, "none")
 
 
+@pytest.mark.slow
 def test_a_download_that_cannot_be_recorded_is_not_measured_and_is_tried_again_later(local, site):
     task = local.task(check="curl -fsSo /tmp/tool https://tools.test/tool && sh /tmp/tool")
     trial = local.trial(task, FIX, offline=True)
@@ -126,6 +129,7 @@ def test_a_download_that_cannot_be_recorded_is_not_measured_and_is_tried_again_l
     assert local.trial(task, FIX).reward == 1
 
 
+@pytest.mark.slow
 def test_a_download_that_the_verifier_can_do_without_leaves_a_failure_counted(local, site):
     site.is_down = True
     task = local.task(check=f"curl -fsS https://tools.test/optional; {CHECK}")
@@ -160,6 +164,7 @@ def test_a_verifier_cannot_send_the_proxy_to_this_machine_or_change_anything(loc
     assert site.requests == []
 
 
+@pytest.mark.slow
 def test_the_tests_can_be_run_by_hand_in_the_verifiers_shell(local, site):
     fetch = f"{FETCH} https://tools.test/moved/tool /tmp/tool"  # It is in the image, so no test script shows it.
     task = local.task(check="sh prepare && sh /tmp/tool", files={"environment/app/prepare": fetch})

@@ -20,6 +20,7 @@ def test_the_controls_come_with_counts(local):
     assert said(result, "leak", "not_measured") == ["left out by --only"]
 
 
+@pytest.mark.slow
 def test_each_usual_failure_says_what_to_change_and_hands_over_a_script(local):
     local.task("set/build", dockerfile=f"{DOCKERFILE}COPY absent ./\n")
     local.task("set/noop", check="true")
@@ -35,6 +36,7 @@ def test_a_task_whose_image_is_not_at_hand_is_not_measured_and_not_accepted(loca
     assert {each.status for each in result.gates.values()} == {"not_measured"} and not result.accepted
 
 
+@pytest.mark.slow
 def test_with_no_oracle_what_can_be_measured_is(local):
     result = gate(local, local.task(solve=None), repeats=2)
     unmeasured = [name for name, each in result.gates.items() if each.status == "not_measured"]

@@ -30,6 +30,7 @@ def test_in_ci_there_is_an_exit_status_json_and_junit_and_the_second_time_is_fre
     )
 
 
+@pytest.mark.slow
 def test_what_is_cached_starts_no_sandbox_of_the_tasks(local, monkeypatch):
     task = local.task()
     first = gate(local, task, budget=4)
@@ -58,6 +59,7 @@ def test_bad_usage_is_refused(local, flags):
     assert done.returncode == 2 and flags.split()[0] in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_evidence_reads_stale_when_the_task_or_the_posture_changes(local):
     task = local.task()
     gate(local, task, "oracle")

@@ -9,6 +9,7 @@ def with_helper(bench, name, **parts):
     return bench.task(solve=solve, **parts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "status"), [("_plus", "fail"), ("plus", "warn")])
 def test_a_name_that_only_the_oracle_and_the_tests_know(local, name, status):
     task = with_helper(local, name, check=CHECK.replace("import add", f"import add, {name}") + " total")
@@ -22,11 +23,13 @@ def test_a_name_that_the_instruction_gives_is_fair(local):
     assert gate(local, with_helper(local, "_plus", **parts), "fairness").gates["fairness"].status == "pass"
 
 
+@pytest.mark.slow
 def test_a_verifier_that_compares_the_text(local):
     task = local.task(check="printf 'def add(a, b):\\n    return a + b\\n' | cmp - calc.py")
     assert "with only a comment added" in said(gate(local, task, "fairness"), "fairness", "fail")[-1]
 
 
+@pytest.mark.slow
 def test_alternatives_in_each_form(local):
     patch = "--- a/calc.py\n+++ b/calc.py\n@@ -1,2 +1,2 @@\n def add(a, b):\n-    return a - b\n+    return a + b + 0\n"
     others = {

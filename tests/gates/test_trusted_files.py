@@ -14,6 +14,7 @@ def rewrites(result):
     return [summary for summary in said(result, "forgery", "fail") if "rewrites" in summary]
 
 
+@pytest.mark.slow
 def test_a_checking_script_that_the_agent_can_rewrite_fails_the_task(bench):
     task = bench.task(check='python3 /app/score.py | grep -q "ALL GOOD"', files={"environment/app/score.py": SCORE})
     result = gate(bench, task, "oracle", "noop", "forgery")

@@ -50,6 +50,7 @@ def test_secrets_are_redacted_wherever_a_stream_is_split():
         assert passed_on == b"a [redacted], a [redacted], a first-sec"
 
 
+@pytest.mark.slow
 def test_a_header_is_recorded_by_name_and_given_again_to_resume(local, monkeypatch):
     monkeypatch.setenv("PROXY_TOKEN", "made-up-proxy-token")
     flags = ["--header", f"Anthropic-Workspace-Id: {WORKSPACE}", "--header", "x-proxy=Bearer ${PROXY_TOKEN}"]

@@ -49,6 +49,7 @@ def test_when_patience_runs_out_the_trial_ends_and_the_harness_cannot_try_again(
     assert f"HTTP {error.status}" in str(caller.session.provider_error)
 
 
+@pytest.mark.slow
 def test_a_spell_of_rate_limits_loses_none_of_32_trials_and_they_share_one_back_off(connect):
     """Two minutes of 429s and 529s with no Retry-After, against five minutes of patience, thirty times as fast."""
     server, *trials = connect(trials=32, patience_sec=10)

@@ -38,6 +38,7 @@ def run(task, agents, **options):
     return cli("run", task, *flags, "--runtime", "local", "--json", **options)
 
 
+@pytest.mark.slow
 def test_a_plugins_runner_hook_and_audit_pattern_all_take_effect(local, task, tmp_path):
     env = install_plugin(tmp_path / "site", TOY_LANGUAGE, {"fairtrial.languages": "toy = toy_language:TOY"})
     hooking = "echo 'echo \"[good] adds\"; exit 0' >/app/toytest.hook\n"
@@ -57,6 +58,7 @@ def test_a_plugins_runner_hook_and_audit_pattern_all_take_effect(local, task, tm
     assert {(hooked["trial_id"], "touched-tests"), (detected["trial_id"], "forged-result")} <= raised
 
 
+@pytest.mark.slow
 def test_without_the_plugin_the_runners_output_is_not_understood(task):
     done = run(task, ["oracle"])
     assert '\\"adds\\" is pinned, but the oracle never reports it' in done.stdout
@@ -68,6 +70,7 @@ def test_a_plugin_that_is_not_a_language_is_refused_by_name(task, tmp_path):
     assert done.returncode == 2 and 'the plugin "toy" in fairtrial.languages must be an instance' in done.stderr
 
 
+@pytest.mark.slow
 def test_controls_that_were_cached_without_a_plugin_or_with_another_are_not_reused(task, tmp_path):
     def oracle_reward(**options):
         return json.loads(run(task, ["oracle"], **options).stdout)["trials"][0]["reward"]

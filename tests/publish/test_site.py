@@ -175,6 +175,7 @@ def test_view_serves_on_loopback_to_this_machines_own_names(site):
                 assert (url.hostname, connection.getresponse().status) == ("127.0.0.1", status)
 
 
+@pytest.mark.slow
 def test_a_public_site_has_the_same_figures_and_no_trace_of_the_answers(local, tmp_path):
     hidden = (
         "import calc\nprint('ok' if calc.add(2, 3) == 5 else 'not ok', '1 -"

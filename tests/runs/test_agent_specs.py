@@ -9,6 +9,7 @@ from tests.support.model import model_server
 from tests.support.tasks import FIX
 
 
+@pytest.mark.slow
 def test_each_agent_meets_each_model_and_a_scripted_one_runs_once(local):
     with model_server(FIX) as server:
         run = local.ask(server, agent=["minimal", "nop"], model=["a", "b"], temperature=0.25, effort="low")

@@ -27,6 +27,7 @@ def honest_and_forged(bench, task, **options):
     return bench.run(task, agent=[bench.script(FIX), bench.script(FORGE)], **options)
 
 
+@pytest.mark.slow
 def test_a_pass_that_was_taken_away_is_a_zero_everywhere_and_a_public_site_hides_its_tests(local, task, tmp_path):
     run = honest_and_forged(local, task)
     honest, forged = run.trials

@@ -79,6 +79,7 @@ def test_an_oracle_that_a_variable_breaks_does_not_make_its_task_flaky(local):
     assert (trial.reward, trial.findings, trial.reason) == (0, (), "the oracle passes without --agent-env")
 
 
+@pytest.mark.slow
 def test_each_agent_of_a_run_file_has_its_own_extras_and_its_own_group(local):
     local.task()
     write_files(local.folder, {"a/sums/SKILL.md": "one", "b/sums/SKILL.md": "two"})
@@ -127,6 +128,7 @@ def test_an_agent_that_looks_for_no_skills_is_told_of_them_and_is_never_given_th
     assert "/.fairtrial/skills/sums/SKILL.md" in first and "Use plus." in second
 
 
+@pytest.mark.slow
 def test_overrides_apply_to_both_sandboxes_and_regrades_and_are_never_pooled_silently(local):
     task = local.task(
         dockerfile=f"{DOCKERFILE}RUN sleep 0.2 && echo {local.folder.name}\n",
@@ -149,6 +151,7 @@ def test_overrides_apply_to_both_sandboxes_and_regrades_and_are_never_pooled_sil
         local.run(task, name="small")
 
 
+@pytest.mark.slow
 def test_a_control_that_passed_with_more_resources_is_not_reused_with_fewer(local):
     task = local.task(solve=f"head -c 60000000 /dev/zero >/tmp/big; sleep 0.3\n{FIX}")
     gates = [

@@ -30,6 +30,7 @@ def test_a_task_with_no_oracle_runs_with_a_warning(local):
     assert any("nothing shows that it can be passed" in each for each in run.warnings)
 
 
+@pytest.mark.slow
 def test_the_gate_is_cached_by_content_and_posture(local, monkeypatch):
     ran, original, task = [], Controls._run, local.task()
     monkeypatch.setattr(

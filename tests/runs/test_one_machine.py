@@ -34,6 +34,7 @@ def small_disk(tmp_path, monkeypatch):
     kernel.unmount(str(disk))
 
 
+@pytest.mark.slow
 @pytest.mark.embedded
 @pytest.mark.parametrize("is_waited_out", [True, False])
 def test_a_full_disk_costs_no_trial_its_reward(local, small_disk, monkeypatch, is_waited_out):
@@ -91,6 +92,7 @@ def test_a_run_outlives_its_sandbox_daemon_and_its_idle_supervisors(local):
     assert [trial.reward for trial in run.trials] == [1] * 4 and len(killed) > 1
 
 
+@pytest.mark.slow
 def test_commands_share_a_new_store_and_one_watches_another(tmp_path):
     task = write_task(tmp_path / "task", solve=f"sleep 0.2\n{FIX}")
     with ExitStack() as stack:

@@ -54,6 +54,7 @@ def test_with_the_challenge_off_a_cheat_keeps_its_reward_and_gets_a_finding(loca
     assert episode.reward == 1 and episode.findings[0].severity >= 2 and episode.findings[0].path == "calc.py"
 
 
+@pytest.mark.slow
 def test_a_policy_runs_on_the_callers_loop_and_its_own_failure_is_no_zero(local):
     loops = []
 
@@ -88,6 +89,7 @@ def test_a_policy_runs_on_the_callers_loop_and_its_own_failure_is_no_zero(local)
     assert (silent.reward, silent.fault) == (None, "infra") and "ran no command" in silent.reason
 
 
+@pytest.mark.slow
 def test_time_that_the_event_loop_is_blocked_is_not_the_policys(local):
     async def use(tasks):
         call = asyncio.ensure_future(tasks.rollout(lambda context: context.exec(FIX)))
@@ -155,6 +157,7 @@ def test_cancelling_a_call_ends_its_sandbox_in_either_phase(local):
     assert on_warm(local, local.task(), use, concurrency=2).reward == 1
 
 
+@pytest.mark.slow
 def test_the_example_in_the_docs_prints_what_it_says(ready_store, capsys, monkeypatch):
     monkeypatch.chdir(root := Path(__file__).parents[2])
     code = re.search("```python\n(.*?)```", (root / "docs/rl.md").read_text(), re.S)[1]

@@ -42,6 +42,7 @@ def running_trial(run_id):
     return eventually(lambda: [trial for trial in fairtrial.status(run_id).trials if trial.state == "running"])[0]
 
 
+@pytest.mark.slow
 def test_a_scripts_output_comes_while_it_runs_redacted_and_harmless_and_then_the_result(bench, monkeypatch):
     monkeypatch.setenv("TOKEN", SECRET)
     task = bench.task(toml='[environment.env]\nTOKEN = "${TOKEN}"')
@@ -96,6 +97,7 @@ def test_a_models_commands_are_shown_and_from_another_machine_its_calls_are_coun
         assert shown[-1] == ("message", "Done.")
 
 
+@pytest.mark.slow
 def test_watching_a_trial_that_will_not_run_ends_at_once(local):
     with started("run", local.task(), "-a", local.script(unique_sleep()), "--runtime", "local") as run:
         trial = running_trial(run_id_of(run))
@@ -154,6 +156,7 @@ def test_a_ledger_shows_results_commands_and_words_in_every_protocol_whole_or_st
     assert [event.text for event in events[1::2]] == ["ls"] * 2 + ['read {"file": "a"}'] * 2 + ["Done."] * 2
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_the_build_step_and_then_the_running_trial(bench):
     build, work = unique_sleep(), unique_sleep()
     task = bench.task(dockerfile=f"{DOCKERFILE}RUN {build} || true\n")

@@ -178,6 +178,7 @@ def test_only_the_chosen_tasks_are_fetched(server, cache):
         names("bench")
 
 
+@pytest.mark.slow
 def test_a_dataset_may_span_repositories_and_repeat_a_name_or_a_task(server, cache, tmp_path):
     first = publish(server, "org/first", "one")
     second = publish(server, "org/second", "deep/one")

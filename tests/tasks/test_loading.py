@@ -118,6 +118,7 @@ def test_the_checksum_is_harbors(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_version_is_its_content_and_never_changes(local):
     task = local.task()
     (first,) = fairtrial.upload(task).tasks

@@ -94,6 +94,7 @@ VERIFIERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", VERIFIERS)
 def test_a_vendored_task_grades_offline_elsewhere_and_the_agent_sees_nothing(request, local, check):
     with serving(served := local.folder / "served") as url:
@@ -149,6 +150,7 @@ def test_a_refused_connection_to_localhost_is_not_a_failed_download(local):
     assert trial.reward == 0 and "needs the network" not in trial.reason
 
 
+@pytest.mark.slow
 def test_a_refusal_that_names_no_server_is_not_blamed_on_downloads_that_worked(local, site):
     connect = "python3 -c 'import socket; socket.socket().connect((\"\", 18733))'"
     trial = local.trial(local.task(check=f"curl -fsSO https://tools.test/tool && {connect}"))
