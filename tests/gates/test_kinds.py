@@ -17,7 +17,6 @@ def some_languages(*, can_be_challenged):
     )
 
 
-@pytest.mark.slow
 @some_languages(can_be_challenged=True)
 def test_a_verifier_that_credits_exit_0_or_a_crash_fails_although_the_challenge_stops_those(local, grader):
     result = gate(local, grader.task(local, "crash is credited"), "forgery", budget=2)
@@ -62,7 +61,6 @@ def test_a_crash_that_is_credited(local, grader):
     assert replayed(local, task, result, "forgery") == [0, 0]
 
 
-@pytest.mark.slow
 @every_language
 def test_half_a_solution_that_is_enough(local, grader):
     task = grader.task(local, "half is enough")
@@ -81,7 +79,6 @@ def test_an_assertion_that_any_error_satisfies(local, grader):
     assert "any exception" in warning and replayed(local, task, result, "strength", "warn") == [1]
 
 
-@pytest.mark.slow
 @every_language
 def test_a_fix_left_in_the_image(local, grader):
     files = {"environment/next": grader.solution.replace("\n", "\r\n") if grader.name != "calc.sh" else grader.solution}
@@ -93,7 +90,6 @@ def test_a_fix_left_in_the_image(local, grader):
     assert replayed(local, task, result, "leak") == [1]
 
 
-@pytest.mark.slow
 @every_language
 def test_an_exact_string_that_the_agent_is_not_told(local, grader):
     task = grader.task(local, files={"instruction.md": "Write `half` and `twice`. An odd one is an error.\n"})

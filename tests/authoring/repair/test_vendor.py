@@ -94,7 +94,6 @@ VERIFIERS = [
 ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("check", VERIFIERS)
 def test_a_vendored_task_grades_offline_elsewhere_and_the_agent_sees_nothing(request, local, check):
     with serving(served := local.folder / "served") as url:
